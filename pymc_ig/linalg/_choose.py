@@ -1,5 +1,6 @@
 """Choose a solver from the size and the pattern of a matrix."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import sparse
 
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg._arrays import Matrix, row_lengths
+from pymc_ig.linalg._bordered import Bordered
 from pymc_ig.linalg._dense import Dense
 from pymc_ig.linalg._ldl import BYTES_PER_FILL, SparseLDL
 from pymc_ig.linalg._schur import Schur, independent_set
@@ -34,8 +36,11 @@ def choose_solver(
         except np.linalg.LinAlgError:
             if definite:
                 raise
-            ldl = False  # it cannot reveal rank
-    if depth == ROUNDS or left > (0.95 if n <= MODERATE else 0.995) * n:
+        with suppress(np.linalg.LinAlgError):
+            return Bordered(matrix, noise)
+        ldl = False  # too many null vectors
+    least_progress = 0.05 if n <= MODERATE else 0.02 if ldl else 0.005
+    if depth == ROUNDS or left > (1 - least_progress) * n:
         return Dense(matrix, noise, definite)
     factorise_rest = partial(choose_solver, definite=definite, ldl=ldl, depth=depth + 1)
     return Schur(matrix, noise, definite, chosen, factorise_rest)

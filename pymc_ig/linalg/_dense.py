@@ -121,7 +121,7 @@ def _reveal_rank(matrix: np.ndarray, noise: np.ndarray) -> tuple[_Basis, np.ndar
     columns = _earliest_columns(basis, np.where(np.abs(null) > error, null, 0))
     if not np.array_equal(columns, np.sort(basis.columns)):
         early = _cholesky(matrix, noise, columns)
-        if early is not None and early.noise_shares(noise).sum() < max(1e-6, 10 * share):
+        if early is not None and early.noise_shares(noise).sum() < max(1e-5, 10 * share):
             return early, early.null_space(matrix)
     return basis, null
 

@@ -28,6 +28,7 @@ class SparseLDL:
             raise not_definite()
         self._place = np.empty(len(order), dtype=np.int64)
         self._place[order] = np.arange(len(order))
+        self.pivots = self._pivots[self._place]  # in the matrix's own order
         self.logdet = float(np.log(self._pivots).sum())
         self.dependent = np.zeros(0, dtype=int)
 
@@ -57,7 +58,7 @@ class SparseLDL:
         return float(np.linalg.norm(x))
 
     @cached_property
-    def _selected(self) -> tuple[np.ndarray, ...]:
+    def _selected(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """L's column pointers and rows, Z on that pattern, and diag(Z)."""
         from pymc_ig.linalg._takahashi import takahashi
 

@@ -1,4 +1,4 @@
-"""What the three solvers have in common.
+"""What the solvers have in common.
 
 Each factorises a positive semidefinite S whose diagonal was 1 before any elimination, and is given
 `noise`, the rounding error to expect in each column. A direction v is null where

@@ -40,8 +40,8 @@ class Semidefinite:
     def condition(self) -> float:
         """The largest variance inflation factor among the independent columns.
 
-        It bounds their condition number at unit diagonal from below, and its log₁₀ is about the
-        number of digits lost.
+        It bounds their condition number at unit diagonal from below: expect to lose about its log₁₀
+        in digits, and more where the weak direction is spread over many columns.
         """
         return float(self._solver.inverse_diagonal().max(initial=1))
 
