@@ -11,6 +11,7 @@ from pymc_ig.linalg._arrays import Matrix, map_rows, product_lengths, with_data
 from pymc_ig.linalg._solver import Solver
 
 PROBES = 8
+NEGLIGIBLE = 1e-3  # without an entry above this share of its length, a vector would not be null
 ORTHOGONAL = 1e-8  # g·v counts as zero where it is this much smaller than its terms
 
 
@@ -31,7 +32,9 @@ class NullSpace:
         norms = np.sqrt(np.bincount(columns, noise[rows] * values**2, minlength=k))[columns]
         unit, error = values / norms, _norms(self._probes)[rows]
         real = np.abs(unit) > error
-        self._entries = rows[real], columns[real], values[real]
+        lengths = np.sqrt(np.bincount(columns, values**2, minlength=k))[columns]
+        shown = real | (np.abs(values) > NEGLIGIBLE * lengths)
+        self._entries = rows[shown], columns[shown], values[shown]
 
         def assemble(data: np.ndarray) -> Matrix:
             if k > PROBES:
