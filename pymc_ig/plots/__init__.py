@@ -1,0 +1,6 @@
+"""Plots of results, on ArviZ's backends. They draw, and compute nothing statistical."""
+
+from pymc_ig.plots.crb import plot_crb
+from pymc_ig.plots.information import plot_information
+
+__all__ = ["plot_crb", "plot_information"]

@@ -1,0 +1,189 @@
+"""Drawing on a PlotCollection, a whole array at a time, whatever its backend."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_ig.errors import unknown_name
+from pymc_ig.plots.axes import Axis
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+BACKENDS = ("matplotlib", "plotly", "bokeh")
+
+type Visuals = Mapping[str, Mapping[str, Any] | bool]
+
+
+class Mark(NamedTuple):
+    """The look of a point. Colours may be ArviZ's aliases, such as "B1" for the foreground."""
+
+    shape: str
+    color: str
+    size: float
+    edge: str | None = None
+    alpha: float = 1.0
+
+
+class Canvas:
+    """Draws named visuals, applies the user's keywords to them and files the artists in `viz`."""
+
+    def __init__(self, collection: PlotCollection, visuals: Visuals) -> None:
+        self.collection = collection
+        self.native = _native(collection.backend)
+        self._arviz = import_module(f"arviz_plots.backend.{collection.backend}")
+        self._visuals = visuals
+
+    @classmethod
+    def create(
+        cls,
+        data: xr.Dataset,
+        visuals: Visuals,
+        backend: str | None,
+        size: tuple[float, float],
+        pc_kwargs: Mapping[str, Any],
+        panels: Sequence[str] = (),
+        stacked: bool = False,
+    ) -> Canvas:
+        """Start a figure: one panel, or named panels that share the axis along which they touch."""
+        from arviz_base import rcParams
+        from arviz_plots import PlotCollection
+
+        _require_known(pc_kwargs, ["figure_kwargs"], "the keyword arguments")
+        backend = backend or rcParams["plot.backend"]
+        native = _native(backend)
+        given = pc_kwargs.get("figure_kwargs", {})
+        defaults = native.figure_defaults(size) | {"sharex" if stacked else "sharey": True}
+        if "figsize" in given:
+            del defaults["figsize_units"]
+        facets = xr.Dataset(coords={"panel": list(panels)})
+        collection = PlotCollection.grid(
+            facets,
+            **{"rows" if stacked else "cols": ["panel"] if panels else []},
+            backend=backend,
+            figure_kwargs=defaults | given,
+        )
+        collection.data = data
+        return cls(collection, visuals)
+
+    @classmethod
+    def over(
+        cls,
+        collection: PlotCollection,
+        visuals: Visuals,
+        backend: str | None,
+        pc_kwargs: Mapping[str, Any],
+    ) -> Canvas:
+        """Continue the user's figure."""
+        if backend not in (None, collection.backend):
+            raise ValueError(
+                f"backend is {backend!r}, but plot_collection was drawn with "
+                f"{collection.backend!r}. Leave backend out."
+            )
+        if pc_kwargs:
+            raise ValueError(
+                f"{next(iter(pc_kwargs))!r} sets up a new figure, and plot_collection has one "
+                "already. Pass it to the call that made plot_collection."
+            )
+        return cls(collection, visuals)
+
+    def shows(self, name: str) -> bool:
+        return self._visuals[name] is not False
+
+    def keywords(self, name: str) -> dict[str, Any]:
+        """Return the user's keywords for a visual."""
+        given = self._visuals[name]
+        return {} if isinstance(given, bool) else dict(given)
+
+    def keep(self, name: str, artist: Any) -> None:
+        """Add to the list `collection.get_viz(name)`."""
+        viz = self.collection.viz
+        if name not in viz.data_vars:
+            viz[name] = _boxed([])
+        viz[name].item().append(artist)
+
+    def points(
+        self, name: str, target: Any, x: Any, y: Any, mark: Mark, hover: Sequence[str] = ()
+    ) -> None:
+        if self.shows(name) and len(x):
+            style = self._style(name, mark)
+            self.keep(name, self.native.points(target, np.asarray(x), np.asarray(y), hover, style))
+
+    def segments(self, name: str, target: Any, x: Any, y: Any, **style: Any) -> None:
+        """Join (x[0], y[0]) to (x[1], y[1]), each an array or a number, as one broken line."""
+        x0, x1, y0, y1 = np.broadcast_arrays(*map(np.atleast_1d, (*x, *y)))
+        if self.shows(name) and x0.size:
+            gap = np.full(x0.shape, np.nan)
+            path = np.c_[x0, x1, gap].ravel(), np.c_[y0, y1, gap].ravel()
+            style = self.native.LINE | style | self.keywords(name)
+            self.keep(name, self._arviz.line(*path, target, **style))
+
+    def text(self, name: str, target: Any, x: float, y: float, text: str, **style: Any) -> None:
+        if self.shows(name):
+            defaults = self.native.TEXT | {"color": "B1", "size": self.native.font_size(12)}
+            style = defaults | style | self.keywords(name)
+            self.keep(name, self._arviz.text(x, y, self.native.literal(text), target, **style))
+
+    def axes(self, target: Any, x: Axis, y: Axis) -> None:
+        for which, axis in (("x", x), ("y", y)):
+            labels = [self.native.literal(label) for label in axis.labels]
+            self.native.set_axis(target, which, replace(axis, labels=labels))
+
+    def legend(self, entries: Mapping[str, tuple[str, Mark]]) -> None:
+        """Put a key under the figure. `entries` maps a label to a visual and its mark."""
+        styles = {
+            label: self._style(name, mark)
+            for label, (name, mark) in entries.items()
+            if self.shows(name)
+        }
+        if self.shows("legend") and styles:
+            figure = self.collection.get_viz("figure")
+            figure, legend = self.native.legend(figure, styles, self.keywords("legend"))
+            self.collection.viz["figure"] = _boxed(figure)
+            self.keep("verdict_legend", legend)
+
+    def _style(self, name: str, mark: Mark) -> dict[str, Any]:
+        stroke = mark.shape in ("|", "_", "x")
+        style = {
+            "color": mark.color,
+            "size": self.native.marker_size(mark.size, mark.shape),
+            "alpha": mark.alpha,
+            "width": 1.4 if stroke else 0.8 if mark.edge else 0,
+            "marker": self.native.MARKERS[mark.shape],
+        }
+        return style | ({"edgecolor": mark.edge} if mark.edge else {}) | self.keywords(name)
+
+
+def with_defaults(visuals: Visuals | None, defaults: Mapping[str, bool]) -> Visuals:
+    """Complete the user's `visuals`."""
+    _require_known(visuals or {}, defaults, "visuals")
+    return {**defaults, **(visuals or {})}
+
+
+def _require_known(names: Collection[str], known: Collection[str], where: str) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown_name(name, known, where)
+
+
+def _native(backend: str) -> ModuleType:
+    if backend == "none":
+        raise ValueError(
+            "The backend 'none' cannot draw this plot. Install matplotlib, plotly or bokeh, "
+            "and pass its name as backend."
+        )
+    _require_known([backend], BACKENDS, "backend")
+    return import_module(f"pymc_ig.plots.backends.{backend}")
+
+
+def _boxed(item: Any) -> xr.DataArray:
+    box = np.empty((), dtype=object)
+    box[()] = item
+    return xr.DataArray(box)

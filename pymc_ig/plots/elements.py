@@ -1,0 +1,70 @@
+"""A diagnosis as a table with a row per element, and the marks that stand for its columns."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_ig.diagnostics.group import Diagnosis
+from pymc_ig.plots.canvas import Mark
+
+ALARMS = ("mismatch", "too_narrow")
+
+# Okabe and Ito's colours, in drawing order: alarms go on top.
+VERDICT_MARKS = {
+    "ok": Mark("circle", "#0072B2", 8),
+    "unchecked": Mark("x", "#8C8C8C", 8),
+    "non_gaussian": Mark("square", "#E69F00", 8),
+    "mismatch": Mark("diamond", "#CC79A7", 10, edge="B1"),
+    "too_narrow": Mark("triangle", "#D55E00", 12, edge="B1"),
+}
+BOUND_MARK = Mark("|", "B1", 14)
+CRB_MARK = Mark("ring", "B0", 7, edge="B2")
+
+
+def tabulate(diagnosis: Diagnosis, labeller: Any) -> pd.DataFrame:
+    """Flatten the diagnosis. `posterior_error`, `bound` and `crb` are on the root scale."""
+    rows = [row for part in diagnosis.verdict.values() for row in _identify(part, labeller)]
+    if not rows:
+        raise ValueError("var_names and coords select no element. Widen the selection.")
+    table = pd.DataFrame(rows, columns=["variable", "name", "sel", "label"])
+    table["verdict"] = np.concatenate([part.values.ravel() for part in diagnosis.verdict.values()])
+    table["reason"] = np.concatenate([part.values.ravel() for part in diagnosis.reason.values()])
+    statistics = diagnosis.statistics
+    names = list(statistics["statistic"].values)
+    blocks = [
+        statistics[name].transpose("statistic", *part.dims).values.reshape(len(names), part.size)
+        for name, part in diagnosis.verdict.items()
+    ]
+    table[names] = np.hstack(blocks).T
+    roots = np.sqrt(table[["posterior_mse", "bound", "crb"]].clip(lower=0).to_numpy())
+    table[["posterior_error", "bound", "crb"]] = roots
+    return table
+
+
+def _identify(variable: xr.DataArray, labeller: Any) -> Iterator[tuple[Any, str, dict, str]]:
+    name = str(labeller.var_name_to_str(variable.name) or "")
+    for index in product(*(enumerate(variable[dim].values) for dim in variable.dims)):
+        isel = {dim: i for dim, (i, _) in zip(variable.dims, index, strict=True)}
+        sel = {dim: coord for dim, (_, coord) in zip(variable.dims, index, strict=True)}
+        yield variable.name, name, sel, str(labeller.make_label_flat(variable.name, sel, isel))
+
+
+def by_verdict(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield the verdicts that occur, in drawing order, each with its rows."""
+    for verdict in VERDICT_MARKS:
+        rows = table[table["verdict"] == verdict]
+        if len(rows):
+            yield verdict, rows
+
+
+def tooltips(table: pd.DataFrame) -> list[str]:
+    return [
+        f"{row.label}: {row.verdict}\n"
+        f"√posterior MSE {row.posterior_error:.3g}, √bound {row.bound:.3g}\n"
+        f"efficiency {row.efficiency:.3g}, MCSE {row.mcse:.2g}\n{row.reason}".strip()
+        for row in table.itertuples()
+    ]
