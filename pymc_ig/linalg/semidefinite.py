@@ -45,6 +45,10 @@ class Semidefinite:
         """
         return float(self._solver.inverse_diagonal().max(initial=1))
 
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        """Solve the independent rows for a matrix `b`; the dependent unknowns are 0."""
+        return self._scale[:, None] * self._solver.solve(self._scale[:, None] * b)
+
     def variances(self, G: Matrix) -> np.ndarray:
         """Return diag(G A⁻ Gᵀ), with `inf` for rows that are not orthogonal to the null space."""
         G = scale_columns(G, self._scale)

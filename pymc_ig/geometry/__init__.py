@@ -1,0 +1,1 @@
+"""The mathematics of distributions, on arrays. Knows nothing of PyMC."""

@@ -1,0 +1,185 @@
+"""Moments of the score of many scalar distributions at once, from their log densities.
+
+Arrays of points are (point, distribution). A result of None means no convergence. The caller
+checks that the mass is 1, which shows that no part of a distribution was missed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+Support = tuple[float, float]
+Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_PASS_SIZE = 2**19
+_MOST_TERMS = 2 * 10**8
+
+
+class Density(NamedTuple):
+    """Log densities (point, distribution), and scores (point, parameter, distribution)."""
+
+    logp: Callable[[np.ndarray], np.ndarray]
+    scores: Callable[[np.ndarray], np.ndarray]
+    width: int  # array elements needed for one point of each distribution
+
+
+@dataclass
+class Moments:
+    """Integrals of the density times (1, score)(1, score)ᵀ: (row, column, distribution)."""
+
+    sums: np.ndarray
+
+    @property
+    def mass(self) -> np.ndarray:
+        return self.sums[0, 0]
+
+    def mean(self) -> np.ndarray:
+        return self.sums[0, 1:] / self.mass
+
+    def covariance(self) -> np.ndarray:
+        mean = self.mean()
+        return self.sums[1:, 1:] / self.mass - mean[:, None] * mean
+
+
+def _add_up(density: Density, rule: Rule, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sums over the rule's points at `t`, and the most mass that each point holds."""
+    sums, held = np.zeros((1, 1, 1)), []
+    size = max(1, _PASS_SIZE // density.width)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(t), size):
+            y, weight = rule(t[start : start + size, None])
+            mass = np.exp(density.logp(y)) * weight
+            mass[~(mass > 1e-200)] = 0
+            held.append(mass.max(axis=1))
+            if (live := held[-1] > 0).any():
+                y, mass = y[live], mass[live, None]
+                scores = density.scores(y)
+                terms = np.ones((len(y), 1 + scores.shape[1], y.shape[1]))
+                # Where the mass is negligible, a score that overflowed is left out.
+                terms[:, 1:] = np.where((mass > 1e-14) | (abs(scores) < 1e100), scores, 0)
+                sums = sums + np.einsum("qin,qjn->ijn", terms * mass, terms)
+    return sums, np.concatenate([np.zeros(0), *held])
+
+
+def _settled(change: np.ndarray, sums: np.ndarray, tolerance: float) -> bool:
+    scale = np.einsum("iin->in", sums)
+    floor = 1e-6 * scale.mean(axis=1, keepdims=True) * (np.arange(len(scale)) > 0)[:, None]
+    small = abs(np.einsum("iin->in", change)) <= tolerance * (scale + floor)
+    return bool(np.all(small) and np.all(sums[0, 0] > 0))
+
+
+def total(density: Density, start: np.ndarray, support: Support) -> Moments | None:
+    """Sum over the integers, outward from `start` in blocks that double."""
+
+    def rule(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inside = (support[0] <= start + t) & (start + t <= support[1])
+        return np.where(inside, start + t, start), inside
+
+    sums, _ = _add_up(density, rule, np.arange(-4, 5))
+    reach, quiet = 4, 0
+    while reach * len(start) < _MOST_TERMS and reach < 10**7 and np.isfinite(sums).all():
+        steps = np.arange(reach + 1, reach + max(reach // 2, 4) + 1)
+        more, _ = _add_up(density, rule, np.concatenate([steps, -steps]))
+        sums, reach = sums + more, steps[-1]
+        if _settled(more, sums, 1e-11):
+            # With mass missing, look further for another mode before giving up.
+            quiet += 1
+            if np.all(abs(sums[0, 0] - 1) < 1e-6) or quiet > 12:
+                return Moments(sums)
+    return None
+
+
+def _best(density: Density, y: np.ndarray, support: Support, bonus: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        height = density.logp(y) + bonus
+    usable = np.isfinite(height) & (support[0] < y) & (y < support[1])
+    return np.where(usable, height, -np.inf).argmax(axis=0)
+
+
+def _mode(density: Density, start: np.ndarray, support: Support) -> np.ndarray:
+    """Return a point near a peak: the best on a geometric grid around `start`, refined."""
+    steps = np.where(start == 0, 1, abs(start)) * 8.0 ** np.arange(-6, 11)[:, None]
+    shrunk = start * 8.0 ** np.arange(-10, 0)[:, None]
+    y = np.sort(np.vstack([start, start + steps, start - steps, shrunk]), axis=0)
+    every = np.arange(len(start))
+    for _ in range(8):
+        best = _best(density, y, support, np.zeros(1))
+        mode = y[best, every]
+        low, high = y[np.maximum(best - 1, 0), every], y[np.minimum(best + 1, len(y) - 1), every]
+        y = np.vstack([np.linspace(low, mode, 3, endpoint=False), np.linspace(mode, high, 4)])
+    return mode
+
+
+def _between(a: np.ndarray, b: np.ndarray) -> Rule:
+    """The tanh-sinh rule. Points that round onto an end, where an atom may be, get no weight."""
+
+    def rule(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        near = 1 / (1 + np.exp(np.pi * abs(np.sinh(t))))
+        y = np.where(t < 0, a + (b - a) * near, b - (b - a) * near)
+        return y, (b - a) * (np.pi * np.cosh(t) * near * (1 - near)) * ((a < y) & (y < b))
+
+    return rule
+
+
+def _beyond(density: Density, end: np.ndarray, sign: int, support: Support) -> Rule:
+    """The exp-sinh rule, centred at the distance that holds most mass."""
+    distances = 8.0 ** np.arange(-16, 17)[:, None]
+    scale = distances[_best(density, end + sign * distances, support, np.log(distances)), 0]
+
+    def rule(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distance = scale * np.exp(np.pi / 2 * np.sinh(t))
+        y = end + sign * distance
+        return y, distance * (np.pi / 2 * np.cosh(t)) * (y != end)
+
+    return rule
+
+
+def integrate(
+    density: Density,
+    start: np.ndarray,
+    landmarks: np.ndarray,
+    atoms: np.ndarray,
+    support: Support,
+) -> Moments | None:
+    """Integrate by double-exponential rules (Takahasi and Mori 1974), and add the atoms.
+
+    The line is cut at the mode and at the landmarks: edges, kinks and centres. The rules crowd
+    their points there at every scale, so they need to know neither location nor width.
+    """
+    mode = _mode(density, start, support)
+    cuts = np.vstack(
+        [landmarks, atoms, mode, np.zeros_like(mode), *np.outer(support, 1 + 0 * mode)]
+    )
+    cuts = np.sort(np.clip(np.where(np.isfinite(cuts), cuts, mode), *support), axis=0)
+    rules = [_between(a, b) for a, b in pairwise(cuts) if np.any(a < b)]
+    for end, limit, sign in ((cuts[0], support[0], -1), (cuts[-1], support[1], 1)):
+        if np.isinf(limit):
+            rules.append(_beyond(density, end, sign, support))
+
+    atoms = np.sort(atoms, axis=0)
+    distinct = np.isfinite(atoms) & (atoms != np.vstack([np.nan * mode, atoms[:-1]]))
+    atoms = np.where(distinct, atoms, mode)
+    on_atoms, _ = _add_up(
+        density, lambda i: (atoms[i[:, 0]], distinct[i[:, 0]]), np.arange(len(atoms))
+    )
+
+    step, coarse = 0.5, np.arange(-6, 6.1, 0.5)
+    sums, ranges = np.zeros((1, 1, 1)), []
+    for rule in rules:
+        part, held = _add_up(density, rule, coarse)
+        if np.isinf(held).any() or max(held[0], held[-1]) > 1e-8 * held.max() > 1e-30:
+            return None  # the integral diverges
+        sums = sums + step * part
+        live = coarse[held > 1e-18]
+        ranges.append((live[0] - step, live[-1] + step) if len(live) else (0, 0))
+    for _ in range(7):
+        step /= 2
+        previous, sums = sums, sums / 2
+        for rule, (low, high) in zip(rules, ranges, strict=True):
+            sums = sums + step * _add_up(density, rule, np.arange(low + step, high, 2 * step))[0]
+        if step < 0.2 and _settled(sums - previous, sums + on_atoms, 1e-6):
+            return Moments(sums + on_atoms)
+    return None

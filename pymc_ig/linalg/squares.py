@@ -1,0 +1,120 @@
+"""An information matrix kept together with its square roots, and its generalised inverse.
+
+Forming Dᵀ W D squares the condition number of D: a cubic in the calendar year looks singular in
+the product, though D tells its columns apart. So doubtful directions are measured again in D.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.linalg.gram import Entries, Tall
+from pymc_ig.linalg.semidefinite import NOISE, factorise_semidefinite
+
+_DOUBTFUL = 1e-9  # curvature at unit diagonal below which a direction is measured again
+_NULL = 1e-23  # and below which it is then null: D's own rounding, squared, with room to spare
+_MOST_DOUBTFUL = 64
+
+
+@dataclass(frozen=True)
+class Squares:
+    """The matrix Eᵀ (Σ Dᵀ W D) E + rest, where E is `chart` or the identity."""
+
+    parts: Sequence[tuple[Tall, Entries]]
+    rest: sparse.csr_array
+    chart: sparse.csr_array | None = None
+
+    @classmethod
+    def of(cls, jacobian: Tall, weights: Entries) -> "Squares":
+        return cls([(jacobian, weights)], sparse.csr_array((jacobian.rest.shape[1],) * 2))
+
+    def __add__(self, other: "Squares") -> "Squares":
+        assert self.chart is other.chart or not other.parts
+        return Squares([*self.parts, *other.parts], self.rest + other.rest, self.chart)
+
+    def carried(self, chart: sparse.csr_array) -> "Squares":
+        """Return the matrix in other coordinates, given ∂ old / ∂ new."""
+        joined = chart if self.chart is None else self.chart @ chart
+        return Squares(self.parts, _congruent(self.rest, chart), joined)
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        total = self.rest
+        for jacobian, weights in self.parts:
+            part = jacobian.gram(weights)
+            total = total + (part if self.chart is None else _congruent(part, self.chart))
+        return sparse.csr_array(total + total.T) / 2
+
+    def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return A V and Vᵀ A V from the roots, and the rounding error of the latter's diagonal."""
+        image = self.rest @ basis
+        square, size = basis.T @ image, (abs(basis) * (abs(self.rest) @ abs(basis))).sum(axis=0)
+        elements = basis if self.chart is None else self.chart @ basis
+        for jacobian, weights in self.parts:
+            w, moved = weights.mean(), jacobian.times(elements)
+            weighted = w @ moved
+            back = jacobian.transposed_times(weighted)
+            image += back if self.chart is None else self.chart.T @ back
+            square += moved.T @ weighted
+            size += abs(w.diagonal()) @ moved**2
+        return image, square, 10 * NOISE * size
+
+
+def _congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
+    return chart.T.tocsr() @ matrix @ chart
+
+
+class Inverse:
+    """A generalised inverse of a positive semidefinite matrix."""
+
+    def __init__(self, squares: Squares) -> None:
+        matrix = squares.matrix
+        self._basis: sparse.csr_array | None = None
+        self._factor = factorise_semidefinite(matrix, rounding=_DOUBTFUL)
+        dependent = self._factor.dependent
+        doubtful = matrix.diagonal()[dependent] > 0
+        if doubtful.sum() > _MOST_DOUBTFUL:
+            self._factor = factorise_semidefinite(matrix)
+        elif doubtful.any():
+            self._measure(squares, dependent[doubtful], self._factor.null_space[:, doubtful])
+        self.rank, self.dependent = self._factor.rank, self._factor.dependent
+
+    def _measure(self, squares: Squares, columns: np.ndarray, null: sparse.csc_array) -> None:
+        """Change to a basis in which the doubtful directions that are real stand alone."""
+        matrix, n = squares.matrix, squares.matrix.shape[0]
+        basis = null.toarray()
+        image, square, noise = squares.along(basis)
+        correction = self._factor.solve(image)
+        schur = square - image.T @ correction
+        noise += _NULL * (matrix.diagonal() @ basis**2) + 1e-6 * (square - schur).diagonal()
+        real = schur.diagonal() > noise
+        if not real.any():
+            return
+        basis[:, real] -= correction[:, real]
+        schur = (schur + schur.T) / 2 * np.outer(real, real)
+        others = sparse.diags_array(np.isin(np.arange(n), columns, invert=True).astype(float))
+        place = sparse.eye_array(n, format="csr")[columns]
+        self._basis = sparse.csr_array(others + sparse.csr_array(basis) @ place)
+        changed = others @ matrix @ others + _congruent(sparse.csr_array(schur), place)
+        self._factor = factorise_semidefinite(changed, rounding=_DOUBTFUL)
+
+    def variances(self, gradients: sparse.csr_array) -> np.ndarray:
+        """Return diag(G A⁻ Gᵀ), with `inf` for the rows that A does not determine."""
+        if self._basis is not None:
+            gradients = product(gradients, self._basis)
+        return self._factor.variances(gradients)
+
+    @cached_property
+    def null_space(self) -> sparse.csc_array:
+        """A basis in which column j is 1 at `dependent[j]` and 0 at the other dependent rows."""
+        null = self._factor.null_space
+        return null if self._basis is None else sparse.csc_array(product(self._basis, null))
+
+
+def product(a: sparse.sparray, b: sparse.sparray) -> sparse.csr_array:
+    """Multiply, and drop the entries that are only what cancellation left."""
+    out = sparse.csr_array(a @ b)
+    return sparse.csr_array(out.multiply(abs(out) > 1e-13 * (abs(a) @ abs(b))))

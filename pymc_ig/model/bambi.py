@@ -1,0 +1,36 @@
+"""Bambi samples the intercept of centred predictors and reports that of the original ones."""
+
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+
+def is_model(model: Any) -> bool:
+    """Say whether this is a `bambi.Model`, without importing Bambi."""
+    return any(c.__module__ == "bambi.models" for c in type(model).__mro__)
+
+
+def pymc_model(model: Any) -> pm.Model:
+    """Return the PyMC model inside a Bambi model."""
+    if model.backend is None:
+        raise ValueError("This Bambi model has not been built. Call its build() or fit() first.")
+    return model.backend.model
+
+
+def shifts(model: Any) -> dict[str, Variable]:
+    """Return, for each centred intercept, the sampled value less the reported one."""
+    from bambi.utils import get_aliased_name
+
+    found = {}
+    for part in model.backend.distributional_components.values():
+        terms = part.component
+        if terms.intercept_term and terms.common_terms and model.center_predictors:
+            slopes = [model.backend.model[get_aliased_name(t)] for t in terms.common_terms.values()]
+            name = get_aliased_name(terms.intercept_term)
+            intercept = model.backend.model[name]
+            stacked = pt.concatenate([s.reshape((-1, intercept.size)) for s in slopes])
+            shift = part.design_matrix_without_intercept.mean(axis=0) @ stacked
+            found[name] = shift.reshape(intercept.shape, ndim=intercept.ndim)
+    return found

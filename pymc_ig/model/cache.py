@@ -1,0 +1,62 @@
+"""Read each model once, and again whenever it or its data have changed."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pymc as pm
+from scipy import sparse
+
+from pymc_ig.model import bambi
+from pymc_ig.model.reading import Reading
+
+_READINGS: WeakKeyDictionary[Any, tuple[list[Any], Reading]] = WeakKeyDictionary()
+
+
+def read(model: Any = None, backend: str | None = None) -> Reading:
+    """Return the reading of a PyMC or Bambi model; by default, of the one on the context stack."""
+    key = pm.modelcontext(None) if model is None else model
+    model = bambi.pymc_model(key) if bambi.is_model(key) else key
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise TypeError(f"Expected a PyMC or Bambi model, got {type(model).__name__}.")
+    parts = [
+        *model.named_vars.values(),
+        *model.rvs_to_values.values(),
+        *model.rvs_to_transforms.values(),
+        *model.named_vars_to_dims.values(),
+        *model.coords.values(),
+    ]
+    before, reading = _READINGS.get(key, ([], None))
+    if not (
+        reading is not None
+        and reading.backend == backend
+        and list(map(id, parts)) == list(map(id, before))
+        and all(_same(v.get_value(borrow=True), c.data) for v, c in reading.snapshot.items())
+    ):
+        reading = Reading(model, backend, bambi.shifts(key) if key is not model else {})
+        reading.cache["bambi"] = key is not model
+        _READINGS[key] = parts, reading
+    return reading
+
+
+def _same(a: Any, b: Any) -> bool:
+    if sparse.issparse(a):
+        return a.shape == b.shape and (a != b).nnz == 0
+    return np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True)
+
+
+def per_reading[**P, T](
+    build: Callable[Concatenate[Reading, P], T],
+) -> Callable[Concatenate[Reading, P], T]:
+    """Keep `build(reading, *args)` for as long as the reading lasts."""
+
+    @wraps(build)
+    def cached(reading: Reading, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (build, *args, *kwargs.items())
+        if key not in reading.cache:
+            reading.cache[key] = build(reading, *args, **kwargs)
+        return reading.cache[key]
+
+    return cached

@@ -1,0 +1,151 @@
+"""Coordinates for the parameters: the user's scale, or PyMC's unconstrained one.
+
+Information is computed in all elements `x`, then carried into a chart. A simplex, zero-sum,
+correlation or covariance variable has fewer coordinates than elements.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.linalg.squares import product
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.engine.differentiate import pullback
+from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
+from pymc_ig.model.engine.program import Values, evaluate
+from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.regularity import require_differentiable
+
+Space = Literal["user", "unconstrained"]
+_CONSTRAINTS = ("simplex", "sumto1", "zerosum", "cholesky_corr", "cholesky-cov")
+
+
+def _sum_axes(v: Var, transform: Any) -> Sequence[int]:
+    if hasattr(v.rv.type, "dims"):
+        dims = getattr(transform, "dims", None) or [transform.dim]
+        return [v.rv.type.dims.index(dim) for dim in dims]
+    return getattr(transform, "zerosum_axes", [-1])
+
+
+def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
+    """Return the free elements of a constrained variable, a symbol for them, and all from them."""
+    transforms = {t.name: t for t in getattr(v.support, "transform_list", [v.support]) if t}
+    kind = next((k for k in transforms if k in _CONSTRAINTS), None)
+    if kind is None:
+        return None
+    shape, grid = v.layout.shape, np.arange(v.layout.size).reshape(v.layout.shape)
+    free = pt.dvector(v.name)
+    if kind.startswith("cholesky"):
+        below = np.tril_indices(shape[-1], -1 if kind == "cholesky_corr" else 0)
+        kept = grid[..., *below].ravel()
+        x = pt.zeros(grid.size)[kept].inc(free).reshape(shape)
+        if kind == "cholesky_corr":
+            return kept, free, x + np.eye(shape[-1]) * pt.sqrt(1 - (x**2).sum(-1, keepdims=True))
+        return kept, free, x + x.mT * (1 - np.eye(shape[-1]))
+    axes = _sum_axes(v, transforms[kind])
+    for axis in axes:
+        grid = np.delete(grid, -1, axis)
+    x = free.reshape(grid.shape)
+    for axis in axes:
+        x = pt.concatenate([x, float(kind != "zerosum") - x.sum(axis, keepdims=True)], axis)
+    return grid.ravel(), free, x
+
+
+class Chart:
+    """The parameters' elements as a function of coordinates."""
+
+    def __init__(self, reading: Reading, space: Space) -> None:
+        if space not in ("user", "unconstrained"):
+            raise unknown_name(space, ["user", "unconstrained"], "space=")
+        self.reading, self.space = reading, space
+        self.layouts: list[Layout] = []
+        self.symbols: list[Variable] = []
+        self.elements: list[Variable] = []
+        self._jacobian: Jacobian | None = None
+        anywhere = {v.x: np.ones(v.layout.shape, v.x.type.dtype) for v in reading.free}
+        for v, u in zip(reading.parameters, reading.forward(anywhere | reading.data), strict=True):
+            self._add(v, u.shape)
+        self.is_identity = self.symbols == self.elements
+
+    def _add(self, v: Var, u_shape: tuple[int, ...]) -> None:
+        layout, symbol, element = v.layout, v.x, v.x
+        if self.space == "unconstrained":
+            like = v.name if u_shape == v.layout.shape else None
+            layout, symbol = self.reading.layout(v.u.name, u_shape, like), v.u
+            (element,) = self.reading.unconstrained([v.x])
+        elif found := constraint(v):
+            kept, symbol, element = found
+            layout = replace(layout, kept=kept)
+        elif np.prod(u_shape) != layout.size:
+            raise NotDefinedError(
+                f"The transform of {v.name!r} removes dimensions in an unknown way, so its free "
+                "elements are not known. Pass space='unconstrained'."
+            )
+        self.layouts.append(layout)
+        self.symbols.append(symbol)
+        self.elements.append(element)
+
+    def locate(self, point: Values) -> dict[Variable, Any]:
+        """Add the coordinates to values on the user's scale."""
+        if self.space == "unconstrained":
+            return {**point, **dict(zip(self.symbols, self.reading.forward(point), strict=True))}
+        located = dict(point)
+        for v, layout, c in zip(self.reading.parameters, self.layouts, self.symbols, strict=True):
+            if layout.kept is not None:
+                located[c] = point[v.x].ravel()[layout.kept]
+        return located
+
+    def jacobian(self, point: Values) -> sparse.csr_array:
+        """Return ∂ elements / ∂ coordinates."""
+        if self.is_identity:
+            return sparse.eye_array(sum(v.size for v in self.layouts), format="csr")
+        located = self.locate(point)
+        self._jacobian = self._jacobian or Jacobian(self.elements, self.symbols, located)
+        return self._jacobian(located).mean()
+
+    def curvature(self, point: Values, slopes: Sequence[np.ndarray]) -> sparse.csr_array:
+        """Return the Hessian of Σ slope · element, which a Hessian gains by changing chart."""
+        symbols = [e.type() for e in self.elements]
+        values = self.locate(point) | dict(zip(symbols, slopes, strict=True))
+        gradient = pullback(self.elements, self.symbols, symbols)
+        return SymmetricJacobian(gradient, self.symbols, values)(values).mean()
+
+    def gradients(
+        self, point: Values, names: Sequence[str] | None
+    ) -> tuple[list[Layout], sparse.csr_array]:
+        """Return the named quantities and their gradients, a row per element."""
+        reading, elements = self.reading, self.jacobian(point)
+        own = {v.name: v.layout for v in reading.parameters}
+        if names is None:
+            return list(own.values()), elements
+        layouts, rows, where = [], [], blocks(list(own.values()))
+        for name in names:
+            if name in own:
+                layouts.append(own[name])
+                rows.append(elements[where[name]])
+                continue
+            quantity = reading.quantity(name)
+            jacobian = Jacobian([quantity], [v.x for v in reading.parameters], point)
+            require_differentiable(reading, name, quantity, point)
+            layouts.append(reading.layout(name, jacobian.shapes[0]))
+            rows.append(product(jacobian(point).mean(), elements))
+        return layouts, sparse.vstack(rows, format="csr")
+
+
+chart = per_reading(Chart)
+
+
+def project(v: Var, value: np.ndarray) -> np.ndarray:
+    """Return the value with the elements that a constraint determines recomputed."""
+    found = constraint(v)
+    if found is None:
+        return value
+    kept, free, x = found
+    return evaluate([x], {free: value.ravel()[kept]})[0]

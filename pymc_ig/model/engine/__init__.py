@@ -1,0 +1,1 @@
+"""Evaluation, dependence and derivatives of PyTensor graphs. Knows nothing of models."""

@@ -1,0 +1,133 @@
+"""PyTensor's derivatives, with the Ops repaired for which they are wrong or missing."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import mul
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor import gradient
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.graph.utils import MethodNotDefined
+from pytensor.scalar import math as psm
+from pytensor.tensor.math import Prod
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
+
+from pymc_ig.errors import NotDefinedError
+from pymc_ig.model.engine.rewrite import depends, downstream, is_float, rebuild, scalar_op
+
+_SHAPE_ARGUMENTS = {psm.GammaInc: (0,), psm.GammaIncC: (0,), psm.BetaInc: (0, 1)}
+_NO_GRADIENT = (NotImplementedError, MethodNotDefined, gradient.NullTypeGradError)
+
+
+class NoGradientError(NotDefinedError):
+    """An Op between the parameters and a density has no derivative."""
+
+
+def _shape_arguments(node: Apply, wrt: Sequence[Variable]) -> list[int]:
+    arguments = _SHAPE_ARGUMENTS.get(type(scalar_op(node)), ())
+    return [i for i in arguments if depends([node.inputs[i]], wrt)]
+
+
+def uses_differences(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> bool:
+    """Say whether a derivative of the outputs is numerical rather than exact."""
+    return any(_shape_arguments(node, wrt) for node in toposort(outputs))
+
+
+def _interpolate(function: Callable, inputs: list[Variable], arguments: list[int]) -> Variable:
+    """Return `function(*inputs)` as a quartic in each argument, through five nearby points."""
+    if not arguments:
+        return function(*inputs)
+    i, *rest = arguments
+    centre = gradient.disconnected_grad(inputs[i])
+    step = 2e-3 * pt.minimum(centre, pt.sqrt(centre))
+    t = (inputs[i] - centre) / step
+    a, b, c, d, e = (
+        _interpolate(function, [*inputs[:i], centre + j * step, *inputs[i + 1 :]], rest)
+        for j in range(-2, 3)
+    )
+    slope = (8 * (d - b) - (e - a)) / 12
+    curvature = (16 * (d + b) - (e + a) - 30 * c) / 12
+    return c + t * (slope + t * curvature / 2)
+
+
+def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:
+    def visit(node: Apply) -> list[Variable] | None:
+        op = node.op
+        if arguments := _shape_arguments(node, wrt):
+            # PyTensor's series for these are slow and have no second derivative.
+            return [_interpolate(op, list(node.inputs), arguments)]
+        if not is_float(node.outputs[0]):
+            return None
+        if isinstance(op, AdvancedIncSubtensor) and op.set_instead_of_inc:
+            # PyTensor credits overwritten values; a gather credits the last one only.
+            x, y, *indices = node.inputs
+            labels = [pt.arange(v.size).reshape(v.shape, ndim=v.ndim) for v in (x, y)]
+            source = op(labels[0], labels[1] + x.size, *indices)
+            out = pt.concatenate([x.ravel(), y.ravel().astype(x.dtype)])[source]
+            return [pt.specify_shape(out, node.outputs[0].type.shape)]
+        if isinstance(op, Prod):
+            # Prod has no second derivative; a chain of products has.
+            (x,) = node.inputs
+            axes = list(range(x.ndim) if op.axis is None else op.axis)
+            lengths = [x.type.shape[a] for a in axes]
+            if None not in lengths and 0 < np.prod(lengths) <= 64:
+                x = pt.moveaxis(x, axes, list(range(len(axes))))
+                return [reduce(mul, [x[at] for at in np.ndindex(*lengths)])]
+        return None
+
+    # Without the copies, PyTensor drops terms where one output depends on another.
+    return [out.copy() for out in rebuild(outputs, visit=visit)]
+
+
+def _culprit(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> str:
+    varying = downstream(outputs, wrt)
+    for node in toposort(outputs):
+        if varying.isdisjoint(node.inputs) or not is_float(node.outputs[0]):
+            continue
+        inputs = {v: v.type() for v in node.inputs if v in varying and is_float(v)}
+        try:
+            total = rebuild(node.outputs[:1], inputs)[0].sum()
+            gradient.grad(total, list(inputs.values()), disconnected_inputs="ignore")
+        except _NO_GRADIENT:
+            sources = [str(v.name) for v in wrt if v.name and depends(node.inputs, [v])]
+            return f"The Op {node.op}" + (f", applied to {', '.join(sources)}," if sources else "")
+    return "An Op in the model"
+
+
+def pullback(
+    outputs: Sequence[Variable], wrt: Sequence[Variable], cotangents: Sequence[Variable]
+) -> list[Variable]:
+    """Return the gradient of Σ cotangent · output, the cotangents held constant."""
+    varying = downstream(outputs, wrt)
+    live = [i for i, out in enumerate(outputs) if out in varying and is_float(out)]
+    if not live:
+        return [pt.zeros_like(v) for v in wrt]
+    try:
+        return gradient.pullback(
+            _repair([outputs[i] for i in live], wrt),
+            list(wrt),
+            [cotangents[i] for i in live],
+            disconnected_inputs="ignore",
+        )
+    except _NO_GRADIENT as error:
+        raise NoGradientError(
+            f"{_culprit(outputs, wrt)} has no gradient, and information is made of gradients. "
+            "Give the Op a `pullback` method, or write that step with PyTensor operations."
+        ) from error
+
+
+def grad(terms: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:
+    """Return the gradient of the sum of all elements of the terms."""
+    return pullback(terms, wrt, [gradient.disconnected_grad(pt.ones_like(t)) for t in terms])
+
+
+def pushforward(
+    outputs: Sequence[Variable], wrt: Sequence[Variable], tangents: Sequence[Variable]
+) -> list[Variable]:
+    """Return the outputs' derivatives along the tangents, by transposing the pullback."""
+    cotangents = [pt.tensor(dtype="float64", shape=out.type.shape) for out in outputs]
+    results = pullback(pullback(outputs, wrt, cotangents), cotangents, tangents)
+    zeros = [pt.zeros_like(out, dtype="float64") for out in outputs]
+    return rebuild(results, dict(zip(cotangents, zeros, strict=True)))

@@ -1,0 +1,93 @@
+"""Sparse Hessians of sums of log densities.
+
+Crossed effects make a Hessian nearly dense, and colouring it slow. So each sum is cut where its
+last elementwise steps begin, at values c(u) such as a linear predictor:
+
+    ∇² L(c(u)) = Dᵀ ∇²L D + ∇² (g · c),   D = ∂c/∂u,   g = ∇L held constant.
+
+All three matrices colour well, and the last is empty where c is linear.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort, walk
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from scipy import sparse
+
+from pymc_ig.linalg.squares import Squares
+from pymc_ig.model.engine.differentiate import grad, pullback
+from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
+from pymc_ig.model.engine.program import Program, Values, count, first, passes, select
+from pymc_ig.model.engine.rewrite import clone, downstream, is_float, is_linear, summands
+
+
+def _cut(
+    terms: Sequence[Variable], wrt: Sequence[Variable]
+) -> tuple[list[Variable], dict[Variable, Variable]]:
+    """Return the terms as functions of new inputs, and the value for which each input stands."""
+    varying = downstream(terms, wrt)
+
+    def elementwise(v: Variable) -> bool:
+        return v in varying and v.owner and isinstance(v.owner.op, Elemwise | DimShuffle)
+
+    tail = set(filter(elementwise, walk(terms, lambda v: v.owner.inputs if elementwise(v) else ())))
+    new: dict[Variable, Variable] = {}
+    cuts: dict[Variable, Variable] = {}
+
+    def lookup(v: Variable) -> Variable:
+        if v in new or v not in varying or not is_float(v):
+            return new.get(v, v)
+        return cuts.setdefault(v, v.type())
+
+    for node in toposort(terms):
+        if node.outputs[0] in tail and (
+            any(v in new for v in node.inputs) or not is_linear(node, varying)
+        ):
+            copy = clone(node, [lookup(v) for v in node.inputs])
+            new.update(zip(node.outputs, copy.outputs, strict=True))
+    return [lookup(t) for t in terms], cuts
+
+
+class Hessian:
+    """The Hessian of the sum of all elements of the terms."""
+
+    def __init__(
+        self,
+        terms: Sequence[Variable],
+        wrt: Sequence[Variable],
+        example: Values,
+        backend: str | None = None,
+    ) -> None:
+        local, cuts = _cut([part for term in terms for part in summands(term)], wrt)
+        heads, self._cuts = list(cuts), list(cuts.values())
+        slopes = grad(local, self._cuts)
+        self._slopes = [v.type() for v in self._cuts]
+        self._head_program, self._slope_program = Program(heads, backend), Program(slopes, backend)
+        example = self._extend(first(example), slopes=True)
+        self._jacobian = Jacobian(heads, wrt, example, backend)
+        self._outer = SymmetricJacobian(slopes, self._cuts, example, backend)
+        self._inner = SymmetricJacobian(pullback(heads, wrt, self._slopes), wrt, example, backend)
+        self.width = max(j.width(example) for j in (self._jacobian, self._outer, self._inner))
+
+    def _extend(self, values: Values, slopes: bool) -> dict[Variable, np.ndarray]:
+        values = {**values, **dict(zip(self._cuts, self._head_program(values), strict=True))}
+        if slopes:
+            values.update(zip(self._slopes, self._slope_program.derivatives(values), strict=True))
+        return values
+
+    def negated(self, values: Values) -> Squares:
+        """Return minus the Hessian at one point, or its mean over a batch that fits in memory."""
+        values = self._extend(values, slopes=self._inner.n_colours > 0)
+        outer = self._outer(values)
+        part = self._jacobian(values), outer._replace(values=-outer.values)
+        return Squares([part], -self._inner(values).mean())
+
+    def mean_negated(self, values: Values) -> sparse.csr_array:
+        """Return the mean of minus the Hessian over a batch of any size."""
+        n, size = count(values), self._jacobian.shape[1]
+        total = sparse.csr_array((size, size))
+        for part in passes(n, self.width // 4):
+            total += self.negated(select(values, part)).matrix * ((part.stop - part.start) / n)
+        return total

@@ -1,0 +1,162 @@
+"""Sparse Jacobians from a few derivative passes, one per colour."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from scipy import sparse
+
+from pymc_ig.errors import require_memory
+from pymc_ig.linalg.colouring import colour_columns, hubs
+from pymc_ig.linalg.gram import Entries, Tall
+from pymc_ig.model.engine.dependence import dependence
+from pymc_ig.model.engine.differentiate import pullback, pushforward
+from pymc_ig.model.engine.kernels import batch_shape, core_shape
+from pymc_ig.model.engine.pattern import Pattern, concatenate
+from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, passes
+
+
+class Coloured:
+    """Derivatives of the flattened, joined outputs along sums of columns that share no row.
+
+    `example` gives the shapes. Calls take values with at most one batch axis.
+    """
+
+    colours: np.ndarray  # of each column; -1 for an empty one
+    symmetric = False
+
+    def __init__(
+        self,
+        outputs: Sequence[Variable],
+        wrt: Sequence[Variable],
+        example: Values,
+        backend: str | None = None,
+    ) -> None:
+        self.outputs, self.wrt, self.backend = list(outputs), list(wrt), backend
+        patterns = dependence(outputs, wrt, example, smooth=True)
+        self.shapes = [p.index.shape for p in patterns]
+        self.starts = np.cumsum([0, *(p.index.size for p in patterns)])
+        self.wrt_shapes = [core_shape(example[v], v) for v in wrt]
+        n = sum(int(np.prod(shape)) for shape in self.wrt_shapes)
+        self.pattern = concatenate(patterns or [Pattern.empty((0,), n)])
+        self.shape = (int(self.starts[-1]), n)
+        self._width = 0
+        self._plan()
+
+    def _plan(self) -> None:
+        self.colours = colour_columns(self.pattern.sets)
+
+    @cached_property
+    def _program(self) -> tuple[list[Variable], Program]:
+        tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in self.wrt]
+        derive = pullback if self.symmetric else pushforward
+        return tangents, Program(derive(self.outputs, self.wrt, tangents), self.backend)
+
+    @property
+    def n_colours(self) -> int:
+        """The number of derivative passes."""
+        return int(self.colours.max(initial=-1)) + 1
+
+    def _seeded(self, values: Values, colours: np.ndarray) -> dict[Variable, np.ndarray]:
+        seeds = (self.colours == colours[:, None]).astype(float)
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.wrt_shapes])
+        seeded = {v: x[:, None] if batch_shape(x, v) else x for v, x in values.items()}
+        for v, seed, shape in zip(
+            self._program[0], np.split(seeds, ends[:-1], axis=1), self.wrt_shapes, strict=True
+        ):
+            seeded[v] = seed.reshape(len(colours), *shape)
+        return seeded
+
+    def width(self, values: Values) -> int:
+        """Return the elements that one batch member needs, over all colours."""
+        if not self._width and self.n_colours:
+            self._width = self._program[1].width(self._seeded(values, np.arange(1)))
+        return max(self._width, self.shape[0]) * max(self.n_colours, 1)
+
+    def compressed(self, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield colours and their derivatives (batch, colour, row), some colours at a time.
+
+        The batch axis has length one where the derivatives do not vary with the batch.
+        """
+        # Each pass repeats the undifferentiated work, so these passes are larger than others.
+        width = self.width(values) // max(self.n_colours, 1)
+        for part in passes(self.n_colours, min(width // 16, max(width // 32, PASS_SIZE // 2))):
+            colours = np.arange(part.start, part.stop)
+            results = self._program[1].derivatives(self._seeded(values, colours))
+            results = [
+                x.reshape((1,) * (2 + len(shape) - x.ndim) + x.shape)
+                for x, shape in zip(results, self.shapes, strict=True)
+            ]
+            out = np.empty((max(map(len, results)), len(colours), self.shape[0]))
+            for x, start, stop in zip(results, self.starts, self.starts[1:], strict=False):
+                out[..., start:stop] = x.reshape(*x.shape[:2], stop - start)
+            yield part, out
+
+    def _read(
+        self, values: Values, rows: np.ndarray, colours: np.ndarray, n_dense: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the given entries (batch, entry), and the first colours whole (batch, row, k)."""
+        entries, dense = np.zeros((1, len(rows))), np.zeros((1, self.shape[0], n_dense))
+        for part, block in self.compressed(values):
+            if len(block) > len(entries):
+                entries, dense = (np.repeat(x, len(block), axis=0) for x in (entries, dense))
+            whole = part.stop - part.start == self.n_colours
+            at = slice(None) if whole else (part.start <= colours) & (colours < part.stop)
+            flat = (colours[at] - part.start) * self.shape[0] + rows[at]
+            entries[:, at] = block.reshape(len(block), -1).take(flat, axis=1)
+            dense[..., part] = block[:, : max(n_dense - part.start, 0)].mT
+        return entries, dense
+
+
+class Jacobian(Coloured):
+    """The Jacobian, with its well-filled columns held densely."""
+
+    def _plan(self) -> None:
+        longest = np.diff(self.starts).max(initial=0)
+        self._dense = np.flatnonzero(self.pattern.column_counts() > max(longest / 4, 8))
+        require_memory(
+            24 * self.shape[0] * len(self._dense),
+            f"A Jacobian with {self.shape[0]:,} rows and {len(self._dense):,} full columns",
+            "Use fewer observations, or fewer parameters that reach all of them.",
+        )
+        sets = _without(self.pattern.sets, self._dense)
+        self.colours = colour_columns(sets, own=self._dense)
+        rest = Pattern(sets, self.pattern.index).matrix().tocoo()
+        self._rows, self._cols = rest.coords
+
+    def __call__(self, values: Values) -> Tall:
+        entries, dense = self._read(values, self._rows, self.colours[self._cols], len(self._dense))
+        return Tall(dense, self._dense, Entries(self._rows, self._cols, entries, self.shape))
+
+
+class SymmetricJacobian(Coloured):
+    """The Jacobian of a gradient. Long rows are read from their columns, which saves colours."""
+
+    symmetric = True
+
+    def _plan(self) -> None:
+        hub = hubs(np.diff(self.pattern.sets.indptr)[self.pattern.index])
+        index = self.pattern.index.copy()
+        index[hub] = 0
+        others = concatenate([self.pattern.moved(index)])
+        self.colours = colour_columns(_without(others.sets, hub), own=hub)
+        rows, cols = others.matrix().tocoo().coords
+        mirrored = np.isin(cols, hub)
+        among = [hub[i] for i in self.pattern.sets[self.pattern.index[hub]][:, hub].tocoo().coords]
+        self._source = np.concatenate([rows, among[0], rows[mirrored]])
+        self._colour = self.colours[np.concatenate([cols, among[1], cols[mirrored]])]
+        self.rows = np.concatenate([rows, among[0], cols[mirrored]])
+        self.cols = np.concatenate([cols, among[1], rows[mirrored]])
+
+    def __call__(self, values: Values) -> Entries:
+        entries, _ = self._read(values, self._source, self._colour)
+        return Entries(self.rows, self.cols, entries, self.shape)
+
+
+def _without(sets: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    out = sets.copy()
+    out.data &= ~np.isin(out.indices, columns)
+    out.eliminate_zeros()
+    return out

@@ -1,0 +1,190 @@
+"""Runs a graph on NumPy arrays with no compilation, or compiled where a backend is named."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+from pymc.pytensorf import resolve_backend_compile_kwargs
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.random.type import RandomType
+
+from pymc_ig.model.engine.kernels import batch_shape, kernel, looped, spread
+from pymc_ig.model.engine.rewrite import free_inputs, inline
+from pymc_ig.model.engine.scalars import Kernel, zero_absorbs
+from pymc_ig.model.engine.scan import scan_kernel
+
+Values = Mapping[Variable, Any]
+
+# Elements in the largest array of one pass: large enough to hide Python, small enough for cache.
+PASS_SIZE = 2**18
+
+
+class Program:
+    """The outputs as a function of a mapping from inputs to arrays, which may have batch axes.
+
+    Constant parts are computed once, equal nodes are merged, and arrays are freed after their
+    last use. Results may be read-only views.
+    """
+
+    def __init__(self, outputs: Sequence[Variable], backend: str | None = None) -> None:
+        self.outputs = inline(outputs)
+        self.inputs = free_inputs(self.outputs)
+        self.slot: dict[Variable, int] = {v: i for i, v in enumerate(self.inputs)}
+        self.memory: list[Any] = [None] * len(self.inputs)
+        self.steps: list[tuple[Apply, Kernel, list[int], list[int], list[int]]] = []
+        self._plan()
+        self._compiled = backend and _compile(self.inputs, self.outputs, backend)
+
+    def _plan(self) -> None:
+        varying = set(range(len(self.inputs)))
+        seen: dict[Any, list[int]] = {}
+
+        def place(v: Variable) -> int:
+            if v not in self.slot:
+                small = isinstance(v.data, np.ndarray | np.generic) and v.data.size == 1
+                key = (v.type, v.data.tobytes()) if small else v
+                self.slot[v] = seen.setdefault(key, [len(self.memory)])[0]
+                self.memory.append(v.data)
+            return self.slot[v]
+
+        for node in toposort(self.outputs):
+            ins = [place(v) for v in node.inputs]
+            random = any(isinstance(v.type, RandomType) for v in node.inputs)
+            key = node if random else (node.op, *ins)
+            if key not in seen:
+                outs = seen[key] = [len(self.memory) + i for i in range(len(node.outputs))]
+                self.memory += [None] * len(outs)
+                step = (node, kernel(node.op, node), ins, outs, list[int]())
+                if varying.isdisjoint(ins):
+                    with np.errstate(all="ignore"):
+                        run_step(step, self.memory)
+                else:
+                    varying.update(outs)
+                    self.steps.append(step)
+            self.slot.update(zip(node.outputs, seen[key], strict=True))
+
+        self.results = [place(v) for v in self.outputs]
+        needed = set(self.results)
+        for _, _, ins, _, last_uses in reversed(self.steps):
+            last_uses.extend(set(ins) - needed)
+            needed.update(ins)
+        self.memory = [x if i in needed else None for i, x in enumerate(self.memory)]
+
+    def start(self, values: Values) -> list[Any]:
+        """Return the memory of a new run."""
+        return [values[v] for v in self.inputs] + self.memory[len(self.inputs) :]
+
+    def run(self, values: Values) -> list[Any]:
+        """Evaluate the outputs under the caller's floating-point error settings."""
+        memory = self.start(values)
+        for step in self.steps:
+            run_step(step, memory)
+            for i in step[4]:
+                memory[i] = None
+        return [memory[i] for i in self.results]
+
+    def __call__(self, values: Values) -> list[np.ndarray]:
+        if self._compiled:
+            return self._compiled(*(values[v] for v in self.inputs))
+        with np.errstate(all="ignore"):
+            return [np.asarray(x) for x in self.run(values)]
+
+    def derivatives(self, values: Values) -> list[np.ndarray]:
+        """Evaluate derivatives, in which a zero factor silences an infinite one."""
+        results = self(values)
+        if not any(np.isnan(x).any() for x in results):
+            return results
+        token = zero_absorbs.set(True)
+        try:
+            with np.errstate(all="ignore"):
+                return [np.asarray(x) for x in self.run(values)]
+        finally:
+            zero_absorbs.reset(token)
+
+    def width(self, values: Values) -> int:
+        """Return the size of the largest varying array for one batch member."""
+        memory, width = self.start(first(values)), 1
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                run_step(step, memory)
+                width = max(width, *(getattr(memory[i], "size", 1) for i in step[3]))
+                for i in step[4]:
+                    memory[i] = None
+        return width
+
+
+def run_step(step: tuple[Apply, Kernel, list[int], list[int], list[int]], memory: list) -> None:
+    """Compute one node into `memory`."""
+    _, function, ins, outs, _ = step
+    result = function(*[memory[i] for i in ins])
+    if len(outs) == 1:
+        memory[outs[0]] = result
+    else:
+        for i, x in zip(outs, result, strict=True):
+            memory[i] = x
+
+
+def _compile(inputs: Sequence[Variable], outputs: Sequence[Variable], backend: str) -> Kernel:
+    function = pytensor.function(
+        inputs,
+        outputs,
+        on_unused_input="ignore",
+        allow_input_downcast=True,
+        **resolve_backend_compile_kwargs(backend, None),
+    )
+    return looped(lambda *args: [np.array(x) for x in function(*args)], inputs)
+
+
+def evaluate(outputs: Sequence[Variable], values: Values | None = None) -> list[np.ndarray]:
+    """Run a graph once."""
+    if all(isinstance(v, Constant) for v in outputs):
+        return [v.data for v in outputs]
+    return Program(outputs)(values or {})
+
+
+def count(values: Values) -> int:
+    """Return the length of the single batch axis; 1 where there is none."""
+    return max((len(x) for v, x in values.items() if batch_shape(x, v)), default=1)
+
+
+def rows(program: Program, values: Values, derivatives: bool = False) -> list[np.ndarray]:
+    """Return each output flattened, a row per batch member."""
+    n, results = count(values), program.derivatives(values) if derivatives else program(values)
+    full = [spread(x, v, (n,)) for x, v in zip(results, program.outputs, strict=True)]
+    return [x.reshape(n, x.size // n) for x in full]
+
+
+def select(values: Values, index: Any) -> dict[Variable, Any]:
+    """Index the batch axis of the values that have one."""
+    return {v: x[index, ...] if batch_shape(x, v) else x for v, x in values.items()}
+
+
+def first(values: Values) -> dict[Variable, Any]:
+    """Return the first batch member."""
+    return {v: x[(*[0] * len(batch_shape(x, v)), ...)] for v, x in values.items()}
+
+
+def passes(n: int, width: int) -> Iterator[slice]:
+    """Cut `n` batch members, each `width` elements wide, into passes."""
+    size = max(1, PASS_SIZE // max(width, 1))
+    return (slice(i, min(i + size, n)) for i in range(0, n, size))
+
+
+def _inner(op: OpFromGraph | Scan) -> Kernel:
+    program = Program(op.inner_outputs)
+    return lambda *args: program.run(dict(zip(op.inner_inputs, args, strict=True)))
+
+
+@kernel.register(OpFromGraph)
+def _op_from_graph(op: OpFromGraph, node: Apply) -> Kernel:
+    inner = _inner(op)
+    return inner if len(node.outputs) > 1 else lambda *args: inner(*args)[0]
+
+
+@kernel.register(Scan)
+def _scan(op: Scan, node: Apply) -> Kernel:
+    return scan_kernel(node, _inner(op))

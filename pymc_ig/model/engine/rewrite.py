@@ -1,0 +1,140 @@
+"""Rewrites that return new graphs and leave the given ones as they were."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import BaseSubtensor
+
+Visit = Callable[[Apply], Sequence[Variable] | None]
+
+
+def clone(node: Apply, inputs: Sequence[Variable]) -> Apply:
+    """Apply the node's Op to other inputs, keeping its output types."""
+    return Apply(node.op, inputs, [out.clone() for out in node.outputs])
+
+
+def rebuild(
+    outputs: Sequence[Variable],
+    replace: Mapping[Variable, Variable] | None = None,
+    visit: Visit | None = None,
+) -> list[Variable]:
+    """Copy a graph with variables replaced. `visit` may give other outputs for each new node."""
+    new = dict(replace or {})
+    for node in toposort(outputs, blockers=list(new)):
+        copy = clone(node, [new.get(v, v) for v in node.inputs])
+        for old, out in zip(node.outputs, (visit and visit(copy)) or copy.outputs, strict=True):
+            new.setdefault(old, out)
+    return [new.get(v, v) for v in outputs]
+
+
+def inline(outputs: Sequence[Variable]) -> list[Variable]:
+    """Open every OpFromGraph."""
+
+    def visit(node: Apply) -> list[Variable] | None:
+        if not isinstance(node.op, OpFromGraph):
+            return None
+        inner = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+        return rebuild(node.op.inner_outputs, inner, visit)
+
+    return rebuild(outputs, visit=visit)
+
+
+def free_inputs(outputs: Sequence[Variable]) -> list[Variable]:
+    """Return the inputs that are not constants."""
+    return [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
+
+
+def scalar_op(node: Apply | None) -> ps.ScalarOp | None:
+    """Return the scalar Op of an elementwise node."""
+    return node.op.scalar_op if node is not None and isinstance(node.op, Elemwise) else None
+
+
+def value_inputs(node: Apply) -> Sequence[Variable]:
+    """Return the inputs whose values matter, not only their shapes."""
+    if isinstance(node.op, Shape | Shape_i):
+        return []
+    return node.inputs[1:] if isinstance(scalar_op(node), ps.Second) else node.inputs
+
+
+def downstream(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
+    """Return the variables in the graph whose values depend on a source, and the sources."""
+    found = set(sources)
+    for node in toposort(outputs):
+        if not found.isdisjoint(value_inputs(node)):
+            found.update(node.outputs)
+    return found
+
+
+def depends(outputs: Sequence[Variable], sources: Iterable[Variable]) -> bool:
+    """Say whether the value of any output depends on a source."""
+    return not downstream(outputs, sources).isdisjoint(outputs)
+
+
+def is_linear(node: Apply, varying: set[Variable]) -> bool:
+    """Say whether an elementwise or broadcasting node is affine in its varying inputs."""
+    op, moving = scalar_op(node), [v in varying for v in node.inputs]
+    if isinstance(op, ps.Mul | ps.TrueDiv):
+        return sum(moving) == 1 and (moving[0] or isinstance(op, ps.Mul))
+    if isinstance(op, ps.Cast):
+        return is_float(node.outputs[0])
+    return isinstance(node.op, DimShuffle) or isinstance(op, ps.Add | ps.Sub | ps.Neg | ps.Identity)
+
+
+def affine(outputs: Sequence[Variable], sources: Sequence[Variable]) -> set[Variable]:
+    """Return the variables that the sources reach by affine steps and moves of data alone."""
+    varying, found = downstream(outputs, sources), set(sources)
+    for node in toposort(outputs):
+        moving = [v for v in value_inputs(node) if v in varying]
+        moves = isinstance(node.op, BaseSubtensor | SpecifyShape) and is_float(node.outputs[0])
+        if moving and found.issuperset(moving) and (moves or is_linear(node, varying)):
+            found.update(node.outputs)
+    return found
+
+
+def is_float(v: Variable) -> bool:
+    """Say whether the variable holds real numbers."""
+    return getattr(v.type, "dtype", "").startswith("float")
+
+
+def is_copy(node: Apply | None) -> bool:
+    """Say whether the node returns its first input unchanged."""
+    return node is not None and (
+        isinstance(node.op, TypeCastingOp) or isinstance(scalar_op(node), ps.Identity)
+    )
+
+
+def summands(total: Variable) -> list[Variable]:
+    """Split `total.sum()` into tensors whose elements add up to it, as finely as sums allow."""
+    node = total.owner
+    op = scalar_op(node)
+    if node is None:
+        return [total]
+    if isinstance(node.op, Sum | DimShuffle) or (op is not None and is_copy(node)):
+        return summands(node.inputs[0])
+    if isinstance(op, ps.Neg):
+        return [-part for part in summands(node.inputs[0])]
+    single = [all(v.type.broadcastable) for v in node.inputs]
+    if isinstance(op, ps.Add | ps.Sub) and all(single):
+        signs = [1, -1] if isinstance(op, ps.Sub) else [1] * len(single)
+        return [
+            part if sign > 0 else -part
+            for sign, v in zip(signs, node.inputs, strict=True)
+            for part in summands(v)
+        ]
+    if isinstance(op, ps.Mul | ps.TrueDiv) and all(single):
+        # A scalar times a sum: carry the scalar into the sum.
+        for i, v in enumerate(node.inputs[:1] if isinstance(op, ps.TrueDiv) else node.inputs):
+            parts = summands(v)
+            if not all(np.all(part.type.broadcastable) for part in parts):
+                scalars = [pt.squeeze(other) for other in node.inputs]
+                return [node.op(*scalars[:i], part, *scalars[i + 1 :]) for part in parts]
+    return [total]

@@ -1,0 +1,76 @@
+"""Scalar Ops as NumPy functions of whole arrays, in double precision."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Apply
+from pytensor.scalar import math as psm
+from pytensor.tensor.utils import import_func_from_string
+from scipy import special
+
+Kernel = Callable[..., Any]
+
+# While set, 0 · inf and 0 / 0 are 0: a zero tangent silences an infinite derivative.
+zero_absorbs: ContextVar[bool] = ContextVar("zero_absorbs", default=False)
+
+
+def working_dtype(dtype: str) -> np.dtype:
+    """Return the dtype in which values of `dtype` are held."""
+    return np.dtype("float64" if dtype.startswith("float") else dtype)
+
+
+def _multiply(*factors: np.ndarray) -> np.ndarray:
+    out = reduce(np.multiply, factors)
+    if zero_absorbs.get():
+        return np.where(reduce(np.logical_or, [f == 0 for f in factors]), 0, out)
+    return out
+
+
+def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, 0.0, x / y) if zero_absorbs.get() else x / y
+
+
+def _switch(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    # Support checks nearly always go one way.
+    taken = x if condition.all() else None if condition.any() else y
+    if taken is not None and taken.shape == np.broadcast(condition, x, y).shape:
+        return taken
+    return np.where(condition, x, y)
+
+
+_FUNCTIONS: dict[type, Any] = {
+    ps.Add: lambda *terms: reduce(np.add, terms),
+    ps.Mul: _multiply,
+    ps.TrueDiv: _divide,
+    ps.Switch: _switch,
+    ps.Identity: lambda x: x,
+    ps.Cast: lambda x: x,
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    ps.RoundHalfAwayFromZero: lambda x: np.sign(x) * np.floor(np.abs(x) + 0.5),
+    psm.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
+    psm.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    psm.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    psm.TriGamma: lambda x: special.polygamma(1, x),
+}
+
+
+def scalar_kernel(op: ps.ScalarOp, node: Apply) -> Kernel:
+    """Return the function that applies `op` to the node's inputs, elementwise."""
+    dtypes = [working_dtype(out.type.dtype) for out in node.outputs]
+    spec = getattr(op, "nfunc_spec", None)
+    if type(op) in _FUNCTIONS:
+        function = _FUNCTIONS[type(op)]
+    elif spec and spec[1] == len(node.inputs):
+        function = import_func_from_string(spec[0])
+    else:
+        return np.vectorize(op.impl, otypes=dtypes)
+    dtype = dtypes[0]
+    if dtype.kind == "b" and not isinstance(op, ps.Cast):
+        return function
+    if isinstance(op, ps.Switch):
+        return lambda c, x, y: function(np.asarray(c), np.asarray(x, dtype), np.asarray(y, dtype))
+    return lambda *args: function(*[np.asarray(a, dtype) for a in args])

@@ -1,0 +1,200 @@
+"""The likelihood's Fisher information, factor by factor, and its Hessian."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pytensor.graph.basic import Variable
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.linalg.squares import Squares
+from pymc_ig.model import families
+from pymc_ig.model.engine.dependence import dependence
+from pymc_ig.model.engine.differentiate import grad, uses_differences
+from pymc_ig.model.engine.hessian import Hessian
+from pymc_ig.model.engine.program import Program, Values, passes, select
+from pymc_ig.model.local import ClosedForm, Scores
+from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.regularity import (
+    only_by_steps,
+    require_fixed_support,
+    require_no_corner,
+    sources,
+)
+from pymc_ig.model.scalar import ScalarFactor
+from pymc_ig.model.simulate import Simulator
+
+DIFFERENCES = (
+    "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
+    "good to about 1e-8."
+)
+
+
+def observed_logp(reading: Reading, v: Var) -> Variable:
+    """Return the log likelihood of an observed variable, its missing part left out."""
+    if marginal := families.observed_part(v.rv, v.x):
+        return reading.density(v.name, pm.logp(*marginal)).logp
+    if isinstance(v.rv.owner.op, PartialObservedRV) and v.rv.owner.op.ndim_supp:
+        raise NotDefinedError(
+            f"{v.name!r} is the observed part of a joint distribution whose marginal is not known, "
+            "and imputed values must not count as data. Write the density of the observed part."
+        )
+    return reading.factors[v.name].logp
+
+
+def _require_smooth(reading: Reading, graphs: list[Variable], point: Values) -> None:
+    if stepped := only_by_steps(reading, graphs, point):
+        raise NotDefinedError(
+            f"The likelihood is a step function of {listing(map(repr, stepped))}: the data do bear "
+            "on it, but no gradient shows how, so there is no Fisher information. Replace the step "
+            "by a smooth one, such as a sigmoid."
+        )
+
+
+class Observation:
+    """The Fisher information in one observed variable, by the best method that applies."""
+
+    def __init__(self, reading: Reading, v: Var, point: Values) -> None:
+        self.reading, self.var = reading, v
+        self._wrt = [p.x for p in reading.parameters]
+        self._closed: ClosedForm | None = None
+        self._scalar: ScalarFactor | None = None
+        self._scores: Scores | None = None
+        self._logp = observed_logp(reading, v)
+        require_fixed_support(reading, v, point)
+        rv, value = families.observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
+        if pieces := families.pieces(rv, value):
+            self._closed = ClosedForm(reading, pieces, v.name, point)
+            self.graphs = self._closed.graphs
+        else:
+            self.graphs = stabilise([self._logp])
+            (rows,) = dependence(self.graphs, [v.x], point)
+            matrix = rows.matrix()
+            self._separate = matrix.sum(axis=0).max(initial=0) <= 1
+            own = rows.index.shape == v.layout.shape and np.array_equal(
+                matrix.indices, np.arange(v.layout.size)
+            )
+            if own and sources(reading, self.graphs, reading.observed) == [v]:
+                self._scalar = ScalarFactor(self.graphs[0], v.x, self._wrt, point, reading.backend)
+        self._random = bool(sources(reading, self.graphs, reading.observed))
+        self.notes = [DIFFERENCES] if uses_differences(self.graphs, self._wrt) else []
+
+    def exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
+        """Return the information, or None if it has to be averaged over simulated data."""
+        if self._closed:
+            return None if self._random else self._closed(point)
+        handwritten = isinstance(self.var.rv.owner.op, CustomDistRV)
+        return self._scalar(point, handwritten, tangents) if self._scalar else None
+
+    @property
+    def by_quadrature(self) -> bool:
+        return self._scalar is not None
+
+    def width(self, point: Values) -> int:
+        """Return the array elements that one simulated data set needs."""
+        if not self._closed and not self._scores:
+            (logp,) = self.graphs
+            self._scores = Scores(self.reading, logp if self._separate else logp.sum(), point)
+        source = self._closed or self._scores
+        assert source is not None
+        return source.jacobian.width(point)
+
+    def averaged(self, values: Values) -> tuple[sparse.csr_array, np.ndarray | float]:
+        """Return the information averaged over simulated data, and the mean score."""
+        if self._closed:
+            return self._closed(values).matrix, 0.0
+        assert self._scores is not None
+        return self._scores(values)
+
+
+class Likelihood:
+    """All observed variables that depend on a parameter."""
+
+    def __init__(self, reading: Reading, point: Values) -> None:
+        self.reading = reading
+        self.observations = [
+            Observation(reading, v, point)
+            for v in reading.observed
+            if v.layout.size and sources(reading, [reading.factors[v.name].logp])
+        ]
+        _require_smooth(reading, [g for o in self.observations for g in o.graphs], point)
+        self._simulators: dict[tuple[Observation, ...], Simulator] = {}
+
+    def simulated(
+        self,
+        observations: Sequence[Observation],
+        point: Values,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return these observations' information and score, averaged over new data sets."""
+        simulator = self._simulator(tuple(observations))
+        n = sum(v.layout.size for v in self.reading.parameters)
+        information, score = sparse.csr_array((n, n)), np.zeros(n)
+        width = max(o.width(point) for o in observations)
+        for many in passes(draws, sum(v.layout.size for v in simulator.variables) // 16):
+            data = simulator(point, many.stop - many.start, rng)
+            for part in passes(many.stop - many.start, width // 4):
+                for o in observations:
+                    matrix, mean = o.averaged({**point, **select(data, part)})
+                    information += matrix * ((part.stop - part.start) / draws)
+                    score += mean * ((part.stop - part.start) / draws)
+        return information, score
+
+    def _simulator(self, observations: tuple[Observation, ...]) -> Simulator:
+        if observations not in self._simulators:
+            reading = self.reading
+            needed = sources(reading, [g for o in observations for g in o.graphs], reading.observed)
+            for v in needed:  # grows by each variable's observed parents
+                parents = sources(reading, [reading.factors[v.name].logp], reading.observed)
+                needed += [p for p in parents if p not in needed]
+            self._simulators[observations] = Simulator(reading, needed)
+        return self._simulators[observations]
+
+
+def likelihood(reading: Reading, point: Values) -> Likelihood:
+    """Return the reading's likelihood, built anew when a closed form has been registered."""
+    key = (Likelihood, *families.REGISTERED.items())
+    if key not in reading.cache:
+        reading.cache[key] = Likelihood(reading, point)
+    return reading.cache[key]
+
+
+class Curvature:
+    """The gradient and Hessian of the log likelihood of the data at hand."""
+
+    def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
+        wrt = [v.x for v in reading.parameters]
+        for v in reading.observed:
+            require_fixed_support(reading, v, point)
+        self.names = [*(v.name for v in reading.observed), *potentials]
+        terms = [observed_logp(reading, v) for v in reading.observed]
+        self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
+        _require_smooth(reading, self.terms, point)
+        for name, term in zip(self.names, self.terms, strict=True):
+            require_no_corner(reading, name, term)
+        self._logp = Program(self.terms, reading.backend)
+        self.gradient = Program(grad(self.terms, wrt), reading.backend)
+        self._hessian = Hessian(self.terms, wrt, point, reading.backend)
+        self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
+
+    def negated_hessian(self, point: Values) -> Squares:
+        """Return the observed information in all elements of the parameters."""
+        for name, logp in zip(self.names, self._logp(point), strict=True):
+            if not np.isfinite(logp).all():
+                raise ValueError(
+                    f"The data {name!r} have zero density at this point, so there is no curvature. "
+                    "Choose values for at= under which they are possible."
+                )
+        return self._hessian.negated(point)
+
+
+def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> Curvature:
+    """Return the curvature of the observed variables and these Potentials."""
+    key = (Curvature, *potentials)
+    if key not in reading.cache:
+        reading.cache[key] = Curvature(reading, potentials, point)
+    return reading.cache[key]

@@ -1,0 +1,174 @@
+"""Turn `at=` into checked values of every variable."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pytensor.graph.basic import Variable
+
+from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.charts import constraint, project
+from pymc_ig.model.draws import read_draws
+from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.regularity import sources
+
+At = Mapping[str, Any] | xr.DataTree
+
+
+def is_imputed(reading: Reading, v: Var) -> bool:
+    """Say whether PyMC made this variable for the missing part of an observed one."""
+    return v.name.endswith("_unobserved") and any(
+        other.name == v.name.removesuffix("unobserved") + "observed" for other in reading.observed
+    )
+
+
+@per_reading
+def _optional(reading: Reading) -> list[Var]:
+    """Return the imputed variables that nothing else depends on."""
+    return [
+        v
+        for v in reading.free
+        if is_imputed(reading, v)
+        and not any(
+            sources(reading, [f.logp], [v])
+            for f in reading.factors.values()
+            if f.name not in (v.name, v.name.removesuffix("unobserved") + "observed")
+        )
+    ]
+
+
+def read_point(reading: Reading, at: At | None) -> dict[Variable, np.ndarray]:
+    """Return the values of the free variables at `at`, and the data."""
+    if isinstance(at, xr.DataTree):
+        return mean_point(reading, read_draws(reading, at, same_data=False))
+    if not isinstance(at, Mapping):
+        names = listing(v.name for v in reading.free)
+        raise TypeError(f"at= must be a fitted DataTree or a dict with values for {names}.")
+    _check_names(reading, at)
+    point = dict(reading.data)
+    given = [v for v in reading.free if v.name in at]
+    for v in reading.free:
+        point[v.x] = _value(v, at[v.name]) if v in given else _placeholder(reading, v)
+    _check_support(reading, point, given)
+    return point
+
+
+def mean_point(reading: Reading, draws: Values) -> dict[Variable, np.ndarray]:
+    """Return the posterior mean of the free variables, and the data."""
+    point = dict(reading.data)
+    for v in reading.free:
+        if v.continuous:
+            point[v.x] = project(v, np.asarray(draws[v.x].mean(axis=0)))
+        elif v in _optional(reading):
+            point[v.x] = draws[v.x][0]
+        else:
+            raise NotDefinedError(
+                f"{v.name!r} is discrete, so its posterior mean is no value of it and there is no "
+                "standard bound there. Sum it out of the model (pm.Mixture does), or pass at= as "
+                "a dict that holds it fixed."
+            )
+    return point
+
+
+def _check_names(reading: Reading, at: Mapping[str, Any]) -> None:
+    names = [v.name for v in reading.free]
+    transformed = {v.u.name: v.name for v in reading.free}
+    for name in at:
+        if name in names:
+            continue
+        if name in transformed:
+            raise ValueError(
+                f"at= takes values on the user's scale: give {transformed[name]!r}, not {name!r}."
+            )
+        if name not in reading.deterministics:
+            raise unknown_name(name, names, "at=")
+    missing = [v for v in reading.free if v.name not in at and v not in _optional(reading)]
+    if missing:
+        discrete = [repr(v.name) for v in missing if not v.continuous]
+        raise ValueError(
+            f"at= has no value for {listing(repr(v.name) for v in missing)}. Information depends "
+            "on the point: give every free variable, or pass a fitted DataTree."
+            + bool(discrete)
+            * f" A discrete variable ({listing(discrete)}) is held at its value."
+        )
+
+
+def _placeholder(reading: Reading, v: Var) -> np.ndarray:
+    """Return a possible value for imputed elements, which the likelihood does not use."""
+    name = v.name.removesuffix("unobserved") + "observed"
+    seen = next(other.data for other in reading.observed if other.name == name)
+    assert seen is not None
+    return np.resize(seen if seen.size else np.ones(1, seen.dtype), v.layout.shape)
+
+
+def _value(v: Var, value: Any) -> np.ndarray:
+    dims, shape = v.layout.dims, v.layout.shape
+    if isinstance(value, pd.Series) and len(dims) == 1:
+        value = xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()})
+    if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
+        same = {
+            dim: index
+            for dim, index in v.layout.coords.items()
+            if value.get_index(dim).is_unique and set(value.get_index(dim)) == set(index)
+        }
+        value = value.reindex(same).transpose(*dims)
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"at[{v.name!r}] is not numeric. Give a number or an array.") from error
+    if array.ndim and array.shape != shape:
+        raise ValueError(
+            f"at[{v.name!r}] has shape {array.shape}, and the variable has shape {shape}. "
+            "Give that shape, or one number for all elements."
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"at[{v.name!r}] holds NaN or infinity. Give finite values.")
+    if not v.continuous and np.any(array != np.round(array)):
+        raise ValueError(f"at[{v.name!r}] is not whole, and {v.name!r} is discrete. Give integers.")
+    return np.broadcast_to(array, shape).astype(v.x.type.dtype)
+
+
+@per_reading
+def _support_tests(reading: Reading) -> dict[str, Program]:
+    """Return programs for each variable's checks and, for a free one, its log density."""
+    tests = {}
+    for v in reading.free + reading.observed:
+        factor = reading.factors[v.name]
+        density = [factor.logp] if v.data is None else []
+        if not v.continuous:
+            density = stabilise(density)
+        tests[v.name] = Program([*factor.checks, *(logp > -np.inf for logp in density)])
+    return tests
+
+
+def _check_support(reading: Reading, point: dict[Variable, Any], given: list[Var]) -> None:
+    tests = _support_tests(reading)
+    inside = {
+        v: np.isfinite(u).all()
+        for v, u in zip(reading.parameters, reading.forward(point), strict=True)
+    }
+    for v in given:
+        if v.continuous and constraint(v):
+            exact = project(v, point[v.x])
+            inside[v] &= np.allclose(exact, point[v.x], rtol=0, atol=1e-6 * np.abs(exact).max())
+            point[v.x] = exact
+        if not (inside.get(v, True) and all(map(np.all, tests[v.name](point)))):
+            parents = [
+                p.name for p in sources(reading, [reading.factors[v.name].logp]) if p is not v
+            ]
+            raise ValueError(
+                f"at[{v.name!r}] is outside the support of {v.name!r}, or on its edge"
+                + bool(parents) * f", given the values of {listing(parents)}"
+                + ". Give a value inside it, on the user's scale."
+            )
+    for v in reading.observed:
+        if not all(map(np.all, tests[v.name](point))):
+            parents = [p.name for p in sources(reading, reading.factors[v.name].checks)]
+            raise ValueError(
+                f"at= puts a parameter of {v.name!r} outside its range. Change the values of "
+                f"{listing(parents)}."
+            )

@@ -1,0 +1,289 @@
+"""One reading of a model: its variables, and its graphs as functions of their values.
+
+Every random variable gets a symbol `x` for its value on the user's scale, and a free one a symbol
+`u` for its value in PyMC's sampling coordinates. Graphs are copies with the data frozen in.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.basic import conditional_logp
+from pymc.logprob.utils import CheckParameterValue
+from pymc.pytensorf import rewrite_pregrad
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.math import All
+from pytensor.tensor.random.type import RandomType
+
+from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.model.engine.program import Program, evaluate
+from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
+from pymc_ig.model.layout import Layout
+
+
+@dataclass(eq=False)
+class Var:
+    """A random variable of the model."""
+
+    name: str
+    rv: Variable
+    layout: Layout
+    x: Variable
+    u: Variable
+    transform: Any
+    data: np.ndarray | None
+
+    @property
+    def continuous(self) -> bool:
+        return is_float(self.x)
+
+    @property
+    def support(self) -> Any:
+        """The transform that describes the support, even where the user switched it off."""
+        return self.transform or _default_transform(self.rv.owner.op, self.rv)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A term of the log density. It is −inf wherever an element of a check is false."""
+
+    name: str
+    logp: Variable
+    checks: list[Variable]
+
+
+class Reading:
+    """A model as it stood when it was read.
+
+    `shifts` gives, by name, what to add to a variable's reported value to get the model's.
+    """
+
+    def __init__(
+        self, model: pm.Model, backend: str | None, shifts: Mapping[str, Variable]
+    ) -> None:
+        self.backend = backend
+        self.cache: dict[Any, Any] = {}  # work that later layers derive from this reading
+        self.snapshot: dict[Variable, Any] = {}
+        self.potentials = {v.name: v for v in model.potentials}
+        self.deterministics = {v.name: v for v in model.deterministics}
+        self.data_vars = {v.name: v for v in model.data_vars}
+        self._dims, self._coords = dict(model.named_vars_to_dims), dict(model.coords)
+        self._shifts = dict(shifts)
+        self._loops: dict[str, Variable] = {}
+        self._observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        self.freeze([*model.named_vars.values(), *self._observed.values()])
+        self.free = [self._variable(model, rv) for rv in model.free_RVs]
+        self.observed = [self._variable(model, rv) for rv in model.observed_RVs]
+        self.parameters = [v for v in self.free if v.continuous]
+        self.data = {v.x: v.data for v in self.observed}
+
+    def _variable(self, model: pm.Model, rv: Variable) -> Var:
+        data, transform = None, model.rvs_to_transforms.get(rv)
+        if rv in self._observed:
+            data, transform = self._observed_value(rv), None
+        x = u = _symbol(rv, rv.name)
+        if transform is not None or rv.name in self._shifts:
+            u = _symbol(model.rvs_to_values[rv], model.rvs_to_values[rv].name)
+        shape = self._shape(rv) if data is None else data.shape
+        return Var(rv.name, rv, self.layout(rv.name, shape), x, u, transform, data)
+
+    def _observed_value(self, rv: Variable) -> np.ndarray:
+        (value,) = self.freeze([self._observed[rv]])
+        if isinstance(rv.owner.op, MinibatchRandomVariable) or free_inputs([value]):
+            raise _stochastic(rv.name)
+        return np.asarray(evaluate([value])[0], float if is_float(rv) else rv.type.dtype)
+
+    def _shape(self, rv: Variable) -> tuple[int, ...]:
+        if None not in rv.type.shape:
+            return rv.type.shape
+        (shape,) = _lift_shapes(self.freeze([pt.as_tensor(_plain(rv).shape)]))
+        return tuple(evaluate([shape])[0].tolist())
+
+    def layout(self, name: str, shape: Sequence[int], like: str | None = None) -> Layout:
+        """Return a layout with the model's dims for `like`, by default for `name`."""
+        return Layout.of(name, shape, self._dims.get(like or name) or (), self._coords)
+
+    def freeze(
+        self, graphs: Sequence[Variable], replace: Mapping[Variable, Variable] | None = None
+    ) -> list[Variable]:
+        """Copy graphs as plain tensors, with `replace` applied and the data as constants."""
+        graphs = [_plain(g) for g in graphs]
+        known = dict(replace or {})
+        for v in ancestors(graphs, blockers=list(known)):
+            if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType):
+                if v not in self.snapshot:
+                    self.snapshot[v] = v.type.make_constant(v.get_value(), name=v.name)
+                known.setdefault(v, self.snapshot[v])
+        return _lower(rebuild(graphs, known))
+
+    def values_of(self, variables: Sequence[Var]) -> dict[Variable, Variable]:
+        """Return what stands for each of these random variables in a graph on values."""
+        plain = {v.rv: _like(v.x, v.rv) for v in variables}
+        shifted = [v for v in variables if v.name in self._shifts]
+        return plain | {v.rv: v.x + rebuild([self._shifts[v.name]], plain)[0] for v in shifted}
+
+    def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
+        """Return graphs of the model's random variables as functions of the symbols `x`."""
+        replace = self.values_of(self.free + self.observed)
+        return _not_random(self.freeze(graphs, replace), owner)
+
+    def density(self, name: str, logp: Variable) -> Factor:
+        """Return a log density written with the model's random variables as a factor."""
+        return _factor(name, self.on_values([logp], name)[0])
+
+    def distribution(self, v: Var) -> Variable:
+        """Return the random variable itself, whose parameters `on_values` can take."""
+        if not _is_labelled(v.rv):
+            return v.rv
+        others = self.values_of([other for other in self.free + self.observed if other is not v])
+        return self.freeze([v.rv], others)[0]
+
+    def quantity(self, name: str) -> Variable:
+        """Return a free variable or a Deterministic as a function of the symbols `x`."""
+        free = {v.name: v.x for v in self.free}
+        if name in self.deterministics:
+            return self.on_values([self.deterministics[name]], name)[0]
+        if name not in free:
+            raise unknown_name(name, [*free, *self.deterministics], "var_names")
+        return free[name]
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        """The log density on the user's scale, a factor per random variable and Potential."""
+        variables = self.free + self.observed
+        symbols = {v.rv: v.rv.type(name=v.name) for v in variables}
+        logps = conditional_logp(symbols, warn_rvs=False) if symbols else {}
+        replace = {symbols[rv]: value for rv, value in self.values_of(variables).items()}
+        factors = {}
+        for v in variables:
+            logp, container = logps[symbols[v.rv]], self._observed.get(v.rv)
+            loop = {}
+            if isinstance(container, SharedVariable) and not depends([logp], [symbols[v.rv]]):
+                self._loops[v.name], loop = container, {container: v.x}
+            (logp,) = _not_random(self.freeze([logp], replace | loop), v.name)
+            factors[v.name] = _factor(v.name, logp)
+        return factors | {name: self.density(name, v) for name, v in self.potentials.items()}
+
+    @property
+    def loops(self) -> dict[str, Variable]:
+        """Data containers that a filter reads in place of its own value, by variable."""
+        return self._loops if self.factors else {}
+
+    def transformed(self, v: Var, method: str, value: Variable) -> Variable:
+        """Apply a method of the variable's transform, with its parents on the user's scale."""
+        if v.transform is None:
+            return pt.zeros(()) if method == "log_jac_det" else value
+        like = v.rv if method == "forward" else v.transform.forward(v.rv, *v.rv.owner.inputs)
+        graph = getattr(v.transform, method)(_like(value, like), *v.rv.owner.inputs)
+        return self.on_values([graph], v.name)[0]
+
+    def _shift(self, v: Var, value: Variable, sign: int) -> Variable:
+        if v.name not in self._shifts:
+            return value
+        return value + sign * self.on_values([self._shifts[v.name]], v.name)[0]
+
+    @cached_property
+    def forward(self) -> Program:
+        """The parameters' `u` from the values `x`."""
+        graphs = [self.transformed(v, "forward", self._shift(v, v.x, 1)) for v in self.parameters]
+        return Program(graphs)
+
+    @cached_property
+    def _backward(self) -> dict[Variable, Variable]:
+        graphs = {
+            v.x: self._shift(v, self.transformed(v, "backward", v.u), -1)
+            for v in self.parameters
+            if v.u is not v.x
+        }
+        while not set(graphs).isdisjoint(free_inputs(list(graphs.values()))):
+            graphs = dict(zip(graphs, rebuild(list(graphs.values()), graphs), strict=True))
+        return graphs
+
+    def unconstrained(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """Return graphs on the symbols `x` as functions of the symbols `u`."""
+        return rebuild(graphs, self._backward)
+
+
+def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
+    """Rewrite for accuracy, as PyMC does before it takes gradients."""
+    return rewrite_pregrad(rebuild(graphs)) if graphs else []
+
+
+def _is_labelled(v: Variable) -> bool:
+    return hasattr(v.type, "dims")
+
+
+def _plain(v: Variable) -> Variable:
+    return v.values if _is_labelled(v) else v
+
+
+def _symbol(like: Variable, name: str) -> Variable:
+    dtype = "float64" if is_float(like) else like.type.dtype
+    return pt.TensorType(dtype, like.type.shape)(name)
+
+
+def _like(value: Variable, like: Variable) -> Variable:
+    """Give a tensor the dims of `like`, if that is a `pymc.dims` variable."""
+    if not _is_labelled(like):
+        return value
+    from pytensor.xtensor import as_xtensor
+
+    return as_xtensor(value, dims=like.type.dims)
+
+
+def _lower(graphs: list[Variable]) -> list[Variable]:
+    if not any(map(_is_labelled, ancestors(graphs))):
+        return graphs
+    return rewrite_graph(rebuild(graphs), include=("lower_xtensor", "canonicalize"))
+
+
+def _lift_shapes(graphs: list[Variable]) -> list[Variable]:
+    """Remove random variables that are there only for their shapes."""
+    if not _is_random(graphs):
+        return graphs
+    return rewrite_graph(rebuild(graphs), include=("ShapeOpt", "canonicalize"))
+
+
+def _is_random(graphs: Sequence[Variable]) -> bool:
+    return any(isinstance(v.type, RandomType) for v in free_inputs(graphs))
+
+
+def _not_random(graphs: list[Variable], owner: str) -> list[Variable]:
+    graphs = _lift_shapes(graphs)
+    if _is_random(graphs):
+        raise _stochastic(owner)
+    return graphs
+
+
+def _stochastic(name: str) -> NotDefinedError:
+    return NotDefinedError(
+        f"{name!r} changes at random from call to call, as with Minibatch or Simulator, so it has "
+        "no fixed information. Build the model on the full data, with an explicit density."
+    )
+
+
+def _factor(name: str, logp: Variable) -> Factor:
+    """Take the parameter checks out of a density: each ties all its elements together."""
+    checks: list[Variable] = []
+
+    def joins(v: Variable) -> bool:
+        return v.owner is not None and isinstance(v.owner.op, All | MakeVector | ScalarFromTensor)
+
+    def visit(node: Apply) -> Sequence[Variable] | None:
+        if not isinstance(node.op, CheckParameterValue):
+            return None
+        parts = walk(node.inputs[1:], lambda v: v.owner.inputs if joins(v) else ())
+        checks.extend(pt.as_tensor(v) for v in parts if not joins(v))
+        return node.inputs[:1]
+
+    return Factor(name, rebuild([logp], visit=visit)[0], checks)

@@ -1,0 +1,145 @@
+"""Refuse the likelihoods for which there is no Cramér-Rao bound."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import toposort, walk
+
+from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.model.engine.dependence import STEPS, dependence
+from pymc_ig.model.engine.program import Values, evaluate
+from pymc_ig.model.engine.rewrite import depends, downstream, is_float, scalar_op, value_inputs
+from pymc_ig.model.reading import Reading, Var
+
+Roles = Mapping[str, Literal["prior", "likelihood"]]
+INEQUALITIES = ps.LT | ps.GT | ps.LE | ps.GE
+
+
+def sources(reading: Reading, graphs: list[Variable], among: list[Var] | None = None) -> list[Var]:
+    """Return the variables, by default the parameters, on whose values the graphs depend."""
+    used = set(walk(graphs, lambda v: value_inputs(v.owner) if v.owner else ()))
+    return [v for v in (reading.parameters if among is None else among) if v.x in used]
+
+
+def children(reading: Reading, v: Var) -> list[Var]:
+    """Return the free variables whose distributions depend on `v`."""
+    others = [other for other in reading.free if other is not v]
+    return [c for c in others if sources(reading, [reading.factors[c.name].logp], [v])]
+
+
+def potentials_with_role(reading: Reading, roles: Roles | None, role: str) -> list[str]:
+    """Return the Potentials that have this role and depend on a parameter."""
+    roles = roles or {}
+    check_roles(reading, roles)
+    names = [n for n in reading.potentials if sources(reading, [reading.factors[n].logp])]
+    if unsaid := [name for name in names if name not in roles]:
+        raise NotDefinedError(
+            f"The Potential {unsaid[0]!r} may be a prior or a likelihood, and the answer depends "
+            f"on which. Pass potentials={{{unsaid[0]!r}: 'prior'}} or "
+            f"potentials={{{unsaid[0]!r}: 'likelihood'}}."
+        )
+    return [name for name in names if roles[name] == role]
+
+
+def require_parameters(reading: Reading) -> Reading:
+    """Refuse a model with nothing to differentiate."""
+    if not reading.parameters:
+        raise NotDefinedError(
+            "The model has no continuous free variable, so there is nothing to differentiate. "
+            "Give a continuous quantity a prior."
+        )
+    return reading
+
+
+def check_roles(reading: Reading, roles: Roles) -> None:
+    """Refuse an unknown Potential or role."""
+    for name, role in roles.items():
+        if name not in reading.potentials:
+            raise unknown_name(name, reading.potentials, "potentials=")
+        if role not in ("prior", "likelihood"):
+            raise unknown_name(role, ["prior", "likelihood"], f"potentials={{{name!r}: ...}}")
+
+
+def is_impossible(v: Variable) -> bool:
+    """Say whether this is a constant −inf or NaN, however it is broadcast."""
+    while (
+        v.owner and len(value_inputs(v.owner)) == 1 and not isinstance(scalar_op(v.owner), ps.Neg)
+    ):
+        (v,) = value_inputs(v.owner)
+    return isinstance(v, Constant) and is_float(v) and not np.any(v.data > -np.inf)
+
+
+def require_fixed_support(reading: Reading, v: Var, point: Values) -> None:
+    """Refuse a likelihood whose edge, a comparison that leads to −inf, moves with a parameter."""
+    factor = reading.factors[v.name]
+    conditions = factor.checks + [
+        node.inputs[0]
+        for node in toposort([factor.logp])
+        if isinstance(scalar_op(node), ps.Switch) and any(map(is_impossible, node.inputs[1:]))
+    ]
+    for test in walk(conditions, lambda c: c.owner.inputs if c.owner and not is_float(c) else ()):
+        if not isinstance(scalar_op(test.owner), INEQUALITIES):
+            continue
+        margin = test.owner.inputs[0] - test.owner.inputs[1]
+        movers = sources(reading, [margin])
+        if not movers or not depends([margin], [v.x]) or test in factor.checks:
+            continue
+        # A scale leaves an edge at zero where it is.
+        nudged = {m.x: point[m.x] * 1.01 + 0.01 for m in movers} | {v.x: 0 * point[v.x]}
+        if np.any(evaluate([margin], {**point, **nudged})[0]):
+            raise NotDefinedError(
+                f"The support of {v.name!r} moves with {listing(m.name for m in movers)}, so there "
+                "is no Fisher information or Cramér-Rao bound: estimators of an edge beat any such "
+                "bound. Fix the edge at a constant, or use ig.diagnose for the posterior bound."
+            )
+
+
+def require_no_corner(reading: Reading, name: str, logp: Variable) -> None:
+    """Refuse a likelihood with a corner in its residuals, as Laplace's has."""
+
+    def as_is(v: Variable) -> list[Variable]:
+        smoothed = isinstance(scalar_op(v.owner), ps.Pow | ps.Sqr | ps.Log)
+        return list(value_inputs(v.owner)) if v.owner and is_float(v) and not smoothed else []
+
+    for v in walk([logp], as_is):
+        if isinstance(scalar_op(v.owner), ps.Abs | ps.Sign | ps.Maximum | ps.Minimum):
+            per_datum = name in reading.potentials and not all(v.type.broadcastable)
+            movers = sources(reading, [v])
+            if movers and (per_datum or sources(reading, [v], reading.observed)):
+                raise NotDefinedError(
+                    f"The likelihood {name!r} has corners in {listing(m.name for m in movers)}, "
+                    "and a Hessian misses the curvature there. Use ig.fisher_information."
+                )
+
+
+def require_differentiable(reading: Reading, name: str, graph: Variable, point: Values) -> None:
+    """Refuse a graph that a parameter reaches by steps alone, or one that holds integers."""
+    if not is_float(graph):
+        raise NotDefinedError(
+            f"{name!r} is discrete, so it has no gradient and no Cramér-Rao bound. "
+            "Leave it out of var_names."
+        )
+    if stepped := only_by_steps(reading, [graph], point):
+        raise NotDefinedError(
+            f"{name!r} is a step function of {listing(stepped)}, so it has no Cramér-Rao bound. "
+            "Leave it out of var_names."
+        )
+
+
+def only_by_steps(reading: Reading, graphs: list[Variable], point: Values) -> list[str]:
+    """Return the parameters that the graphs depend on, but only through comparisons or rounding."""
+    used = sources(reading, graphs)
+    varying = downstream(graphs, [v.x for v in used])
+    if all(is_float(v) and not isinstance(scalar_op(v.owner), STEPS) for v in varying):
+        return []
+    wrt, splits = [v.x for v in used], np.cumsum([v.layout.size for v in used])[:-1]
+    any_path, smooth_path = (
+        sum(p.column_counts() for p in dependence(graphs, wrt, point, smooth)) > 0
+        for smooth in (False, True)
+    )
+    lost = np.split(any_path & ~smooth_path, splits)
+    kept = np.split(smooth_path, splits)
+    return [v.name for v, a, b in zip(used, lost, kept, strict=True) if a.any() and not b.any()]

@@ -1,0 +1,93 @@
+"""Draw variables given the others, from the distribution that the log density describes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.model.engine.kernels import Stream
+from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.regularity import sources
+
+
+class Simulator:
+    """Draws of `variables`, with every other variable held at a given value.
+
+    PyMC's own simulation ignores Potentials and transforms that cut the support (`ordered`).
+    Here the first are refused and the second enforced by rejection.
+    """
+
+    def __init__(self, reading: Reading, variables: Sequence[Var]) -> None:
+        self.variables = list(variables)
+        latent = [v for v in variables if v.data is None]
+        for name in reading.potentials:
+            if tilted := sources(reading, [reading.factors[name].logp], latent):
+                raise NotDefinedError(
+                    f"The Potential {name!r} changes the distribution of {tilted[0].name!r}, which "
+                    "therefore cannot be simulated. Write that prior as a distribution."
+                )
+        held = reading.values_of([v for v in reading.free + reading.observed if v not in variables])
+        self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
+        self._program = Program(reading.freeze([v.rv for v in variables], held | self._looped))
+        cut = [v for v in latent if v.transform is not None]
+        self._inside = Program([~pt.isnan(reading.transformed(v, "forward", v.x)) for v in cut])
+
+    def __call__(
+        self, values: Values, draws: int, rng: np.random.Generator
+    ) -> dict[Variable, np.ndarray]:
+        kept, found = [], 0
+        for _ in range(1000):
+            new = self._draw(values, draws, rng)
+            inside = np.ones(draws, bool)
+            for test in self._inside({**values, **new}):
+                inside &= test.reshape(draws, -1).all(axis=1)
+            kept.append([x[inside] for x in new.values()])
+            found += inside.sum()
+            if found >= draws:
+                parts = zip(*kept, strict=True)
+                return {v: np.concatenate(x)[:draws] for v, x in zip(new, parts, strict=True)}
+        raise self._refusal("fewer than 1 in 1,000 draws satisfy their transforms")
+
+    def _draw(
+        self, values: Values, draws: int, rng: np.random.Generator
+    ) -> dict[Variable, np.ndarray]:
+        if not self._looped:
+            return self._once(values, draws, rng)
+        # Each step of a filter is drawn given the data before it. Feeding the draws back, with
+        # the same random numbers, settles one more step each time.
+        seed, new = rng.integers(2**63), dict[Variable, np.ndarray]()
+        for _ in range(max(np.size(values[x]) for x in self._looped.values()) + 1):
+            old, new = new, self._once({**values, **new}, draws, np.random.default_rng(seed))
+            if old and all(np.allclose(old[x], new[x], rtol=1e-9, atol=0) for x in new):
+                return new
+        raise self._refusal("their parameters depend on their own later values")
+
+    def _once(
+        self, values: Values, draws: int, rng: np.random.Generator
+    ) -> dict[Variable, np.ndarray]:
+        def run(batch: tuple[int, ...]) -> list[np.ndarray]:
+            random = [v for v in self._program.inputs if isinstance(v.type, RandomType)]
+            out = self._program({**values, **dict.fromkeys(random, Stream(rng, batch))})
+            return [
+                x.reshape(batch + v.layout.shape) for x, v in zip(out, self.variables, strict=True)
+            ]
+
+        try:
+            try:
+                arrays = run((draws,))
+            except (ValueError, IndexError):  # a rejection loop or a user's `random`: one by one
+                arrays = list(map(np.array, zip(*(run(()) for _ in range(draws)), strict=True)))
+        except (NotImplementedError, ValueError) as error:
+            raise self._refusal(str(error).rstrip(".")) from error
+        return {v.x: x for v, x in zip(self.variables, arrays, strict=True)}
+
+    def _refusal(self, cause: str) -> NotDefinedError:
+        return NotDefinedError(
+            f"This needs simulated values of {listing(repr(v.name) for v in self.variables)}, "
+            f"which cannot be drawn: {cause}. Give the distribution a `random` method, or use "
+            "ig.observed_information."
+        )
