@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_ig.diagnostics.group import _select
+from pymc_ig.diagnostics.group import select_names
 from pymc_ig.errors import unknown_name
 from pymc_ig.plots import colors
 from pymc_ig.plots.axes import (
@@ -108,7 +108,7 @@ def _blocks(
             "Pass the result of ig.fisher_information(model, at=...)."
         )
     rows = np.arange(information.matrix.shape[0])
-    names = _select(xr.Dataset(dict.fromkeys(information.blocks, 0)), var_names, filter_vars)
+    names = select_names(xr.Dataset(dict.fromkeys(information.blocks, 0)), var_names, filter_vars)
     blocks = {name: rows[information.blocks[name]] for name in names}
     blocks = {name: block for name, block in blocks.items() if block.size}
     if not blocks:

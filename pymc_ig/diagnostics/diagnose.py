@@ -1,0 +1,134 @@
+"""Set posterior draws against their bound."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from pymc_ig.diagnostics.efficiency import efficiency
+from pymc_ig.diagnostics.group import Diagnosis, read_group, write_group
+from pymc_ig.diagnostics.moments import measure, thinned
+from pymc_ig.diagnostics.share import standard_bound
+from pymc_ig.diagnostics.verdicts import judge
+from pymc_ig.information.fisher import Seed
+from pymc_ig.linalg.jackknife import BATCHES
+from pymc_ig.model.cache import read
+from pymc_ig.model.draws import read_draws
+from pymc_ig.model.engine.program import count
+from pymc_ig.model.layout import to_dataset, to_frame
+from pymc_ig.model.posterior import Quantity, posterior
+from pymc_ig.model.regularity import Roles, check_roles, require_parameters
+
+_LEAST_DRAWS = 2 * BATCHES
+_SAMPLE = 200  # draws that are searched for kinks and jumps
+
+
+def diagnose(
+    idata: xr.DataTree,
+    model: Any = None,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    potentials: Roles | None = None,
+    random_seed: Seed = None,
+    backend: str | None = None,
+) -> xr.DataTree:
+    """Compare each element's posterior error with its lower bound, and test the draws.
+
+    Parameters
+    ----------
+    idata
+        Posterior draws from any sampler or approximation. It gains the group `information`, which
+        `summary` and `plot_crb` read; its other groups are left as they are.
+    model
+        The PyMC or Bambi model that was fitted; by default the one on the context stack.
+    var_names
+        Free variables and Deterministics to report; by default all free variables.
+    potentials
+        For each Potential, "prior" or "likelihood". Only `crb` and `data_share` need this.
+    random_seed
+        Seeds the simulation that `crb` needs for some likelihoods. Nothing else is random.
+    backend
+        Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
+
+    Returns
+    -------
+    `idata` itself.
+    """
+    reading = require_parameters(read(model, backend))
+    check_roles(reading, potentials or {})
+    names = (
+        [var_names] if isinstance(var_names, str) else var_names or [v.name for v in reading.free]
+    )
+    draws = read_draws(reading, idata)
+    if (n := count(draws)) < _LEAST_DRAWS:
+        raise ValueError(f"diagnose needs at least {_LEAST_DRAWS} draws, and there are {n}.")
+    density = posterior(reading)
+    sample, _ = density.locate(thinned(draws, _SAMPLE))
+    density.require_possible(sample)
+    quantities = [Quantity(density, name, sample) for name in dict.fromkeys(names)]
+    kinked, excluded = density.irregularities(sample)
+    moments = measure(density, quantities, draws, sample, kinked)
+    excluded[moments.edge] = "Some draws were rounded onto the edge of the support."
+    keep = excluded == ""
+    figures = efficiency(moments, keep, n)
+
+    unchecked = np.concatenate([q.unchecked(excluded) for q in quantities])
+    unchecked[(figures.mse == 0) & (figures.bound == 0) & (unchecked == "")] = "It is constant."
+    # Whatever is held at its draws, discrete or excluded, hides its share of the uncertainty.
+    held = ~keep | density.beside_discrete(sample) | figures.one_by_one
+    loose = np.isin(figures.component, figures.component[held])
+    coordinates = sparse.vstack([q.coordinates for q in quantities], format="csr")
+    verdict, reason = judge(figures, coordinates, keep, loose, unchecked)
+    weak = (coordinates @ loose) & (unchecked == "")
+    reason[weak] += (
+        " The bound is loose: it takes the other parameters as known."
+        if figures.one_by_one
+        else " The bound is loose: it takes the discrete or unchecked variables as known."
+    )
+
+    layouts = [q.layout for q in quantities]
+    smooth = [q.layout.name for q in quantities if not q.stepped]
+    rng = np.random.default_rng(random_seed)
+    standard = standard_bound(reading, draws, layouts, smooth, potentials, rng)
+    ratio = np.where(unchecked == "", np.exp(figures.log_efficiency.value), np.nan)
+    statistics = {
+        "posterior_mean": figures.mean,
+        "posterior_mse": figures.mse,
+        "bound": np.where(unchecked == "", figures.bound, np.nan),
+        "efficiency": ratio,
+        "mcse": ratio * figures.log_efficiency.error,
+        "crb": standard.crb,
+        "crb_mcse": standard.crb_mcse,
+        "data_share": standard.data_share,
+    }
+    reason = np.array([" ".join(text.split()) for text in reason + " " + standard.reason], object)
+    table = to_dataset(layouts, np.array(list(statistics.values())), statistic=list(statistics))
+    write_group(idata, Diagnosis(table, to_dataset(layouts, verdict), to_dataset(layouts, reason)))
+    return idata
+
+
+def summary(
+    idata: xr.DataTree,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    *,
+    reasons: bool = False,
+) -> pd.DataFrame:
+    """Return what `diagnose` found, a row per element.
+
+    The columns are `posterior_mse`; its lower `bound`; their ratio, the `efficiency`, and its
+    `mcse`; the standard bound `crb` at the posterior mean; the `data_share`; and the `verdict`.
+    `crb_mcse` is added where `crb` was simulated. With `reasons=True`, the column `reason` explains
+    each verdict and each missing value. The other arguments select as in `az.summary`.
+    """
+    found = read_group(idata, var_names, filter_vars, coords)
+    names = ["posterior_mse", "bound", "efficiency", "mcse", "crb", "crb_mcse", "data_share"]
+    columns = {name: found.statistics.sel(statistic=name, drop=True) for name in names}
+    table = to_frame(
+        **columns, verdict=found.verdict, **({"reason": found.reason} if reasons else {})
+    )
+    return table if (table["crb_mcse"] > 0).any() else table.drop(columns="crb_mcse")

@@ -1,0 +1,72 @@
+"""The DataTree group `information`: its format, and reading and writing it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import xarray as xr
+
+from pymc_ig.errors import unknown_name
+
+FORMAT_VERSION = 1
+VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
+
+
+class Diagnosis(NamedTuple):
+    """Three Datasets with the model's variables; `statistics` has a leading dim `statistic`."""
+
+    statistics: xr.Dataset
+    verdict: xr.Dataset
+    reason: xr.Dataset
+
+
+def write_group(idata: xr.DataTree, diagnosis: Diagnosis) -> None:
+    """Store the diagnosis in `idata`, in place of any earlier one."""
+    idata["information"] = xr.DataTree(
+        diagnosis.statistics.assign_attrs(format_version=FORMAT_VERSION),
+        children={
+            "verdict": xr.DataTree(diagnosis.verdict),
+            "reason": xr.DataTree(diagnosis.reason),
+        },
+    )
+
+
+def read_group(
+    idata: xr.DataTree,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+) -> Diagnosis:
+    """Return the stored diagnosis, selected as ArviZ selects."""
+    if "information" not in getattr(idata, "children", ()):
+        raise ValueError("There is no group 'information'. Call ig.diagnose(idata, model) first.")
+    group = idata["information"]
+    version = group.attrs.get("format_version")
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"The group 'information' has format version {version}, and this release reads "
+            f"version {FORMAT_VERSION}. Upgrade pymc_ig, or call ig.diagnose again."
+        )
+    parts = [group.to_dataset(), group["verdict"].to_dataset(), group["reason"].to_dataset()]
+    names = select_names(parts[0], var_names, filter_vars)
+    for dim in coords or {}:
+        if dim not in parts[1].dims:
+            raise unknown_name(dim, map(str, parts[1].dims), "coords")
+    return Diagnosis(*(part.sel(coords or {})[names] for part in parts))
+
+
+def select_names(
+    data: xr.Dataset,
+    var_names: str | Sequence[str] | None,
+    filter_vars: Literal["like", "regex"] | None,
+) -> list[str]:
+    """Return the variables that ArviZ's `var_names` and `filter_vars` select."""
+    known = [str(name) for name in data.data_vars]
+    if var_names is None:
+        return known
+    from arviz_base.utils import _var_names
+
+    names = [var_names] if isinstance(var_names, str) else list(var_names)
+    for name in names if filter_vars is None else ():
+        if name not in known and name.removeprefix("~") not in known:
+            raise unknown_name(name, known, "var_names")
+    return list(map(str, _var_names(names, data, filter_vars) or ()))

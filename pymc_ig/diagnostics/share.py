@@ -1,0 +1,68 @@
+"""The standard bound at the posterior mean, and the share of precision owed to the data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError
+from pymc_ig.information.fisher import expected, require_sampling_distribution
+from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.model.charts import chart
+from pymc_ig.model.engine.program import Values
+from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.points import mean_point
+from pymc_ig.model.prior import prior_information
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.regularity import Roles, potentials_with_role
+
+
+class Standard(NamedTuple):
+    """A value per element, and why one is missing or infinite."""
+
+    crb: np.ndarray
+    crb_mcse: np.ndarray
+    data_share: np.ndarray
+    reason: np.ndarray
+
+
+def standard_bound(
+    reading: Reading,
+    draws: Values,
+    layouts: Sequence[Layout],
+    smooth: Sequence[str],
+    potentials: Roles | None,
+    rng: np.random.Generator,
+) -> Standard:
+    """Return the bound and data share of the `smooth` quantities, and NaN for the others."""
+    size, where = sum(layout.size for layout in layouts), blocks(layouts)
+    missing = np.full(size, np.nan)
+    out = Standard(missing, missing.copy(), missing.copy(), np.full(size, "", object))
+    at = np.r_[(*(where[name] for name in smooth), slice(0, 0))]
+    try:
+        require_sampling_distribution(reading, potentials)
+        point = mean_point(reading, draws)
+        coordinates = chart(reading, "unconstrained")
+        fisher = expected(coordinates, point, rng, tolerance=0.02)
+        _, gradients = coordinates.gradients(point, smooth)
+        out.crb[at], out.crb_mcse[at] = fisher.variances(gradients)
+    except NotDefinedError as error:
+        out.reason[:] = f"No standard bound: {error}"
+        return out
+    out.reason[np.isinf(out.crb)] = "Without the priors the data do not determine it: crb is inf."
+    try:
+        priors = potentials_with_role(reading, potentials, "prior")
+        matrix, blind = prior_information(reading, point, priors)
+        prior = Squares([], matrix)
+        before, after = (Inverse(s).variances(gradients) for s in (prior, fisher.squares + prior))
+    except (NotDefinedError, np.linalg.LinAlgError):
+        out.reason[at] += " No data share: the priors have no definite curvature at the mean."
+        return out
+    with np.errstate(invalid="ignore"):
+        out.data_share[at] = np.clip(1 - after / before, 0, 1)
+    out.reason[at[np.isinf(after)]] += " No data share: data and priors together leave it free."
+    for name in set(blind).intersection(smooth):
+        hidden = np.r_[where[name]][np.isinf(out.crb[where[name]])]
+        out.data_share[hidden] = np.nan
+        out.reason[hidden] += " No data share: it is no location or scale of its children's prior."
+    return out

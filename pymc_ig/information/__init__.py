@@ -1,0 +1,1 @@
+"""Information matrices, the bounds that follow from them, and identifiability."""

@@ -1,0 +1,142 @@
+"""Name what the data cannot see."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pymc_ig.errors import listing
+from pymc_ig.information.display import Parts, Shown
+from pymc_ig.linalg.squares import Inverse
+from pymc_ig.model.charts import Chart
+from pymc_ig.model.layout import blocks, labels
+from pymc_ig.model.points import is_imputed
+from pymc_ig.model.regularity import children, sources
+
+_MOST_FINDINGS = 12
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Identifiability(Shown):
+    """What the data determine near one point. It is true if they determine everything.
+
+    Attributes
+    ----------
+    unidentified
+        The labels of the elements with no finite bound.
+    findings
+        The reasons, in words.
+    null_space
+        Sparse columns, a row per label of the matrix: directions in which the data do not change.
+    """
+
+    rank: int
+    unidentified: list[str]
+    findings: list[str]
+    null_space: sparse.csc_array
+
+    @property
+    def identified(self) -> bool:
+        return not self.unidentified
+
+    def __bool__(self) -> bool:
+        return self.identified
+
+    def _parts(self) -> Parts:
+        size = self.null_space.shape[0]
+        if self.identified:
+            return f"The data determine every parameter at this point (rank {size:,}).", None, ()
+        heading = (
+            f"Not every parameter is identified at this point (rank {self.rank:,} of {size:,}):"
+        )
+        return heading, None, [f"- {finding}" for finding in self.findings]
+
+
+def identify(chart: Chart, matrix: sparse.csr_array, inverse: Inverse) -> Identifiability:
+    """Describe the null space of an information matrix."""
+    null, scale = inverse.null_space, np.sqrt(matrix.diagonal())
+    if not null.shape[1]:
+        return Identifiability(inverse.rank, [], [], null)
+    names = np.array(labels(chart.layouts), dtype=object)
+    findings = list(_unseen(chart, names, scale == 0))
+    sizes = [layout.size for layout in chart.layouts]
+    tied = sparse.csr_array(null[:, scale[inverse.dependent] > 0])
+    dependent = inverse.dependent[scale[inverse.dependent] > 0]
+    graph = sparse.block_array([[None, tied], [tied.T, None]]) if len(dependent) else tied[:0, :0]
+    group = connected_components(graph, directed=False)[1]
+    distinct = list(dict.fromkeys(group[len(names) :]))
+    for g in distinct[:_MOST_FINDINGS]:
+        rows, columns = (np.flatnonzero(part == g) for part in np.split(group, [len(names)]))
+        pivots = np.searchsorted(rows, dependent[columns])
+        block = tied[rows][:, columns]
+        if len(rows) * len(columns) ** 2 < 10**8:
+            block, pivots = _pivot(block.toarray(), scale[rows], np.repeat(sizes, sizes)[rows])
+        findings.append(_determined(names[rows], sparse.csr_array(block), pivots))
+    if len(distinct) > _MOST_FINDINGS:
+        findings.append(f"and {len(distinct) - _MOST_FINDINGS:,} more such groups")
+    return Identifiability(inverse.rank, list(names[np.unique(null.indices)]), findings, null)
+
+
+def _unseen(chart: Chart, names: np.ndarray, empty: np.ndarray) -> Iterator[str]:
+    """Explain the rows that are zero."""
+    reading = chart.reading
+    likelihood = [reading.factors[v.name].logp for v in reading.observed]
+    for v, block in zip(reading.parameters, blocks(chart.layouts).values(), strict=True):
+        if not empty[block].any():
+            continue
+        who = v.name if empty[block].all() else listing(names[block][empty[block]])
+        below = [child.name for child in children(reading, v)]
+        if is_imputed(reading, v):
+            yield f"{who} is imputed, and a missing value carries no information"
+        elif sources(reading, likelihood, [v]):
+            yield f"no observation responds to {who} at this point"
+        elif below:
+            yield f"{who} reaches the data only through {listing(below)}"
+        else:
+            yield f"{who} does not reach the data"
+
+
+def _pivot(null: np.ndarray, scale: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eliminate the smallest variables, so that findings read "mu + a[0]", not "a[0] - a[7]"."""
+    null, pivots = null * scale[:, None], []
+    for j in range(null.shape[1]):
+        weight = abs(null[:, j])
+        usable = np.flatnonzero(weight > 1e-4 * weight.max())[::-1]
+        pivots.append(usable[np.argmin(sizes[usable])])
+        column = null[:, j] / null[pivots[-1], j]
+        before = abs(null)
+        null -= np.outer(column, null[pivots[-1]])
+        null[abs(null) < 1e-8 * before] = 0
+        null[:, j] = column
+    return null / scale[:, None] * scale[pivots], np.array(pivots)
+
+
+def _determined(names: np.ndarray, null: sparse.csr_array, pivots: np.ndarray) -> str:
+    """Word the combinations orthogonal to the null vectors, each of which is 1 at its pivot."""
+    free = np.setdiff1d(np.arange(len(names)), pivots)
+
+    def combinations() -> Iterator[str]:
+        for i in free:
+            row = null[[i]].tocoo()
+            terms = sorted([(i, 1.0), *zip(pivots[row.coords[1]], -row.data, strict=True)])
+            yield _combination([(names[j], weight) for j, weight in terms])
+
+    if len(free) == 1:
+        return f"only {next(combinations())} is determined"
+    shown = list(islice(combinations(), 4 if len(free) == 4 else 3))
+    more = [f"{len(free) - 3:,} more combinations"] if len(free) > 4 else []
+    return f"of {listing(names, 4)}, only {listing(shown + more)} are determined"
+
+
+def _combination(terms: Sequence[tuple[str, float]]) -> str:
+    words = []
+    for name, weight in terms[:6]:
+        size = f"{abs(weight):.4g}"
+        words += [
+            "-" if weight * terms[0][1] < 0 else "+",
+            name if size == "1" else f"{size} {name}",
+        ]
+    return " ".join(words[1:]) + (f" + ({len(terms) - 6} more terms)" if len(terms) > 6 else "")

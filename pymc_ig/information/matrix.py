@@ -1,0 +1,157 @@
+"""An information matrix with its labels."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.information.bound import Bound
+from pymc_ig.information.display import Parts, Shown
+from pymc_ig.information.identifiability import Identifiability, identify
+from pymc_ig.linalg.jackknife import leave_one_out, standard_error
+from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.model import layout
+from pymc_ig.model.charts import Chart
+from pymc_ig.model.engine.program import Values
+
+
+class Information(Shown):
+    """An information matrix at one point, made by `fisher_information` or `observed_information`.
+
+    Attributes
+    ----------
+    matrix
+        The matrix, as a SciPy sparse array.
+    notes
+        What is approximate or held fixed.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        chart: Chart,
+        point: Values,
+        squares: Squares,
+        batches: Sequence[sparse.csr_array] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.title, self.notes = title, tuple(dict.fromkeys(notes))
+        self.matrix = squares.matrix.copy()
+        self._chart, self._point, self.squares, self._batches = chart, point, squares, batches
+        if not np.isfinite(self.matrix.data).all():
+            entries = self.matrix.tocoo()
+            rows = np.unique(entries.coords[0][~np.isfinite(entries.data)])
+            raise NotDefinedError(
+                f"The information about {listing(self.labels[i] for i in rows)} is infinite or "
+                "undefined at this point: a derivative or a density overflows, or sits on an edge. "
+                "Choose another point for at=."
+            )
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The names of the rows, as `az.summary` labels elements."""
+        return layout.labels(self._chart.layouts)
+
+    @property
+    def blocks(self) -> dict[str, slice]:
+        """The rows of each variable."""
+        return layout.blocks(self._chart.layouts)
+
+    @cached_property
+    def mcse(self) -> sparse.csr_array:
+        """The Monte Carlo standard error of each entry; 0 where nothing was simulated."""
+        n = len(self._batches)
+        if not n:
+            return sparse.csr_array(self.matrix.shape)
+        mean = sum(self._batches[1:], self._batches[0]) / n
+        squares = [(batch - mean).power(2) for batch in self._batches]
+        return (sum(squares[1:], squares[0]) / (n * (n - 1))).sqrt()
+
+    def to_xarray(self) -> xr.DataArray:
+        """Return the matrix, dense, with the labels along `row` and `column`."""
+        n = self.matrix.shape[0]
+        require_memory(8 * n * n, f"A dense matrix of {n:,} rows", "Use .matrix, which is sparse.")
+        coords = {"row": self.labels, "column": self.labels}
+        return xr.DataArray(self.matrix.toarray(), coords, tuple(coords), name=self.title)
+
+    def partial_correlations(self) -> sparse.csr_array:
+        """Return the correlation of each pair of estimates when all other parameters are known."""
+        diagonal = self.matrix.diagonal()
+        scale = sparse.diags_array(np.where(diagonal > 0, diagonal, np.inf) ** -0.5)
+        unit = scale @ self.matrix @ scale
+        return sparse.csr_array(sparse.diags_array(2 * unit.diagonal()) - unit)
+
+    @cached_property
+    def _inverse(self) -> Inverse:
+        try:
+            return Inverse(self.squares)
+        except np.linalg.LinAlgError as error:
+            negative = [self.labels[i] for i in np.flatnonzero(self.matrix.diagonal() < 0)]
+            where = listing(negative) if negative else f"a combination of {listing(self.blocks)}"
+            raise NotDefinedError(
+                f"The log likelihood curves upward in {where}, so this point is no maximum and "
+                "the matrix gives no variances. Use the maximum likelihood estimate for at=, or "
+                "ig.fisher_information, which is valid at any point."
+            ) from error
+
+    def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds of quantities with these gradients, a row each, and their errors."""
+        variance = self._inverse.variances(gradients)
+        mcse = np.zeros_like(variance)
+        if self._batches:
+            mean = sum(self._batches[1:], self._batches[0]) / len(self._batches)
+            others = [
+                Inverse(self.squares + Squares([], part - mean)).variances(gradients)
+                for part in leave_one_out(self._batches)
+            ]
+            mcse = np.where(np.isinf(variance), 0, standard_error(np.array(others)))
+        return variance, mcse
+
+    def crb(self, var_names: str | Sequence[str] | None = None) -> Bound:
+        """Return the Cramér-Rao bound on the variance of unbiased estimators.
+
+        Parameters
+        ----------
+        var_names
+            Free variables or Deterministics; by default all continuous free variables. The answer
+            is on the user's scale, whatever the matrix's.
+        """
+        names = [var_names] if isinstance(var_names, str) else var_names
+        layouts, gradients = self._chart.gradients(self._point, names)
+        variance, mcse = self.variances(gradients)
+        return Bound(
+            f"Cramér-Rao bound from the {self.title}",
+            layout.to_dataset(layouts, variance),
+            layout.to_dataset(layouts, mcse),
+            (*self.notes, *self._why_infinite(variance)),
+        )
+
+    def _why_infinite(self, variance: np.ndarray) -> list[str]:
+        findings = self.identifiability().findings if np.isinf(variance).any() else []
+        return [f"No finite bound: {finding}." for finding in findings]
+
+    def identifiability(self) -> Identifiability:
+        """Name the parameters, and the combinations of them, that the data cannot see."""
+        return identify(self._chart, self.squares.matrix, self._inverse)
+
+    def _parts(self) -> Parts:
+        n, scale = self.matrix.shape[0], self._chart.space.replace("user", "user's")
+        heading = f"{self.title[0].upper()}{self.title[1:]}, {n:,} × {n:,}, on the {scale} scale"
+        if n <= 10:
+            return (
+                heading,
+                pd.DataFrame(self.matrix.toarray(), self.labels, self.labels),
+                self.notes,
+            )
+        diagonal = self.matrix.diagonal()
+        rows = {
+            name: (len(part), part.min(), part.max())
+            for name, block in self.blocks.items()
+            if len(part := diagonal[block])
+        }
+        table = pd.DataFrame.from_dict(rows, "index", None, ["rows", "least diagonal", "greatest"])
+        return f"{heading}, {self.matrix.nnz:,} entries stored", table, self.notes
