@@ -13,6 +13,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import constraint, project
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.engine.rewrite import free_inputs
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import sources
 
@@ -41,20 +42,47 @@ def _optional(reading: Reading) -> list[Var]:
     ]
 
 
-def read_point(reading: Reading, at: At | None) -> dict[Variable, np.ndarray]:
-    """Return the values of the free variables at `at`, and the data."""
+def read_point(
+    reading: Reading, at: At | None, partial: bool = False
+) -> dict[Variable, np.ndarray]:
+    """Return the values of the free variables at `at`, and the data.
+
+    With `partial`, `at` is a dict of some of them, and only those are checked and returned.
+    """
+    if partial:
+        return _read_part(reading, at)
     if isinstance(at, xr.DataTree):
         return mean_point(reading, read_draws(reading, at, same_data=False))
     if not isinstance(at, Mapping):
         names = listing(v.name for v in reading.free)
         raise TypeError(f"at= must be a fitted DataTree or a dict with values for {names}.")
     _check_names(reading, at)
+    _check_complete(reading, at)
     point = dict(reading.data)
     given = [v for v in reading.free if v.name in at]
     for v in reading.free:
         point[v.x] = _value(v, at[v.name]) if v in given else _placeholder(reading, v)
     _check_support(reading, point, given)
     return point
+
+
+def _read_part(reading: Reading, at: At | None) -> dict[Variable, np.ndarray]:
+    if isinstance(at, xr.DataTree) or not isinstance(at, Mapping):
+        raise TypeError(
+            f"at= must be a dict with values for some of {listing(v.name for v in reading.free)}."
+        )
+    _check_names(reading, at)
+    given = [v for v in reading.free if v.name in at]
+    if derived := [name for name in at if name in reading.deterministics]:
+        parents = sources(reading, [reading.quantity(name) for name in derived], reading.free)
+        if loose := [v.name for v in parents if v not in given]:
+            raise ValueError(
+                f"at= cannot fix the Deterministic {listing(map(repr, derived))}. Fix the free "
+                f"variables behind it instead: {listing(loose)}."
+            )
+    point = reading.data | {v.x: _value(v, at[v.name]) for v in given}
+    _check_support(reading, point, given)
+    return {v.x: point[v.x] for v in given}
 
 
 def mean_point(reading: Reading, draws: Values) -> dict[Variable, np.ndarray]:
@@ -86,6 +114,9 @@ def _check_names(reading: Reading, at: Mapping[str, Any]) -> None:
             )
         if name not in reading.deterministics:
             raise unknown_name(name, names, "at=")
+
+
+def _check_complete(reading: Reading, at: Mapping[str, Any]) -> None:
     missing = [v for v in reading.free if v.name not in at and v not in _optional(reading)]
     if missing:
         discrete = [repr(v.name) for v in missing if not v.continuous]
@@ -133,30 +164,33 @@ def _value(v: Var, value: Any) -> np.ndarray:
 
 
 @per_reading
-def _support_tests(reading: Reading) -> dict[str, Program]:
-    """Return programs for each variable's checks and, for a free one, its log density."""
-    tests = {}
+def _support_tests(reading: Reading, known: frozenset[Variable]) -> dict[str, Program]:
+    """Return programs for each variable's checks and, for a free one, its density and transform.
+
+    A test that needs a value outside `known` is left out.
+    """
+    programs = {}
+    forward = dict(zip(reading.parameters, reading.forward.outputs, strict=True))
     for v in reading.free + reading.observed:
         factor = reading.factors[v.name]
         density = [factor.logp] if v.data is None else []
         if not v.continuous:
             density = stabilise(density)
-        tests[v.name] = Program([*factor.checks, *(logp > -np.inf for logp in density)])
-    return tests
+        tests = [*factor.checks, *(logp > -np.inf for logp in density)]
+        tests += [abs(forward[v]) < np.inf] if v in forward else []
+        programs[v.name] = Program([t for t in tests if known.issuperset(free_inputs([t]))])
+    return programs
 
 
 def _check_support(reading: Reading, point: dict[Variable, Any], given: list[Var]) -> None:
-    tests = _support_tests(reading)
-    inside = {
-        v: np.isfinite(u).all()
-        for v, u in zip(reading.parameters, reading.forward(point), strict=True)
-    }
+    tests = _support_tests(reading, frozenset(point))
     for v in given:
+        inside = True
         if v.continuous and constraint(v):
             exact = project(v, point[v.x])
-            inside[v] &= np.allclose(exact, point[v.x], rtol=0, atol=1e-6 * np.abs(exact).max())
+            inside = np.allclose(exact, point[v.x], rtol=0, atol=1e-6 * np.abs(exact).max())
             point[v.x] = exact
-        if not (inside.get(v, True) and all(map(np.all, tests[v.name](point)))):
+        if not (inside and all(map(np.all, tests[v.name](point)))):
             parents = [
                 p.name for p in sources(reading, [reading.factors[v.name].logp]) if p is not v
             ]
