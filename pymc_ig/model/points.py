@@ -14,6 +14,7 @@ from pymc_ig.model.charts import constraint, project
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.engine.rewrite import free_inputs
+from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import sources
 
@@ -28,7 +29,7 @@ def is_imputed(reading: Reading, v: Var) -> bool:
 
 
 @per_reading
-def _optional(reading: Reading) -> list[Var]:
+def left_out(reading: Reading) -> list[Var]:
     """Return the imputed variables that nothing else depends on."""
     return [
         v
@@ -91,7 +92,7 @@ def mean_point(reading: Reading, draws: Values) -> dict[Variable, np.ndarray]:
     for v in reading.free:
         if v.continuous:
             point[v.x] = project(v, np.asarray(draws[v.x].mean(axis=0)))
-        elif v in _optional(reading):
+        elif v in left_out(reading):
             point[v.x] = draws[v.x][0]
         else:
             raise NotDefinedError(
@@ -117,7 +118,7 @@ def _check_names(reading: Reading, at: Mapping[str, Any]) -> None:
 
 
 def _check_complete(reading: Reading, at: Mapping[str, Any]) -> None:
-    missing = [v for v in reading.free if v.name not in at and v not in _optional(reading)]
+    missing = [v for v in reading.free if v.name not in at and v not in left_out(reading)]
     if missing:
         discrete = [repr(v.name) for v in missing if not v.continuous]
         raise ValueError(
@@ -136,17 +137,23 @@ def _placeholder(reading: Reading, v: Var) -> np.ndarray:
     return np.resize(seen if seen.size else np.ones(1, seen.dtype), v.layout.shape)
 
 
-def _value(v: Var, value: Any) -> np.ndarray:
-    dims, shape = v.layout.dims, v.layout.shape
+def aligned(layout: Layout, value: Any) -> Any:
+    """Put a labelled value in the order of the layout's dims and coords."""
+    dims = layout.dims
     if isinstance(value, pd.Series) and len(dims) == 1:
         value = xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()})
     if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
         same = {
             dim: index
-            for dim, index in v.layout.coords.items()
+            for dim, index in layout.coords.items()
             if value.get_index(dim).is_unique and set(value.get_index(dim)) == set(index)
         }
         value = value.reindex(same).transpose(*dims)
+    return value
+
+
+def _value(v: Var, value: Any) -> np.ndarray:
+    value, shape = aligned(v.layout, value), v.layout.shape
     try:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError) as error:

@@ -1,0 +1,220 @@
+"""The estimators that a study can run. To add one, write its function and list it in BUILT_IN."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_ig.diagnostics.parcel import BUILDING, Parcel
+from pymc_ig.errors import listing, unknown_name
+from pymc_ig.fitting.lbfgs import maximise
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.experiment import Arrays, DataView, Experiment
+from pymc_ig.model.nuts import SAMPLERS, Settings
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.refit import Refit, initial_point, portable, refit
+
+Function = Callable[..., Any]
+Choice = str | Function | Sequence[str | Function] | Mapping[str, str | Function]
+Seeds = Callable[[int], np.random.Generator]  # a generator for each row of the data
+
+
+class Fit(NamedTuple):
+    """The estimates from one data set, or None. `trouble` says why they are absent or doubtful."""
+
+    values: Any
+    trouble: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a built-in estimator may know. The true values are not among it."""
+
+    reading: Parcel[Reading]
+    names: tuple[str, ...]
+    known: tuple[str, ...]
+    initial: Arrays
+    settings: Settings
+
+    def density(self, jacobian: bool) -> Refit:
+        with BUILDING:
+            return refit(self.reading.open(), self.names, self.known, jacobian)
+
+
+def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+    """Average NUTS draws, from chains that start near the model's initial point."""
+    density, settings, rng = problem.density(jacobian=True), problem.settings, seeds(0)
+    with BUILDING:
+        sampler = _sampler(problem.reading.open(), problem.known, density, settings.nuts_sampler)
+    data = {name: x[0] for name, x in data.items()}
+    starts = _starts(density, density.start(problem.initial), data, rng)
+    if not len(starts):
+        return [Fit(None, _NO_START)]
+    draws, divergences = sampler(data, starts, settings, rng)
+    trouble = ""
+    if not np.all(_split_rhat(draws) <= 1.05):
+        trouble = "R-hat is above 1.05"
+    elif divergences > 0.01 * settings.chains * settings.draws:
+        trouble = "more than 1% of the draws diverged"
+    return [Fit(density.means(draws.reshape(-1, density.size), data), trouble)]
+
+
+_NO_START = "the data have zero density at the model's initial point; set initval"
+
+
+@per_reading
+def _sampler(reading: Reading, known: tuple[str, ...], density: Refit, name: str) -> Any:
+    return SAMPLERS[name](density)
+
+
+def _starts(
+    density: Refit, centre: np.ndarray, data: Arrays, rng: np.random.Generator
+) -> np.ndarray:
+    """Return jittered points that the data allow, with less jitter if need be."""
+    for spread in (1, 0.1, 1e-3, 1e-6, 0):
+        points = centre + spread * rng.uniform(-1, 1, (8, len(centre)))
+        logp, gradient = density(points, data)
+        if (possible := np.isfinite(logp) & np.isfinite(gradient).all(axis=1)).any():
+            break
+    return points[possible]
+
+
+def _split_rhat(draws: np.ndarray) -> np.ndarray:
+    """Of all coordinates at once; ArviZ's loop over them would cost more than the sampling."""
+    n = draws.shape[1] // 2
+    halves = np.concatenate([draws[:, :n], draws[:, -n:]])
+    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(0, ddof=1)
+    with np.errstate(all="ignore"):
+        return np.sqrt((n - 1) / n + between / within)
+
+
+def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+    """Maximise the posterior density of the user's variables, without a Jacobian."""
+    density = problem.density(jacobian=False)
+    n, centre = len(next(iter(data.values()))), density.start(problem.initial)
+
+    def on_rows(function: Callable) -> Callable:
+        return lambda u, which: function(u, {name: x[which] for name, x in data.items()})
+
+    # A little jitter breaks the symmetry of a mixture, unless it is large in the model's units.
+    start = np.tile(centre, (n, 1))
+    jittered = start + 0.01 * np.array([seeds(i).uniform(-1, 1, len(centre)) for i in range(n)])
+    with np.errstate(invalid="ignore"):
+        plain, moved = density(start, data)[0], density(jittered, data)[0]
+        start = np.where((moved < plain - 10 - 0.1 * abs(plain))[:, None], start, jittered)
+    # On a log scale, one long step can land where the gradient has vanished.
+    longest = np.where(density.bounded, 2.0, np.inf)
+    u, logp, converged = maximise(on_rows(density), on_rows(density.curvature), start, longest)
+    found = density.quantities(u, data)
+    stalled = "the gradient did not vanish: the mode is at a kink, or there is none"
+    return [
+        Fit({name: x[i] for name, x in found.items()}, "" if converged[i] else stalled)
+        if np.isfinite(logp[i])
+        else Fit(None, _NO_START)
+        for i in range(n)
+    ]
+
+
+class BuiltIn(NamedTuple):
+    """`fit` takes data with a leading axis: many data sets if `batched`, and otherwise one."""
+
+    fit: Callable[[Problem, Arrays, Seeds], list[Fit]]
+    batched: bool
+    jacobian: bool
+    note: str
+
+
+BUILT_IN = {
+    "posterior_mean": BuiltIn(
+        posterior_mean,
+        batched=False,
+        jacobian=True,
+        note="the mean of {0.chains} × {0.draws} NUTS draws by {0.nuts_sampler}, whose own Monte "
+        "Carlo error is part of the MSE",
+    ),
+    "map": BuiltIn(
+        posterior_mode,
+        batched=True,
+        jacobian=False,
+        note="the joint mode of the posterior density on the user's scale, as in pm.find_MAP",
+    ),
+}
+
+
+class Estimator(NamedTuple):
+    """An estimator that is ready to travel. A built-in one has a `note` that describes it."""
+
+    fit: Parcel[Callable[[Arrays, Seeds], list[Fit]]]
+    batched: bool = False
+    note: str = ""
+
+
+def name_estimators(choice: Choice) -> dict[str, str | Function]:
+    """Check the argument `estimator=`, and give each estimator its label."""
+    if isinstance(choice, Mapping):
+        pairs = [(str(label), one) for label, one in choice.items()]
+    else:
+        several = choice if isinstance(choice, list | tuple) else [choice]
+        pairs = [(_label(one), one) for one in several]
+    if not pairs:
+        raise ValueError(f"estimator= is empty. Give a function, or one of {listing(BUILT_IN)}.")
+    for _, one in pairs:
+        if isinstance(one, str) and one not in BUILT_IN:
+            raise unknown_name(
+                one.lower() if one.lower() in BUILT_IN else one, BUILT_IN, "estimator="
+            )
+        if not (isinstance(one, str) or callable(one)):
+            raise TypeError(f"An estimator is a name or a function, not {type(one).__name__}.")
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("Two estimators have the same name. Pass a dict, {name: estimator}.")
+    return dict(pairs)
+
+
+def _label(one: Any) -> str:
+    name = one if isinstance(one, str) else getattr(one, "__name__", "<lambda>")
+    return "function" if name == "<lambda>" else name
+
+
+def prepare(
+    chosen: Mapping[str, str | Function],
+    model: Any,
+    experiment: Experiment,
+    names: Sequence[str],
+    settings: Settings,
+) -> dict[str, Estimator]:
+    """Bind the estimators to the model, and refuse a model that one of them cannot fit."""
+    reading, estimators = experiment.reading, {}
+    if any(isinstance(one, str) for one in chosen.values()):
+        known = tuple(v.name for v in experiment.known)
+        problem = Problem(_parcel(reading), tuple(names), known, initial_point(model), settings)
+    for label, one in chosen.items():
+        if isinstance(one, str):
+            entry = BUILT_IN[one]
+            problem.density(entry.jacobian)
+            fit = Parcel[Any](partial(entry.fit, problem))
+            estimators[label] = Estimator(fit, entry.batched, entry.note.format(settings))
+        else:
+            call = partial(_call, one, DataView(reading), _takes_rng(one))
+            estimators[label] = Estimator(Parcel[Any](call))
+    return estimators
+
+
+@per_reading
+def _parcel(reading: Reading) -> Parcel[Reading]:
+    return Parcel(reading, portable)
+
+
+def _takes_rng(function: Function) -> bool:
+    try:
+        return "rng" in inspect.signature(function).parameters
+    except ValueError:  # some built-in functions have no signature
+        return False
+
+
+def _call(function: Function, view: DataView, rng: bool, data: Arrays, seeds: Seeds) -> list[Fit]:
+    one = view({name: x[0] for name, x in data.items()})
+    values = function(one, rng=seeds(0)) if rng else function(one)
+    return [Fit(None, "it returned None") if values is None else Fit(values)]

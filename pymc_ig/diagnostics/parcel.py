@@ -1,0 +1,47 @@
+"""Send anything, lambdas and models included, to another process."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import cloudpickle
+
+# PyTensor builds and compiles in one thread at a time.
+BUILDING = threading.RLock()
+
+
+class Parcel[T]:
+    """Holds an object as it is, and pickles it once if it leaves the process.
+
+    A worker unpickles equal parcels once, so what it compiles for one task serves the next.
+    """
+
+    def __init__(self, content: T, lighten: Callable[[T], T] = lambda content: content) -> None:
+        self._content, self._lighten = [content], lighten
+
+    @cached_property
+    def _packed(self) -> bytes:
+        try:
+            with BUILDING:
+                return cloudpickle.dumps(self._lighten(self._content[0]))
+        except Exception as error:
+            raise TypeError(
+                f"The estimator or the model cannot be sent to another process ({error}). Keep "
+                "files, locks and connections out of it, or use a ThreadPoolExecutor."
+            ) from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_content": [], "_packed": self._packed}
+
+    def open(self) -> T:
+        """Return the object."""
+        if self._content:
+            return self._content[0]
+        with BUILDING:
+            return _unpack(self._packed)
+
+
+@lru_cache(maxsize=8)
+def _unpack(packed: bytes) -> Any:
+    return cloudpickle.loads(packed)

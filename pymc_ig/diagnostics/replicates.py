@@ -1,0 +1,163 @@
+"""Run the replicates of a study, here or on an executor.
+
+Data are simulated here, in blocks whose size depends on the model alone, and every block and every
+fit has a seed of its own. So nothing depends on who fits what, or in which order.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import closing
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_ig.diagnostics.estimators import Estimator, Fit
+from pymc_ig.diagnostics.ledger import Ledger
+from pymc_ig.errors import NotDefinedError
+from pymc_ig.model.engine.program import PASS_SIZE
+from pymc_ig.model.experiment import Arrays, Experiment
+
+_BLOCK = 250  # replicates, at most
+_TASKS = 250  # for an executor, if there are more replicates than that
+_IN_FLIGHT, _IN_FLIGHT_BYTES = 1000, 2**28
+_SIMULATION, _FIT = 101, 102  # streams of random numbers
+
+
+class Task(NamedTuple):
+    """Some replicates for one estimator."""
+
+    label: str
+    estimator: Estimator
+    index: np.ndarray
+    data: Arrays
+    seed: int
+
+
+def _generator(seed: int, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def run_task(task: Task) -> list[Fit]:
+    """Fit each data set. An exception fails its own replicate only."""
+    fit = task.estimator.fit.open()
+
+    def attempt(start: int, stop: int) -> list[Fit]:
+        data = {name: x[start:stop] for name, x in task.data.items()}
+        try:
+            return fit(data, lambda i: _generator(task.seed, _FIT, int(task.index[start + i])))
+        except Exception as error:
+            if stop - start > 1:
+                return [one for i in range(start, stop) for one in attempt(i, i + 1)]
+            first_line = str(error).partition("\n")[0]
+            return [Fit(None, f"{type(error).__name__}: {first_line:.200}")]
+
+    n = len(task.index)
+    size = n if task.estimator.batched else 1
+    return [one for i in range(0, n, size) for one in attempt(i, i + size)]
+
+
+def as_executor(executor: Any) -> Executor | None:
+    """Check the argument `executor=`. A Dask client stands for its executor."""
+    if hasattr(executor, "get_executor"):
+        return executor.get_executor(pure=False)
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+        raise TypeError(
+            "executor= takes a concurrent.futures.Executor, such as ProcessPoolExecutor(4), or a "
+            f"dask.distributed.Client; got {executor!r}."
+        )
+    return executor
+
+
+def run(
+    experiment: Experiment,
+    estimators: Mapping[str, Estimator],
+    ledger: Ledger,
+    executor: Executor | None,
+    seed: int,
+    advance: Callable[[int], None],
+) -> str:
+    """Fill the ledger. Return why the run stopped early, or "" if it did not."""
+    group = 1 if executor is None else -(-ledger.replicates // _TASKS)
+    tasks = _tasks(experiment, estimators, ledger, seed, group)
+    results = ((t, run_task(t)) for t in tasks) if executor is None else _on(executor, tasks)
+    try:
+        with closing(results):
+            for task, fits in results:
+                ledger.record(task.label, task.index, fits)
+                advance(len(fits))
+    except (KeyboardInterrupt, BrokenExecutor) as error:
+        if not ledger.finished.any():
+            raise
+        return "Interrupted" if isinstance(error, KeyboardInterrupt) else "A worker died"
+    return ""
+
+
+def _on(executor: Executor, tasks: Iterator[Task]) -> Any:
+    """Yield tasks with their results as they finish. Only so many wait, to bound the memory."""
+    pending: dict[Future, Task] = {}
+    try:
+        for task in tasks:
+            pending[executor.submit(run_task, task)] = task
+            size = sum(x.nbytes for x in task.data.values())
+            full = len(pending) >= min(_IN_FLIGHT, max(_IN_FLIGHT_BYTES // (size + 1), 8))
+            yield from _collect(pending, None if full else 0)
+        while pending:
+            yield from _collect(pending, None)
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _collect(pending: dict[Future, Task], timeout: float | None) -> Iterator[tuple[Task, Any]]:
+    if timeout is None:
+        done = wait(pending, return_when=FIRST_COMPLETED).done
+    else:  # a glance at the oldest keeps the progress bar moving
+        done = {future for future in islice(pending, 8) if future.done()}
+    for future in sorted(done, key=lambda future: future.exception() is not None):
+        yield pending.pop(future), future.result()
+
+
+def _tasks(
+    experiment: Experiment,
+    estimators: Mapping[str, Estimator],
+    ledger: Ledger,
+    seed: int,
+    group: int,
+) -> Iterator[Task]:
+    size = int(np.clip(PASS_SIZE // experiment.size, 1, _BLOCK))
+    seen = [v.name for v in experiment.reading.observed + experiment.known]
+    for start in range(0, ledger.replicates, size):
+        values, drawn = _simulate(experiment, size, seed, start)
+        index = np.arange(start, min(start + size, ledger.replicates))
+        ledger.record_truth(index, values, drawn[: len(index)])
+        rows = np.flatnonzero(drawn[: len(index)])
+        for i in range(0, len(rows), group):
+            for label, estimator in estimators.items():
+                if not (estimator.batched and i):
+                    part = rows if estimator.batched else rows[i : i + group]
+                    data = {name: values[name][part] for name in seen}
+                    yield Task(label, estimator, index[part], data, seed)
+
+
+def _simulate(experiment: Experiment, n: int, seed: int, start: int) -> tuple[Arrays, np.ndarray]:
+    """Return a block, and which of its replicates could be drawn: a wide prior may overflow."""
+    drawn = np.ones(n, bool)
+    try:
+        values = experiment.draw(n, _generator(seed, _SIMULATION, start))
+    except NotDefinedError:
+        single: dict[int, Arrays] = {}
+        for i in range(n):
+            try:
+                single[i] = experiment.draw(1, _generator(seed, _SIMULATION, start, i))
+            except NotDefinedError:
+                drawn[i] = False
+                if start == 0 and i >= min(n - 1, 20) and not single:
+                    raise
+        if not single:
+            return {}, drawn
+        filler = next(iter(single.values()))
+        values = {k: np.concatenate([single.get(i, filler)[k] for i in range(n)]) for k in filler}
+    for x in values.values():
+        drawn &= np.isfinite(x).reshape(n, -1).all(axis=1)
+    return values, drawn

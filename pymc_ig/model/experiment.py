@@ -1,0 +1,203 @@
+"""A model as a source of data sets: which variables are fixed, which drawn, and what is seen."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.model import bambi
+from pymc_ig.model.engine.program import Program, evaluate, rows
+from pymc_ig.model.engine.rewrite import depends
+from pymc_ig.model.layout import Layout
+from pymc_ig.model.points import At, is_imputed, left_out, read_point
+from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.regularity import children, sources
+from pymc_ig.model.simulate import Simulator
+
+Kind = Literal["standard", "hybrid", "bayesian"]
+Arrays = dict[str, np.ndarray]
+
+
+def read_fixed(reading: Reading, at: At | None) -> tuple[dict[Var, np.ndarray], Kind]:
+    """Return the variables that `at` fixes, and the kind of bound that goes with them."""
+    point = read_point(reading, {} if at is None else at, partial=not isinstance(at, xr.DataTree))
+    unknown = [v for v in reading.free if v not in left_out(reading)]
+    fixed = {v: point[v.x] for v in unknown if v.x in point}
+    return fixed, "standard" if len(fixed) == len(unknown) else "hybrid" if fixed else "bayesian"
+
+
+class Experiment:
+    """Draws the variables that `at` leaves free, then the data. Arrays go by variable name.
+
+    A fixed variable is set, not conditioned on: its parents keep their priors.
+    """
+
+    def __init__(self, reading: Reading, at: At | None) -> None:
+        if not reading.observed:
+            raise NotDefinedError(
+                "The model has no observed variable, so there are no data to simulate. Give one "
+                "observed= values of the right shape; zeros will do."
+            )
+        self.reading = reading
+        self.fixed, self.kind = read_fixed(reading, at)
+        self.known = [v for v in self.fixed if not v.continuous]
+        self._random = [v for v in reading.free if v not in self.fixed]
+        for v in self._random:
+            if isinstance(v.rv.owner.op, pm.Flat.rv_type | pm.HalfFlat.rv_type):
+                raise NotDefinedError(
+                    f"{v.name!r} has a flat prior, from which no true value can be drawn. Fix it, "
+                    f"as in at={{{v.name!r}: 1.0}}, for the hybrid bound, or give it a proper prior."
+                )
+        self._simulator = Simulator(reading, self._random + reading.observed)
+        self._point = reading.data | {v.x: value for v, value in self.fixed.items()}
+        self.size = sum(v.layout.size for v in reading.free + reading.observed)
+        self.cut_off = _cut_off(reading, list(self.fixed))
+        self._layouts = {v.name: v.layout for v in reading.free}
+
+    def draw(self, n: int, rng: np.random.Generator) -> Arrays:
+        """Return every variable, with a leading axis of `n` replicates."""
+        drawn = self._simulator(self._point, n, rng)
+        fixed = {v.name: np.broadcast_to(x, (n, *x.shape)) for v, x in self.fixed.items()}
+        return fixed | {v.name: drawn[v.x] for v in self._simulator.variables}
+
+    def layout(self, name: str) -> Layout:
+        """Return the layout of something to estimate: a free variable or a Deterministic."""
+        if name not in self._layouts:
+            reading, graph = self.reading, self.reading.quantity(name)
+            if data := sources(reading, [graph], reading.observed):
+                raise NotDefinedError(
+                    f"{name!r} is a function of the data {data[0].name!r}, so it is nothing to "
+                    "estimate. Name a function of the free variables instead."
+                )
+            ones = {v.x: np.ones(v.layout.shape, v.x.type.dtype) for v in reading.free}
+            shape = graph.type.shape
+            shape = evaluate([graph.shape], ones)[0].tolist() if None in shape else shape
+            self._layouts[name] = reading.layout(name, shape)
+        return self._layouts[name]
+
+    def parents(self, name: str) -> list[str]:
+        """Return the free variables that a quantity is made of."""
+        reading = self.reading
+        return [v.name for v in sources(reading, [reading.quantity(name)], reading.free)]
+
+    def evaluate(self, name: str, values: Arrays) -> np.ndarray:
+        """Return a quantity, a row per replicate, from its parents."""
+        free = self.reading.free
+        point = {v.x: np.ones(v.layout.shape, v.x.type.dtype) for v in free}
+        point |= {v.x: values[v.name].astype(v.x.type.dtype) for v in free if v.name in values}
+        return rows(Program([self.reading.quantity(name)]), point)[0].astype(float)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about how the data were simulated."""
+        reading, notes = self.reading, []
+        drawn = [v for v in self._random if set(children(reading, v)) & set(self.fixed)]
+        if drawn:
+            notes.append(
+                f"{listing(v.name for v in drawn)}: drawn from the prior, whatever the values in "
+                "at= of the variables below them."
+                + bool(self.cut_off)
+                * f" The data then say nothing of {listing(v.name for v in self.cut_off)}."
+            )
+        if reused := _reused(reading):
+            notes.append(
+                f"{listing(reused)}: observed, and also used elsewhere in the model. There it is "
+                "part of the design and keeps its values, as in pm.sample_prior_predictive. To "
+                "simulate that use too, write it with the observed variable, or with pm.AR."
+            )
+        if self.known:
+            notes.append(f"Discrete and taken as known: {listing(v.name for v in self.known)}.")
+        return notes
+
+
+def _cut_off(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
+    """Return the random variables that reach the data only through fixed ones."""
+
+    def reach(blocked: Sequence[Var]) -> list[Var]:
+        found = list(reading.observed)
+        for v in found:
+            if v not in blocked:
+                parents = sources(reading, [reading.factors[v.name].logp], reading.free)
+                found += [p for p in parents if p not in found]
+        return found
+
+    still = reach(fixed)
+    return [v for v in reach(()) if v not in still and v not in fixed]
+
+
+def _observed_containers(reading: Reading) -> list[str]:
+    used = set(ancestors(reading._observed.values()))
+    return [name for name, container in reading.data_vars.items() if container in used]
+
+
+def _reused(reading: Reading) -> list[str]:
+    """Return the pm.Data that are observed and that also enter a distribution."""
+    variables = [v for v in reading.free + reading.observed if v.name not in reading.loops]
+    graphs = [v.rv for v in variables] + list(reading.potentials.values())
+    return [n for n in _observed_containers(reading) if depends(graphs, [reading.data_vars[n]])]
+
+
+class DataView:
+    """Shows one replicate to a user's estimator. It holds arrays only, so it travels lightly."""
+
+    def __init__(self, reading: Reading) -> None:
+        observed, reused = _observed_containers(reading), _reused(reading)
+        design = {name: v for name, v in reading.data_vars.items() if name not in observed}
+        frozen = reading.freeze(list(design.values()))
+        self._design = {
+            name: v.data if isinstance(v, Constant) else evaluate([v])[0]
+            for name, v in zip(design, frozen, strict=True)
+        }
+        self._aliases = {
+            name: v.name
+            for v in reading.observed
+            for name in observed
+            if reading._observed[v.rv] is reading.data_vars[name] and name not in reused
+        }
+        self._gaps = {
+            name: _seen(reading, name)
+            for v in reading.free
+            if is_imputed(reading, v) and (name := v.name.removesuffix("_unobserved"))
+        }
+
+    def __call__(self, replicate: Arrays) -> dict[str, Any]:
+        data = {name: _read_only(x) for name, x in self._design.items()}
+        data |= {name: np.array(x) for name, x in replicate.items()}
+        for name, seen in self._gaps.items():
+            data[name] = np.full(seen.shape, np.nan)
+            data[name][seen] = replicate[f"{name}_observed"]
+        return data | {alias: data[name] for alias, name in self._aliases.items()}
+
+
+def _seen(reading: Reading, name: str) -> np.ndarray:
+    """Return where a partly observed variable is observed."""
+    point = {
+        v.x: np.full(v.layout.shape, v.data is not None, v.x.type.dtype)
+        for v in reading.free + reading.observed
+    }
+    return evaluate([reading.quantity(name)], point)[0] == 1
+
+
+def _read_only(x: Any) -> Any:
+    if not isinstance(x, np.ndarray):
+        return x.copy()
+    view = x.view()
+    view.flags.writeable = False
+    return view
+
+
+def pymc_model(model: Any) -> pm.Model:
+    """Return the PyMC model that an argument `model=` stands for."""
+    return bambi.pymc_model(model) if bambi.is_model(model) else pm.modelcontext(model)
+
+
+def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:
+    """Return a copy of the model with other values in some pm.Data."""
+    copy = pymc_model(model).copy()
+    pm.set_data(dict(data), model=copy)
+    return copy
