@@ -15,12 +15,14 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.sparse import math as sparse_math
 from pytensor.tensor import basic
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.extra_ops import CumOp, Repeat, Unique
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import (
@@ -30,13 +32,15 @@ from pytensor.tensor.subtensor import (
     Subtensor,
     unflatten_index_variables,
 )
+from pytensor.tensor.type import TensorType
 from scipy import sparse
 
 from pymc_ig.model.engine.kernels import positions
-from pymc_ig.model.engine.pattern import Pattern, share_sets
+from pymc_ig.model.engine.pattern import Pattern, Unions, concatenate, share_sets
 from pymc_ig.model.engine.program import Program, Values, first, run_step
-from pymc_ig.model.engine.rewrite import is_float, scalar_op, value_inputs
+from pymc_ig.model.engine.rewrite import free_inputs, is_float, rebuild, scalar_op, value_inputs
 from pymc_ig.model.engine.scalars import Kernel
+from pymc_ig.model.engine.scan import scan_kernel
 
 STEPS = ps.Floor | ps.Ceil | ps.Trunc | ps.Sign | ps.RoundHalfToEven | ps.RoundHalfAwayFromZero
 
@@ -51,6 +55,12 @@ class Call:
     patterns: list[Pattern | None]
     fixed: list[bool]
     shapes: list[tuple[int, ...]]
+    smooth: bool
+
+    @property
+    def limit(self) -> int:
+        """The entries that a recurrence may fill. Derivatives gain little from a triangle."""
+        return 5 * 10**6 if self.smooth else 10**8
 
     def filled(self, i: int) -> Pattern:
         """Return input `i`'s pattern, an empty one spelled out."""
@@ -78,11 +88,12 @@ def dependence(
         if v in program.slot and size
     }
     varying = set(range(len(program.inputs)))
+    resized = {program.slot[v] for v in ragged(program.outputs)}
     for step in program.steps:
         node, function, ins, outs, last_uses = step
         with np.errstate(all="ignore"):
             run_step(step, memory)
-        live = [program.slot[v] for v in value_inputs(node)]
+        live = [program.slot[v] for v in value_inputs(node)] + [i for i in ins if i in resized]
         if not varying.isdisjoint(live):
             varying.update(outs)
         if any(i in patterns for i in live) and not (smooth and _stops_derivative(node)):
@@ -93,14 +104,45 @@ def dependence(
                 [patterns.get(i) if i in live else None for i in ins],
                 [i not in varying for i in ins],
                 [np.shape(memory[i]) for i in outs],
+                smooth,
             )
-            for i, pattern, shape in zip(outs, rule(node.op, call), call.shapes, strict=True):
+            found = rule(node.op, call) if resized.isdisjoint(ins + outs) else _everything(call)
+            for i, pattern, shape in zip(outs, found, call.shapes, strict=True):
                 if pattern.index.any():
-                    patterns[i] = pattern.broadcast(shape)
+                    # A ragged tensor may be empty at the example, so it keeps one set for all.
+                    patterns[i] = pattern if i in resized else pattern.broadcast(shape)
         for i in last_uses:
             memory[i] = None
             patterns.pop(i, None)
-    return [patterns.get(i) or Pattern.empty(np.shape(memory[i]), n) for i in program.results]
+    nothing = Pattern.empty((), n)
+    return [patterns.get(i, nothing).broadcast(np.shape(memory[i])) for i in program.results]
+
+
+def ragged(outputs: Sequence[Variable]) -> set[Variable]:
+    """Return the variables whose shapes change with the inputs' values, as `x[x > 0]` does."""
+    varying, found = set(free_inputs(outputs)), set[Variable]()
+    for node in toposort(outputs):
+        inherits = not found.isdisjoint(node.inputs)
+        if inherits or not varying.isdisjoint(value_inputs(node)):
+            varying.update(node.outputs)
+            if inherits or not varying.isdisjoint(_sizes(node)):
+                found.update(v for v in node.outputs if None in getattr(v.type, "shape", ()))
+    return found
+
+
+def _sizes(node: Apply) -> Sequence[Variable]:
+    """Return the inputs whose values set the shape of the output."""
+    op = node.op
+    if isinstance(op, Subtensor | AdvancedSubtensor):
+        entries = unflatten_index_variables(node.inputs[1:], op.idx_list)
+        ends = [v for s in entries if isinstance(s, slice) for v in (s.start, s.stop, s.step)]
+        return ends + [v for v in node.inputs[1:] if v.type.dtype == "bool"]
+    if isinstance(op, basic.Alloc | basic.Split | Reshape | Repeat):
+        return node.inputs[1:]
+    if isinstance(op, Scan):
+        return node.inputs if op.info.as_while else node.inputs[:1]
+    sized = basic.ARange | basic.AllocEmpty | basic.Eye | basic.Nonzero | Unique
+    return node.inputs if isinstance(op, sized) else ()
 
 
 def _stops_derivative(node: Apply) -> bool:
@@ -152,14 +194,62 @@ def _reduction(op: CAReduce, call: Call) -> list[Pattern]:
 
 @rule.register(CumOp)
 def _cumulative(op: CumOp, call: Call) -> list[Pattern]:
-    """Each element depends on those before it; on a long axis, on the whole axis."""
-    pattern = call.filled(0)
-    n = pattern.index.shape[op.axis]
-    if n * pattern.index.size > 10**7:
-        return [pattern.reduce([op.axis])]
-    along = pattern.moved(np.moveaxis(pattern.index, op.axis, -1))
-    summed = _combine(along, np.tri(n, dtype=bool))
-    return [summed.moved(np.moveaxis(summed.index, -1, op.axis))]
+    """Each element depends on those before it; on a very long axis, on the whole axis."""
+    return [call.filled(0).accumulate(op.axis, call.limit)]
+
+
+class _TooLongError(Exception):
+    """A loop has filled more entries than it may."""
+
+
+@rule.register(Scan)
+def _loop(op: Scan, call: Call) -> list[Pattern]:
+    """Find the pattern of one step, then run the loop on rows of a table in place of values."""
+    everything, node = _everything(call), call.node
+    tensors = all(isinstance(v.type, TensorType) for v in (*op.inner_inputs, *node.outputs))
+    few_colours = call.smooth and everything[0].counts() <= 16
+    if op.info.as_while or not (tensors and call.fixed[0] and call.values[0]) or few_colours:
+        return everything
+    inner = _step_patterns(op, call)
+    one_step = concatenate(inner)
+    if int(call.values[0]) * one_step.sets.nnz > call.limit // 10:
+        return everything
+    reads = np.split(one_step.sets.indices, one_step.sets.indptr[1:-1])
+    ends = np.cumsum([p.index.size for p in inner])[:-1]
+    shared = share_sets([call.filled(i) for i in range(len(call.values))])
+    table = Unions(shared[0].sets)
+
+    def step(*indices: np.ndarray) -> list[np.ndarray]:
+        if table.entries > call.limit:
+            raise _TooLongError
+        flat = np.concatenate([np.ravel(index) for index in indices])
+        rows = np.array([table.unite(flat[read].tolist()) for read in reads])[one_step.index]
+        return [x.reshape(p.index.shape) for x, p in zip(np.split(rows, ends), inner, strict=True)]
+
+    args = [np.asarray(p.index) for p in shared]
+    last = len(args) - op.info.n_non_seqs
+    for i in (0, *range(last - op.info.n_nit_sot, last)):  # the numbers of steps
+        args[i] = call.values[i]
+    on_rows = Apply(op, node.inputs, [v.type.clone(dtype="int64")() for v in node.outputs])
+    try:
+        result = scan_kernel(on_rows, step)(*args)
+    except _TooLongError:
+        return everything
+    sets = table.sets()
+    return [Pattern(sets, index) for index in (result if len(call.shapes) > 1 else [result])]
+
+
+def _step_patterns(op: Scan, call: Call) -> list[Pattern]:
+    """Return the patterns of a loop's inner outputs over its inner inputs."""
+    info, n = op.info, len(call.values)
+    taps = [1] * info.n_seqs + [len(t) for t in info.tap_array]
+    example = [x[0] for x, k in zip(call.values[1:], taps, strict=False) for _ in range(k)]
+    example += call.values[1 + len(taps) :][: info.n_untraced_sit_sot]
+    example += call.values[n - info.n_non_seqs :]
+    values = dict(zip(op.inner_inputs, map(np.asarray, example), strict=True))
+    others = zip(op.inner_inputs[::-1][: info.n_non_seqs], call.fixed[::-1], strict=False)
+    known = {v: basic.constant(values[v], dtype=v.type.dtype) for v, fixed in others if fixed}
+    return dependence(rebuild(op.inner_outputs, known), op.inner_inputs, values, call.smooth)
 
 
 def _combine(pattern: Pattern, weights: Any) -> Pattern:

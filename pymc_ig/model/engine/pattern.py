@@ -38,9 +38,13 @@ class Pattern:
         """Arrange the same sets in another way."""
         return Pattern(self.sets, np.asarray(index))
 
+    def counts(self) -> np.ndarray:
+        """Return on how many input elements each element depends."""
+        return np.asarray(np.diff(self.sets.indptr)[self.index])
+
     def matrix(self) -> sparse.csr_array:
         """Return the boolean matrix with a row per element."""
-        entries = np.diff(self.sets.indptr)[self.index].sum()
+        entries = self.counts().sum()
         require_memory(
             40 * entries, f"A pattern of {entries:,} dependences", "Use a smaller model."
         )
@@ -70,6 +74,27 @@ class Pattern:
         target = np.arange(np.prod(small, dtype=int)).reshape(small)
         return self.moved(index).collect(target, small).broadcast(shape)
 
+    def accumulate(self, axis: int, limit: int) -> "Pattern":
+        """Unite each element with those before it, or past `limit` entries with its whole axis."""
+        index = np.moveaxis(self.index, axis, -1)
+        if self.counts().sum() > limit or not index.size:
+            return self.reduce([axis])
+        n, columns = index.shape[-1], self.sets[index.ravel()].tocsc()
+        column = np.repeat(np.arange(columns.shape[1]), np.diff(columns.indptr))
+        new = np.diff(column * index.size + columns.indices // n, prepend=-1) != 0
+        # From its first appearance along the axis, an input element stays to the end.
+        start = columns.indices[new]
+        length = n - start % n
+        if length.sum() > limit:
+            return self.reduce([axis])
+        ends = np.append(0, np.cumsum(length)).astype(np.int32)
+        rows = np.arange(ends[-1], dtype=np.int32)
+        rows += np.repeat((start - ends[:-1]).astype(np.int32), length)
+        indptr = ends[np.searchsorted(column[new], np.arange(columns.shape[1] + 1))]
+        sets = sparse.csc_array((np.ones(len(rows), bool), rows, indptr), shape=columns.shape)
+        united = Pattern.of_rows(sets.tocsr(), index.shape)
+        return united.moved(np.moveaxis(united.index, -1, axis))
+
     def broadcast(self, shape: tuple[int, ...]) -> "Pattern":
         """Repeat to a larger shape."""
         return self.moved(np.broadcast_to(self.index, shape))
@@ -80,6 +105,45 @@ class Pattern:
         n = other.sets.shape[0]
         pairs, index = _distinct(self.index * n + other.index, self.sets.shape[0] * n)
         return Pattern(self.sets[pairs // n] + other.sets[pairs % n], index)
+
+
+class Unions:
+    """A table of sets that grows by one union at a time, for loops. It starts as `sets`."""
+
+    def __init__(self, sets: sparse.csr_array) -> None:
+        self.base, self.entries = sets, 0
+        self._added: list[np.ndarray] = []
+        self._by_rows: dict[frozenset[int], int] = {}
+        self._by_content: dict[bytes, int] = {}
+
+    def _row(self, i: int) -> np.ndarray:
+        if i >= self.base.shape[0]:
+            return self._added[i - self.base.shape[0]]
+        return self.base.indices[self.base.indptr[i] : self.base.indptr[i + 1]]
+
+    def unite(self, rows: Sequence[int]) -> int:
+        """Return the row that holds the union of these rows."""
+        key = frozenset(rows) - {0}
+        if len(key) < 2:
+            return max(key, default=0)
+        if key not in self._by_rows:
+            united = np.sort(np.concatenate([self._row(i) for i in key]), kind="stable")
+            content = united[np.append(True, united[1:] != united[:-1])[: len(united)]].tobytes()
+            if content not in self._by_content:
+                self._by_content[content] = self.base.shape[0] + len(self._added)
+                self._added.append(np.frombuffer(content, united.dtype))
+                self.entries += len(self._added[-1])
+            self._by_rows[key] = self._by_content[content]
+        return self._by_rows[key]
+
+    def sets(self) -> sparse.csr_array:
+        """Return the whole table."""
+        ends = self.base.nnz + np.cumsum([len(row) for row in self._added], dtype=int)
+        indices = np.concatenate([self.base.indices, *self._added])
+        return sparse.csr_array(
+            (np.ones(len(indices), bool), indices, np.append(self.base.indptr, ends)),
+            shape=(self.base.shape[0] + len(ends), self.base.shape[1]),
+        )
 
 
 def _distinct(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
