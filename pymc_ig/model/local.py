@@ -12,11 +12,52 @@ from scipy import sparse
 from pymc_ig.linalg.gram import Entries
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.engine.jacobian import Jacobian
-from pymc_ig.model.engine.kernels import batch_shape
 from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.engine.rewrite import downstream
-from pymc_ig.model.families import Piece
+from pymc_ig.model.families import Form, Piece
 from pymc_ig.model.reading import Reading
+
+
+def on_values(
+    reading: Reading, piece: Piece, name: str, point: Values, in_u: bool = False
+) -> tuple[list[Variable], tuple[int, ...]]:
+    """Return a piece's parameters, padded to one number of axes, and the shape it sums over."""
+    ndim = max(v.ndim for v in (piece.over, *piece.params))
+    graphs = reading.on_values(
+        [pt.atleast_Nd(v, n=ndim) for v in (piece.over, *piece.params)], name
+    )
+    graphs = reading.unconstrained(graphs) if in_u else graphs
+    return graphs[1:], np.broadcast_shapes(*map(np.shape, Program(graphs)(point)))
+
+
+def form_at(form: Form, params: Sequence[np.ndarray], name: str) -> Sequence[Sequence[Any]]:
+    """Return a closed form's matrix, as nested lists."""
+    with np.errstate(all="ignore"):
+        matrix = form(*(np.asarray(x, float) for x in params))
+    if len(matrix) != len(params) or any(len(row) != len(params) for row in matrix):
+        raise ValueError(
+            f"The information registered for {name!r} must be {len(params)} × "
+            f"{len(params)} nested lists: a row and a column for each parameter."
+        )
+    return matrix
+
+
+def grids(jacobian: Jacobian) -> list[np.ndarray]:
+    """Return the Jacobian's row numbers, in the shape of each output."""
+    return [
+        np.arange(start, start + np.prod(shape, dtype=int)).reshape(shape)
+        for start, shape in zip(jacobian.starts.tolist(), jacobian.shapes, strict=False)
+    ]
+
+
+def summed(x: Any, shape: tuple[int, ...], onto: tuple[int, ...]) -> np.ndarray:
+    """Broadcast `x` to `shape` and add it up to the shape `onto`: (batch, element)."""
+    full = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), (1, *shape)))
+    shared = [1 + a for a in range(len(shape)) if onto[a] != shape[a]]
+    repeats = [a for a in shared if full.strides[a] == 0 and full.shape[a]]
+    once = full[tuple(slice(1 if a in repeats else None) for a in range(full.ndim))]
+    total = once.sum(tuple(shared)) * np.prod([full.shape[a] for a in repeats]) if shared else full
+    return total.reshape(len(full), -1)
 
 
 class ClosedForm:
@@ -25,13 +66,8 @@ class ClosedForm:
     def __init__(self, reading: Reading, pieces: Sequence[Piece], name: str, point: Values) -> None:
         wrt = [v.x for v in reading.parameters]
         self.name, self.forms = name, [piece.form for piece in pieces]
-        self.params, self.shapes = [], []
-        for piece in pieces:
-            ndim = max(v.ndim for v in (piece.over, *piece.params))
-            padded = [pt.atleast_Nd(v, n=ndim) for v in (piece.over, *piece.params)]
-            over, *params = reading.on_values(padded, name)
-            self.params.append(params)
-            self.shapes.append(np.broadcast_shapes(*map(np.shape, Program([over, *params])(point))))
+        found = [on_values(reading, piece, name, point) for piece in pieces]
+        self.params, self.shapes = [params for params, _ in found], [shape for _, shape in found]
         self.graphs = [v for params in self.params for v in params]
         varying = downstream(self.graphs, wrt)
         self._active = [[i for i, v in enumerate(params) if v in varying] for params in self.params]
@@ -40,35 +76,17 @@ class ClosedForm:
             [v for v in self.graphs if v in varying], wrt, point, reading.backend
         )
 
-    def _matrix(self, piece: int, params: list[np.ndarray]) -> Sequence[Sequence[Any]]:
-        with np.errstate(all="ignore"):
-            matrix = self.forms[piece](*(np.asarray(x, float) for x in params))
-        if len(matrix) != len(params) or any(len(row) != len(params) for row in matrix):
-            raise ValueError(
-                f"The information registered for {self.name!r} must be {len(params)} × "
-                f"{len(params)} nested lists: a row and a column for each parameter."
-            )
-        return matrix
-
     def __call__(self, values: Values) -> Squares:
-        results = iter(self._program(values))
-        grids = (
-            np.arange(start, start + np.prod(shape, dtype=int)).reshape(shape)
-            for start, shape in zip(
-                self.jacobian.starts.tolist(), self.jacobian.shapes, strict=False
-            )
-        )
+        results, places = iter(self._program(values)), iter(grids(self.jacobian))
         entries = []
         for piece, (shape, active) in enumerate(zip(self.shapes, self._active, strict=True)):
             params = [next(results) for _ in self.params[piece]]
-            batch = np.broadcast_shapes((1,), *map(batch_shape, params, self.params[piece]))
-            matrix = self._matrix(piece, params) if active else []
-            for (i, rows), (j, cols) in product([(i, next(grids)) for i in active], repeat=2):
+            matrix = form_at(self.forms[piece], params, self.name) if active else []
+            for (i, rows), (j, cols) in product([(i, next(places)) for i in active], repeat=2):
                 if np.any(matrix[i][j]):
                     rows, cols = np.broadcast_arrays(rows, cols)
-                    shared = tuple(1 + a for a in range(rows.ndim) if rows.shape[a] != shape[a])
-                    total = np.broadcast_to(matrix[i][j], batch + shape).sum(shared)
-                    entries.append((rows.ravel(), cols.ravel(), total.reshape(*batch, -1)))
+                    total = summed(matrix[i][j], shape, rows.shape)
+                    entries.append((rows.ravel(), cols.ravel(), total))
         return Squares.of(self.jacobian(values), Entries.join(entries, self.jacobian.shape[0]))
 
 

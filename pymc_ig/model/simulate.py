@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.type import RandomType
 
@@ -12,6 +13,17 @@ from pymc_ig.model.engine.kernels import Stream
 from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import sources
+
+
+def is_cut(v: Var) -> bool:
+    """Say whether the user gave the variable a transform, which may cut its support."""
+    if v.transform is None:
+        return False
+    default = _default_transform(v.rv.owner.op, v.rv)
+    if hasattr(v.rv.type, "dims"):
+        return v.transform.name not in ("log", "logodds", "simplex", "zerosum")
+    codes = [getattr(getattr(t, "args_fn", None), "__code__", None) for t in (v.transform, default)]
+    return type(v.transform) is not type(default) or codes[0] is not codes[1]
 
 
 class Simulator:
@@ -33,7 +45,7 @@ class Simulator:
         held = reading.values_of([v for v in reading.free + reading.observed if v not in variables])
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
         self._program = Program(reading.freeze([v.rv for v in variables], held | self._looped))
-        cut = [v for v in latent if v.transform is not None]
+        cut = [v for v in latent if is_cut(v)]
         self._inside = Program([~pt.isnan(reading.transformed(v, "forward", v.x)) for v in cut])
 
     def __call__(

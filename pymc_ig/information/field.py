@@ -1,0 +1,122 @@
+"""The vector field c = M⁻¹∇ψ of the weighted bound, and its terms at a batch of draws.
+
+For any such field, MSE ≥ E[c·∇ψ]² / E[g²] with g = c·s + div c (Bobrovsky, Mayer-Wolf and Zakai
+1987). M is symmetric, so one solve gives c·s for every ψ, and one more gives a term of div c.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.information.source import Draws, Quantities, Source
+from pymc_ig.information.textbook import require_finite
+from pymc_ig.linalg.batched import Elimination, Factors, adder, apply, keys, matches
+
+_EXACT = 12  # coordinates whose terms of the divergence are taken one by one
+_STEP = 1e-5  # of the differences, in prior spreads
+_RIDGE = 1e-10  # part of M's definition: it keeps extreme draws within working precision
+_COPIES = 3  # of the integrated data's score
+
+
+class Terms(NamedTuple):
+    """Each is (element, draw)."""
+
+    slope: np.ndarray  # c·∇ψ
+    g: np.ndarray  # less the integrated data's part, which has mean zero
+    square: np.ndarray  # an unbiased estimate of g²
+    information: np.ndarray  # J's integrand and ∇ψ, for the textbook bound
+    gradient: np.ndarray
+
+
+class Field:
+    """One field for each element of the quantities."""
+
+    def __init__(self, source: Source, quantities: Quantities) -> None:
+        self.source, self.quantities = source, quantities
+        n, rows, cols = source.size, quantities.rows, quantities.cols
+        self._to_row = adder(rows, quantities.size)
+        # ∇ψᵀ M⁻¹ ∇ψ needs a few entries of the inverse if ∇ψ is short, and otherwise a solve.
+        long = np.bincount(rows, minlength=quantities.size) ** 2 > max(2 * n, 64)
+        short, self._long = np.flatnonzero(~long[rows]), np.flatnonzero(long[rows])
+        self._a, self._b = (short[i] for i in matches(rows[short], rows[short]))
+        wanted = keys(cols[self._a], cols[self._b], n)
+        self._plan = Elimination(source.keys, n, also=wanted)
+        self._slots, self._to_form = self._plan.slots(wanted), adder(rows[self._a], quantities.size)
+        self._long_rows, self._column = np.unique(rows[self._long], return_inverse=True)
+        self._exact, self._probed = self._split()
+        self.directions = len(self._exact) + 2 * self._probed.any()
+        self.width = max(
+            source.width, self._plan.width, quantities.width, len(wanted), n * len(self._long_rows)
+        )
+
+    def _split(self) -> tuple[list[int], np.ndarray]:
+        """Return the coordinates to take one by one, and those to probe. c ignores the others."""
+        movers = self.source.metric_movers | self.quantities.movers
+        blocks = [block for symbol, block in self.source.blocks.items() if symbol in movers]
+        exact: list[int] = []
+        probed = np.zeros(self.source.size, bool)
+        for block in sorted(blocks, key=lambda block: block.stop - block.start):
+            size = block.stop - block.start
+            if size == 1 or len(exact) + size <= _EXACT:
+                exact += range(block.start, block.stop)
+            else:
+                probed[block] = True
+        return exact, probed
+
+    def _directions(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield the exact directions and then two probes: (coordinate, draw), in prior spreads."""
+        for i in self._exact:
+            yield np.eye(self.source.size, 1, -i)
+        for _ in range(2 * self._probed.any()):
+            yield rng.choice([-1.0, 1.0], (self.source.size, n)) * self._probed[:, None]
+
+    def _along(self, gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return ∇ψ·x for x of shape (coordinate, column, draw)."""
+        return apply(self._to_row, gradient[:, None] * x[self.quantities.cols])
+
+    def _slope(self, factors: Factors, gradient: np.ndarray) -> np.ndarray:
+        terms = factors.inverse[self._slots] * (gradient[self._a] * gradient[self._b])
+        slope = self._to_form @ terms
+        if len(self._long):
+            b = np.zeros((self.source.size, len(self._long_rows), gradient.shape[1]))
+            b[self.quantities.cols[self._long], self._column] = gradient[self._long]
+            slope[self._long_rows] = (b * factors.solve(b)).sum(axis=0)
+        return slope
+
+    def terms(
+        self, values: Draws, rng: np.random.Generator, cap: np.ndarray | None = None
+    ) -> Terms:
+        """Return the terms of c, or with a `cap` of c / √(1 + (c·∇ψ / cap)²)."""
+        source, quantities = self.source, self.quantities
+        local, gradient = source.local(values), quantities.gradient(values)
+        require_finite(source, local.information)
+        score, spread = source.score(values), source.spread[:, None]
+        n, factors = score.shape[1], self._plan.factorise(local.metric, _RIDGE)
+        scores = np.concatenate([score[:, None], source.data_noise(values, rng, _COPIES)], axis=1)
+        products = self._along(gradient, factors.solve(scores))
+        slope = self._slope(factors, gradient)
+        weight = _weight(slope, cap)
+
+        changes = []
+        for z in self._directions(n, rng):
+            there, moved = source.moved(values, _STEP * z * spread)
+            metric = source.metric_after(local, there, moved)
+            new = factors if metric is None else self._plan.factorise(metric, _RIDGE)
+            turned = quantities.gradient(there) if moved & quantities.movers else gradient
+            w = (z / spread)[:, None]
+            before = factors.solve(w)
+            after = self._along(turned, before if metric is None else new.solve(w))[:, 0]
+            if cap is not None:
+                after = after * _weight(self._slope(new, turned), cap)
+            changes.append((after - weight * self._along(gradient, before)[:, 0]) / _STEP)
+
+        common = sum(changes[: len(self._exact)], weight * products[:, 0])
+        one, two = (common + probe for probe in changes[len(self._exact) :] or (0, 0))
+        square = one * two + weight**2 * (products[:, 1:] ** 2).mean(axis=1)
+        slope = np.broadcast_to(weight * slope, square.shape)
+        return Terms(slope, (one + two) / 2, square, local.information, gradient)
+
+
+def _weight(slope: np.ndarray, cap: np.ndarray | None) -> np.ndarray | float:
+    return 1.0 if cap is None else 1 / np.hypot(1, slope / cap[:, None])

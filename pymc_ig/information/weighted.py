@@ -1,0 +1,243 @@
+"""The Bayesian bound: the larger of the weighted and the textbook one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pymc_ig.information.bayesian import joint_distribution
+from pymc_ig.information.bound import Bound
+from pymc_ig.information.field import Field, Terms
+from pymc_ig.information.fisher import Seed
+from pymc_ig.information.source import (
+    Draws,
+    Quantities,
+    Source,
+    check_draws,
+    named,
+    stream,
+    whole_batches,
+)
+from pymc_ig.information.textbook import Mean, Textbook, diagonal, diverging, require_seen
+from pymc_ig.linalg import tails
+from pymc_ig.model import layout
+from pymc_ig.model.progress import progress
+from pymc_ig.model.regularity import Roles
+
+TOLERANCE = 0.03
+_HEAVY = 0.5  # the Pareto k̂ above which a mean has no variance
+_LEAST_WORK, _MOST_WORK = 2e6, 6e8  # array elements over all draws, by default
+
+
+def bayesian_crb(
+    model: Any = None,
+    var_names: str | Sequence[str] | None = None,
+    *,
+    potentials: Roles | None = None,
+    draws: int | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    backend: str | None = None,
+) -> Bound:
+    """Return a lower bound on the mean squared error of any estimator, averaged over the prior.
+
+    It needs the design but no data and no MCMC. Each element gets the larger of the weighted bound
+    (Bobrovsky, Mayer-Wolf and Zakai 1987) and van Trees's, chosen on separate pilot draws.
+
+    Parameters
+    ----------
+    model
+        A PyMC or Bambi model with proper priors; by default the one on the context stack.
+    var_names
+        Free variables or Deterministics; by default all continuous free variables.
+    potentials
+        For each Potential that depends on a parameter, "prior" or "likelihood".
+    draws
+        How many draws of the prior to average over. By default, enough for an error of 3% in
+        every element; the notes say if that would take too long.
+    random_seed
+        Seeds those draws.
+    progressbar
+        Whether to show progress, where the work is long.
+    backend
+        Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
+    """
+    check_draws(draws)
+    source = joint_distribution(model, None, potentials, backend)
+    quantities = source.targets([var_names] if isinstance(var_names, str) else var_names)
+    variance, mcse, notes = estimate(
+        source, quantities, draws, np.random.default_rng(random_seed), progressbar
+    )
+    datasets = (layout.to_dataset(quantities.layouts, x) for x in (variance, mcse))
+    return Bound("Bayesian Cramér-Rao bound", next(datasets), next(datasets), tuple(notes))
+
+
+def estimate(
+    source: Source,
+    quantities: Quantities,
+    draws: int | None,
+    rng: np.random.Generator,
+    progressbar: bool = False,
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Return each element's bound, its Monte Carlo error, and notes."""
+    if not (source.varying or quantities.movers):  # c is constant, so the two bounds are one
+        values, sums = source.draw(1, rng), _Sums(source, quantities)
+        sums.add_textbook(source.information(values), quantities.gradient(values))
+        variance = sums.textbook(np.zeros(source.size, bool)).value(quantities, sums.gradient)
+        return variance, np.zeros_like(variance), []
+    field = Field(source, quantities)
+    work = field.width * (field.directions + 3)
+    wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 1000, 20_000))
+    most = whole_batches(draws or np.clip(_MOST_WORK / work, 2000, 500_000))
+    with progress("Prior draws", draws, progressbar and wanted * work > 5e7) as advance:
+        with np.errstate(all="ignore"):
+            plan, sums = _pilot(field, rng), _Sums(source, quantities)
+            while True:
+                for values, terms in _run(field, wanted - sums.draws, rng, plan.cap, advance):
+                    sums.add(terms, quantities(values), plan)
+                variance, mcse, failed = sums.result(plan)
+                error = np.nan_to_num(mcse / variance)
+                if error.max(initial=0) <= TOLERANCE or wanted >= most:
+                    break
+                growth = np.clip(1.15 * (error.max() / TOLERANCE) ** 2, 1.3, 6)
+                wanted = min(whole_batches(wanted * growth), most)
+    require_seen(source, sums.largest)
+    return variance, mcse, list(_notes(quantities, plan, sums.draws, variance, error, failed))
+
+
+def _run(
+    field: Field,
+    n: int,
+    rng: np.random.Generator,
+    cap: np.ndarray | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Iterator[tuple[Draws, Terms]]:
+    for values in stream(field.source, n, rng, field.width):
+        terms = field.terms(values, rng, cap)
+        yield values, terms
+        advance(terms.g.shape[1])
+
+
+@dataclass
+class _Plan:
+    """What the pilot draws decided, for each element or, in `known`, each coordinate."""
+
+    weighted: np.ndarray  # which bound to report
+    cap: np.ndarray | None  # where c is damped, the value of c·∇ψ at which that sets in
+    known: np.ndarray  # coordinates whose entry of J has no reliable mean
+    unit: np.ndarray  # the size of c·∇ψ
+    centre: np.ndarray  # of ψ's prior
+    spread: np.ndarray
+
+
+def _pilot(field: Field, rng: np.random.Generator) -> _Plan:
+    source, quantities = field.source, field.quantities
+    n = whole_batches(np.clip(4e6 / max(quantities.size, source.size), 100, 1000))
+    sums, kept, own = _Sums(source, quantities), [], diagonal(source)
+    for values, terms in _run(field, n, rng):
+        sums.add_textbook(terms.information, terms.gradient)
+        information = np.broadcast_to(terms.information[own], (source.size, terms.g.shape[1]))
+        kept.append((terms.slope, terms.square, quantities(values), information))
+    slope, square, psi, information = map(np.hstack, zip(*kept, strict=True))
+    kept.clear()
+    if (bad := ~np.isfinite(square.sum(axis=1) + slope.sum(axis=1))).any():
+        raise _overflow(source, quantities, bad)
+
+    heavy = np.maximum(tails.pareto_shape(slope), tails.pareto_shape(abs(square))) > _HEAVY
+    typical = np.quantile(slope, 0.99, axis=1)
+    cap = np.where(heavy & (typical > 0), typical, np.inf)
+    weight = 1 / np.hypot(1, slope / cap[:, None])
+    unit = (weight * slope).mean(axis=1)
+    weighted = unit * (unit / (weight**2 * square).mean(axis=1))
+
+    known = tails.pareto_shape(information) > 0.7
+    known |= diverging(source, source.information, source.varying, len(source.keys), 15)[own] != ""
+    textbook = sums.textbook(known).value(quantities, sums.gradient)
+    # The textbook bound's error is not to be trusted where ∇ψ has a heavy tail.
+    steep = diverging(source, quantities.gradient, quantities.movers, len(quantities.rows), 15)
+    textbook[quantities.rows[steep != ""]] = 0
+    textbook[(tails.pareto_shape(abs(psi - np.median(psi, axis=1)[:, None])) > _HEAVY) & heavy] = 0
+    return _Plan(
+        quantities.smooth & ((weighted > textbook) | (weighted < 0)),
+        cap if heavy.any() else None,
+        known,
+        np.where(unit > 0, unit, 1),
+        *tails.centre_and_spread(psi),
+    )
+
+
+def _overflow(source: Source, quantities: Quantities, elements: np.ndarray) -> Exception:
+    used = quantities.cols[elements[quantities.rows]]
+    return source.overflow(np.isin(np.arange(source.size), used))
+
+
+class _Sums:
+    """Running sums for both bounds."""
+
+    def __init__(self, source: Source, quantities: Quantities) -> None:
+        self._source, self._quantities, self._diagonal = source, quantities, diagonal(source)
+        self.information, self.gradient = Mean(), Mean()
+        self.draws, self.largest = 0, np.zeros(source.size)
+        self._moments = np.zeros((5, quantities.size))
+        self._stein = np.zeros((2, 2, quantities.size))
+
+    def add_textbook(self, information: np.ndarray, gradient: np.ndarray) -> None:
+        self.information.add(information, bool(self._source.varying))
+        self.gradient.add(gradient, bool(self._quantities.movers))
+        self.largest = np.maximum(self.largest, information[self._diagonal].max(axis=1))
+
+    def add(self, terms: Terms, psi: np.ndarray, plan: _Plan) -> None:
+        self.add_textbook(terms.information, terms.gradient)
+        self.draws += terms.g.shape[1]
+        a, b = terms.slope / plan.unit[:, None], terms.square / plan.unit[:, None]
+        self._moments += [a.sum(axis=1), b.sum(axis=1), *map(np.vecdot, (a, a, b), (a, b, b))]
+        tests = tails.stein_terms(terms.g, terms.slope, psi, plan.centre, plan.spread)
+        self._stein += [tests.sum(axis=2), np.vecdot(tests, tests)]
+
+    def textbook(self, known: np.ndarray) -> Textbook:
+        return Textbook(self._source, self.information, known, hybrid=False)
+
+    def result(self, plan: _Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the bounds, their errors, and where the weighted bound had to be given up."""
+        quantities, (a, b, aa, ab, bb) = self._quantities, self._moments / self.draws
+        if (bad := plan.weighted & np.isnan(a + b)).any():
+            raise _overflow(self._source, quantities, bad)
+        variance = plan.unit * a * a / b
+        relative = (4 * aa / a**2 - 4 * ab / (a * b) + bb / b**2 - 1).clip(0) / (self.draws - 1)
+        mcse = variance * np.sqrt(relative)
+        # Draws that miss the large values of g would overstate the bound; then g is off centre.
+        sound = (b > 0) & (relative < 0.5**2) & ~tails.off_zero(*self._stein)
+        failed = plan.weighted & ~sound
+        if (plain := ~plan.weighted | failed).any():
+            textbook = self.textbook(plan.known)
+            variance[plain] = textbook.value(quantities, self.gradient)[plain]
+            mcse[plain] = textbook.error(quantities, self.gradient)[plain]
+        return variance, mcse, failed
+
+
+def _notes(
+    quantities: Quantities,
+    plan: _Plan,
+    draws: int,
+    variance: np.ndarray,
+    error: np.ndarray,
+    failed: np.ndarray,
+) -> Iterator[str]:
+    who = partial(named, quantities.layouts)
+    yield f"A Monte Carlo estimate from {draws:,} draws of the prior; see .mcse."
+    if plan.cap is not None and (damped := np.isfinite(plan.cap) & plan.weighted & ~failed).any():
+        yield f"Heavy tails were damped for {who(damped)}: the bound holds, but may be loose."
+    if (plain := failed | ~quantities.smooth).any():
+        yield (
+            f"The weighted bound could not be estimated for {who(plain)}, because of extreme "
+            "draws or a corner. The textbook bound is given, which may be far below the risk."
+        )
+    if (zero := variance == 0).any():
+        yield f"The bound is 0, and so says nothing, for {who(zero)}."
+    if (rough := error > TOLERANCE).any():
+        yield (
+            f"The error is above {TOLERANCE:.0%} for {who(rough)}, and at most "
+            f"{error.max():.1%}. Raise draws= to reduce it."
+        )

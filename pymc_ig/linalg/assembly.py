@@ -1,0 +1,102 @@
+"""Dᵀ W D for each member of a batch, on a pattern that is planned once.
+
+Results have the batch on their last axis, as `batched` takes them.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.errors import require_memory
+from pymc_ig.linalg._solver import REMEDY
+from pymc_ig.linalg.batched import adder, apply, keys, matches
+from pymc_ig.linalg.gram import Entries, Tall
+
+_MOST_TERMS = 2**22  # products that are worth storing where D does not vary
+
+
+class Assembly:
+    """The plan for Jacobians and symmetric weights with the patterns of these examples.
+
+    `keys` numbers the entries of the result. If `constant`, the Jacobian never changes.
+    """
+
+    def __init__(self, jacobian: Tall, weights: Entries, constant: bool) -> None:
+        (height, n), k = jacobian.rest.shape, len(jacobian.columns)
+        require_memory(80 * k * k, "An information matrix this dense", REMEDY)
+        self._linear: sparse.csr_array | None = None
+        per_row = k + np.bincount(jacobian.rest.rows, minlength=height)
+        small = per_row[weights.rows] @ per_row[weights.cols] < _MOST_TERMS
+        if constant and (k < 4 or (small and k < 12)):
+            entries = flat(jacobian)
+            self.keys, place = np.unique(self._plan_products(entries, weights), return_inverse=True)
+            products = entries.values[0, self._a] * entries.values[0, self._b]
+            shape = (len(self.keys), len(weights.rows))
+            self._linear = sparse.csr_array((products, (place, self._w)), shape)
+            self.width = max(shape)
+            return
+        rest, columns = jacobian.rest, jacobian.columns
+        self._used, place = np.unique(rest.cols, return_inverse=True)
+        self._to_column, self._lower = adder(place, len(self._used)), np.tril_indices(k)
+        self._to_row = adder(weights.rows, height)
+        self._diagonal = np.array_equal(weights.rows, np.arange(height)) and np.array_equal(
+            weights.rows, weights.cols
+        )
+        parts = [
+            self._plan_products(rest, weights),
+            keys(self._used[:, None], columns, n).ravel(),
+            keys(columns[self._lower[0]], columns[self._lower[1]], n),
+        ]
+        self.keys, place = np.unique(np.concatenate(parts), return_inverse=True)
+        self._to_key = adder(place, len(self.keys))
+        self.width = max(len(place), k * max(len(weights.rows), len(rest.rows)))
+
+    def _plan_products(self, d: Entries, weights: Entries) -> np.ndarray:
+        """List the products Dₐ W D_b that fall in the lower triangle, and return their keys."""
+        w, a = matches(weights.rows, d.rows)
+        at, b = matches(weights.cols[w], d.rows)
+        lower = d.cols[a[at]] >= d.cols[b]
+        self._w, self._a, self._b = w[at][lower], a[at][lower], b[lower]
+        return keys(d.cols[self._a], d.cols[self._b], d.shape[1])
+
+    def __call__(self, jacobian: Tall, weights: Entries) -> np.ndarray:
+        """Return the entries, (entry, batch)."""
+        if self._linear is not None:
+            return self._linear @ weights.values.T
+        dense, w = jacobian.dense, weights.values
+        rest = np.ascontiguousarray(jacobian.rest.values.T)
+        parts = [rest[self._a] * rest[self._b] * np.ascontiguousarray(w.T)[self._w]]
+        if len(jacobian.columns):
+            if self._diagonal:
+                weighted = dense * w[..., None]
+            else:
+                terms = dense[:, weights.cols] * w[..., None]
+                weighted = apply(self._to_row, terms.swapaxes(0, 1)).swapaxes(0, 1)
+            side = np.moveaxis(weighted, 0, -1)[jacobian.rest.rows] * rest[:, None]
+            parts.append(apply(self._to_column, side).reshape(-1, len(weighted)))
+            parts.append((dense.mT @ weighted)[:, *self._lower].T)
+        return self._to_key @ np.concatenate(parts)
+
+
+def flat(jacobian: Tall) -> Entries:
+    """Return the dense columns and the rest as one list of entries."""
+    (batch, height, k), rest = jacobian.dense.shape, jacobian.rest
+    return Entries(
+        np.concatenate([rest.rows, np.repeat(np.arange(height), k)]),
+        np.concatenate([rest.cols, np.tile(jacobian.columns, height)]),
+        np.hstack([rest.values, jacobian.dense.reshape(batch, -1)]),
+        rest.shape,
+    )
+
+
+def add_transposed(jacobian: Tall, y: np.ndarray, out: np.ndarray) -> None:
+    """Add Dᵀ y to `out`, for y of shape (row, column, batch)."""
+    rest, (height, n) = jacobian.rest, jacobian.rest.shape
+    if len(jacobian.dense) == 1:
+        out[jacobian.columns] += np.tensordot(jacobian.dense[0], y, (0, 0))
+        if len(rest.rows):
+            out += apply(sparse.coo_array((rest.values[0], (rest.cols, rest.rows)), (n, height)), y)
+        return
+    product = jacobian.dense.mT @ np.ascontiguousarray(np.moveaxis(y, -1, 0))
+    out[jacobian.columns] += np.moveaxis(product, 0, -1)
+    if len(rest.rows):
+        out += apply(adder(rest.cols, n), rest.values.T[:, None] * y[rest.rows])

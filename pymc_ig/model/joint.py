@@ -1,0 +1,140 @@
+"""The joint distribution of the parameters and the data, in the coordinates `u`."""
+
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_ig.geometry import fisher
+from pymc_ig.model import conditions, families
+from pymc_ig.model.charts import chart
+from pymc_ig.model.engine.differentiate import grad
+from pymc_ig.model.engine.program import Program, Values, count, rows
+from pymc_ig.model.engine.rewrite import depends
+from pymc_ig.model.families import Piece
+from pymc_ig.model.layout import blocks
+from pymc_ig.model.own import own_pieces
+from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.regularity import sources
+from pymc_ig.model.simulate import Simulator
+
+
+class Joint:
+    """Draws, densities and scores. Variables in `fixed` keep their values and lose their priors.
+
+    Observed variables in `integrated` are never simulated: given `u`, the covariance of their
+    score is known. The other ones that matter are `simulated`.
+    """
+
+    def __init__(self, reading: Reading, fixed: Values) -> None:
+        self.reading, self.wrt = reading, [v.u for v in reading.parameters]
+        self.layouts = chart(reading, "unconstrained").layouts
+        self.blocks = dict(zip(self.wrt, blocks(self.layouts).values(), strict=True))
+        self.size = sum(layout.size for layout in self.layouts)
+        self.fixed = [v for v in reading.free if v.x in fixed]
+        self.random = conditions.random_variables(reading, self.fixed)
+        self._given = {**reading.data, **fixed}
+        self.pieces: dict[Var, list[Piece] | None] = {
+            v: own_pieces(reading, v) for v in self.random
+        }
+        self.integrated: list[Var] = []
+        self.simulated: list[Var] = []
+        for v in reading.observed:
+            self._classify(v)
+        self.drawn = self.random + self.simulated
+        self._simulator = Simulator(reading, self.drawn) if self.drawn else None
+        self.logp = {v: self._logp(v) for v in self.drawn}
+        self._checks = {
+            v: Program([c for c in reading.factors[v.name].checks if not depends([c], [v.x])])
+            for v in self.pieces
+        }
+
+    def _classify(self, v: Var) -> None:
+        reading = self.reading
+        others = [f.logp for f in reading.factors.values() if f.name != v.name]
+        is_parent = bool(sources(reading, others, [v]))
+        if not v.layout.size or not (is_parent or sources(reading, [reading.factors[v.name].logp])):
+            return
+        pieces = self.pieces[v] = families.pieces(reading.distribution(v), v.x)
+        params = reading.on_values([p for piece in pieces or () for p in piece.params], v.name)
+        known = pieces and not is_parent and not sources(reading, params, reading.observed)
+        # The Dirichlet's form is a difference, so it has no root element by element.
+        rooted = all(piece.form is not fisher.dirichlet for piece in pieces or ())
+        (self.integrated if known and rooted else self.simulated).append(v)
+
+    def _logp(self, v: Var) -> Variable:
+        """Return the log density in `u`, with as many independent rows as its transform allows."""
+        logp = self.reading.factors[v.name].logp
+        if v.transform is not None:
+            jacobian = self.reading.transformed(v, "log_jac_det", v.u)
+            ndim = min(logp.ndim, jacobian.ndim)
+            logp = pt.add(*(x.sum(tuple(range(ndim, x.ndim))) for x in (logp, jacobian)))
+        return self.reading.unconstrained([logp])[0]
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[Variable, np.ndarray]:
+        """Return `n` draws of `u` and of the simulated data, with everything that is held."""
+        values = self._given | (self._simulator(self._given, n, rng) if self._simulator else {})
+        located = self.locate(values)
+        if bad := [v.name for v in self.drawn if not np.isfinite(located[v.u]).all()]:
+            raise conditions.overflow(bad[:1])
+        for v, checks in self._checks.items():
+            if not all(map(np.all, checks(values))):
+                parents = sources(self.reading, checks.outputs, self.drawn)
+                raise conditions.out_of_range(v.name, [p.name for p in parents])
+        return located
+
+    def locate(self, values: Values) -> dict[Variable, np.ndarray]:
+        """Return values on the user's scale with the parameters in `u`."""
+        located = {
+            v.x: values[v.x] for v in self.reading.free if v.x in values and not v.continuous
+        }
+        located |= {v.x: values[v.x] for v in self.reading.observed}
+        return located | dict(zip(self.wrt, self.reading.forward(values), strict=True))
+
+    def on_user_scale(self, values: Values) -> dict[Variable, np.ndarray]:
+        """Undo `locate`."""
+        xs = [v.x for v in self.reading.parameters]
+        return {**values, **dict(zip(xs, self._backward(values), strict=True))}
+
+    @cached_property
+    def _backward(self) -> Program:
+        return Program(self.reading.unconstrained([v.x for v in self.reading.parameters]))
+
+    def flatten(self, values: Values) -> np.ndarray:
+        """Return the coordinates: (coordinate, draw)."""
+        n = count(values)
+        full = [
+            np.broadcast_to(values[u], (n, *v.shape))
+            for u, v in zip(self.wrt, self.layouts, strict=True)
+        ]
+        return np.hstack([x.reshape(n, -1) for x in full]).T
+
+    def moved(self, values: Values, step: np.ndarray) -> tuple[Values, set[Variable]]:
+        """Return the values after a step (coordinate, draw), and the symbols that it moves."""
+        new = {
+            u: values[u] + step[block].T.reshape(step.shape[1], *layout.shape)
+            for (u, block), layout in zip(self.blocks.items(), self.layouts, strict=True)
+            if step[block].any()
+        }
+        return {**values, **new}, set(new)
+
+    def score(self, values: Values) -> np.ndarray:
+        """Return the gradient of the density of all that is drawn: (coordinate, draw)."""
+        return np.hstack(rows(self._score, values, derivatives=True)).T
+
+    @cached_property
+    def _score(self) -> Program:
+        return Program(grad(stabilise(list(self.logp.values())), self.wrt), self.reading.backend)
+
+    def ancestors(self, v: Var) -> list[Var]:
+        """Return `v` and the drawn variables above it."""
+        found = [v]
+        for child in found:
+            parents = sources(self.reading, [self.reading.factors[child.name].logp], self.drawn)
+            found += [parent for parent in parents if parent not in found]
+        return found
+
+    def names(self, coordinates: np.ndarray) -> list[str]:
+        """Return the variables that own the marked coordinates."""
+        return [v.name for v in self.reading.parameters if coordinates[self.blocks[v.u]].any()]
