@@ -51,7 +51,7 @@ class Experiment:
             if isinstance(v.rv.owner.op, pm.Flat.rv_type | pm.HalfFlat.rv_type):
                 raise NotDefinedError(
                     f"{v.name!r} has a flat prior, from which no true value can be drawn. Fix it, "
-                    f"as in at={{{v.name!r}: 1.0}}, for the hybrid bound, or give it a proper prior."
+                    f"as in at={{{v.name!r}: 1.0}}, for the hybrid bound, or give it a proper one."
                 )
         self._simulator = Simulator(reading, self._random + reading.observed)
         self._point = reading.data | {v.x: value for v, value in self.fixed.items()}

@@ -21,4 +21,4 @@ def progress(title: str, total: int | None, shown: bool) -> Iterator[Callable[[i
             bar.advance(task, steps)
 
         yield advance
-        bar.update(task, completed=done, refresh=True)
+        bar.update(task, completed=done, refresh=True, **({} if total else {"total": done}))

@@ -2,5 +2,6 @@
 
 from pymc_ig.plots.crb import plot_crb
 from pymc_ig.plots.information import plot_information
+from pymc_ig.plots.mse import plot_mse
 
-__all__ = ["plot_crb", "plot_information"]
+__all__ = ["plot_crb", "plot_information", "plot_mse"]

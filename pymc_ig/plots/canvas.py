@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -51,8 +52,12 @@ class Canvas:
         pc_kwargs: Mapping[str, Any],
         panels: Sequence[str] = (),
         stacked: bool = False,
+        columns: int | None = None,
     ) -> Canvas:
-        """Start a figure: one panel, or named panels that share the axis along which they touch."""
+        """Start a figure: one panel, or named panels that share the axis along which they touch.
+
+        Panels that wrap after some `columns` share none.
+        """
         from arviz_base import rcParams
         from arviz_plots import PlotCollection
 
@@ -60,16 +65,18 @@ class Canvas:
         backend = backend or rcParams["plot.backend"]
         native = _native(backend)
         given = pc_kwargs.get("figure_kwargs", {})
-        defaults = native.figure_defaults(size) | {"sharex" if stacked else "sharey": True}
+        defaults = native.figure_defaults(size)
         if "figsize" in given:
             del defaults["figsize_units"]
         facets = xr.Dataset(coords={"panel": list(panels)})
-        collection = PlotCollection.grid(
-            facets,
-            **{"rows" if stacked else "cols": ["panel"] if panels else []},
-            backend=backend,
-            figure_kwargs=defaults | given,
-        )
+        if columns:
+            defaults |= native.spacing(-(-len(panels) // columns), columns, size)
+            start = partial(PlotCollection.wrap, cols=["panel"], col_wrap=columns)
+        else:
+            defaults["sharex" if stacked else "sharey"] = True
+            along = {"rows" if stacked else "cols": ["panel"] if panels else []}
+            start = partial(PlotCollection.grid, **along)
+        collection = start(facets, backend=backend, figure_kwargs=defaults | given)
         collection.data = data
         return cls(collection, visuals)
 
@@ -122,8 +129,13 @@ class Canvas:
         if self.shows(name) and x0.size:
             gap = np.full(x0.shape, np.nan)
             path = np.c_[x0, x1, gap].ravel(), np.c_[y0, y1, gap].ravel()
+            self.line(name, target, *path, **style)
+
+    def line(self, name: str, target: Any, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
+        """Draw a line, with a gap at each NaN."""
+        if self.shows(name):
             style = self.native.LINE | style | self.keywords(name)
-            self.keep(name, self._arviz.line(*path, target, **style))
+            self.keep(name, self._arviz.line(x, y, target, **style))
 
     def text(self, name: str, target: Any, x: float, y: float, text: str, **style: Any) -> None:
         if self.shows(name):
@@ -134,18 +146,23 @@ class Canvas:
     def axes(self, target: Any, x: Axis, y: Axis) -> None:
         for which, axis in (("x", x), ("y", y)):
             labels = [self.native.literal(label) for label in axis.labels]
-            self.native.set_axis(target, which, replace(axis, labels=labels))
+            title = self.native.literal(axis.title)
+            self.native.set_axis(target, which, replace(axis, labels=labels, title=title))
 
-    def legend(self, entries: Mapping[str, tuple[str, Mark]]) -> None:
-        """Put a key under the figure. `entries` maps a label to a visual and its mark."""
+    def legend(self, entries: Mapping[str, tuple[str, Mark]], caption: Sequence[str] = ()) -> None:
+        """Put a key, under the lines of a caption, below the figure.
+
+        `entries` maps a label to a visual and its mark.
+        """
         styles = {
-            label: self._style(name, mark)
+            self.native.literal(label): self._style(name, mark)
             for label, (name, mark) in entries.items()
             if self.shows(name)
         }
         if self.shows("legend") and styles:
             figure = self.collection.get_viz("figure")
-            figure, legend = self.native.legend(figure, styles, self.keywords("legend"))
+            lines = [self.native.literal(line) for line in caption]
+            figure, legend = self.native.legend(figure, styles, lines, self.keywords("legend"))
             self.collection.viz["figure"] = _boxed(figure)
             self.keep("verdict_legend", legend)
 

@@ -1,6 +1,6 @@
 """A diagnosis as a table with a row per element, and the marks that stand for its columns."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
 
@@ -27,7 +27,7 @@ CRB_MARK = Mark("ring", "B0", 7, edge="B2")
 
 def tabulate(diagnosis: Diagnosis, labeller: Any) -> pd.DataFrame:
     """Flatten the diagnosis. `posterior_error`, `bound` and `crb` are on the root scale."""
-    rows = [row for part in diagnosis.verdict.values() for row in _identify(part, labeller)]
+    rows = [row for part in diagnosis.verdict.values() for row in identify(part, labeller)]
     if not rows:
         raise ValueError("var_names and coords select no element. Widen the selection.")
     table = pd.DataFrame(rows, columns=["variable", "name", "sel", "label"])
@@ -45,11 +45,15 @@ def tabulate(diagnosis: Diagnosis, labeller: Any) -> pd.DataFrame:
     return table
 
 
-def _identify(variable: xr.DataArray, labeller: Any) -> Iterator[tuple[Any, str, dict, str]]:
+def identify(
+    variable: xr.DataArray, labeller: Any, skip: Collection[str] = ()
+) -> Iterator[tuple[Any, str, dict, str]]:
+    """Yield each element's variable, that variable's label, its coords and its own label."""
     name = str(labeller.var_name_to_str(variable.name) or "")
-    for index in product(*(enumerate(variable[dim].values) for dim in variable.dims)):
-        isel = {dim: i for dim, (i, _) in zip(variable.dims, index, strict=True)}
-        sel = {dim: coord for dim, (_, coord) in zip(variable.dims, index, strict=True)}
+    dims = [dim for dim in variable.dims if dim not in skip]
+    for index in product(*(enumerate(variable[dim].values) for dim in dims)):
+        isel = {dim: i for dim, (i, _) in zip(dims, index, strict=True)}
+        sel = {dim: coord for dim, (_, coord) in zip(dims, index, strict=True)}
         yield variable.name, name, sel, str(labeller.make_label_flat(variable.name, sel, isel))
 
 

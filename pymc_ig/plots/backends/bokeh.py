@@ -41,6 +41,10 @@ def figure_defaults(size: tuple[float, float]) -> dict[str, Any]:
     return {"figsize": size, "figsize_units": "dots"}
 
 
+def spacing(rows: int, columns: int, size: tuple[float, float]) -> dict[str, Any]:
+    return {}
+
+
 def arrange(figure: Any, targets: Sequence[Any], label_width: float) -> None:
     """Give the first of two panels in a row the room that its labels take."""
     if label_width:
@@ -62,7 +66,7 @@ def set_axis(target: Any, which: str, axis: Axis) -> None:
         major_label_overrides=_plain(axis.ticks, axis.labels) if axis.labels else {},
         major_label_orientation=np.radians(axis.rotation) if axis.rotation else "horizontal",
         major_label_text_font_size="12px",
-        axis_label=axis.title or None,
+        axis_label=models.PlainText(text=axis.title) if axis.title else None,
         axis_label_text_font_style="normal",
     )
 
@@ -87,7 +91,10 @@ def highest(target: Any) -> float:
 
 
 def legend(
-    figure: Any, styles: Mapping[str, dict[str, Any]], keywords: dict[str, Any]
+    figure: Any,
+    styles: Mapping[str, dict[str, Any]],
+    caption: Sequence[str],
+    keywords: dict[str, Any],
 ) -> tuple[Any, Any]:
     """A legend belongs to one plot, so one that spans the figure gets an empty plot of its own."""
     cells = figure.select_one({"type": models.GridPlot}).children
@@ -102,7 +109,8 @@ def legend(
     defaults |= {"items": items, "padding": 0, "margin": 0, "spacing": 6, "label_standoff": 0}
     key = Legend(**(defaults | keywords))
     strip.add_layout(key)
-    return column(figure, strip), key
+    text = [models.Paragraph(text=" ".join(caption), width=width - 20, disable_math=True)]
+    return column(figure, strip, *text[: len(caption)]), key
 
 
 def _legend_item(strip: Any, label: str, style: dict[str, Any]) -> tuple[str, list[Any]]:

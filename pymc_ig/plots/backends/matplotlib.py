@@ -42,6 +42,10 @@ def figure_defaults(size: tuple[float, float]) -> dict[str, Any]:
     return {"figsize": inches, "figsize_units": "inches", "layout": "constrained"}
 
 
+def spacing(rows: int, columns: int, size: tuple[float, float]) -> dict[str, Any]:
+    return {}
+
+
 def arrange(figure: Any, targets: Sequence[Any], label_width: float) -> None:
     figure.align_ylabels(targets)
 
@@ -52,7 +56,7 @@ def set_axis(target: Any, which: str, axis: Axis) -> None:
     getattr(target, f"set_{which}lim")(axis.limits)
     native = getattr(target, f"{which}axis")
     native.minorticks_off()
-    native.set_label_text(axis.title)
+    native.set_label_text(axis.title, **TEXT)
     if axis.labels:
         slant = {"ha": "right", "rotation_mode": "anchor"} if axis.rotation == 45 else {}
         native.set_ticks(axis.ticks, axis.labels, rotation=axis.rotation, **TEXT, **slant)
@@ -76,13 +80,16 @@ def highest(target: Any) -> float:
 
 
 def legend(
-    figure: Any, styles: Mapping[str, dict[str, Any]], keywords: dict[str, Any]
+    figure: Any,
+    styles: Mapping[str, dict[str, Any]],
+    caption: Sequence[str],
+    keywords: dict[str, Any],
 ) -> tuple[Any, Any]:
     scratch = Figure().add_subplot()  # drawing in the user's panels would rescale them
     handles = [arviz.scatter([], [], scratch, **style) for style in styles.values()]
     width, height = figure.get_size_inches()
     rows, columns = legend_shape(list(styles), 100 * width / _zoom())
-    extra = (0.22 * rows + 0.15) * _zoom()
+    extra = (0.22 * rows + 0.17 * len(caption) + 0.15) * _zoom()
     figure.set_size_inches(width, height + extra)
     if not isinstance(figure.get_layout_engine(), ConstrainedLayoutEngine):
         bottom, top = figure.subplotpars.bottom, figure.subplotpars.top
@@ -90,7 +97,12 @@ def legend(
         figure.subplots_adjust(bottom=bottom, top=top)
     defaults = {"loc": "outside lower center", "ncols": columns, "frameon": False}
     defaults |= {"fontsize": font_size(13), "handletextpad": 0.1, "columnspacing": 1.0}
-    return figure, figure.legend(handles, list(styles), **(defaults | keywords))
+    if caption:
+        defaults |= {"title": "\n".join(caption), "title_fontsize": font_size(12)}
+    key = figure.legend(handles, list(styles), **(defaults | keywords))
+    for text in (key.get_title(), *key.get_texts()):
+        text.set(**TEXT)
+    return figure, key
 
 
 def heatmap(target: Any, image: Heatmap, aspect: float, keywords: dict[str, Any]) -> Any:

@@ -34,6 +34,13 @@ def figure_defaults(size: tuple[float, float]) -> dict[str, Any]:
     return {"figsize": size, "figsize_units": "dots", "plot_hspace": 0.04, "vertical_spacing": 0.04}
 
 
+def spacing(rows: int, columns: int, size: tuple[float, float]) -> dict[str, Any]:
+    return {
+        "plot_hspace": min(95 / size[0], 1 / columns),
+        "vertical_spacing": min(75 / size[1], 1 / rows),
+    }
+
+
 def arrange(figure: Any, targets: Sequence[Any], label_width: float) -> None:
     figure.update_layout(margin={"l": 20, "r": 20, "t": 40, "b": 55})
 
@@ -73,7 +80,10 @@ def highest(target: Any) -> float:
 
 
 def legend(
-    figure: Any, styles: Mapping[str, dict[str, Any]], keywords: dict[str, Any]
+    figure: Any,
+    styles: Mapping[str, dict[str, Any]],
+    caption: Sequence[str],
+    keywords: dict[str, Any],
 ) -> tuple[Any, Any]:
     for label, style in styles.items():
         # ArviZ numbers its own legends from 1 to 3.
@@ -83,7 +93,9 @@ def legend(
     defaults = {"orientation": "h", "x": 0.5, "xanchor": "center", "xref": "container"}
     defaults |= {"y": 0, "yanchor": "bottom", "yref": "container"}
     defaults |= {"itemclick": False, "itemdoubleclick": False}
-    extra = 22 * rows + 10
+    if caption:
+        defaults["title"] = {"text": "<br>".join(caption), "side": "top center", "font_size": 12}
+    extra = 22 * rows + 16 * len(caption) + 10
     figure.update_layout(
         legend4=defaults | keywords,
         showlegend=True,
