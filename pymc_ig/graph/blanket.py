@@ -12,6 +12,7 @@ from pymc_ig.graph import drawing, files
 from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
+from pymc_ig.model.domains import element_ranges
 from pymc_ig.model.structure import UNDIRECTED
 from pymc_ig.model.terms import TermSums, conditionals, local_terms
 
@@ -156,10 +157,12 @@ class Blanket(drawing.Drawn):
             table[:, at] = x
         if len(missing := needed[np.isnan(table).any(axis=0) & ~observed]):
             raise ValueError(f"The density also needs values for {graph.mention(missing)}.")
-        whole = np.array([x.dtype.kind != "f" for x in sums.local.example.values()])[owners]
+        assert graph.reading is not None
+        whole, low, high = element_ranges(graph.reading, graph.starts, needed)
         if len(wrong := needed[(~np.isfinite(table) | (whole & (table % 1 != 0))).any(axis=0)]):
             raise ValueError(f"Give finite values, whole if discrete, for {graph.mention(wrong)}.")
-        logp = sums(sums.local.example, table)[:, 0]
+        inside = np.clip(table, low, high)
+        logp = np.where((table == inside).all(1), sums(sums.local.example, inside)[:, 0], -np.inf)
         return logp if batch else float(logp[0])
 
 

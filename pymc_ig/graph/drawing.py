@@ -11,7 +11,7 @@ from pymc_ig.graph.export import edge_roles, extra, factor_kinds
 from pymc_ig.graph.network import Network
 
 MAX_SIZE = 1500  # nodes, factors and edges together
-SHADE, TARGET, MEMBER = "#d9d9d9", "#d55e00", "#0072b2"
+SHADE, FACTOR, TARGET, MEMBER = "#d9d9d9", "#333333", "#d55e00", "#0072b2"
 
 
 class TooLargeError(ValueError):
@@ -58,7 +58,7 @@ class Drawn(ABC):
             return {"text/plain": f"{self!r}\n{error}"}
         if shutil.which("dot") is None:
             return {"text/plain": f"{self!r}\nInstall the Graphviz programs to see it drawn."}
-        return {"text/plain": repr(self), "image/svg+xml": drawing.pipe("dot", "svg").decode()}
+        return {"text/plain": repr(self), "image/svg+xml": drawing.pipe("svg").decode()}
 
 
 def picture(
@@ -77,7 +77,7 @@ def picture(
             f"to draw. Draw one small neighbourhood, as in ig.markov_blanket({example!r})"
             ".to_graphviz(), or whole variables (elements=False), or raise max_size."
         )
-    colours = {}
+    colours: dict[int, str] = {}
     for part, colour in zip((marked or ())[::-1], (MEMBER, TARGET), strict=False):
         colours |= dict.fromkeys(np.intersect1d(part, nodes).tolist(), colour)
     plates = ["" if graph.elements else " × ".join(v.plates) for v in graph.variables]
@@ -106,19 +106,19 @@ def _quoted(text: str) -> str:
 
 def _dot_node(node: Node) -> str:
     if node.is_factor:
-        style = 'shape=square, style=filled, width=0.16, label="", fontsize=10'
-        colour = node.colour or "black"
-        return f'{node.id} [{style}, color="{colour}", xlabel={_quoted(node.label)}]'
-    style = f'shape=ellipse, style=filled, fillcolor="{SHADE if node.observed else "white"}"'
-    if node.colour:
-        style += f', color="{node.colour}", penwidth=3'
+        shape = "square" if len(node.label) <= 12 else "box"
+        style = f'shape={shape}, fillcolor="{node.colour or FACTOR}", color=none, fontcolor=white'
+        style += ", fontsize=8, margin=0.03, width=0.4, height=0.4"
+    else:
+        style = f'shape=ellipse, fillcolor="{SHADE if node.observed else "white"}"'
+        style += f', color="{node.colour}", penwidth=3' if node.colour else ""
     return f"{node.id} [{style}, label={_quoted(node.label)}]"
 
 
 def _dot_lines(drawing: Picture) -> list[str]:
     lines = [
-        'graph [fontname="Helvetica", nodesep=0.7, ranksep=0.4]',
-        'node [fontname="Helvetica"]',
+        'graph [fontname="Helvetica", ranksep=0.35]',
+        'node [fontname="Helvetica", style=filled]',
     ]
     for i, (plate, nodes) in enumerate(drawing.plates().items()):
         body = list(map(_dot_node, nodes))

@@ -13,7 +13,7 @@ from pymc_ig.graph.ties import tied_blocks
 from pymc_ig.graph.updates import Enumeration, slice_draw
 from pymc_ig.linalg.colouring import colour_columns
 from pymc_ig.model.cache import per_reading, read
-from pymc_ig.model.domains import value_range
+from pymc_ig.model.domains import element_ranges
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.step import Step, starting_point
 from pymc_ig.model.terms import LocalTerms, Point, TermSums, conditionals, sampling_terms
@@ -94,7 +94,7 @@ class BlanketGibbs(Step):
             else:
                 new = colour.exact.draw(colour.logp(state, colour.exact.states), old, self.rng)
             state = colour.logp.write(state, new)
-            moved, total = moved + np.count_nonzero(new != old), total + len(old)
+            moved, total = moved + int(np.count_nonzero(new != old)), total + len(old)
         return state, [{"moved": moved / max(total, 1)}]
 
     def _slice(self, colour: Colour, state: Point, old: np.ndarray, widths: Any) -> np.ndarray:
@@ -118,19 +118,13 @@ def _rounded(colour: Colour, state: Point, x: np.ndarray) -> np.ndarray:
 
 @per_reading
 def _plan(reading: Reading, names: tuple[str, ...], ties: str) -> list[Colour]:
-    local = sampling_terms(reading)
+    local = sampling_terms(reading, frozenset(v.name for v in reading.parameters) - set(names))
     owner = np.repeat(np.arange(len(reading.free)), np.diff(local.starts))
     mine = np.array([v.name in names for v in reading.free])[owner]
-    whole = np.array([not v.continuous for v in reading.free])[owner]
-    low, high = np.full(len(owner), -np.inf), np.full(len(owner), np.inf)
-    for i, v in enumerate(reading.free):
-        if not v.continuous:
-            at = slice(*local.starts[i : i + 2])
-            low[at], high[at] = map(np.ravel, value_range(reading, v))
-    high = np.maximum(low, high)
+    whole, low, high = element_ranges(reading, local.starts, np.arange(len(owner)))
     units, (discrete,) = len(owner) + np.arange(len(owner)), np.nonzero(whole)
     if ties == "block" and np.any(mine & whole):
-        point = starting_point(reading)
+        point = starting_point(reading, local)
         units[discrete] = tied_blocks(local, point, discrete, low[discrete], high[discrete])
     bits = np.bincount(units, np.log2(high - low + 1))[units]
     exact = bits <= np.log2(MOST_STATES) + 1e-9
@@ -177,8 +171,8 @@ def _check_blocks(
     remedy = f". Give {others} to BlanketGibbs too"
     if not exact[wrong[0]]:
         remedy = (
-            f", and they have more than {MOST_STATES:,} joint states. Write a logical relation as a "
-            "pm.Deterministic or sum the variables out"
+            f", and they have more than {MOST_STATES:,} joint states. Write a logical relation as "
+            "a pm.Deterministic or sum the variables out"
         )
     raise NotDefinedError(
         f"{problem}{remedy}, or pass ties='ignore' if single changes do connect all states."

@@ -88,7 +88,7 @@ class Separation:
             if not is_node and len(missing := np.setdiff1d(nodes, known)):
                 raise NotDefinedError(
                     f"{label!r} is a Deterministic, and the graph cannot tell what knowing it "
-                    f"reveals. Give the random variables behind it: {self.network.mention(missing)}."
+                    f"reveals. Give the variables behind it: {self.network.mention(missing)}."
                 )
         return known
 

@@ -12,13 +12,13 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort, walk
 from pytensor.sparse import math as sparse_math
-from pytensor.tensor.basic import Join, MakeVector
+from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from scipy import sparse
 
-from pymc_ig.model.engine.dependence import dependence, ragged
+from pymc_ig.model.engine.dependence import dependence, ragged, reduced_axes
 from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_copy, is_float, rebuild, scalar_op
 
@@ -27,7 +27,7 @@ Weighted = tuple[Variable, Variable]  # (v, w) stands for (w * v).sum()
 
 def split(total: Variable, example: Values) -> list[Variable]:
     """Return tensors whose elements add up to `total.sum()`; `[total]` where that is finest."""
-    (opened,) = rebuild([total], visit=_inner_product)
+    (opened,) = rebuild([total], visit=_as_sums)
     resized = ragged([opened])
     nodes = list(walk([opened], lambda v: _operands(v) if v not in resized else ()))
     patterns = dependence(nodes, list(example), example)
@@ -63,8 +63,10 @@ def _is_fixed(v: Variable) -> bool:
     return not depends([v], free_inputs([v]))
 
 
-def _inner_product(node: Apply) -> list[Variable] | None:
-    """Write the product of a varying row and a varying column as a sum."""
+def _as_sums(node: Apply) -> list[Variable] | None:
+    """Write a broadcast, or the product of a varying row and a varying column, with sums."""
+    if isinstance(node.op, Alloc) and is_float(node.outputs[0]) and node.inputs[0].owner:
+        return [node.inputs[0] + pt.zeros(node.inputs[1:])]
     if _is_product(node) and all(node.outputs[0].type.broadcastable):
         row, column = node.inputs
         if not (_is_fixed(row) or _is_fixed(column)):
@@ -99,7 +101,7 @@ def _worth_opening(
         finer = operands[0] in through or counts[operands[0]].max(initial=0) < total.max()
         return [node.inputs.index(operands[0])] * bool(finer)
     if isinstance(node.op, Sum):
-        widest = counts[operands[0]].max(axis=node.op.axis, initial=0)
+        widest = counts[operands[0]].max(reduced_axes(node.op, operands[0].type.ndim), initial=0)
         return [0] * bool(operands[0] in through or np.any(widest < total))
     if isinstance(op, ps.Add | ps.Sub):
         whole = any(v not in through and np.all(counts[v] == total) for v in operands)
@@ -140,7 +142,7 @@ def _open(
     elif isinstance(scalar, ps.TrueDiv):
         yield x, w / node.inputs[1]
     elif isinstance(op, Sum):
-        yield x, pt.expand_dims(w, tuple(range(x.type.ndim)) if op.axis is None else op.axis)
+        yield x, pt.expand_dims(w, reduced_axes(op, x.type.ndim))
     elif isinstance(op, DimShuffle):
         order = [op.new_order.index(a) if a in op.new_order else "x" for a in range(x.type.ndim)]
         yield x, w.dimshuffle(order)

@@ -14,7 +14,7 @@ from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model.domains import example_values
 from pymc_ig.model.engine.program import evaluate
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.terms import sampling_terms
+from pymc_ig.model.terms import LocalTerms
 
 
 @dataclass_state
@@ -32,7 +32,7 @@ class Step(BlockedStep):
     """
 
     _state_class = TunedState
-    stats_dtypes_shapes: ClassVar = {"moved": (float, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"moved": (float, [])}
 
     def __init__(self, vars: Any = None, model: pm.Model | None = None, rng: Any = None) -> None:
         self.model = pm.modelcontext(model)
@@ -46,9 +46,9 @@ class Step(BlockedStep):
         self.tune, self.widths = tune > 0, np.zeros(0)
 
 
-def starting_point(reading: Reading) -> dict[str, np.ndarray]:
+def starting_point(reading: Reading, local: LocalTerms) -> dict[str, np.ndarray]:
     """Return values typical of the prior, in sampling coordinates, with nothing compiled."""
-    point, values = dict(sampling_terms(reading).example), dict(example_values(reading))
+    point, values = dict(local.example), dict(example_values(reading))
     for v in reading.free:
         try:
             graphs = reading.on_values([support_point(reading.distribution(v))], v.name)

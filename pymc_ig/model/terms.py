@@ -20,7 +20,7 @@ from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.domains import example_values
 from pymc_ig.model.engine.dependence import dependence, ragged
 from pymc_ig.model.engine.pattern import Pattern, concatenate
-from pymc_ig.model.engine.program import Program, passes
+from pymc_ig.model.engine.program import PASS_SIZE, Program, passes
 from pymc_ig.model.engine.rewrite import inline, rebuild
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var, stabilise
@@ -45,6 +45,8 @@ class Term:
 
 class LocalTerms:
     """Terms that add up to the log density, as functions of the variables in `layouts`.
+
+    A variable whose layout keeps no element takes a value, but dependence on it is not traced.
 
     Attributes
     ----------
@@ -73,7 +75,8 @@ class LocalTerms:
 
     def reach(self, graphs: Sequence[Variable]) -> list[Pattern]:
         """Return the elements on which graphs of the variables depend."""
-        return dependence(graphs, list(self.symbols.values()), self._bind(self.example))
+        wrt = [self.symbols[layout.name] for layout in self.layouts if layout.size]
+        return dependence(graphs, wrt, self._bind(self.example))
 
     def _bind(self, point: Point) -> dict[Variable, np.ndarray]:
         return {self.symbols[name]: x for name, x in point.items()}
@@ -92,7 +95,9 @@ class LocalTerms:
         """Return the program for some term tensors, and the size of its largest array."""
         if tensors not in self._programs:
             program = Program(stabilise([self.terms[i].graph for i in tensors]))
-            self._programs[tensors] = program, program.width(self._bind(self.example))
+            # Shapes that vary with the values cannot be stacked into a batch.
+            width = PASS_SIZE if ragged(program.outputs) else 1
+            self._programs[tensors] = program, max(width, program.width(self._bind(self.example)))
         return self._programs[tensors]
 
 
@@ -195,15 +200,19 @@ def local_terms(reading: Reading) -> LocalTerms:
 
 
 @per_reading
-def sampling_terms(reading: Reading) -> LocalTerms:
-    """Return the terms in PyMC's sampling coordinates, with Jacobians and the data frozen in."""
+def sampling_terms(reading: Reading, untraced: frozenset[str] = frozenset()) -> LocalTerms:
+    """Return the terms in PyMC's sampling coordinates, with Jacobians and the data frozen in.
+
+    The elements of the free variables named in `untraced` get no numbers.
+    """
     terms = [t for t in local_terms(reading).terms if t.kind in ("density", "check")]
     moved = [v for v in reading.parameters if v.transform is not None]
     terms += [Term(v.name, reading.transformed(v, "log_jac_det", v.u)) for v in moved]
     data = {x: pt.constant(value) for x, value in reading.data.items()}
     graphs = rebuild(reading.unconstrained([t.graph for t in terms]), data)
     free = dict(zip(reading.parameters, chart(reading, "unconstrained").layouts, strict=True))
-    layouts = [free.get(v, v.layout) for v in reading.free]
+    kept = dict.fromkeys(untraced, np.zeros(0, int))
+    layouts = [replace(free.get(v, v.layout), kept=kept.get(v.name)) for v in reading.free]
     start = example_values(reading)
     example = {v.u: start[v.x] if v.u is v.x else np.zeros(free[v].shape) for v in reading.free}
     terms = [replace(t, graph=graph) for t, graph in zip(terms, graphs, strict=True)]
@@ -218,7 +227,7 @@ def _drafts(
     logp, *checks = inline([factor.logp, *factor.checks])
     resized = ragged([logp, *checks])
     logp = logp.sum() if logp in resized else logp
-    elementwise = v is not None and logp.type.ndim == v.x.type.ndim
+    elementwise = v is not None and _is_elementwise(logp, v)
     terms = [Term(name, part) for part in ([logp] if elementwise else split(logp, example))]
     terms += [Term(name, c.all() if c in resized else c, "check") for c in checks]
     if v is None or v.data is not None or not v.continuous:
@@ -232,6 +241,12 @@ def _drafts(
         holds = abs(rebuild([x], {free: v.x.ravel()[kept]})[0] - v.x) <= 1e-6 * (1 + abs(v.x))
         terms.append(Term(name, holds, "constraint" if restricted else "tie"))
     return terms
+
+
+def _is_elementwise(logp: Variable, v: Var) -> bool:
+    """Say whether there is a term for each element already. CAR's total has shape (1,)."""
+    lengths = zip(logp.type.shape, v.layout.shape, strict=False)
+    return logp.type.ndim == len(v.layout.shape) and all(n in (None, m) for n, m in lengths)
 
 
 def _is_restricted(reading: Reading, v: Var) -> bool:

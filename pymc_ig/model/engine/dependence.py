@@ -60,7 +60,7 @@ class Call:
     @property
     def limit(self) -> int:
         """The entries that a recurrence may fill. Derivatives gain little from a triangle."""
-        return 5 * 10**6 if self.smooth else 10**8
+        return 5 * 10**6 if self.smooth else 6 * 10**7
 
     def filled(self, i: int) -> Pattern:
         """Return input `i`'s pattern, an empty one spelled out."""
@@ -185,10 +185,15 @@ def _elemwise(op: Elemwise, call: Call) -> list[Pattern]:
     return [reduce(or_, parts)] * len(call.shapes)
 
 
+def reduced_axes(op: CAReduce, ndim: int) -> tuple[int, ...]:
+    """Return the axes of a reduction. PyTensor lets one name axis 0 of a scalar."""
+    return tuple(a for a in range(ndim) if op.axis is None or a in op.axis)
+
+
 @rule.register(CAReduce)
 def _reduction(op: CAReduce, call: Call) -> list[Pattern]:
     pattern = call.filled(0)
-    united = pattern.reduce(range(pattern.index.ndim) if op.axis is None else op.axis)
+    united = pattern.reduce(reduced_axes(op, pattern.index.ndim))
     return [united.moved(united.index.reshape(call.shapes[0]))]
 
 
@@ -308,7 +313,6 @@ def _move(call: Call, data: Sequence[Pattern]) -> list[Pattern]:
 @rule.register(DimShuffle)
 @rule.register(Reshape)
 @rule.register(SpecifyShape)
-@rule.register(Subtensor)
 @rule.register(Repeat)
 @rule.register(TypeCastingOp)
 @rule.register(basic.Alloc)
@@ -350,11 +354,16 @@ def _gather(op: AdvancedSubtensor, call: Call) -> list[Pattern]:
     parts = [source.moved(call.function(source.index, *call.values[1:]))]
     advanced = [a for a, i in enumerate(op.idx_list) if not isinstance(i, slice)]
     for pattern in filter(None, call.patterns[1:]):
-        if advanced[-1] - advanced[0] >= len(advanced):
+        if pattern.index.ndim and advanced[-1] - advanced[0] >= len(advanced):
             return _everything(call)
-        trailing = source.index.ndim - 1 - advanced[-1]
+        trailing = source.index.ndim - 1 - advanced[-1] if pattern.index.ndim else 0
         parts.append(pattern.moved(pattern.index[(..., *[None] * trailing)]))
     return [reduce(or_, parts)]
+
+
+@rule.register(Subtensor)
+def _index(op: Subtensor, call: Call) -> list[Pattern]:
+    return _move_first(op, call) if all(call.fixed[1:]) else _gather(op, call)
 
 
 @rule.register(IncSubtensor)

@@ -44,10 +44,7 @@ class Pattern:
 
     def matrix(self) -> sparse.csr_array:
         """Return the boolean matrix with a row per element."""
-        entries = self.counts().sum()
-        require_memory(
-            40 * entries, f"A pattern of {entries:,} dependences", "Use a smaller model."
-        )
+        _require_room(40, self.counts().sum())
         return self.sets[self.index.ravel()]
 
     def column_counts(self) -> np.ndarray:
@@ -102,9 +99,30 @@ class Pattern:
     def __or__(self, other: "Pattern") -> "Pattern":
         if self.sets is other.sets and np.array_equal(self.index, other.index):
             return self
+        left, right, index, entries = self._paired(other)
+        if entries > 10**7:
+            other = other._beyond(self)
+            left, right, index, entries = self._beyond(other)._paired(other)
+            _require_room(25, entries)
+        return Pattern(self.sets[left] + other.sets[right], index)
+
+    def _paired(self, other: "Pattern") -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        """Return the distinct pairs of rows, each element's pair, and a bound on their entries."""
         n = other.sets.shape[0]
         pairs, index = _distinct(self.index * n + other.index, self.sets.shape[0] * n)
-        return Pattern(self.sets[pairs // n] + other.sets[pairs % n], index)
+        left, right = np.divmod(pairs, n)
+        return (
+            left,
+            right,
+            index,
+            self.moved(left).counts().sum() + other.moved(right).counts().sum(),
+        )
+
+    def _beyond(self, other: "Pattern") -> "Pattern":
+        """Empty the sets that add nothing to the other's largest, so that it stays shared."""
+        largest = np.argmax(np.diff(other.sets.indptr))
+        adds = self.sets @ ~other.sets[[largest]].toarray()[0]
+        return self.moved(np.where((other.index == largest) & ~adds[self.index], 0, self.index))
 
 
 class Unions:
@@ -144,6 +162,11 @@ class Unions:
             (np.ones(len(indices), bool), indices, np.append(self.base.indptr, ends)),
             shape=(self.base.shape[0] + len(ends), self.base.shape[1]),
         )
+
+
+def _require_room(bytes_each: int, entries: int) -> None:
+    job = f"A pattern of {entries:,} dependences"
+    require_memory(bytes_each * entries, job, "Use a smaller model.")
 
 
 def _distinct(keys: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:

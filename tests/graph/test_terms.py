@@ -1,0 +1,261 @@
+"""The element graph against interactions in the log density itself."""
+
+import warnings
+from itertools import combinations
+
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytensor.tensor as pt
+import pytest
+from pymc.blocking import DictToArrayBijection
+from scipy import sparse
+
+import pymc_ig as ig
+from pymc_ig.model.domains import value_range
+from pymc_ig.model.engine.program import Program, rows
+from pymc_ig.model.splitting import split
+from pymc_ig.model.step import starting_point
+from pymc_ig.model.structure import read_whole
+from pymc_ig.model.terms import TermSums, local_terms, sampling_terms
+from tests import shared
+from tests.graph.models import COUNTY, hierarchy, ising, pymc_logp
+
+PATH = np.eye(6, k=1, dtype=int) + np.eye(6, k=-1, dtype=int)
+START = {"init_dist": pm.Normal.dist(0, 1)}
+
+
+def field(energy, shape=(6,)):
+    def build():
+        pm.Potential("p", energy(2 * pm.Bernoulli("z", 0.5, shape=shape) - 1, pm.Normal("b")))
+
+    return build
+
+
+def car(adjacency):
+    mean = pm.Normal("m") * np.ones(6)
+    pm.CAR("x", mean, adjacency, pm.Uniform("alpha"), pm.HalfNormal("tau"))
+
+
+def batched_car():
+    pm.CAR("x", np.zeros(6), PATH, 0.9, 1.0, shape=(2, 6))
+
+
+EXACT = {
+    "one-hot": lambda: pm.Normal("y", np.eye(3)[COUNTY] @ pm.Normal("a", shape=3), observed=COUNTY),
+    "AR": lambda: pm.AR(
+        "x", pm.Normal("r", shape=2), pm.HalfNormal("s"), init_dist=pm.Normal.dist(shape=2), shape=7
+    ),
+    "batched AR": lambda: pm.AR(
+        "x", pm.Normal("r", shape=(2, 1)), pm.HalfNormal("s", shape=2), **START, shape=(2, 4)
+    ),
+    "random walk": lambda: pm.GaussianRandomWalk("x", sigma=pm.HalfNormal("s"), **START, shape=6),
+    "batched walk": lambda: pm.GaussianRandomWalk(
+        "x", sigma=pm.HalfNormal("s", shape=2), **START, shape=(2, 4)
+    ),
+    "summed walk": lambda: pm.Normal("y", pm.Normal("e", shape=6).cumsum(), observed=COUNTY),
+    "SDE": lambda: pm.EulerMaruyama(
+        "x", 0.1, lambda x, r: (r * x, 1.0), (pm.Normal("r"),), **START, shape=5
+    ),
+    "CAR": lambda: car(PATH),
+    "sparse CAR": lambda: car(sparse.csr_matrix(PATH.astype(float))),
+    "batched CAR": batched_car,
+    "edge list": field(lambda s, b: b * (s[[0, 1, 4]] * s[[1, 2, 5]]).sum()),
+    "quadratic form": field(lambda s, b: b * (s @ PATH @ s) / 2),
+    "form on the left": field(lambda s, b: -pt.dot(s, pt.dot(PATH, s * b))),
+    "inner product": field(lambda s, b: pt.dot(s[1:], s[:-1]) + b),
+    "torus": field(lambda s, b: (s * (pt.roll(s, 1, 0) + pt.roll(s, 1, 1))).mean(), (3, 4)),
+    "unsummed torus": field(lambda s, b: s * pt.roll(s, 1, 0) - b * s * pt.roll(s, 1, 1), (3, 4)),
+    "neighbour sums": field(lambda s, b: s * s[(np.arange(6)[:, None] + [1, -1]) % 6].sum(1)),
+    "list of sums": field(lambda s, b: pt.sum([(s[1:] * s[:-1]).sum(), b * s[0], 1.0])),
+    "broadcast scalar": field(lambda s, b: s[1:] * s[:-1] + b**2),
+    "loop": field(lambda s, b: sum(s[i] * s[i + 1] for i in range(5))),
+}
+SOUND = {
+    "GARCH": lambda: pm.GARCH11("x", pm.HalfNormal("w"), 0.3, 0.4, 1.0, shape=5),
+    "ICAR": lambda: pm.ICAR("x", PATH, pm.HalfNormal("s")),
+    "mean field": field(lambda s, b: (s * s.sum()).sum() * b),
+}
+
+
+def built(build):
+    with pm.Model() as model:
+        build()
+    return model
+
+
+def states(reading, rng):
+    """Return two nearby states of all elements on the user's scale, and where each variable is."""
+    local, point = local_terms(reading), starting_point(reading, sampling_terms(reading))
+    values = {v.u: point[v.u.name] for v in reading.free} | reading.data
+    values = {u: x + rng.normal(0, 0.1, x.shape) if u.name in point and x.dtype == float else x
+              for u, x in values.items()}  # fmt: skip
+    variables = reading.free + reading.observed
+    base = Program(reading.unconstrained([v.x for v in variables]))(values)
+    other = []
+    for v, x in zip(variables, base, strict=True):
+        if v.continuous:
+            other.append(np.where(x == 0, 0.3, x * rng.uniform(0.8, 0.95, x.shape)))
+        else:
+            other.append(np.where(x > value_range(reading, v)[0].clip(0), x - 1, x + 1))
+    return local, *(np.concatenate([x.ravel() for x in xs]).astype(float) for xs in (base, other))
+
+
+def interactions(model):
+    """Return the pairs of elements whose effects on the unsplit log density do not add up."""
+    reading = read_whole(model)
+    local, base, other = states(reading, np.random.default_rng(0))
+    n = len(base)
+    i, j = np.array(list(combinations(range(n), 2))).T
+    moved = np.vstack([np.zeros(n), np.eye(n), np.eye(n)[i] + np.eye(n)[j]])
+    parts = np.split(np.where(moved, other, base), local.starts[1:-1], axis=1)
+    values = {
+        x: part.reshape(len(part), *layout.shape).astype(x.type.dtype)
+        for x, layout, part in zip(local.symbols.values(), local.layouts, parts, strict=True)
+    }
+    logps = rows(Program([f.logp.sum() for f in reading.factors.values()]), values)
+    f = np.hstack(logps).sum(axis=1)
+    assert np.isfinite(f[0])
+    with np.errstate(invalid="ignore"):
+        mixed = np.abs(f[n + 1 :] - f[1 + i] - f[1 + j] + f[0])
+    return {(a, b) for a, b in zip(i[mixed > 1e-9], j[mixed > 1e-9], strict=True)}
+
+
+def joined(model):
+    incidence = ig.factor_graph(model, elements=True).incidence
+    return set(zip(*sparse.triu(incidence.T @ incidence, 1).nonzero(), strict=True))
+
+
+def assert_terms_add_up(model):
+    reading, rng = read_whole(model), np.random.default_rng(1)
+    local = sampling_terms(reading)
+    point = {
+        name: x + rng.normal(0, 0.2, x.shape) if x.dtype == float else x
+        for name, x in starting_point(reading, local).items()
+    }
+    total = TermSums(local, np.arange(local.starts[-1]), np.zeros(local.term_starts[-1], int), 1)
+    expected = pymc_logp(model)(point)
+    assert np.isfinite(expected)
+    np.testing.assert_allclose(total(point, total.read(point)[None]), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_graph_is_exact(name):
+    model = built(EXACT[name])
+    assert joined(model) == interactions(model)
+    assert_terms_add_up(model)
+
+
+@pytest.mark.parametrize("model", [hierarchy, lambda: hierarchy(centred=False), ising])
+def test_hierarchies_and_fields_are_exact(model):
+    assert joined(model()) == interactions(model())
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_graph_misses_nothing(name):
+    model = built(SOUND[name])
+    assert joined(model) >= interactions(model) != set()
+    assert_terms_add_up(model)
+
+
+@pytest.mark.parametrize("name", shared.zoo_names())
+def test_zoo_graph_misses_nothing(name):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = shared.module("zoo").MODELS[name]()
+        assert joined(model) >= interactions(model) != set()
+        if name not in ("minibatch", "statespace"):  # one has no fixed density, one is slow
+            assert_terms_add_up(model)
+
+
+def test_constrained_variables_with_dims():
+    with pm.Model(coords={"k": list("abc"), "row": range(2)}) as model:
+        w = pmd.Dirichlet("w", pmd.as_xtensor(np.ones(3), dims=("k",)), core_dims="k")
+        pmd.Categorical("z", p=w, core_dims="k", dims="row")
+        pmd.ZeroSumNormal("q", core_dims="k")
+        assert ig.markov_blanket("z[0]").members == {"w[a]", "w[b]", "w[c]"}
+        assert ig.markov_blanket("q[a]").members == {"q[b]", "q[c]"}
+    assert_terms_add_up(model)
+
+
+def test_a_parameter_check_is_a_dependence():
+    def logp(value, a, b):
+        return pm.distributions.dist_math.check_parameters(-(value**2), a < b)
+
+    with pm.Model():
+        pm.CustomDist("x", pm.Normal("a", shape=3), pm.Normal("b", shape=3), logp=logp, shape=3)
+        assert ig.markov_blanket("a[1]").members == {"b[1]"}
+
+
+@pytest.mark.parametrize("name", ["AR", "CAR", "one-hot", "hierarchy"])
+def test_the_hessian_vanishes_outside_the_blanket(name):
+    model = hierarchy() if name == "hierarchy" else built(EXACT[name])
+    rng = np.random.default_rng(0)
+    point = {k: rng.normal(0, 0.5, x.shape) for k, x in model.initial_point().items()}
+    flat, gradient = DictToArrayBijection.map(point), model.compile_dlogp(mode="FAST_COMPILE")
+    moved = (flat._replace(data=x) for x in flat.data + 1e-3 * np.eye(len(flat.data)))
+    hessian = np.array([gradient(DictToArrayBijection.rmap(x)) for x in moved]) - gradient(point)
+    assert np.diag(hessian).all()
+    labels = ig.factor_graph(model, elements=True).labels[: len(hessian)]
+    inside = np.array(
+        [[b in ig.markov_blanket(a, model) or a == b for b in labels] for a in labels]
+    )
+    assert not inside.all()
+    np.testing.assert_allclose(hessian[~inside], 0, atol=1e-12)
+
+
+def test_trees():
+    chain = built(lambda: pm.Normal("y", pm.GaussianRandomWalk("x", **START, shape=5)))
+    assert ig.factor_graph(chain, elements=True).is_tree()
+    assert ig.factor_graph(built(lambda: pm.CAR("x", np.zeros(6), PATH, 0.9, 1)), True).is_tree()
+    assert ig.factor_graph(hierarchy()).is_tree()
+    assert not ig.factor_graph(hierarchy(), elements=True).is_forest()
+    assert not ig.factor_graph(ising(), elements=True).is_forest()
+
+
+def test_a_potential_of_many_pieces():
+    with pm.Model():
+        a, b, c = (pm.Normal(name) for name in "abc")
+        pm.Potential("p", sum([a * b, b * c, a] * 400))
+        assert ig.factor_graph().factors == ["p(a)", "p(b)", "p(c)", "p[0]", "p[1]"]
+        assert ig.markov_blanket("a").neighbours == {"b"}
+
+
+def test_new_data_give_a_new_graph():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a", shape=2)[pm.Data("g", [0, 1])], observed=[0.0, 1.0])
+        assert ig.markov_blanket("a[0]").members == {"y[0]"}
+        pm.set_data({"g": [1, 0]})
+        assert ig.markov_blanket("a[0]").members == {"y[1]"}
+
+
+def random_expression(rng, leaves, depth):
+    """Return a random 3 × 3 tensor made mostly of steps that splitting opens."""
+    if not depth:
+        return leaves[rng.integers(len(leaves))]
+    a, b = (random_expression(rng, leaves, depth - rng.integers(1, depth + 1)) for _ in range(2))
+    matrix = rng.normal(size=(3, 3)) * (rng.random((3, 3)) < 0.5)
+    choices = [
+        lambda: a + b,
+        lambda: a - b.sum(0),
+        lambda: a * b,
+        lambda: -a * b.sum(1, keepdims=True),
+        lambda: a / (2 + b**2),
+        lambda: a.T + b[0] @ b[1],
+        lambda: matrix @ a - b @ matrix,
+        lambda: pt.concatenate([a[:1], b.sum(0, keepdims=True), b[:1]]),
+        lambda: pt.stack([a.sum(), b.mean(), b[0, 0]]) * matrix,
+        lambda: (a + b).T.ravel().reshape((3, 3)),
+        lambda: pt.broadcast_to((a * b).sum(1), (3, 3)),
+        lambda: pt.tanh(a) + b.sum(),
+    ]
+    return choices[rng.integers(len(choices))]()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_splitting_keeps_the_total(seed):
+    rng, (x, y) = np.random.default_rng(seed), pt.dmatrices("x", "y")
+    values = {v: rng.normal(size=(3, 3)) for v in (x, y)}
+    total = random_expression(rng, [x, y, pt.roll(x, 1, 0)], depth=3)
+    expected, *parts = Program([total, *split(total, values)])(values)
+    np.testing.assert_allclose(sum(part.sum() for part in parts), expected.sum(), atol=1e-9)
