@@ -73,8 +73,8 @@ def _sampler(reading: Reading, known: tuple[str, ...], density: Refit, name: str
 def _starts(
     density: Refit, centre: np.ndarray, data: Arrays, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return jittered points that the data allow, with less jitter if need be."""
-    for spread in (1, 0.1, 1e-3, 1e-6, 0):
+    """Return jittered points that the data allow, with less or more jitter if need be."""
+    for spread in (1, 0.1, 1e-3, 1e-6, 0, 3, 10):
         points = centre + spread * rng.uniform(-1, 1, (8, len(centre)))
         logp, gradient = density(points, data)
         if (possible := np.isfinite(logp) & np.isfinite(gradient).all(axis=1)).any():
@@ -105,11 +105,14 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     with np.errstate(invalid="ignore"):
         plain, moved = density(start, data)[0], density(jittered, data)[0]
         start = np.where((moved < plain - 10 - 0.1 * abs(plain))[:, None], start, jittered)
+    for i in np.flatnonzero(~np.isfinite(plain)):
+        allowed = _starts(density, centre, {name: x[i] for name, x in data.items()}, seeds(i))
+        start[i] = allowed[0] if len(allowed) else centre
     # On a log scale, one long step can land where the gradient has vanished.
     longest = np.where(density.bounded, 2.0, np.inf)
     u, logp, converged = maximise(on_rows(density), on_rows(density.curvature), start, longest)
     found = density.quantities(u, data)
-    stalled = "the gradient did not vanish: the mode is at a kink, or there is none"
+    stalled = "the mode is at a kink or an edge, or there is none, as in a centred hierarchy"
     return [
         Fit({name: x[i] for name, x in found.items()}, "" if converged[i] else stalled)
         if np.isfinite(logp[i])

@@ -223,7 +223,7 @@ def _assess(
     counts = {"used": (status != "failed").sum(axis=1)}
     counts |= {name: (status == name).sum(axis=1) for name in ("failed", "unconverged")}
     beats = below(found, counts["used"])
-    explained = (counts["failed"] == 0)[:, None] & (kind != "bayesian")
+    explained = ((counts["failed"] == 0)[:, None] | np.isinf(bound[0])) & (kind != "bayesian")
     found["verdict"] = np.select(
         [np.isnan(found["mse"]), np.isnan(bound[0]), beats & explained, beats],
         ["not_estimated", "no_bound", "below_by_bias", "below"],
@@ -285,7 +285,7 @@ def _why_below(
     label: str, elements: np.ndarray, verdict: np.ndarray, bound: np.ndarray, kind: str, failed: int
 ) -> list[str]:
     beats, notes = np.char.startswith(verdict, "below"), []
-    if (unbounded := beats & np.isinf(bound)).any():
+    if (unbounded := beats & np.isinf(bound) & (kind != "bayesian")).any():
         notes.append(
             f"{label}: the bound of {listing(elements[unbounded])} is infinite, so no estimator "
             "is unbiased. The MSE is finite through bias."

@@ -12,8 +12,9 @@ Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 Curvature = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _MEMORY = 12
-_ROUNDS = (2, 3, 5, 10, 20, 40, 80, 160, 320, 360)  # iterations between looks at the curvature
-_DONE, _CONVERGED = 1e-14, 1e-6  # in squared standard deviations from the maximum
+# Iterations between looks at the curvature. It is costly, so at first one problem's serves all.
+_SHARED_ROUNDS, _ROUNDS = (2, 3, 30), (10, 20, 40, 80, 160, 320)
+_DONE, _CONVERGED = 1e-10, 1e-6  # in squared standard deviations from the maximum
 
 
 def maximise(
@@ -30,11 +31,14 @@ def maximise(
         running = running[np.isfinite(f) & np.isfinite(g).all(axis=1)]
         converged = np.zeros(len(x), bool)
         gain = np.full(len(x), np.inf)
+        for iterations in _SHARED_ROUNDS if len(running) else ():
+            scale = _scale(curvature(x[running[:1]], running[:1])).repeat(len(running), axis=0)
+            _climb(objective, x, f, g, running, scale, longest, iterations)
         for iterations in (*_ROUNDS, 0):
             if not len(running):
                 break
             h = curvature(x[running], running)
-            scale = 1 / np.where(np.isfinite(h) & (h != 0), abs(h), 1)
+            scale = _scale(h)
             distance = (g[running] ** 2 * scale).max(axis=1)
             converged[running] = (distance < _CONVERGED) & (h >= 0).all(axis=1)
             more = (distance > _DONE) & (gain[running] > 0)
@@ -42,6 +46,10 @@ def maximise(
             _climb(objective, x, f, g, running, scale[more], longest, iterations)
             gain = f - before
     return x, f, converged
+
+
+def _scale(h: np.ndarray) -> np.ndarray:
+    return 1 / np.where(np.isfinite(h) & (h != 0), abs(h), 1)
 
 
 def _climb(
@@ -104,7 +112,7 @@ def _backtrack(
     trying, length = np.arange(len(which)), 1.0
     for _ in range(40):
         # A gain below the rounding error of f cannot be seen.
-        trying = trying[length * slope[trying] > 4e-16 * (1 + abs(f[which[trying]]))]
+        trying = trying[length * slope[trying] > 1e-13 + 1e-15 * abs(f[which[trying]])]
         if not len(trying):
             break
         at = which[trying]

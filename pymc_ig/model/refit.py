@@ -106,7 +106,7 @@ class Refit:
         values, diagonal = self._values(u, data), np.zeros(u.shape)
         if hessian := self._hessian(first(values)):
             own = hessian.rows == hessian.cols
-            for part in passes(len(u), (hessian.width(values) + len(own)) // 8):
+            for part in passes(len(u), (hessian.width(values) + len(own)) // 2):
                 diagonal[part, hessian.rows[own]] = -hessian(select(values, part)).values[:, own]
         return diagonal
 
