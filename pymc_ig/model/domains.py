@@ -86,7 +86,9 @@ class _Ranges:
         if isinstance(op, pm.Mixture.rv_type):
             ranges = [self.of(component) for component in inputs[2:]]
             return min(np.min(r[0]) for r in ranges), max(np.max(r[1]) for r in ranges)
-        counts = pm.Poisson.rv_type | pm.NegativeBinomial.rv_type | pm.Geometric.rv_type
+        if isinstance(op, pm.Geometric.rv_type):
+            return 1, np.inf
+        counts = pm.Poisson.rv_type | pm.NegativeBinomial.rv_type | pm.DiscreteWeibull.rv_type
         return 0 if isinstance(op, counts) else -np.inf, np.inf
 
     def _between(self, lower: Variable, upper: Variable) -> Range:

@@ -100,6 +100,7 @@ def test_ranges_of_all_kinds():
         pm.Binomial("wide", 10**5, 0.3)
         k = pm.DiscreteUniform("uniform", [-2, 5], [1, 6])
         pm.Binomial("thinned", pm.DiscreteUniform("n", 2, 6), 0.5)
+        pm.Geometric("wait", 0.25 + 0.25 * pm.Bernoulli("fast", 0.5))
         pm.Poisson("poisson", [0.5, 200])
         pm.Truncated("truncated", pm.Poisson.dist(2), lower=1, upper=3)
         pm.Censored("censored", pm.Poisson.dist(2), lower=None, upper=1)
@@ -111,6 +112,7 @@ def test_ranges_of_all_kinds():
         "wide": 3e4,
         "uniform": [-0.5, 5.5],
         "n": 4,
+        "wait": 3,
         "thinned": 2,
         "poisson": [0.5, 200],
         "truncated": (2 + 4 + 4) / (2 + 2 + 4 / 3),
