@@ -12,6 +12,7 @@ from pymc_ig.diagnostics.efficiency import efficiency
 from pymc_ig.diagnostics.group import Diagnosis, read_group, write_group
 from pymc_ig.diagnostics.moments import measure, thinned
 from pymc_ig.diagnostics.share import standard_bound
+from pymc_ig.diagnostics.study_tree import is_study, summarise
 from pymc_ig.diagnostics.verdicts import judge
 from pymc_ig.information.fisher import Seed
 from pymc_ig.linalg.jackknife import BATCHES
@@ -124,7 +125,12 @@ def summary(
     `mcse`; the standard bound `crb` at the posterior mean; the `data_share`; and the `verdict`.
     `crb_mcse` is added where `crb` was simulated. With `reasons=True`, the column `reason` explains
     each verdict and each missing value. The other arguments select as in `az.summary`.
+
+    For the result of `mse_study`, `sweep` or `sample_size`, there is a row per setting, estimator
+    and element.
     """
+    if is_study(idata):
+        return summarise(idata, var_names, filter_vars, coords)
     found = read_group(idata, var_names, filter_vars, coords)
     names = ["posterior_mse", "bound", "efficiency", "mcse", "crb", "crb_mcse", "data_share"]
     columns = {name: found.statistics.sel(statistic=name, drop=True) for name in names}

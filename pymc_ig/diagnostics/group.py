@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import xarray as xr
 
 from pymc_ig.errors import unknown_name
@@ -51,7 +52,9 @@ def read_group(
     for dim in coords or {}:
         if dim not in parts[1].dims:
             raise unknown_name(dim, map(str, parts[1].dims), "coords")
-    return Diagnosis(*(part.sel(coords or {})[names] for part in parts))
+    # A single label keeps its dim, so that the element keeps its label.
+    chosen = {dim: [c] if np.isscalar(c) else c for dim, c in (coords or {}).items()}
+    return Diagnosis(*(part.sel(chosen)[names] for part in parts))
 
 
 def select_names(

@@ -16,6 +16,7 @@ Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _PASS_SIZE = 2**19
 _MOST_TERMS = 2 * 10**8
+_SEARCH = 10**6  # terms to spend looking for a distant mode
 
 
 class Density(NamedTuple):
@@ -79,15 +80,14 @@ def total(density: Density, start: np.ndarray, support: Support) -> Moments | No
         return np.where(inside, start + t, start), inside
 
     sums, _ = _add_up(density, rule, np.arange(-4, 5))
-    reach, quiet = 4, 0
+    reach = 4
     while reach * len(start) < _MOST_TERMS and reach < 10**7 and np.isfinite(sums).all():
         steps = np.arange(reach + 1, reach + max(reach // 2, 4) + 1)
         more, _ = _add_up(density, rule, np.concatenate([steps, -steps]))
         sums, reach = sums + more, steps[-1]
         if _settled(more, sums, 1e-11):
             # With mass missing, look further for another mode before giving up.
-            quiet += 1
-            if np.all(abs(sums[0, 0] - 1) < 1e-6) or quiet > 12:
+            if np.all(abs(sums[0, 0] - 1) < 1e-6) or reach * len(start) > _SEARCH:
                 return Moments(sums)
     return None
 

@@ -98,7 +98,13 @@ def expected(
     total = total if tangents is None else total.carried(tangents)
     batches: list[sparse.csr_array] = []
     if inexact:
-        batches, used = _simulate(model, inexact, point, tangents, rng, draws, tolerance)
+        try:
+            batches, used = _simulate(model, inexact, point, tangents, rng, draws, tolerance)
+        except NotDefinedError as error:
+            if failed := [repr(o.var.name) for o in inexact if o.by_quadrature]:
+                cause = f"The density of {listing(failed)} does not sum or integrate to 1 here."
+                raise NotDefinedError(f"{cause} {error}") from error
+            raise
         total += Squares([], sum(batches[1:], batches[0]) / BATCHES)
         names = listing(o.var.name for o in inexact)
         notes.append(f"{names}: a Monte Carlo mean over {used:,} simulated data sets; see .mcse.")

@@ -29,8 +29,7 @@ def shifts(model: Any) -> dict[str, Variable]:
         if terms.intercept_term and terms.common_terms and model.center_predictors:
             slopes = [model.backend.model[get_aliased_name(t)] for t in terms.common_terms.values()]
             name = get_aliased_name(terms.intercept_term)
-            intercept = model.backend.model[name]
-            stacked = pt.concatenate([s.reshape((-1, intercept.size)) for s in slopes])
-            shift = part.design_matrix_without_intercept.mean(axis=0) @ stacked
-            found[name] = shift.reshape(intercept.shape, ndim=intercept.ndim)
+            ndim = 1 + model.backend.model[name].ndim  # a categorical response adds an axis
+            stacked = pt.concatenate([pt.atleast_Nd(slope, n=ndim) for slope in slopes])
+            found[name] = pt.dot(part.design_matrix_without_intercept.mean(axis=0), stacked)
     return found

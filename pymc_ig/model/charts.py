@@ -29,7 +29,7 @@ _CONSTRAINTS = ("simplex", "sumto1", "zerosum", "cholesky_corr", "cholesky-cov")
 
 def _sum_axes(v: Var, transform: Any) -> Sequence[int]:
     if hasattr(v.rv.type, "dims"):
-        dims = getattr(transform, "dims", None) or [transform.dim]
+        dims = getattr(transform, "dims", None) or [transform.core_dim]
         return [v.rv.type.dims.index(dim) for dim in dims]
     return getattr(transform, "zerosum_axes", [-1])
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.variable import TensorConstant
 
 from pymc_ig.errors import listing
 from pymc_ig.model.engine.program import evaluate
@@ -62,9 +63,14 @@ def _array(v: Var, array: xr.DataArray) -> np.ndarray:
         )
     for dim, ours in v.layout.coords.items() if named else ():
         theirs = array.get_index(dim).astype(str)
+        words = all(i.inferred_type == "string" for i in (ours, array.get_index(dim)))
         ours = ours.astype(str)
         if theirs.is_unique and not theirs.equals(ours) and set(theirs) == set(ours):
             array = array.isel({dim: theirs.get_indexer(ours)})
+        elif set(theirs) != set(ours) and words:
+            raise ValueError(
+                f"The labels of {dim!r} in the draws of {v.name!r} differ. {OTHER_MODEL}"
+            )
     values = array.to_numpy().reshape(array.shape[0] * array.shape[1], *v.layout.shape)
     if not np.isfinite(values).all():
         raise ValueError(f"The draws of {v.name!r} hold NaN or infinity. Fit the model again.")
@@ -99,9 +105,9 @@ def _require_bambi_model(reading: Reading) -> None:
     """Refuse Bambi's draws with the inner PyMC model where their intercepts differ."""
     graphs = [reading.factors[v.name].logp for v in reading.observed]
     designs = [
-        c.data for c in ancestors(graphs) if isinstance(c, Constant) and np.ndim(c.data) == 2
+        c.data for c in ancestors(graphs) if isinstance(c, TensorConstant) and np.ndim(c.data) > 0
     ]
-    centred = any(len(x) > 1 and np.all(abs(x.mean(0)) <= 1e-9 * x.std(0)) for x in designs)
+    centred = any(np.any(x) and np.all(abs(x.mean(0)) <= 1e-9 * x.std(0)) for x in designs)
     if centred and not reading.cache["bambi"]:
         raise ValueError(
             "Bambi shifted the draws of the intercept after sampling, so they no longer fit its "

@@ -84,7 +84,8 @@ def require_fixed_support(reading: Reading, v: Var, point: Values) -> None:
         if not isinstance(scalar_op(test.owner), INEQUALITIES):
             continue
         margin = test.owner.inputs[0] - test.owner.inputs[1]
-        movers = sources(reading, [margin])
+        # The imputed part of the same distribution sits beside the data and moves nothing.
+        movers = [m for m in sources(reading, [margin]) if m.rv.owner is not v.rv.owner]
         if not movers or not depends([margin], [v.x]) or test in factor.checks:
             continue
         # A scale leaves an edge at zero where it is.

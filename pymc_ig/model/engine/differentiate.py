@@ -5,6 +5,7 @@ from functools import reduce
 from operator import mul
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor import gradient
 from pytensor.graph.basic import Apply, Variable
@@ -15,7 +16,14 @@ from pytensor.tensor.math import Prod
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.model.engine.rewrite import depends, downstream, is_float, rebuild, scalar_op
+from pymc_ig.model.engine.rewrite import (
+    depends,
+    downstream,
+    free_inputs,
+    is_float,
+    rebuild,
+    scalar_op,
+)
 
 _SHAPE_ARGUMENTS = {psm.GammaInc: (0,), psm.GammaIncC: (0,), psm.BetaInc: (0, 1)}
 _NO_GRADIENT = (NotImplementedError, MethodNotDefined, gradient.NullTypeGradError)
@@ -36,20 +44,28 @@ def uses_differences(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> bo
 
 
 def _interpolate(function: Callable, inputs: list[Variable], arguments: list[int]) -> Variable:
-    """Return `function(*inputs)` as a quartic in each argument, through five nearby points."""
+    """Return `function(*inputs)` to second order in each argument, from five nearby points."""
     if not arguments:
         return function(*inputs)
     i, *rest = arguments
     centre = gradient.disconnected_grad(inputs[i])
     step = 2e-3 * pt.minimum(centre, pt.sqrt(centre))
     t = (inputs[i] - centre) / step
-    a, b, c, d, e = (
-        _interpolate(function, [*inputs[:i], centre + j * step, *inputs[i + 1 :]], rest)
-        for j in range(-2, 3)
-    )
+    offsets = np.arange(-2, 3).reshape(5, *[1] * max(v.ndim for v in inputs))
+    near = _interpolate(function, [*inputs[:i], centre + offsets * step, *inputs[i + 1 :]], rest)
+    a, b, c, d, e = (near[j] for j in range(5))
     slope = (8 * (d - b) - (e - a)) / 12
     curvature = (16 * (d + b) - (e + a) - 30 * c) / 12
     return c + t * (slope + t * curvature / 2)
+
+
+def _is_special_case(node: Apply) -> bool:
+    """Say whether the node is `switch(x == constant, constant, general)`."""
+    test = node.inputs[0].owner if isinstance(scalar_op(node), ps.Switch) else None
+    if test is None or not isinstance(scalar_op(test), ps.EQ):
+        return False
+    varying = [v for v in test.inputs if free_inputs([v])]
+    return len(varying) == 1 and is_float(varying[0]) and not free_inputs(node.inputs[1:2])
 
 
 def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:
@@ -67,6 +83,10 @@ def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variab
             source = op(labels[0], labels[1] + x.size, *indices)
             out = pt.concatenate([x.ravel(), y.ravel().astype(x.dtype)])[source]
             return [pt.specify_shape(out, node.outputs[0].type.shape)]
+        if _is_special_case(node):
+            # As in Beta's density at α = 1: the value is right, and the derivative is lost.
+            test, special, general = node.inputs
+            return [op(test & pt.neq(special, general), special, general)]
         if isinstance(op, Prod):
             # Prod has no second derivative; a chain of products has.
             (x,) = node.inputs

@@ -160,7 +160,7 @@ def _dimshuffle(op: DimShuffle, node: Apply) -> Kernel:
 @kernel.register(CAReduce)
 def _reduce(op: CAReduce, node: Apply) -> Kernel:
     ndim = node.inputs[0].type.ndim
-    axes = tuple(a - ndim for a in (range(ndim) if op.axis is None else op.axis))
+    axes = tuple(a - ndim for a in (range(ndim) if op.axis is None else op.axis) if a < ndim)
     dtype = working_dtype(node.outputs[0].type.dtype)
     if not getattr(op.scalar_op, "nfunc_spec", None):
         return looped(_performed(node), node.inputs)

@@ -122,6 +122,8 @@ def summands(total: Variable) -> list[Variable]:
         return summands(node.inputs[0])
     if isinstance(op, ps.Neg):
         return [-part for part in summands(node.inputs[0])]
+    if op is None:
+        return [total]
     single = [all(v.type.broadcastable) for v in node.inputs]
     if isinstance(op, ps.Add | ps.Sub) and all(single):
         signs = [1, -1] if isinstance(op, ps.Sub) else [1] * len(single)

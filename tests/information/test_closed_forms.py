@@ -1,0 +1,270 @@
+"""Each closed form against the general path, which knows only `pm.logp`."""
+
+import itertools
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import integrate, special, stats
+
+import pymc_ig as ig
+from pymc_ig.geometry import fisher
+from pymc_ig.model import families
+from tests import peers
+
+# A distribution, a possible value, and parameters from ordinary to awkward.
+CASES = [
+    (pm.Normal, 0.3, {"mu": [0.5, 2000.0, 1e-8], "sigma": [2.0, 0.01, 1e-8]}),
+    (pm.LogNormal, 0.3, {"mu": [0.5, 9.0, -4.0], "sigma": [2.0, 0.05, 1.0]}),
+    (pm.StudentT, 0.3, {"nu": [0.8, 5.0, 450.0], "mu": [1.0, -30.0, 0.0], "sigma": [2, 0.1, 1]}),
+    (pm.Cauchy, 0.3, {"alpha": [0.5, -100.0], "beta": [2.0, 0.01]}),
+    (pm.Laplace, 0.3, {"mu": [0.5, 70.0], "b": [2.0, 0.03]}),
+    (pm.Logistic, 0.3, {"mu": [0.5, -7.0], "s": [2.0, 0.1]}),
+    (pm.Gamma, 0.3, {"alpha": [0.2, 3.0, 900.0], "beta": [2.0, 1e-4, 10.0]}),
+    (pm.InverseGamma, 0.3, {"alpha": [0.5, 30.0], "beta": [2.0, 100.0]}),
+    (pm.Exponential, 0.3, {"lam": [1e-6, 1.0, 1e5]}),
+    (pm.Weibull, 0.3, {"alpha": [0.5, 8.0], "beta": [2.0, 0.4]}),
+    (pm.Beta, 0.3, {"alpha": [0.4, 3.0, 200.0], "beta": [0.7, 1.0, 50.0]}),
+    (pm.HalfNormal, 0.3, {"sigma": [0.01, 30.0]}),
+    (pm.HalfCauchy, 0.3, {"beta": [0.01, 30.0]}),
+    (pm.HalfStudentT, 0.3, {"nu": [1.5, 20.0], "sigma": [0.1, 30.0]}),
+    (pm.Bernoulli, 1, {"p": [0.3, 1e-5]}),
+    (pm.Bernoulli, 1, {"logit_p": [0.3, -8.0]}),
+    (lambda **k: pm.Binomial.dist(n=40, **k), 3, {"p": [0.3, 0.999]}),
+    (lambda **k: pm.Binomial.dist(n=40, **k), 3, {"logit_p": [0.3, -4.0]}),
+    (pm.Poisson, 2, {"mu": [1e-3, 4.0, 3000.0]}),
+    (pm.NegativeBinomial, 2, {"mu": [0.01, 4.0, 300.0, 5.0], "alpha": [1.0, 0.1, 2.0, 60.0]}),
+    (pm.NegativeBinomial, 2, {"n": [3.0, 0.5], "p": [0.4, 0.9]}),
+    (pm.Geometric, 2, {"p": [0.01, 0.7]}),
+]
+
+
+def information(distribution, value, at, **keywords):
+    size = len(next(iter(at.values())))
+    with pm.Model() as model:
+        params = {name: pm.Flat(name, shape=size) for name in at}
+        rv = getattr(distribution, "dist", distribution)(**params)
+        model.register_rv(rv, "y", observed=np.full(size, value))
+    return ig.fisher_information(model, at, **keywords)
+
+
+def assert_close(actual, expected, tolerance):
+    scale = np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
+    np.testing.assert_allclose(actual / scale, expected / scale, atol=tolerance)
+
+
+@pytest.mark.parametrize(("distribution", "value", "at"), CASES)
+def test_closed_form_equals_general_path(distribution, value, at, monkeypatch):
+    closed = information(distribution, value, at)
+    monkeypatch.setattr(families, "pieces", lambda rv, value: None)
+    general = information(distribution, value, at)
+    assert not closed.notes
+    assert "quadrature" in general.notes[0]
+    assert_close(general.matrix.toarray(), closed.matrix.toarray(), 2e-6)
+
+
+def multivariate(kind):
+    x = np.linspace(-1, 1, 3)[:, None]
+    with pm.Model() as model:
+        b, s = pm.Flat("b", shape=3), pm.Flat("s")
+        p = pm.math.softmax(b * x + s * np.arange(3), axis=-1)
+        if kind == "categorical":
+            pm.Categorical("y", p, observed=[0, 1, 2])
+        elif kind == "multinomial":
+            pm.Multinomial("y", n=[2, 3, 4], p=p, observed=np.diag([2, 3, 4]))
+        elif kind == "dirichlet":
+            pm.Dirichlet("y", pt.exp(b * x + s), observed=np.full((3, 3), 1 / 3))
+        else:
+            cov = pt.exp(s) * np.eye(3) + pt.outer(b, b)
+            pm.MvNormal("y", b * x + s, cov=cov, observed=np.zeros((3, 3)))
+    return model, {"b": [0.5, -0.3, 0.9], "s": 0.4}
+
+
+@pytest.mark.parametrize("kind", ["categorical", "multinomial", "dirichlet", "mvnormal"])
+def test_multivariate_closed_form_equals_general_path(kind, monkeypatch):
+    closed = ig.fisher_information(*multivariate(kind))
+    monkeypatch.setattr(families, "pieces", lambda rv, value: None)
+    general = ig.fisher_information(*multivariate(kind), draws=40_000, random_seed=1)
+    assert not closed.notes
+    assert general.notes
+    gap = abs(general.matrix - closed.matrix).toarray()
+    assert np.all(gap <= 5 * general.mcse.toarray() + 1e-8)
+    assert general.mcse.max() < 0.03 * closed.matrix.max()
+
+
+def scipy_information(logpdf, theta, pieces, atoms=()):
+    """Integrate the outer product of differenced scores."""
+
+    def outer(logp):
+        score = peers.differences(logp, np.array(theta, float)).ravel()
+        return np.exp(logp(theta)) * np.outer(score, score)
+
+    total = sum(outer(atom) for atom in atoms)
+    for a, b in itertools.pairwise(pieces):
+        total = total + integrate.quad_vec(lambda y: outer(lambda t: logpdf(y, *t)), a, b)[0]
+    return total
+
+
+@pytest.mark.parametrize(
+    ("distribution", "value", "at", "logpdf", "pieces", "atoms"),
+    [
+        (pm.Gumbel, 1.0, {"mu": 1, "beta": 2}, stats.gumbel_r.logpdf, [-9, 1, 70], ()),
+        (
+            pm.SkewNormal,
+            1.0,
+            {"alpha": 3, "mu": 1, "sigma": 2},
+            stats.skewnorm.logpdf,
+            [-5, 1, 20],
+            (),
+        ),
+        (
+            pm.VonMises,
+            1.0,
+            {"kappa": 2, "mu": 3},
+            stats.vonmises.logpdf,
+            [-np.pi, np.pi],
+            (),
+        ),
+        (
+            lambda mu, s: pm.Censored.dist(pm.Normal.dist(mu, s), lower=0, upper=1.5),
+            1.0,
+            {"mu": 1, "s": 2},
+            stats.norm.logpdf,
+            [0, 1.5],
+            (lambda t: stats.norm.logcdf(0, *t), lambda t: stats.norm.logsf(1.5, *t)),
+        ),
+        (
+            lambda k, s: pm.Censored.dist(pm.Gamma.dist(k, 1 / s), upper=3.0),
+            1.0,
+            {"k": 1, "s": 1},
+            lambda y, k, s: stats.gamma.logpdf(y, k, scale=s),
+            [0, 3],
+            (lambda t: stats.gamma.logsf(3, t[0], scale=t[1]),),
+        ),
+        (
+            lambda a, b: pm.Truncated.dist(pm.Beta.dist(a, b), upper=0.6),
+            0.3,
+            {"a": 2, "b": 3},
+            lambda y, a, b: stats.beta.logpdf(y, a, b) - stats.beta.logcdf(0.6, a, b),
+            [0, 0.6],
+            (),
+        ),
+        (
+            lambda w, a, b: pm.NormalMixture.dist(
+                pt.stack([w, 1 - w], -1), pt.stack([a, b], -1), [1, 0.01]
+            ),
+            0.3,
+            {"w": 0.999, "a": 0, "b": 500},
+            lambda y, w, a, b: special.logsumexp(
+                stats.norm.logpdf(y, [a, b], [1, 0.01]), b=[w, 1 - w]
+            ),
+            [-10, 10, 499.9, 500.1],
+            (),
+        ),
+        (
+            lambda psi, mu: pm.HurdleLogNormal.dist(psi, mu, 0.5),
+            0.0,
+            {"psi": 0.7, "mu": 1},
+            lambda y, psi, mu: np.log(psi) + stats.lognorm.logpdf(y, 0.5, scale=np.exp(mu)),
+            [0, 100],
+            (lambda t: np.log(1 - t[0]),),
+        ),
+    ],
+)
+def test_general_path_equals_scipy(distribution, value, at, logpdf, pieces, atoms):
+    ours = information(distribution, value, {k: [v] for k, v in at.items()})
+    assert ours.mcse.nnz == 0
+    expected = scipy_information(logpdf, list(at.values()), pieces, atoms)
+    assert_close(ours.matrix.toarray(), expected, 1e-4 if "w" in at else 1e-6)
+
+
+@pytest.mark.parametrize(("n", "mu"), [(0.01, 2.0), (1e3, 5.0), (3e4, 40.0), (1e7, 5.0)])
+def test_negative_binomial_size_towards_the_poisson_limit(n, mu):
+    y = np.arange(20_000.0)
+    steps = (mu - y) / ((n + y) * (n + mu))  # of the score, which then has no cancellation
+    score = np.append(0, np.cumsum(steps)[:-1])
+    p = stats.nbinom.pmf(y, n, n / (n + mu))
+    expected = p @ (score - p @ score) ** 2
+    assert fisher.negative_binomial(n, mu)[0][0] == pytest.approx(expected, rel=2e-6, abs=0)
+
+
+def test_zero_inflation_far_from_the_bulk():
+    ours = information(pm.ZeroInflatedPoisson, 0, {"psi": [0.3], "mu": [5000.0]})
+    assert_close(ours.matrix.toarray(), np.diag([1 / 0.21, 0.3 / 5000]), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("logp", "data", "expected"),
+    [
+        (lambda y, t: -0.5 * (y - t) ** 2, [0.3, 1.2], 1),  # no constant
+        (lambda y, t: pt.log(t) - t * y, [0.3, 1.2], 1 / 1.5**2),  # no support
+        (lambda y, t: pt.log(t) + (t - 1) * pt.log(y), [0.3, 0.6], 1 / 1.5**2),  # on (0, 1)
+        (lambda y, t: y * pt.log(t) - t - pt.gammaln(y + 1), [0.0, 2.0], 1 / 1.5),  # float counts
+    ],
+)
+def test_handwritten_densities(logp, data, expected):
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Flat("t"), logp=logp, observed=data)
+    assert ig.fisher_information(model, {"t": 1.5}).matrix[0, 0] == pytest.approx(2 * expected)
+
+
+def test_a_density_whose_constant_depends_on_the_parameter_is_refused():
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Flat("t"), logp=lambda y, t: -t * y**2, observed=[0.3])
+    with pytest.raises(ig.NotDefinedError, match="'y' does not sum or integrate to 1"):
+        ig.fisher_information(model, {"t": 1.5})
+
+
+def test_random_that_disagrees_with_logp_is_refused():
+    with pm.Model() as model:
+        pm.CustomDist(
+            "y",
+            pm.Flat("mu", shape=2),
+            logp=lambda y, mu: pm.logp(pm.Normal.dist(mu), y).sum(-1),
+            random=lambda mu, rng, size: rng.normal(mu + 1, size=(*size, 2)),
+            signature="(n)->(n)",
+            observed=np.zeros((3, 2)),
+        )
+    with pytest.raises(ig.NotDefinedError, match="do not follow the log density"):
+        ig.fisher_information(model, {"mu": 0}, random_seed=0)
+
+
+def test_registered_form_is_used_and_checked(monkeypatch):
+    monkeypatch.setattr(families, "REGISTERED", {})
+    at = {"mu": [1.0, 2.0], "beta": [2.0, 0.5]}
+    general = information(pm.Gumbel, 1.0, at)
+    c = 1 - np.euler_gamma
+
+    def gumbel(mu, beta):
+        return [[1 / beta**2, -c / beta**2], [-c / beta**2, (c**2 + np.pi**2 / 6) / beta**2]]
+
+    ig.register_information(pm.Gumbel, gumbel)
+    closed = information(pm.Gumbel, 1.0, at)
+    assert not closed.notes
+    assert_close(closed.matrix.toarray(), general.matrix.toarray(), 1e-6)
+    ig.register_information(pm.Gumbel, lambda mu, beta: [[1.0]])
+    with pytest.raises(ValueError, match="'y' must be 2 × 2"):
+        information(pm.Gumbel, 1.0, at)
+    with pytest.raises(TypeError, match="distribution class"):
+        ig.register_information("Gumbel", gumbel)
+
+
+def test_registering_one_custom_variable_leaves_others_alone(monkeypatch):
+    monkeypatch.setattr(families, "REGISTERED", {})
+    with pm.Model() as model:
+        t = pm.Flat("t")
+        y = pm.CustomDist("y", t, logp=lambda y, t: -0.5 * (y - t) ** 2, observed=[0.3])
+        pm.CustomDist("w", t, logp=lambda y, t: -0.5 * (y - t) ** 2, observed=[0.3])
+    assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(2)
+    ig.register_information(y, lambda t: [[10.0]])
+    assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(11)
+
+
+@pytest.mark.parametrize("form", [fisher.student_t, fisher.beta, fisher.binomial_logit])
+def test_forms_take_tensors(form):
+    values = np.array([3.0, 0.7, 2.0])[: form.__code__.co_argcount]
+    symbolic = pt.stacklists(
+        [[pt.as_tensor(x) for x in row] for row in form(*map(pt.constant, values))]
+    )
+    np.testing.assert_allclose(symbolic.eval(mode=peers.PYTHON), np.array(form(*values), float))

@@ -1,0 +1,99 @@
+from fractions import Fraction
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import pymc_ig as ig
+
+
+def regression(X):
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("b", shape=X.shape[1]), 1, observed=np.zeros(len(X)))
+    return ig.fisher_information(model, {"b": 0})
+
+
+def exact_variances(X):
+    """Invert XᵀX in rational arithmetic."""
+    X = np.array([[Fraction(x) for x in row] for row in X.tolist()])
+    n = X.shape[1]
+    table = np.hstack([X.T @ X, np.eye(n, dtype=int).astype(object)])
+    for i in range(n):
+        table[i] /= table[i, i]
+        for j in set(range(n)) - {i}:
+            table[j] -= table[j, i] * table[i]
+    return np.diag(table[:, n:]).astype(float)
+
+
+def test_a_sum_is_named_and_keeps_its_bound():
+    with pm.Model() as model:
+        a, b, _ = pm.Normal("a"), pm.Normal("b"), pm.Normal("idle")
+        total = pm.Deterministic("total", a + b)
+        pm.Deterministic("gap", a - b)
+        pm.Normal("y", total, pm.HalfNormal("s"), observed=np.zeros(4))
+    fisher = ig.fisher_information(model, {"a": 0, "b": 1, "idle": 0, "s": 1})
+    found = fisher.identifiability()
+    assert not found
+    assert found.findings == ["idle does not reach the data", "only a + b is determined"]
+    assert (found.rank, found.unidentified) == (2, ["a", "b", "idle"])
+    bound = fisher.crb(["a", "s", "total", "gap"])
+    np.testing.assert_allclose(bound.summary()["variance"], [np.inf, 1 / 8, 1 / 4, np.inf])
+    assert "only a + b is determined" in repr(bound)
+
+
+@pytest.mark.parametrize(("groups", "rows"), [(3, 12), (5, 200_000), (3000, 20_000)])
+def test_an_intercept_beside_all_groups(groups, rows):
+    g, x = np.arange(rows) % groups, 2000 + np.random.default_rng(0).normal(size=rows)
+    with pm.Model() as model:
+        mu, a = pm.Normal("mu"), pm.Normal("a", shape=groups + 1)
+        pm.Deterministic("contrast", a[0] - a[1])
+        pm.Normal("y", mu + a[g] + pm.Normal("slope") * x, 0.3, observed=np.zeros(rows))
+    fisher = ig.fisher_information(model, {"mu": 0, "a": 0, "slope": 0})
+    empty, tied = fisher.identifiability().findings
+    assert empty == f"no observation responds to a[{groups}] at this point"
+    assert "only mu + a[0], mu + a[1]" in tied
+    within = x - (np.bincount(g, x) / np.bincount(g))[g]
+    variance = fisher.crb(["slope", "mu", "contrast"]).variance
+    assert variance["slope"] == pytest.approx(0.09 / (within @ within), rel=1e-5)
+    assert np.isinf(variance["mu"])
+    assert np.isfinite(variance["contrast"])
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        lambda t: [t**0, 2000 + t / 1000],
+        lambda t: [t**0, 1.7e9 + t],
+        lambda t: [t**0, 1e-8 * t, 1e8 * t**2],
+        lambda t: [t**0, 2015 + t % 6, (2015 + t % 6) ** 2],
+        lambda t: [(1990 + t) ** k for k in range(4)],
+    ],
+)
+def test_bad_scaling_is_not_singularity(design):
+    X = np.column_stack(design(np.arange(31.0)))
+    fisher = regression(X)
+    assert fisher.identifiability()
+    np.testing.assert_allclose(fisher.crb().variance["b"], exact_variances(X), rtol=1e-6)
+
+
+def test_a_true_singularity_beside_bad_scaling():
+    t, z = 2015 + np.arange(31.0) % 6, np.cos(np.arange(31))
+    X = np.column_stack([t**0, t, t**2, z, 2 * z])
+    fisher = regression(X)
+    assert fisher.identifiability().findings == ["only b[3] + 2 b[4] is determined"]
+    expected = [*exact_variances(X[:, :4])[:3], np.inf, np.inf]
+    np.testing.assert_allclose(fisher.crb().variance["b"], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_singular_designs_in_random_units(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rng.integers(3, 40), 8)) * (rng.random(8) < 0.9)
+    for j in rng.choice(8, rng.integers(3), replace=False):
+        X[:, j] = np.delete(X, j, 1) @ (rng.integers(-2, 3, 7) * (rng.random(7) < 0.3))
+    units = 2.0 ** rng.integers(-27, 27, 8)
+    inverse = np.linalg.pinv(X, rcond=1e-10)
+    expected = np.where(np.diag(inverse @ X) > 1 - 1e-9, (inverse**2).sum(axis=1), np.inf)
+    fisher = regression(X * units)
+    assert fisher.identifiability().rank == np.linalg.matrix_rank(X, tol=1e-9)
+    np.testing.assert_allclose(fisher.crb().variance["b"] * units**2, expected, rtol=1e-6)

@@ -1,0 +1,47 @@
+"""Every model of the zoo gives PyMC's own numbers, or a refusal."""
+
+import numpy as np
+import pytest
+
+import pymc_ig as ig
+from tests import peers, shared
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+
+REFUSED = {
+    "minibatch": "'y'.*Minibatch.*full data",
+    "potential_likelihood": "'lik' may be a prior or a likelihood",
+    "uniform_bound": "support of 'w' moves with top",
+    "blackbox": "BlackBox, applied to b, has no gradient",
+}
+# PyMC's score is no reference for these; test_fisher.py checks them against closed forms.
+OTHERWISE_CHECKED = {"missing_mvnormal", "statespace"}
+NAMES = [n for n in shared.zoo_names() if n not in OTHERWISE_CHECKED and n not in REFUSED]
+
+
+@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize("call", [ig.fisher_information, ig.observed_information])
+def test_refusals(name, call):
+    model = shared.module("zoo").MODELS[name]()
+    with pytest.raises(ig.NotDefinedError, match=REFUSED[name]):
+        call(model, peers.some_point(model)[1])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_matrices_are_those_of_pymc(name):
+    model = shared.module("zoo").MODELS[name]()
+    point, at = peers.some_point(model)
+
+    fisher = ig.fisher_information(model, at, space="unconstrained", random_seed=0)
+    scores = peers.simulated_scores(model, point, at, draws=1500)
+    products = scores[:, :, None] * scores[:, None, :]
+    error = np.hypot(products.std(axis=0) / np.sqrt(len(scores)), fisher.mcse.toarray())
+    assert np.all(abs(fisher.matrix.toarray() - products.mean(axis=0)) <= 5 * error + 1e-9)
+
+    if name == "horseshoe_laplace":
+        with pytest.raises(ig.NotDefinedError, match="'y' has corners in b"):
+            ig.observed_information(model, at)
+        return
+    observed = ig.observed_information(model, at, space="unconstrained")
+    expected = -peers.hessian(*peers.flat_function(model, model.observedlogp, point))
+    np.testing.assert_allclose(observed.matrix.toarray(), expected, rtol=1e-4, atol=1e-4)
