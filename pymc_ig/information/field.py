@@ -96,7 +96,7 @@ class Field:
         scores = np.concatenate([score[:, None], source.data_noise(values, rng, _COPIES)], axis=1)
         products = self._along(gradient, factors.solve(scores))
         slope = self._slope(factors, gradient)
-        weight = _weight(slope, cap)
+        weight = damping(slope, cap)
 
         changes = []
         for z in self._directions(n, rng):
@@ -108,7 +108,7 @@ class Field:
             before = factors.solve(w)
             after = self._along(turned, before if metric is None else new.solve(w))[:, 0]
             if cap is not None:
-                after = after * _weight(self._slope(new, turned), cap)
+                after = after * damping(self._slope(new, turned), cap)
             changes.append((after - weight * self._along(gradient, before)[:, 0]) / _STEP)
 
         common = sum(changes[: len(self._exact)], weight * products[:, 0])
@@ -118,5 +118,6 @@ class Field:
         return Terms(slope, (one + two) / 2, square, local.information, gradient)
 
 
-def _weight(slope: np.ndarray, cap: np.ndarray | None) -> np.ndarray | float:
+def damping(slope: np.ndarray, cap: np.ndarray | None) -> np.ndarray | float:
+    """Return the smooth factor that keeps c·∇ψ below each element's cap."""
     return 1.0 if cap is None else 1 / np.hypot(1, slope / cap[:, None])

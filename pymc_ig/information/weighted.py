@@ -1,6 +1,6 @@
 """The Bayesian bound: the larger of the weighted and the textbook one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_ig.information.bayesian import joint_distribution
 from pymc_ig.information.bound import Bound
-from pymc_ig.information.field import Field, Terms
+from pymc_ig.information.field import Field, Terms, damping
 from pymc_ig.information.fisher import Seed
 from pymc_ig.information.source import (
     Draws,
@@ -28,7 +28,8 @@ from pymc_ig.model.regularity import Roles
 
 TOLERANCE = 0.03
 _HEAVY = 0.5  # the Pareto k̂ above which a mean has no variance
-_LEAST_WORK, _MOST_WORK = 2e6, 6e8  # array elements over all draws, by default
+_LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 2e8, 2e9  # array elements over all draws
+_PLENTY = 10_000  # draws, for a model with light tails
 
 
 def bayesian_crb(
@@ -74,6 +75,7 @@ def bayesian_crb(
     return Bound("Bayesian Cramér-Rao bound", next(datasets), next(datasets), tuple(notes))
 
 
+@np.errstate(all="ignore")
 def estimate(
     source: Source,
     quantities: Quantities,
@@ -89,35 +91,31 @@ def estimate(
         return variance, np.zeros_like(variance), []
     field = Field(source, quantities)
     work = field.width * (field.directions + 3)
-    wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 1000, 20_000))
+    wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
     most = whole_batches(draws or np.clip(_MOST_WORK / work, 2000, 500_000))
-    with progress("Prior draws", draws, progressbar and wanted * work > 5e7) as advance:
-        with np.errstate(all="ignore"):
-            plan, sums = _pilot(field, rng), _Sums(source, quantities)
-            while True:
-                for values, terms in _run(field, wanted - sums.draws, rng, plan.cap, advance):
-                    sums.add(terms, quantities(values), plan)
-                variance, mcse, failed = sums.result(plan)
-                error = np.nan_to_num(mcse / variance)
-                if error.max(initial=0) <= TOLERANCE or wanted >= most:
-                    break
-                growth = np.clip(1.15 * (error.max() / TOLERANCE) ** 2, 1.3, 6)
-                wanted = min(whole_batches(wanted * growth), most)
+    plan, sums = _pilot(field, rng), _Sums(source, quantities)
+    while True:
+        n = wanted - sums.draws
+        with progress("Prior draws", n, progressbar and n * work > _LONG_WORK) as advance:
+            for values, terms in _run(field, n, rng, plan.cap):
+                sums.add(terms, quantities(values), plan)
+                advance(terms.g.shape[1])
+        variance, mcse, failed = sums.result(plan)
+        error = np.nan_to_num(mcse / variance)
+        needed = wanted * (error / TOLERANCE) ** 2
+        needed = needed[(needed < 4 * most) | (wanted < 4 * _PLENTY)].max(initial=0)
+        if needed <= wanted or wanted >= most:
+            break
+        wanted = min(whole_batches(np.clip(1.15 * needed, 1.3 * wanted, 5 * wanted)), most)
     require_seen(source, sums.largest)
     return variance, mcse, list(_notes(quantities, plan, sums.draws, variance, error, failed))
 
 
 def _run(
-    field: Field,
-    n: int,
-    rng: np.random.Generator,
-    cap: np.ndarray | None = None,
-    advance: Callable[[int], None] = lambda _: None,
+    field: Field, n: int, rng: np.random.Generator, cap: np.ndarray | None = None
 ) -> Iterator[tuple[Draws, Terms]]:
     for values in stream(field.source, n, rng, field.width):
-        terms = field.terms(values, rng, cap)
-        yield values, terms
-        advance(terms.g.shape[1])
+        yield values, field.terms(values, rng, cap)
 
 
 @dataclass
@@ -145,10 +143,12 @@ def _pilot(field: Field, rng: np.random.Generator) -> _Plan:
     if (bad := ~np.isfinite(square.sum(axis=1) + slope.sum(axis=1))).any():
         raise _overflow(source, quantities, bad)
 
-    heavy = np.maximum(tails.pareto_shape(slope), tails.pareto_shape(abs(square))) > _HEAVY
-    typical = np.quantile(slope, 0.99, axis=1)
+    # Damping acts where c·∇ψ is large, so it is of no use unless that has a tail.
+    shape = tails.pareto_shape(slope)
+    heavy = (shape > _HEAVY) | ((shape > _HEAVY / 2) & (tails.pareto_shape(abs(square)) > _HEAVY))
+    typical = 4 * np.quantile(slope, 0.99, axis=1)
     cap = np.where(heavy & (typical > 0), typical, np.inf)
-    weight = 1 / np.hypot(1, slope / cap[:, None])
+    weight = damping(slope, cap)
     unit = (weight * slope).mean(axis=1)
     weighted = unit * (unit / (weight**2 * square).mean(axis=1))
 
@@ -180,6 +180,7 @@ class _Sums:
         self._source, self._quantities, self._diagonal = source, quantities, diagonal(source)
         self.information, self.gradient = Mean(), Mean()
         self.draws, self.largest = 0, np.zeros(source.size)
+        self._failed = np.zeros(quantities.size, bool)
         self._moments = np.zeros((5, quantities.size))
         self._stein = np.zeros((2, 2, quantities.size))
 
@@ -209,7 +210,9 @@ class _Sums:
         mcse = variance * np.sqrt(relative)
         # Draws that miss the large values of g would overstate the bound; then g is off centre.
         sound = (b > 0) & (relative < 0.5**2) & ~tails.off_zero(*self._stein)
-        failed = plan.weighted & ~sound
+        failed = self._failed | (plan.weighted & ~sound)
+        if self.draws > _PLENTY:  # more draws would only let it pass by luck
+            self._failed = failed
         if (plain := ~plan.weighted | failed).any():
             textbook = self.textbook(plan.known)
             variance[plain] = textbook.value(quantities, self.gradient)[plain]

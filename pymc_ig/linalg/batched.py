@@ -146,7 +146,8 @@ class Factors:
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Return A⁻¹ b for b of shape (row, column, batch)."""
-        x = np.array(np.broadcast_to(b, (*b.shape[:2], self._shape[1])), float, order="C")
+        shape = np.broadcast_shapes(b.shape, self._shape[1:])
+        x = np.array(np.broadcast_to(b, shape), float, order="C")
         for r, _, lower in self._steps:
             x[r.reached] -= apply(r.to_other, lower[:, None] * x[r.pivots[r.owner]])
         if len(rest := self._plan.rest):

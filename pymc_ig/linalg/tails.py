@@ -6,7 +6,8 @@ import numpy as np
 def pareto_shape(draws: np.ndarray) -> np.ndarray:
     """Return k̂ for the upper tail of each row, by the method of Zhang and Stephens (2009).
 
-    Moments of order 1/k and above are infinite. A row whose tail is flat, to rounding, gets 0.
+    Moments of order 1/k and above are infinite. A row whose tail is too slight to move its mean
+    gets 0, whatever its shape.
     """
     n = draws.shape[1]
     size = int(min(n / 5, 3 * np.sqrt(n)))
@@ -14,7 +15,7 @@ def pareto_shape(draws: np.ndarray) -> np.ndarray:
         return np.zeros(len(draws))
     top = np.sort(np.partition(draws, n - size - 1, axis=1)[:, -size - 1 :], axis=1)
     excess = top[:, 1:] - top[:, :1]
-    varies = excess[:, -1] > 1e-6 * abs(top[:, -1])
+    varies = excess[:, -1] > 5 * abs(draws.mean(axis=1))
     x = excess[varies] / excess[varies, -1:]
     quartile = np.maximum(x[:, size // 4], 1e-100)
     grid = 1 + (1 - np.sqrt(16 / (np.arange(16)[:, None] + 0.5))) / (3 * quartile)

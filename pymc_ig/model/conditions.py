@@ -8,15 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.model.branches import Branches, Roughness
-from pymc_ig.model.engine.differentiate import grad
-from pymc_ig.model.engine.program import Program, Values, rows
-from pymc_ig.model.engine.rewrite import depends, downstream, is_float, value_inputs
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import children, sources
 
@@ -65,32 +59,6 @@ def require_unwrapped(v: Var, u: np.ndarray) -> None:
             f"{v.name!r} wraps around at ±π, where its error jumps, so it has no Bayesian bound. "
             f"Rotate its prior away from there, or {HOLD}."
         )
-
-
-def heads(logp: Variable, value: Variable, wrt: Sequence[Variable]) -> list[Variable]:
-    """Return what the parameters feed into a density before its own value enters."""
-    own, varying = downstream([logp], [value]), downstream([logp], wrt)
-    used = [v for node in toposort([logp]) if node.outputs[0] in own for v in value_inputs(node)]
-    return [v for v in dict.fromkeys(used) if v in varying and v not in own and is_float(v)]
-
-
-def roughness(graphs: Sequence[Variable], wrt: Sequence[Variable], sample: Values) -> Roughness:
-    """Return which graphs have a kink or a jump within reach of the prior.
-
-    Each is judged against its own size, so that neither units nor sharp data hide anything.
-    """
-    if not depends(graphs, wrt):
-        return Roughness(set(), {})
-    sizes = [np.quantile(abs(x[np.isfinite(x)]), 0.5) if np.isfinite(x).any() else 1.0
-             for x in rows(Program(graphs), sample)]  # fmt: skip
-    squashed = [pt.arcsinh(g / (size or 1.0)) for g, size in zip(graphs, sizes, strict=True)]
-    programs: list[Program] = []
-
-    def gradient(values: Values) -> np.ndarray:
-        programs[:] = programs or [Program(grad(squashed, wrt))]
-        return np.hstack(rows(programs[0], values, derivatives=True))
-
-    return Branches(squashed, [[]] * len(graphs), wrt, gradient).near(sample)
 
 
 def jump(name: str, movers: Sequence[str]) -> Exception:

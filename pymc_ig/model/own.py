@@ -52,7 +52,11 @@ def _transformed(rv: Variable, u: Variable, labelled: bool) -> list[Piece] | Non
     if isinstance(op, pm.Uniform.rv_type):  # u is standard logistic, wherever the ends are
         return [families.squares(1 / 3, u, u)]
     if isinstance(op, pm.Beta.rv_type):
-        return [Piece(_logit_beta, [u, *families.parameters(rv)], u)]
+        return [
+            Piece(
+                logit_beta, [u, *(pt.atleast_Nd(p, n=u.ndim) for p in families.parameters(rv))], u
+            )
+        ]
     if labelled:
         return None
     if isinstance(op, ZeroSumNormalRV):  # u is Normal, with the same scale
@@ -82,7 +86,21 @@ def _scaled(family: Family, params: list[Variable], u: Variable) -> Piece:
     return Piece(form, logs, u)
 
 
-def _logit_beta(u: np.ndarray, a: np.ndarray, b: np.ndarray) -> fisher.Matrix:
+def beta_tails(u: np.ndarray, a: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw anew the logits that lost their digits on the way to 0 or 1.
+
+    Beyond ±30 a Beta's logit is exponential, with rate a below and b above.
+    """
+    far = abs(u) > 30
+    if not far.any():
+        return u
+    return np.where(
+        far, np.sign(u) * (30 + rng.exponential(size=u.shape) / np.where(u < 0, a, b)), u
+    )
+
+
+def logit_beta(u: np.ndarray, a: np.ndarray, b: np.ndarray) -> fisher.Matrix:
+    """A Beta's information in its own logit and its two shapes."""
     cross = [-b / (a + b), a / (a + b)]
     shapes = [[c, *row] for c, row in zip(cross, fisher.beta(a, b), strict=True)]
     return [[a * b / (a + b + 1), *cross], *shapes]

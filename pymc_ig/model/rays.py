@@ -69,7 +69,7 @@ def _descend(
     top, falls = rows(density, start)[0], np.zeros(0)
     for part in passes(len(_DISTANCES), 4 * step.size):
         fall = top - rows(density, {**start, v.u: at(_DISTANCES[part])})[0]
-        falls = np.append(falls, fall.max(axis=1))
+        falls = np.append(falls, fall.max(axis=1, initial=0))
         if not falls[-1] < 8 * depth:
             break
     near = np.argmax(falls > depth)

@@ -1,6 +1,6 @@
 """The shares Dᵀ W D whose sum is the local information in `u`, at each of a batch of draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -49,7 +49,9 @@ class Share:
         self.slopes = Slopes(reading, graphs, point)
         self.movers = self.slopes.movers | self._plan(point)
         self._assembly = Assembly(self.slopes.example, self.weights(point), not self.slopes.movers)
-        self.keys = self._assembly.keys
+        self.keys, self._constant = self._assembly.keys, np.zeros(0)
+        if not self.movers:
+            self._constant = self._assembly(self.slopes.example, self.weights(point))
         self.width = max(self.slopes.width, self._assembly.width, self.slopes.jacobian.shape[0])
 
     def _plan(self, point: Values) -> set[Variable]:
@@ -62,6 +64,8 @@ class Share:
 
     def __call__(self, values: Values) -> np.ndarray:
         """Return the entries at `keys`: (entry, draw), with one column if they do not vary."""
+        if not self.movers:
+            return self._constant
         return self._assembly(self.slopes(values), self.weights(values))
 
 
@@ -115,6 +119,31 @@ class ClosedShare(Share):
             ]
             y = np.hstack(parts).T.reshape(-1, copies, draws)
         add_transposed(self.slopes(values), y, out)
+
+
+class StandIn:
+    """A robust mean of a share over batches of draws, to replace one that jumps or may vanish.
+
+    The weights of a closed form are continuous even at a kink, so their mean still scales it.
+    """
+
+    def __init__(self, share: Share, batches: Iterable[Values], size: int) -> None:
+        self.keys, self._share = share.keys, share
+        self._scaled = isinstance(share, ClosedShare) and len(share.group) == 1
+        self.movers = share.movers if self._scaled else set()
+        draws = np.hstack([share(values) / self._level(values) for values in batches])
+        draws, diagonal = np.nan_to_num(draws, posinf=0, neginf=0), self.keys % (size + 1) == 0
+        usual = np.quantile(draws[diagonal], 0.8, axis=1, keepdims=True)
+        excess = (draws[diagonal] / np.where(usual > 0, usual, np.inf)).mean(axis=0)
+        mean = (draws / np.maximum(excess / 10, 1)).mean(axis=1)
+        # Few draws of many coordinates would leave it singular.
+        self._mean = (mean * (1 + diagonal * diagonal.sum() / len(excess)))[:, None]
+
+    def _level(self, values: Values) -> np.ndarray | float:
+        return self._share.weights(values).values.mean(axis=1) + 1e-300 if self._scaled else 1.0
+
+    def __call__(self, values: Values) -> np.ndarray:
+        return self._mean * self._level(values)
 
 
 def closed_shares(reading: Reading, name: str, piece: Piece, point: Values) -> Iterator[Share]:

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
-from pytensor.graph.basic import Variable
+from pymc.distributions.transforms import Ordered, _default_transform
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model.engine.kernels import Stream
-from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.engine.program import Program, Values, first
+from pymc_ig.model.engine.rewrite import rebuild
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import sources
+
+_RANDOM = "Give the distribution a `random` method, or use ig.observed_information."
+_RANGE = "Choose priors or values that keep its parameters in range."
 
 
 def is_cut(v: Var) -> bool:
@@ -26,11 +31,33 @@ def is_cut(v: Var) -> bool:
     return type(v.transform) is not type(default) or codes[0] is not codes[1]
 
 
+def _exchangeable(v: Var) -> bool:
+    """Say whether this is an ordered run of like, independent elements, which sorting draws."""
+    last = getattr(v.transform, "transform_list", [v.transform])[-1]
+    node = v.rv.owner
+    return (
+        isinstance(last, Ordered)
+        and last.ascending
+        and isinstance(node.op, RandomVariable)
+        and node.op.ndim_supp == 0
+        and all(all(p.type.broadcastable[-1:]) for p in node.op.dist_params(node))
+    )
+
+
+def _sort(graphs: list[Variable], names: set[str]) -> list[Variable]:
+    def visit(node: Apply) -> list[Variable] | None:
+        if isinstance(node.op, RandomVariable) and node.outputs[1].name in names:
+            return [node.outputs[0], pt.sort(node.outputs[1])]
+        return None
+
+    return rebuild(graphs, visit=visit) if names else graphs
+
+
 class Simulator:
     """Draws of `variables`, with every other variable held at a given value.
 
     PyMC's own simulation ignores Potentials and transforms that cut the support (`ordered`).
-    Here the first are refused and the second enforced by rejection.
+    Here the first are refused and the second enforced by sorting or rejection.
     """
 
     def __init__(self, reading: Reading, variables: Sequence[Var]) -> None:
@@ -44,8 +71,9 @@ class Simulator:
                 )
         held = reading.values_of([v for v in reading.free + reading.observed if v not in variables])
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
-        self._program = Program(reading.freeze([v.rv for v in variables], held | self._looped))
-        cut = [v for v in latent if is_cut(v)]
+        graphs = reading.freeze([v.rv for v in variables], held | self._looped)
+        self._program = Program(_sort(graphs, {v.name for v in latent if _exchangeable(v)}))
+        self._cut = cut = [v for v in latent if is_cut(v)]
         self._inside = Program([~pt.isnan(reading.transformed(v, "forward", v.x)) for v in cut])
 
     def __call__(
@@ -62,7 +90,8 @@ class Simulator:
             if found >= draws:
                 parts = zip(*kept, strict=True)
                 return {v: np.concatenate(x)[:draws] for v, x in zip(new, parts, strict=True)}
-        raise self._refusal("fewer than 1 in 1,000 draws satisfy their transforms")
+        cause = "fewer than 1 in 1,000 draws satisfy their transforms"
+        raise self._refusal(cause, "Move the priors to where the transforms allow.", self._cut)
 
     def _draw(
         self, values: Values, draws: int, rng: np.random.Generator
@@ -76,7 +105,9 @@ class Simulator:
             old, new = new, self._once({**values, **new}, draws, np.random.default_rng(seed))
             if old and all(np.allclose(old[x], new[x], rtol=1e-9, atol=0) for x in new):
                 return new
-        raise self._refusal("their parameters depend on their own later values")
+        raise self._refusal(
+            "their parameters depend on their own later values", _RANDOM, self.variables
+        )
 
     def _once(
         self, values: Values, draws: int, rng: np.random.Generator
@@ -94,12 +125,26 @@ class Simulator:
             except (ValueError, IndexError):  # a rejection loop or a user's `random`: one by one
                 arrays = list(map(np.array, zip(*(run(()) for _ in range(draws)), strict=True)))
         except (NotImplementedError, ValueError) as error:
-            raise self._refusal(str(error).rstrip(".")) from error
+            remedy = _RANGE if isinstance(error, ValueError) else _RANDOM
+            cause = str(error).strip().split(". ")[0].rstrip(".")
+            raise self._refusal(cause, remedy, self._culprit(values)) from error
         return {v.x: x for v, x in zip(self.variables, arrays, strict=True)}
 
-    def _refusal(self, cause: str) -> NotDefinedError:
+    def _culprit(self, values: Values) -> list[Var]:
+        """Return the first variable that cannot be drawn, or all if none fails again."""
+        stream = Stream(np.random.default_rng(0), ())
+        for v, graph in zip(self.variables, self._program.outputs, strict=True):
+            program = Program([graph])
+            random = [x for x in program.inputs if isinstance(x.type, RandomType)]
+            try:
+                for _ in range(20):
+                    program({**first(values), **dict.fromkeys(random, stream)})
+            except (NotImplementedError, ValueError):
+                return [v]
+        return self.variables
+
+    def _refusal(self, cause: str, remedy: str, culprits: Sequence[Var]) -> NotDefinedError:
         return NotDefinedError(
-            f"This needs simulated values of {listing(repr(v.name) for v in self.variables)}, "
-            f"which cannot be drawn: {cause}. Give the distribution a `random` method, or use "
-            "ig.observed_information."
+            f"This needs simulated values of {listing(repr(v.name) for v in culprits)}, which "
+            f"cannot be drawn: {cause}. {remedy}"
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg.assembly import flat
-from pymc_ig.model import conditions
+from pymc_ig.model.continuity import roughness
 from pymc_ig.model.engine.program import Program, Values, count, first, rows
 from pymc_ig.model.joint import Joint
 from pymc_ig.model.regularity import require_differentiable, sources
@@ -35,15 +35,14 @@ class Targets:
             require_differentiable(reading, name, graph, joint.on_user_scale(point))
         graphs = reading.unconstrained(quantities)
         derived = [i for i, name in enumerate(names) if name in reading.deterministics]
-        found = conditions.roughness(
-            [graphs[i] for i in derived], [v.u for v in joint.random], sample
-        )
-        for i in found.broken:
+        found = roughness([graphs[i] for i in derived], [v.u for v in joint.random], sample)
+        self._program = Program(graphs, reading.backend)
+        undefined = [i for i, x in enumerate(self._program(sample)) if not np.isfinite(x).all()]
+        for i in [derived[i] for i in found.broken] + undefined:
             raise NotDefinedError(
-                f"{names[derived[i]]!r} jumps, or is undefined for some values that the prior "
+                f"{names[i]!r} jumps, or is undefined for some values that the prior "
                 "allows, so it has no Bayesian bound. Leave it out of var_names."
             )
-        self._program = Program(graphs, reading.backend)
         self._slopes = [Slopes(reading, [graph], point) for graph in graphs]
         shapes = [slopes.jacobian.shapes[0] for slopes in self._slopes]
         self.layouts = [reading.layout(*pair) for pair in zip(names, shapes, strict=True)]

@@ -1,0 +1,56 @@
+"""A mixture's information had the component been seen: a smooth stand-in for the true one.
+
+It is exact for a hurdle, and too large where components overlap. Only the metric of the weighted
+bound uses it, and any metric gives a valid bound.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import DiracDeltaRV
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.gradient import disconnected_grad
+from pytensor.graph.basic import Variable
+
+from pymc_ig.geometry import fisher
+from pymc_ig.model import families
+from pymc_ig.model.families import Piece
+
+
+def complete_pieces(rv: Variable, value: Variable) -> list[Piece] | None:
+    """Return the stand-in, or None unless this is a mixture of scalars with closed forms."""
+    if not isinstance(rv.owner.op, _BaseMixtureRV) or rv.owner.op.ndim_supp:
+        return None
+    _, weights, *components = rv.owner.inputs
+    found = [Piece(fisher.multinomial, [pt.constant(1), weights], value[..., None])]
+    for k, component in enumerate(components):
+        if isinstance(component.owner.op, DiracDeltaRV):
+            continue
+        weight, over = (weights[..., k], value) if components[1:] else (weights, value[..., None])
+        pieces = families.pieces(_untruncated(component), over)
+        if pieces is None or any(piece.over is not over for piece in pieces):
+            return None
+        found += [_weighted(piece, weight) for piece in pieces]
+    return found
+
+
+def _untruncated(rv: Variable) -> Variable:
+    if not isinstance(rv.owner.op, TruncatedRV):
+        return rv
+    base = rv.owner.op.base_rv_op
+    n = 2 + len(getattr(base, "ndims_params", ()))
+    return base.make_node(*rv.owner.inputs[:n]).default_output() if n > 2 else rv
+
+
+def _weighted(piece: Piece, weight: Variable) -> Piece:
+    def form(*values: np.ndarray) -> list[list[Any]]:
+        *params, w = values
+        matrix = [
+            [x if isinstance(x, int) and x == 0 else w * x for x in row]
+            for row in piece.form(*params)
+        ]
+        return [*([*row, 0] for row in matrix), [0] * len(values)]
+
+    return Piece(form, [*piece.params, disconnected_grad(weight)], piece.over)

@@ -1,0 +1,91 @@
+"""Test, on draws, that a joint density is continuous in `u` and that the draws come from it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+
+from pymc_ig.linalg import tails
+from pymc_ig.model import conditions
+from pymc_ig.model.branches import Branches, Roughness
+from pymc_ig.model.engine.differentiate import grad
+from pymc_ig.model.engine.program import Program, Values, first, rows
+from pymc_ig.model.engine.rewrite import depends, downstream, is_float, value_inputs
+from pymc_ig.model.joint import Joint
+from pymc_ig.model.reading import Var, stabilise
+from pymc_ig.model.regularity import only_by_steps, require_fixed_support
+
+
+def require_continuous(joint: Joint, sample: Values) -> set[str]:
+    """Refuse a density with a jump or a wall. Return the variables whose parameters have kinks."""
+    reading, wrt = joint.reading, [v.u for v in joint.random]
+    point, observed = joint.on_user_scale(first(sample)), joint.integrated + joint.simulated
+    for v in joint.random:
+        conditions.require_unwrapped(v, sample[v.u])
+    for v in observed:
+        require_fixed_support(reading, v, point)
+    heads = [(v, head) for v in joint.pieces for head in _heads(joint, v)]
+    found = roughness(reading.unconstrained([head for _, head in heads]), wrt, sample)
+    broken = {heads[i][0]: used for i, used in found.broken.items()}
+    if wrt and (general := [v for v in joint.drawn if joint.pieces[v] is None]):
+        terms = stabilise([joint.logp[v] for v in general])
+        walls = Branches(terms, [[]] * len(terms), wrt).near(sample).broken
+        broken |= {general[i]: used for i, used in walls.items()}
+    for v, used in broken.items():
+        parts = np.split(used, np.cumsum([sample[u][0].size for u in wrt])[:-1])
+        movers = [w.name for w, part in zip(joint.random, parts, strict=True) if part.any()]
+        raise conditions.jump(v.name, movers)
+    for v in joint.pieces if joint.fixed else ():
+        stepped = only_by_steps(reading, [head for owner, head in heads if owner is v], point)
+        if stepped := [w.name for w in joint.fixed if w.name in stepped]:
+            raise conditions.jump(v.name, stepped)
+    return {heads[i][0].name for i in found.kinked}
+
+
+def _heads(joint: Joint, v: Var) -> list[Variable]:
+    """Return what the parameters feed into a density before its own value enters."""
+    logp, wrt = joint.reading.factors[v.name].logp, [p.x for p in joint.reading.parameters]
+    own, varying = downstream([logp], [v.x]), downstream([logp], wrt)
+    used = [x for node in toposort([logp]) if node.outputs[0] in own for x in value_inputs(node)]
+    return [x for x in dict.fromkeys(used) if x in varying and x not in own and is_float(x)]
+
+
+def roughness(graphs: Sequence[Variable], wrt: Sequence[Variable], sample: Values) -> Roughness:
+    """Return which graphs have a kink or a jump among draws of the prior.
+
+    Each is judged against its own size, so that neither units nor sharp data hide anything.
+    """
+    if not depends(graphs, wrt):
+        return Roughness(set(), {})
+    sizes = [_size(x) for x in rows(Program(graphs), sample)]
+    squashed = [pt.arcsinh(graph / size) for graph, size in zip(graphs, sizes, strict=True)]
+    programs: list[Program] = []
+
+    def gradient(values: Values) -> np.ndarray:
+        programs[:] = programs or [Program(grad(squashed, wrt))]
+        return np.hstack(rows(programs[0], values, derivatives=True))
+
+    # Branches looks 3.5 times as far out as its points, and out there overflow looks like a jump.
+    inner = {u: sample[u] + (sample[u].mean(axis=0) - sample[u]) * (1 - 1 / 3.5) for u in wrt}
+    return Branches(squashed, [[]] * len(graphs), wrt, gradient).near({**sample, **inner})
+
+
+def _size(x: np.ndarray) -> float:
+    usable = abs(x[np.isfinite(x) & (x != 0)])
+    return float(np.median(usable[:: usable.size // 1000 + 1])) if usable.size else 1.0
+
+
+def require_true_draws(
+    joint: Joint, batches: Iterable[Values], suspects: Sequence[Var], coordinates: np.ndarray
+) -> None:
+    """Refuse draws whose score in these coordinates does not integrate by parts."""
+    pairs = [(joint.score(values), joint.flatten(values)) for values in batches]
+    score, u = map(np.hstack, zip(*pairs, strict=True))
+    random = np.zeros((joint.size, 1))
+    for v in joint.random:
+        random[joint.blocks[v.u]] = 1
+    terms = tails.stein_terms(score, random, u, *tails.centre_and_spread(u))
+    if (failed := coordinates & tails.off_zero(terms.sum(axis=2), np.vecdot(terms, terms))).any():
+        raise conditions.mismatch([v.name for v in suspects], joint.names(failed))
