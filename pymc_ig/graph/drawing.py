@@ -77,7 +77,7 @@ def picture(
             f"to draw. Draw one small neighbourhood, as in ig.markov_blanket({example!r})"
             ".to_graphviz(), or whole variables (elements=False), or raise max_size."
         )
-    colours: dict[int, str] = {}
+    colours: dict[Any, str] = {}
     for part, colour in zip((marked or ())[::-1], (MEMBER, TARGET), strict=False):
         colours |= dict.fromkeys(np.intersect1d(part, nodes).tolist(), colour)
     plates = ["" if graph.elements else " × ".join(v.plates) for v in graph.variables]

@@ -144,4 +144,5 @@ def example_values(reading: Reading) -> dict[Variable, np.ndarray]:
             np.full(v.layout.shape, 0.5) if v.continuous else np.clip(0, *value_range(reading, v))
         )
         values[v.x] = np.asarray(value, v.x.type.dtype)
-    return values | reading.data
+    values.update(reading.data)
+    return values
