@@ -13,7 +13,7 @@ from pymc_ig.errors import listing, unknown_name
 from pymc_ig.fitting.lbfgs import maximise
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays, DataView, Experiment
-from pymc_ig.model.nuts import SAMPLERS, Settings
+from pymc_ig.model.nuts import Settings, sampler
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.refit import Refit, initial_point, portable, refit
 
@@ -48,12 +48,12 @@ def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Average NUTS draws, from chains that start near the model's initial point."""
     density, settings, rng = problem.density(jacobian=True), problem.settings, seeds(0)
     with BUILDING:
-        sampler = _sampler(problem.reading.open(), problem.known, density, settings.nuts_sampler)
+        sample = sampler(problem.reading.open(), density, settings.nuts_sampler)
     data = {name: x[0] for name, x in data.items()}
     starts = _starts(density, density.start(problem.initial), data, rng)
     if not len(starts):
         return [Fit(None, _NO_START)]
-    draws, divergences = sampler(data, starts, settings, rng)
+    draws, divergences = sample(data, starts, settings, rng)
     trouble = ""
     if not np.all(_split_rhat(draws) <= 1.05):
         trouble = "R-hat is above 1.05"
@@ -63,11 +63,6 @@ def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
 
 
 _NO_START = "the data have zero density at the model's initial point; set initval"
-
-
-@per_reading
-def _sampler(reading: Reading, known: tuple[str, ...], density: Refit, name: str) -> Any:
-    return SAMPLERS[name](density)
 
 
 def _starts(
@@ -105,7 +100,7 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     with np.errstate(invalid="ignore"):
         plain, moved = density(start, data)[0], density(jittered, data)[0]
         start = np.where((moved < plain - 10 - 0.1 * abs(plain))[:, None], start, jittered)
-    for i in np.flatnonzero(~np.isfinite(plain)):
+    for i in np.flatnonzero(~np.isfinite(plain)).tolist():
         allowed = _starts(density, centre, {name: x[i] for name, x in data.items()}, seeds(i))
         start[i] = allowed[0] if len(allowed) else centre
     # On a log scale, one long step can land where the gradient has vanished.
@@ -160,7 +155,7 @@ def name_estimators(choice: Choice) -> dict[str, str | Function]:
     if isinstance(choice, Mapping):
         pairs = [(str(label), one) for label, one in choice.items()]
     else:
-        several = choice if isinstance(choice, list | tuple) else [choice]
+        several: Sequence[Any] = choice if isinstance(choice, list | tuple) else [choice]
         pairs = [(_label(one), one) for one in several]
     if not pairs:
         raise ValueError(f"estimator= is empty. Give a function, or one of {listing(BUILT_IN)}.")

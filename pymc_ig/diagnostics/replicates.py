@@ -29,7 +29,7 @@ class Task(NamedTuple):
 
     label: str
     estimator: Estimator
-    index: np.ndarray
+    replicates: np.ndarray
     data: Arrays
     seed: int
 
@@ -45,14 +45,14 @@ def run_task(task: Task) -> list[Fit]:
     def attempt(start: int, stop: int) -> list[Fit]:
         data = {name: x[start:stop] for name, x in task.data.items()}
         try:
-            return fit(data, lambda i: _generator(task.seed, _FIT, int(task.index[start + i])))
+            return fit(data, lambda i: _generator(task.seed, _FIT, int(task.replicates[start + i])))
         except Exception as error:
             if stop - start > 1:
                 return [one for i in range(start, stop) for one in attempt(i, i + 1)]
             first_line = str(error).partition("\n")[0]
             return [Fit(None, f"{type(error).__name__}: {first_line:.200}")]
 
-    n = len(task.index)
+    n = len(task.replicates)
     size = n if task.estimator.batched else 1
     return [one for i in range(0, n, size) for one in attempt(i, i + size)]
 
@@ -84,7 +84,7 @@ def run(
     try:
         with closing(results):
             for task, fits in results:
-                ledger.record(task.label, task.index, fits)
+                ledger.record(task.label, task.replicates, fits)
                 advance(len(fits))
     except (KeyboardInterrupt, BrokenExecutor) as error:
         if not ledger.finished.any():

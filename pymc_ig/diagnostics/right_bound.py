@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pymc_ig.information.bayesian import hybrid_information
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import fisher_information
+from pymc_ig.information.weighted import bayesian_crb
 from pymc_ig.model.experiment import Kind
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles
@@ -33,9 +35,5 @@ def right_bound(
     if kind == "standard":
         return fisher_information(model, at, **options).crb(names)
     if kind == "hybrid":
-        from pymc_ig.information.bayesian import hybrid_information
-
         return hybrid_information(model, at=at, **options).crb(names)
-    from pymc_ig.information.weighted import bayesian_crb
-
     return bayesian_crb(model, var_names=names, progressbar=False, **options)

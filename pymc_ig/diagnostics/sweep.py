@@ -10,10 +10,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.diagnostics import least
+from pymc_ig.diagnostics.assess import Study
 from pymc_ig.diagnostics.estimators import Choice
 from pymc_ig.diagnostics.grid import Grid, Truth, built, describe, join, points, read_grid, realise
+from pymc_ig.diagnostics.plan import Plan, fixed_seed, warn
 from pymc_ig.diagnostics.right_bound import CONDITIONS, right_bound
-from pymc_ig.diagnostics.study import Plan, Study, fixed_seed, warn
 from pymc_ig.diagnostics.study_tree import free_name, write_tree
 from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.information.fisher import Seed

@@ -16,8 +16,10 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_ig.errors import unknown_name
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.rewrite import rebuild
 from pymc_ig.model.experiment import Arrays
+from pymc_ig.model.reading import Reading
 from pymc_ig.model.refit import Refit
 
 
@@ -38,7 +40,7 @@ class Settings:
         for name in given:
             if name not in known:
                 raise unknown_name(name, known, "sample_kwargs")
-        settings = cls(**{"nuts_sampler": "nutpie" if installed else "pymc"} | given)
+        settings = replace(cls(nuts_sampler="nutpie" if installed else "pymc"), **given)
         if settings.nuts_sampler not in SAMPLERS:
             raise unknown_name(settings.nuts_sampler, SAMPLERS, "sample_kwargs['nuts_sampler']")
         if settings.nuts_sampler == "nutpie" and not installed:
@@ -117,12 +119,13 @@ class _PyMC:
             ravel_inputs=True, initial_point=self._point
         )
         self._function.set_extra_values({})
+        self._function.trust_input = True
         self._lock = threading.Lock()  # a compiled function serves one thread at a time
 
     def __call__(
         self, data: Arrays, starts: np.ndarray, settings: Settings, rng: np.random.Generator
     ) -> tuple[np.ndarray, int]:
-        with self._lock:
+        with self._lock, np.errstate(all="ignore"):
             for name, container in self._shared.items():
                 container.set_value(np.array(data[name], container.type.dtype))
             chains = [
@@ -150,3 +153,12 @@ class _PyMC:
 
 
 SAMPLERS = {"nutpie": _Nutpie, "pymc": _PyMC}
+
+
+@per_reading
+def sampler(reading: Reading, density: Refit, name: str) -> Any:
+    """Compile a sampler: from data, starts, settings and a generator to draws and divergences."""
+    # With fast math, code from the cache rounds otherwise than fresh code, and NUTS magnifies that:
+    # workers would disagree.
+    with pytensor.config.change_flags(numba__fastmath=False):
+        return SAMPLERS[name](density)

@@ -81,7 +81,7 @@ def _read_part(reading: Reading, at: At | None) -> dict[Variable, np.ndarray]:
                 f"at= cannot fix the Deterministic {listing(map(repr, derived))}. Fix the free "
                 f"variables behind it instead: {listing(loose)}."
             )
-    point = reading.data | {v.x: _value(v, at[v.name]) for v in given}
+    point: dict[Variable, Any] = reading.data | {v.x: _value(v, at[v.name]) for v in given}
     _check_support(reading, point, given)
     return {v.x: point[v.x] for v in given}
 

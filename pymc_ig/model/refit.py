@@ -128,7 +128,7 @@ class Refit:
         """Return the mean over draws of each named quantity."""
         width = self._report.width(self._values(draws, data))
         parts = [self.quantities(draws[part], data) for part in passes(len(draws), width // 4)]
-        return {n: sum(p[n].sum(axis=0) for p in parts) / len(draws) for n in self._quantities}
+        return {n: np.sum([p[n].sum(axis=0) for p in parts], 0) / len(draws) for n in parts[0]}
 
 
 refit = per_reading(Refit)

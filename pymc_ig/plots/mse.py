@@ -160,7 +160,7 @@ def _stacked(
         ordered = array.transpose(*[dim for dim in leading if dim in array.dims], ...)
         return ordered.to_numpy().reshape(first if who in array.dims else 1, *middle, -1)
 
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         key: np.concatenate([flat(array) for array in groups[key].values()], axis=-1)
         for key in ("bound", "bound_mcse", "mse", "mse_mcse", "verdict")
         if key in groups

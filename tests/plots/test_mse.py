@@ -95,7 +95,7 @@ def test_sample_size_shows_its_target(backend):
 
 
 def test_bad_input():
-    with pytest.raises(TypeError, match="Expected the result of ig.mse_study"):
+    with pytest.raises(TypeError, match=r"Expected the result of ig.mse_study"):
         ig.plot_mse({})
     with pytest.raises(ValueError, match="Unknown name 'm' in x="):
         ig.plot_mse(curves(), x="m")

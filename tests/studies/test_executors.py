@@ -128,8 +128,8 @@ def test_an_interrupted_sweep_keeps_the_finished_settings():
     assert found["counts"]["used"].values.ravel().tolist() == [10, 5]
 
 
-def test_progress_is_shown_only_if_asked_for(capsys):
+def test_progress_is_shown_only_if_asked_for(capfd):
     study(gaussian_mean(), at={"mu": 0})
-    assert not any(capsys.readouterr())
+    assert not any(capfd.readouterr())
     study(gaussian_mean(), at={"mu": 0}, progressbar=True)
-    assert "100%" in "".join(capsys.readouterr())
+    assert "100%" in "".join(capfd.readouterr())

@@ -115,11 +115,11 @@ def test_an_estimator_that_always_fails_says_why():
 
 def test_draws_that_overflow_fail_alone():
     with pm.Model() as model:
-        pm.Poisson("y", pm.math.exp(pm.Normal("mu", 0, 25)), observed=0)
+        pm.Poisson("y", pm.math.exp(pm.Normal("mu", 0, 40)), observed=0)
     with pytest.warns(UserWarning, match="simulation overflowed"):
         found = study(model, lambda d: np.log(d["y"] + 0.5), draws=100)
     failed = found["counts"]["failed"].item()
-    assert 0 < failed < 30 and found["truth"]["mu"].isnull().sum() == failed
+    assert 10 < failed < 50 and found["truth"]["mu"].isnull().sum() == failed
 
 
 def test_a_study_runs_where_there_is_no_bound():
@@ -270,9 +270,9 @@ def test_bad_arguments(options, error, message):
 def test_models_that_cannot_be_studied():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mu") + pm.Bernoulli("k", 0.5), observed=np.zeros(3))
-    with pytest.raises(ig.NotDefinedError, match="'mu' has a flat prior.*hybrid"):
+    with pytest.raises(ig.NotDefinedError, match=r"'mu' has a flat prior.*hybrid"):
         study(model)
-    with pytest.raises(ig.NotDefinedError, match="'k' is discrete.*Sum it out"):
+    with pytest.raises(ig.NotDefinedError, match=r"'k' is discrete.*Sum it out"):
         study(model, "map", {"mu": 0})
     known = study(model, ["map", mean], {"mu": 0, "k": 1}, 5)["estimate"]["mu"].values
     assert np.allclose(known[0], known[1] - 1, atol=1e-5)

@@ -8,6 +8,7 @@ from arviz_plots.backend import bokeh as arviz
 from bokeh import models
 from bokeh.layouts import column
 from bokeh.models.annotations.legends import ColorBar, Legend
+from bokeh.models.widgets.markups import Paragraph
 from bokeh.palettes import interp_palette
 from bokeh.plotting import figure as new_plot
 
@@ -109,7 +110,7 @@ def legend(
     defaults |= {"items": items, "padding": 0, "margin": 0, "spacing": 6, "label_standoff": 0}
     key = Legend(**(defaults | keywords))
     strip.add_layout(key)
-    text = [models.Paragraph(text=" ".join(caption), width=width - 20, disable_math=True)]
+    text = [Paragraph(text=" ".join(caption), width=width - 20, disable_math=True)]
     return column(figure, strip, *text[: len(caption)]), key
 
 
