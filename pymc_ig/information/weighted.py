@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_ig.errors import require_memory
 from pymc_ig.information.bayesian import joint_distribution
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.field import Field, Terms, damping
@@ -133,6 +134,8 @@ class _Plan:
 def _pilot(field: Field, rng: np.random.Generator) -> _Plan:
     source, quantities = field.source, field.quantities
     n = whole_batches(np.clip(4e6 / max(quantities.size, source.size), 100, 1000))
+    job = f"A pilot run for {quantities.size:,} elements"
+    require_memory(16 * n * (4 * quantities.size + source.size), job, "Name fewer in var_names.")
     sums, kept, own = _Sums(source, quantities), [], diagonal(source)
     for values, terms in _run(field, n, rng):
         sums.add_textbook(terms.information, terms.gradient)

@@ -6,9 +6,10 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_ig.linalg import tails
-from pymc_ig.model import conditions
+from pymc_ig.model import conditions, families
 from pymc_ig.model.branches import Branches, Roughness
 from pymc_ig.model.engine.differentiate import grad
 from pymc_ig.model.engine.program import Program, Values, first, rows
@@ -46,6 +47,9 @@ def require_continuous(joint: Joint, sample: Values) -> set[str]:
 
 def _heads(joint: Joint, v: Var) -> list[Variable]:
     """Return what the parameters feed into a density before its own value enters."""
+    rv = joint.reading.distribution(v)
+    if joint.pieces[v] and isinstance(rv.owner.op, RandomVariable):
+        return list(filter(is_float, joint.reading.on_values(families.parameters(rv), v.name)))
     logp, wrt = joint.reading.factors[v.name].logp, [p.x for p in joint.reading.parameters]
     own, varying = downstream([logp], [v.x]), downstream([logp], wrt)
     used = [x for node in toposort([logp]) if node.outputs[0] in own for x in value_inputs(node)]
