@@ -85,10 +85,10 @@ def total(density: Density, start: np.ndarray, support: Support) -> Moments | No
         steps = np.arange(reach + 1, reach + max(reach // 2, 4) + 1)
         more, _ = _add_up(density, rule, np.concatenate([steps, -steps]))
         sums, reach = sums + more, steps[-1]
-        if _settled(more, sums, 1e-11):
-            # With mass missing, look further for another mode before giving up.
-            if np.all(abs(sums[0, 0] - 1) < 1e-6) or reach * len(start) > _SEARCH:
-                return Moments(sums)
+        # With mass missing, look further for another mode before giving up.
+        done = np.all(abs(sums[0, 0] - 1) < 1e-6) or reach * len(start) > _SEARCH
+        if done and _settled(more, sums, 1e-11):
+            return Moments(sums)
     return None
 
 

@@ -35,7 +35,7 @@ class Posterior:
         self.names = [f.name for f in factors] + [v.name for v in moved]
         jacobians = [reading.transformed(v, "log_jac_det", v.u) for v in moved]
         self.terms = stabilise(self.on_u([f.logp for f in factors] + jacobians))
-        self._checks = [self.on_u(f.checks) for f in factors] + [[] for _ in moved]
+        self.checks = [self.on_u(f.checks) for f in factors] + [[] for _ in moved]
         self._gradients: dict[frozenset[int], Program] = {}
         self._hessians: dict[frozenset[int], Hessian] = {}
         self._widths: dict[Program, int] = {}
@@ -80,7 +80,7 @@ class Posterior:
     def _possible(self) -> Program:
         tests = [
             pt.all([pt.all(x) for x in (term > -np.inf, *checks)])
-            for term, checks in zip(self.terms, self._checks, strict=True)
+            for term, checks in zip(self.terms, self.checks, strict=True)
         ]
         return Program(tests)
 
@@ -92,7 +92,7 @@ class Posterior:
 
     @cached_property
     def _branches(self) -> Branches:
-        return Branches(self.terms, self._checks, self.wrt, self.score)
+        return Branches(self.terms, self.checks, self.wrt, self.score)
 
     def irregularities(self, sample: Values) -> tuple[frozenset[int], np.ndarray]:
         """Return the terms with a kink, and for each coordinate why the bound fails, if so."""

@@ -26,6 +26,7 @@ from pytensor.tensor.math import All
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.model.engine.differentiate import open_special_cases
 from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
 from pymc_ig.model.layout import Layout
@@ -139,7 +140,8 @@ class Reading:
 
     def density(self, name: str, logp: Variable) -> Factor:
         """Return a log density written with the model's random variables as a factor."""
-        return _factor(name, self.on_values([logp], name)[0])
+        graphs = self.on_values([logp], name)
+        return _factor(name, open_special_cases(graphs, [p.x for p in self.parameters])[0])
 
     def distribution(self, v: Var) -> Variable:
         """Return the random variable itself, whose parameters `on_values` can take."""
@@ -171,6 +173,7 @@ class Reading:
             if isinstance(container, SharedVariable) and not depends([logp], [symbols[v.rv]]):
                 self._loops[v.name], loop = container, {container: v.x}
             (logp,) = _not_random(self.freeze([logp], replace | loop), v.name)
+            (logp,) = open_special_cases([logp], [p.x for p in self.parameters])
             factors[v.name] = _factor(v.name, logp)
         return factors | {name: self.density(name, v) for name, v in self.potentials.items()}
 
@@ -201,11 +204,13 @@ class Reading:
     @cached_property
     def _backward(self) -> dict[Variable, Variable]:
         graphs = {
-            v.x: self._shift(v, self.transformed(v, "backward", v.u), -1)
+            v.x: self._shift(v, self.transformed(v, "backward", v.u), -1).astype("float64")
             for v in self.parameters
             if v.u is not v.x
         }
-        while not set(graphs).isdisjoint(free_inputs(list(graphs.values()))):
+        for _ in list(graphs):  # a transform may use parents, which have transforms too
+            if set(graphs).isdisjoint(free_inputs(list(graphs.values()))):
+                break
             graphs = dict(zip(graphs, rebuild(list(graphs.values()), graphs), strict=True))
         return graphs
 
@@ -233,7 +238,8 @@ def _symbol(like: Variable, name: str) -> Variable:
 
 
 def _like(value: Variable, like: Variable) -> Variable:
-    """Give a tensor the dims of `like`, if that is a `pymc.dims` variable."""
+    """Give a tensor the type of `like`: its precision, and its dims if it has them."""
+    value = value.astype(like.type.dtype)  # for PyTensor's rewrites; values stay double
     if not _is_labelled(like):
         return value
     from pytensor.xtensor import as_xtensor

@@ -87,7 +87,9 @@ def test_bounded_parameters_are_bounded_in_their_own_coordinates(rng):
     np.testing.assert_allclose(table["bound"], np.hstack([d.var() for d in exact.values()]), 0.02)
     assert set(table["verdict"]) == {"ok"}
     fisher = np.array([3 * 5 / 4, 9 * 28 / 121])
-    np.testing.assert_allclose(table["data_share"][:2], fisher / (fisher + [2, 1 / 3]), 0.01)
+    np.testing.assert_allclose(
+        table["data_share"][:2], fisher / (fisher + np.array([2, 1 / 3])), 0.01
+    )
 
 
 @pytest.mark.parametrize(

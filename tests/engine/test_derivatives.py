@@ -4,6 +4,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.ifelse import ifelse
 from pytensor.scan.utils import until
 from scipy import sparse
 
@@ -51,6 +52,7 @@ GRAPHS = {
     "untaken branch": lambda: pt.switch(x > 0, pt.sqrt(x), x**2),
     "incomplete gamma": lambda: pt.gammainc(pt.exp(x[0]), x[1] ** 2),
     "incomplete beta": lambda: pt.betainc(pt.exp(x[0]), pt.exp(x[1]), pt.sigmoid(x[2])),
+    "if else": lambda: ifelse(x[0, 0] > 0, x**2, pt.sin(x)),
     "scan": lambda: scan(lambda a, p: pt.tanh(a * p + 1), x.T, x[:, 0]),
     "scan with taps": lambda: scan(
         lambda a, b, c: pt.sin(a) * b + c,

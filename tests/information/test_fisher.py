@@ -4,6 +4,7 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
@@ -161,6 +162,23 @@ def test_observed_autoregression_averages_over_simulated_data():
     variance, error = bound.loc["rho[0]", ["variance", "mcse"]]
     assert abs(variance - (1 - rho**2) / (n - 1)) < 4 * error < 0.06 * variance
     assert "Monte Carlo" in repr(fisher.crb())
+
+
+def test_car_is_simulated_from_its_density():
+    W = np.eye(6, k=1) + np.eye(6, k=-1)
+    with pm.Model() as model:
+        pm.CAR("y", pm.Flat("m") * np.ones(6), W, 0.7, pm.HalfFlat("tau"), observed=np.zeros(6))
+    fisher = ig.fisher_information(model, {"m": 0, "tau": 2}, random_seed=0)
+    expected = np.diag([2 * 0.3 * W.sum(), 6 / 8])
+    assert np.all(abs(fisher.matrix - expected) < 4 * fisher.mcse.toarray())
+
+
+def test_single_precision_models_are_evaluated_in_double(capfd):
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        pm.Gamma("y", 2, pm.HalfNormal("rate"), observed=[1, 2])
+        for call in (ig.fisher_information, ig.observed_information):
+            assert sd(call(at={"rate": 0.1}))["rate"] == pytest.approx(0.05, rel=1e-12)
+    assert not capfd.readouterr().err
 
 
 def test_observed_random_walk():

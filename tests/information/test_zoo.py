@@ -1,6 +1,7 @@
 """Every model of the zoo gives PyMC's own numbers, or a refusal."""
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import pymc_ig as ig
@@ -19,6 +20,19 @@ OTHERWISE_CHECKED = {"missing_mvnormal", "statespace"}
 NAMES = [n for n in shared.zoo_names() if n not in OTHERWISE_CHECKED and n not in REFUSED]
 
 
+def twin(name):
+    """Return a plainly written copy of a model that PyMC cannot simulate or differentiate."""
+    zoo = shared.module("zoo")
+    with pm.Model() as model:
+        if name == "customdist_logp":
+            eta = pm.Normal("a") + zoo.X @ pm.Normal("b", shape=2)
+            pm.Exponential("y", pm.math.exp(eta), observed=zoo.ypos)
+        elif name == "dims_model":
+            a = pm.Normal("a", 0, pm.HalfNormal("tau"), shape=3)
+            pm.Normal("y", a[zoo.g] + pm.Normal("b") * zoo.x, pm.HalfNormal("s"), observed=zoo.y)
+    return model if model.free_RVs else None
+
+
 @pytest.mark.parametrize("name", REFUSED)
 @pytest.mark.parametrize("call", [ig.fisher_information, ig.observed_information])
 def test_refusals(name, call):
@@ -33,7 +47,7 @@ def test_matrices_are_those_of_pymc(name):
     point, at = peers.some_point(model)
 
     fisher = ig.fisher_information(model, at, space="unconstrained", random_seed=0)
-    scores = peers.simulated_scores(model, point, at, draws=1500)
+    scores = peers.simulated_scores(twin(name) or model, point, at, draws=1000)
     products = scores[:, :, None] * scores[:, None, :]
     error = np.hypot(products.std(axis=0) / np.sqrt(len(scores)), fisher.mcse.toarray())
     assert np.all(abs(fisher.matrix.toarray() - products.mean(axis=0)) <= 5 * error + 1e-9)

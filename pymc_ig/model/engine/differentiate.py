@@ -59,13 +59,23 @@ def _interpolate(function: Callable, inputs: list[Variable], arguments: list[int
     return c + t * (slope + t * curvature / 2)
 
 
-def _is_special_case(node: Apply) -> bool:
-    """Say whether the node is `switch(x == constant, constant, general)`."""
-    test = node.inputs[0].owner if isinstance(scalar_op(node), ps.Switch) else None
-    if test is None or not isinstance(scalar_op(test), ps.EQ):
-        return False
-    varying = [v for v in test.inputs if free_inputs([v])]
-    return len(varying) == 1 and is_float(varying[0]) and not free_inputs(node.inputs[1:2])
+def open_special_cases(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:
+    """Take the general branch of `switch(x == c, special, general)` where the two are equal.
+
+    Beta's density has such a case at α = 1: its value is right, and its derivative is lost.
+    """
+
+    def visit(node: Apply) -> list[Variable] | None:
+        if not isinstance(scalar_op(node), ps.Switch):
+            return None
+        test, special, general = node.inputs
+        if not isinstance(scalar_op(test.owner), ps.EQ) or free_inputs([special]):
+            return None
+        if not depends([test], wrt):
+            return None
+        return [node.op(test & pt.neq(special, general), special, general)]
+
+    return rebuild(outputs, visit=visit)
 
 
 def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:
@@ -83,10 +93,6 @@ def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variab
             source = op(labels[0], labels[1] + x.size, *indices)
             out = pt.concatenate([x.ravel(), y.ravel().astype(x.dtype)])[source]
             return [pt.specify_shape(out, node.outputs[0].type.shape)]
-        if _is_special_case(node):
-            # As in Beta's density at α = 1: the value is right, and the derivative is lost.
-            test, special, general = node.inputs
-            return [op(test & pt.neq(special, general), special, general)]
         if isinstance(op, Prod):
             # Prod has no second derivative; a chain of products has.
             (x,) = node.inputs

@@ -1,0 +1,33 @@
+"""Ops as NumPy functions that accept leading batch axes.
+
+An array may have more axes than its variable. The extra ones come first and broadcast, so one
+pass serves many draws and many tangents. An Op without a kernel runs its own `perform` in a loop.
+"""
+
+from pymc_ig.model.engine.kernels import general, indexing, matrices, sampling, shapes
+from pymc_ig.model.engine.kernels.batch import (
+    Stream,
+    batch_shape,
+    common_batch,
+    core_shape,
+    kernel,
+    looped,
+    spread,
+)
+from pymc_ig.model.engine.kernels.indexing import positions
+
+__all__ = [
+    "Stream",
+    "batch_shape",
+    "common_batch",
+    "core_shape",
+    "general",
+    "indexing",
+    "kernel",
+    "looped",
+    "matrices",
+    "positions",
+    "sampling",
+    "shapes",
+    "spread",
+]

@@ -1,0 +1,93 @@
+"""Batch axes, and the loop that runs any Op over them."""
+
+from collections.abc import Iterable, Sequence
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+
+from pymc_ig.model.engine.scalars import Kernel
+
+Dims = tuple[int, ...]
+
+
+class Stream(NamedTuple):
+    """The value of every random generator in a graph: each draw gets these batch axes."""
+
+    rng: np.random.Generator
+    batch: Dims
+
+
+def batch_shape(x: Any, v: Variable) -> Dims:
+    """Return the axes that `x` has beyond its variable's."""
+    if isinstance(x, Stream):
+        return x.batch
+    return x.shape[: x.ndim - v.type.ndim] if isinstance(x, np.ndarray) else ()
+
+
+def core_shape(x: Any, v: Variable) -> Dims:
+    """Return the shape of one batch member."""
+    return np.shape(x)[len(batch_shape(x, v)) :]
+
+
+def common_batch(xs: Iterable[Any], vs: Iterable[Variable]) -> Dims:
+    """Return the batch axes of several values, broadcast."""
+    return np.broadcast_shapes(*map(batch_shape, xs, vs))
+
+
+def spread(x: Any, v: Variable, batch: Dims) -> np.ndarray:
+    """Broadcast `x` to the given batch axes."""
+    return np.broadcast_to(x, batch + core_shape(x, v))
+
+
+def looped(function: Kernel, inputs: Sequence[Variable]) -> Kernel:
+    """Lift a function of one batch member to batches."""
+
+    def run(*args: Any) -> Any:
+        batch = common_batch(args, inputs)
+        if not batch:
+            return function(*args)
+        full = {
+            i: spread(a, v, batch)
+            for i, (a, v) in enumerate(zip(args, inputs, strict=True))
+            if isinstance(a, np.ndarray) and batch_shape(a, v)
+        }
+        results = [
+            function(*(full[i][(*at, ...)] if i in full else a for i, a in enumerate(args)))
+            for at in np.ndindex(batch)
+        ]
+
+        def stack(parts: Sequence[Any]) -> np.ndarray:
+            return np.array(parts).reshape(batch + np.shape(parts[0]))
+
+        if isinstance(results[0], list):
+            return [stack(parts) for parts in zip(*results, strict=True)]
+        return stack(results)
+
+    return run
+
+
+def performed(node: Apply) -> Kernel:
+    """Return the Op's own implementation, for one batch member."""
+
+    def run(*args: Any) -> Any:
+        storage: list[list[Any]] = [[None] for _ in node.outputs]
+        node.op.perform(node, [np.asarray(a) if np.isscalar(a) else a for a in args], storage)
+        return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
+
+    return run
+
+
+def unless_batched(function: Kernel, node: Apply, start: int) -> Kernel:
+    """Use `function` where the inputs from `start` on, shapes or slices, have no batch axes."""
+    loop = looped(function, node.inputs)
+    rest = node.inputs[start:]
+    return lambda *args: (loop if any(map(batch_shape, args[start:], rest)) else function)(*args)
+
+
+@singledispatch
+def kernel(op: Op, node: Apply) -> Kernel:
+    """Return the node as a function of arrays. Several outputs come back as a list."""
+    return looped(performed(node), node.inputs)

@@ -1,0 +1,72 @@
+"""Kernels for products, factorisations and solves."""
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.core import SolveBase
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot
+
+from pymc_ig.model.engine.kernels.batch import kernel, looped, performed
+from pymc_ig.model.engine.scalars import Kernel, working_dtype
+
+
+def _by_columns(function: Kernel, b: np.ndarray) -> np.ndarray:
+    """Apply a linear map of columns to a batch of matrices in one call."""
+    rows = np.swapaxes(b, -1, -2)
+    flat = rows.reshape(np.prod(rows.shape[:-1], dtype=int), rows.shape[-1])
+    out = function(flat)
+    return np.swapaxes(out.reshape(*rows.shape[:-1], out.shape[-1]), -1, -2)
+
+
+@kernel.register(Dot)
+def _dot(op: Dot, node: Apply) -> Kernel:
+    dtype = working_dtype(node.outputs[0].type.dtype)
+
+    def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a, b = np.asarray(a, dtype), np.asarray(b, dtype)
+        if a.ndim == 2 and b.ndim > 2:
+            return _by_columns(lambda rows: rows @ a.T, b)
+        if b.ndim == 2 and a.ndim > 2:
+            return _by_columns(lambda rows: rows @ b, a.mT).mT
+        return a @ b
+
+    return run
+
+
+@kernel.register(Cholesky)
+def _cholesky(op: Cholesky, node: Apply) -> Kernel:
+    def run(a: np.ndarray) -> np.ndarray:
+        try:
+            return np.linalg.cholesky(np.asarray(a, float), upper=not op.lower)
+        except np.linalg.LinAlgError:
+            return looped(run, node.inputs)(a) if a.ndim > 2 else np.full(a.shape, np.nan)
+
+    return run
+
+
+@kernel.register(SolveBase)
+def _solve(op: SolveBase, node: Apply) -> Kernel:
+    solve = performed(node)
+
+    def inverse(a: np.ndarray) -> np.ndarray:
+        eye = np.eye(a.shape[-1])
+        if not isinstance(op, SolveTriangular) or op.unit_diagonal or len(eye) > 32:
+            return looped(lambda one: solve(one, eye), node.inputs[:1])(a)
+        out = np.zeros(a.shape)
+        for i in range(len(eye))[:: 1 if op.lower else -1]:
+            known = (a[..., i, None, :] @ out)[..., 0, :]
+            out[..., i, :] = (eye[i] - known) / a[..., i, i, None]
+        return out
+
+    def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a, b = np.asarray(a, float), np.asarray(b, float)
+        b = b[..., None] if op.b_ndim == 1 else b
+        if a.size == a.shape[-1] ** 2:
+            out = _by_columns(lambda rows: solve(a.reshape(a.shape[-2:]), rows.T).T, b)
+            out = out.reshape((1,) * (a.ndim - out.ndim) + out.shape)
+        else:
+            out = inverse(a) @ b
+        return out[..., 0] if op.b_ndim == 1 else out
+
+    return run
