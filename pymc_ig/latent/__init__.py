@@ -1,0 +1,43 @@
+"""The latents given the rest: one interface for every method of integrating them out.
+
+`m = marginal(reading, names, potentials=None, method=None, posterior=False)` is cached on the
+reading. It picks its method from the graph:
+
+- `m.method`: "gaussian", "sum-product", "quadrature", "laplace", "loopy" or "sampling";
+  `m.exact`; `m.notes`, which say what is approximate and belong in any result.
+- `m.reading`: the reading without the latents. `m.reading.point(at)` reads `at=`, and
+  `chart(m.reading, space)` gives coordinates for the remaining parameters.
+- `m.size`: the number of elements of `m.reading.parameters`. All derivatives are in those elements,
+  flattened and joined, on the user's scale; `chart.jacobian` and `chart.curvature` carry them on.
+- `m.width`: the array elements that one batch member needs, for `engine.program.passes`.
+- `m.integrand.names`: the factors under the integral. They are the latents' own, the observed
+  ones, the Potentials that touch a latent and those called "likelihood". With `posterior=True` they
+  are the observed ones and all that touch a latent, exactly as written, whatever their roles; the
+  other factors then make up the posterior.
+- `m.integrand.units`: the parts that are independent given the parameters, in the order of the
+  data. `.n` counts them, and `.y` gives the unit of each observed element.
+- `m.checked(point, rng)`: `m`, or its replacement by sampling where "laplace" or "loopy" is not
+  accurate at this point. Call it at the point of any result that is reported.
+
+`c = m.given(values, near=None)` is the conditional. `values` maps the symbols `x` of the other free
+variables and of the data to arrays, any of which may have one leading batch axis. `near` is an
+earlier conditional to start from. Results are lazy, and always have a batch axis first:
+
+- `c.log_likelihood` (batch,), −inf where a parameter is out of range; `c.unit_log_likelihood`
+- `c.score` (batch, size); `c.unit_scores` (batch, unit, size)
+- `c.observed_information` = `c.complete_information` − `c.missing_information`
+- `c.log_likelihood_mcse`, `c.score_mcse`: zero unless sampled. Sampling reuses its random numbers.
+- `c.expected_log_density(other)`, `c.expected_gradient(other)`, `c.expected_hessian(other)`: the
+  complete-data log density at other parameter values, averaged over this conditional
+- `c.moments()`: by statistic and then by name, "mean" and "sd", and for discrete latents
+  "probability" with the values "state" along its last axis
+- `c.draw(n, rng)`: joint draws (n, batch, ...) on the user's scale, by name
+
+`expected_information(m, point, rng, draws=None, tolerance=0.01)` gives the marginal Fisher matrix
+at one point: `.matrix` (size, size), `.batches` (empty where nothing was simulated) and `.notes`.
+"""
+
+from pymc_ig.latent.conditional import Conditional
+from pymc_ig.latent.marginal import Marginal, marginal
+
+__all__ = ["Conditional", "Marginal", "marginal"]

@@ -1,0 +1,142 @@
+"""The distribution of the latents given everything else, and what follows from it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ig.errors import require_memory
+from pymc_ig.model.engine.program import Values, count, passes
+from pymc_ig.model.integrand import Integrand
+
+Nodes = Iterator[tuple[Values, np.ndarray]]
+Moments = dict[str, dict[str, np.ndarray]]
+
+
+def chunks(n: int, width: int) -> Iterator[slice]:
+    """Cut `n` evaluations, each `width` elements wide, into passes."""
+    return passes(n, width // 2)
+
+
+class Conditional(ABC):
+    """p(latents | parameters, data) for a batch. See `pymc_ig.latent` for the interface.
+
+    A method gives nodes with a weight for each term, such that the weighted sum of the terms, or of
+    any of their derivatives in the parameters, is its expectation.
+    """
+
+    def __init__(self, integrand: Integrand, values: Values) -> None:
+        self.integrand, self.values = integrand, values
+        self.batch, self.size = count(values), integrand.size["theta"]
+
+    @abstractmethod
+    def _unit_log_likelihood(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def nodes(self, copies: int = 1) -> Nodes:
+        """Yield latents (node, batch, ...) and weights (node, batch, term), in passes.
+
+        A pass leaves room for `copies` derivatives. Axes of length one broadcast.
+        """
+
+    @property
+    @abstractmethod
+    def missing_information(self) -> np.ndarray:
+        """The conditional covariance of the complete-data score."""
+
+    @abstractmethod
+    def moments(self) -> Moments:
+        """Return the latents' marginals: for each statistic, an array by name."""
+
+    @abstractmethod
+    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Return joint draws (draw, batch, ...) on the user's scale, by name."""
+
+    @cached_property
+    def unit_log_likelihood(self) -> np.ndarray:
+        """log p(data | parameters) of each unit; −inf where a parameter is out of range."""
+        with np.errstate(all="ignore"):
+            found = np.fmax(self._unit_log_likelihood(), -np.inf)
+        allowed = np.broadcast_to(self.integrand.allowed(self.values), self.batch)
+        return np.where(allowed[:, None], found, -np.inf)
+
+    @property
+    def log_likelihood(self) -> np.ndarray:
+        return self.unit_log_likelihood.sum(axis=-1)
+
+    @property
+    def log_likelihood_mcse(self) -> np.ndarray:
+        return np.zeros(self.batch)
+
+    @cached_property
+    def score(self) -> np.ndarray:
+        """Fisher's identity: the expected gradient of the complete-data log density."""
+        return self.expected_gradient(self.values)
+
+    @property
+    def score_mcse(self) -> np.ndarray:
+        return np.zeros((self.batch, self.size))
+
+    @cached_property
+    def unit_scores(self) -> np.ndarray:
+        units = self.integrand.units
+        require_memory(24 * self.batch * units.n * self.size, "The scores", "Use less data.")
+        total = np.zeros((self.size, self.batch, units.n))
+        for latents, weights in self.nodes(self.size):
+            for part, slopes in self.along_parameters("w", {**self.values, **latents}):
+                total[part] += units.sum("w", weighted(weights, slopes).sum(axis=1))
+        return total.transpose(1, 2, 0)
+
+    @cached_property
+    def complete_information(self) -> np.ndarray:
+        return -self.expected_hessian(self.values)
+
+    @property
+    def observed_information(self) -> np.ndarray:
+        """Louis' identity."""
+        return self.complete_information - self.missing_information
+
+    def expected_log_density(self, other: Values) -> np.ndarray:
+        """Return E[log p(latents, data | other parameters)], which em's M-step maximises."""
+        f, other, total = self.integrand, {**self.values, **other}, np.zeros(self.batch)
+        with np.errstate(all="ignore"):
+            for latents, weights in self.nodes():
+                total = total + weighted(weights, f.terms({**other, **latents})).sum(axis=(0, 2))
+        return np.where(f.allowed(other) & np.isfinite(total), total, -np.inf)
+
+    def expected_gradient(self, other: Values) -> np.ndarray:
+        """Return the gradient of `expected_log_density`."""
+        f, total = self.integrand, np.zeros((self.batch, self.size))
+        for latents, weights in self.nodes() if self.size else ():
+            found = f.gradient("theta", {**self.values, **other, **latents, **f.put("w", weights)})
+            total = total + padded(found, 3).sum(axis=0)
+        return total
+
+    def expected_hessian(self, other: Values) -> np.ndarray:
+        """Return the Hessian of `expected_log_density`."""
+        require_memory(32 * self.batch * self.size**2, "A dense Hessian", "Marginalise more.")
+        f, total = self.integrand, np.zeros((self.size, self.batch, self.size))
+        for latents, weights in self.nodes(self.size):
+            values = {**self.values, **other, **latents, **f.put("w", weights)}
+            for part, rows in self.along_parameters("theta", values):
+                total[part] += rows.sum(axis=1)
+        return (total.transpose(1, 0, 2) + total.transpose(1, 2, 0)) / 2
+
+    def along_parameters(self, group: str, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some parameters and the derivatives along each: (parameter, node, batch, ...)."""
+        for part in chunks(self.size, self.integrand.width * self.batch):
+            seeds = np.eye(part.stop - part.start, self.size, part.start)[:, None, None]
+            yield part, padded(self.integrand.second("theta", seeds, group, values), 4)
+
+
+def padded(x: np.ndarray, ndim: int) -> np.ndarray:
+    """Add leading axes of length one."""
+    return x.reshape((1,) * (ndim - x.ndim) + x.shape)
+
+
+def weighted(weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Multiply, with zero weights silencing infinite values."""
+    with np.errstate(invalid="ignore"):
+        product = weights * x
+    return product if np.isfinite(x).all() else np.where(weights == 0, 0.0, product)

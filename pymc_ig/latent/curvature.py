@@ -1,0 +1,122 @@
+"""The sparse precision of continuous latents, its derivatives, and the mode."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ig.latent.conditional import chunks, padded
+from pymc_ig.linalg.precision import Precision, Probes
+from pymc_ig.model.engine.program import Values, count
+from pymc_ig.model.integrand import Integrand
+
+_STEPS, _SETTLED = 200, 1e-14
+
+
+class Curvature:
+    """Minus the Hessian of the log density in a group of its inputs."""
+
+    def __init__(self, integrand: Integrand, group: str = "z") -> None:
+        self.integrand, self.group, self.n = integrand, group, integrand.size[group]
+        self.probes = Probes(integrand.pattern(group), integrand.size["z"])
+
+    def at(self, values: Values, z: np.ndarray) -> Values:
+        return {**values, **self.integrand.put(self.group, z)}
+
+    def slope(self, values: Values, z: np.ndarray) -> np.ndarray:
+        return padded(self.integrand.gradient(self.group, self.at(values, z)), 2)
+
+    def entries(self, values: Values, z: np.ndarray) -> np.ndarray:
+        """Return the entries (batch, entry) at `z`."""
+        f, seeds, values = self.integrand, self.probes.seeds(), self.at(values, z)
+        products = []
+        for part in chunks(len(seeds), f.width * count(values)):
+            found = padded(f.second(self.group, seeds[part], self.group, values), 3)
+            products.append(np.broadcast_to(found, (len(seeds[part]), *found.shape[1:])))
+        return -self.probes.read(np.concatenate(products))
+
+    def gaussian(self, values: Values) -> tuple[np.ndarray, Precision]:
+        """Return the mean and the precision of a quadratic density."""
+        z = np.zeros((1, self.n))
+        precision = Precision(self.probes, self.entries(values, z))
+        for _ in range(2):  # the second step removes the rounding error of the first
+            z = z + precision.solve(self.slope(values, z))
+        return z, precision
+
+    @cached_property
+    def movers(self) -> np.ndarray:
+        return self.integrand.movers(self.group)
+
+    def mixed(self, values: Values, z: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """Return ∂ slope / ∂ parameter at z (node, batch, row): (parameter, node, batch, row)."""
+        f = self.integrand
+        out = np.empty((len(which), len(z), max(count(values), z.shape[1]), self.n))
+        for rows in chunks(len(which), f.width * out.shape[2]):
+            seeds = (which[rows, None, None, None] == np.arange(f.size["theta"])).astype(float)
+            for part in chunks(len(z), f.width * out.shape[2] * len(seeds)):
+                out[rows, part] = f.second("theta", seeds, self.group, self.at(values, z[part]))
+        return out
+
+    def changes(
+        self, values: Values, mean: np.ndarray, precision: Precision
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the derivatives of a quadratic's slope at its mean, and of its entries.
+
+        The first has a row for each parameter, the second for each of `movers`.
+        """
+        slopes = self.mixed(values, mean[None], np.arange(self.integrand.size["theta"]))[:, 0]
+        # The slope is linear, so differences are exact at any step. A long one rounds least.
+        step = 1024 * precision.entries[:, self.probes.diagonal] ** -0.5 + abs(mean)
+        beside = self.mixed(values, mean + step * self.probes.seeds(), self.movers)
+        products = beside.swapaxes(0, 1) - slopes[self.movers]
+        return slopes, -self.probes.read(products) / step[:, self.probes.cols]
+
+    def mode(
+        self, values: Values, start: np.ndarray | None
+    ) -> tuple[np.ndarray, Precision, np.ndarray]:
+        """Return a mode by Newton's method, a precision there, and the units where both hold."""
+        f, units = self.integrand, self.integrand.units
+        z = np.zeros((count(values), self.n)) + (0.0 if start is None else np.nan_to_num(start))
+
+        def height(z: np.ndarray) -> np.ndarray:
+            return units.sum("w", f.terms(self.at(values, z)))
+
+        level, reach = height(z), np.ones((len(z), units.n))
+        stuck = ~np.isfinite(level)
+        for _ in range(_STEPS):
+            slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)
+            precision, damped = self._definite(self.entries(values, z))
+            step = np.nan_to_num(precision.solve(slope))
+            gain = units.sum("z", step * slope)
+            settled = gain < _SETTLED
+            if (settled | stuck).all():
+                return z + step * settled[:, units.z], precision, settled & ~damped
+            # Where the curvature had to be made up, the step's length is learnt from success.
+            length = np.where(stuck, 0.0, np.where(damped, 2 * reach, 1.0))
+            for _ in range(60):
+                new = height(z + step * length[:, units.z])
+                enough = level + 0.1 * length * gain - 1e-11 * (1 + abs(level))
+                short = ~(new >= enough) & (length > 0)
+                if not short.any():
+                    break
+                length[short] /= 4
+            stuck |= short | (length * gain < 1e-6 * _SETTLED) | ((length < 1e-6) & (new <= level))
+            length[short] = 0
+            z, reach = z + step * length[:, units.z], np.where(damped, length, 1.0)
+            level = np.where(short, level, new)
+        return z, precision, settled & ~damped
+
+    def _definite(self, entries: np.ndarray) -> tuple[Precision, np.ndarray]:
+        """Factorise, after raising the diagonal of the units that need it, and say which did."""
+        probes, units = self.probes, self.integrand.units
+        entries = np.nan_to_num(entries, posinf=0, neginf=0)
+        size = abs(entries[:, probes.diagonal])
+        size, damping = np.where(size > 0, size, 1.0), np.zeros((len(entries), units.n))
+        for _ in range(40):
+            raised = entries.copy()
+            raised[:, probes.diagonal] += size * damping[:, units.z]
+            precision = Precision(probes, raised)
+            failed = np.broadcast_to(np.isnan(units.sum("z", precision.log_pivots)), damping.shape)
+            if not failed.any():
+                break
+            damping = np.where(failed, 4 * damping + 0.125, damping)
+        return precision, damping > 0

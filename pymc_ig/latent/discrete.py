@@ -1,0 +1,125 @@
+"""Discrete latents, summed out by messages on the tables of the density's terms."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
+from pymc_ig.latent.sum_product import TooWideError
+from pymc_ig.latent.tables import States, Tables, runs
+from pymc_ig.model.engine.program import Values
+from pymc_ig.model.integrand import Integrand
+
+_MOST_TERMS = 2**26  # evaluated over all nodes
+
+
+class Messages:
+    """The tables of a density, and a plan for them: `SumProduct` or `Loopy`."""
+
+    def __init__(self, integrand: Integrand, planner: Callable[..., Any]) -> None:
+        self.integrand, self._planner, self.states = integrand, planner, States(integrand)
+        self._plan()
+
+    def _plan(self) -> None:
+        f, states = self.integrand, self.states
+        if states.shape(states.colours).prod(dtype=float) * f.size["w"] > _MOST_TERMS:
+            raise TooWideError
+        tables = Tables(f, states)
+        self.plan = self._planner(
+            states.sizes, tables.scopes, tables.starts, (f.units.k, tables.units)
+        )
+        self.tables, self.width = tables, max(self.plan.width, tables.gather.shape[1])
+
+    def __call__(self, values: Values) -> "Discrete":
+        while True:
+            found = Discrete(self, values)
+            wider = self.states.widened(lambda: found.beliefs.states, found.empty())  # noqa: B023
+            if wider is None:
+                return found
+            before, self.states = self.states, wider
+            try:
+                self._plan()
+            except TooWideError:
+                self.states = before
+                raise NotDefinedError(
+                    f"The sum over {listing(repr(v.name) for v in self.integrand.discrete)} does "
+                    f"not settle within {before.sizes.max():,} values. Truncate it to a range."
+                ) from None
+
+
+class Discrete(Conditional):
+    """The beliefs that the messages give."""
+
+    def __init__(self, messages: Messages, values: Values) -> None:
+        super().__init__(messages.integrand, values)
+        self.states, self._tables = messages.states, messages.tables
+        require_memory(40 * messages.width * self.batch, "Sum-product", "Use a smaller batch.")
+        tables = np.zeros((self._tables.gather.shape[0], self.batch))
+        for latents, gather, n in self._passes(1):
+            tables += gather @ self._columns(self.integrand.terms({**values, **latents}), n)
+        self.beliefs = messages.plan(np.fmax(tables, -np.inf))
+
+    def empty(self) -> np.ndarray:
+        """Mark the latents of units that found no mass, though their parameters are in range."""
+        f = self.integrand
+        return (np.isinf(self.beliefs.log_mass) & f.allowed(self.values)).any(axis=1)[f.units.k]
+
+    def _passes(self, copies: int) -> Any:
+        """Yield the latents at some nodes, their columns of `gather`, and their number."""
+        f, gather, total = self.integrand, self._tables.gather, self._tables.n_nodes
+        for part in chunks(total, f.width * self.batch * copies):
+            states = self.states.joint(self.states.colours, np.arange(part.start, part.stop))
+            columns = slice(part.start * f.size["w"], part.stop * f.size["w"])
+            latents = f.put("k", self.states.values(states)[:, None])
+            yield latents, gather if len(states) == total else gather[:, columns], len(states)
+
+    def _columns(self, terms: np.ndarray, n: int) -> np.ndarray:
+        """Arrange (node, batch, term) as `gather` takes it."""
+        terms = np.broadcast_to(terms, (n, self.batch, terms.shape[-1]))
+        return terms.transpose(0, 2, 1).reshape(-1, self.batch)
+
+    def _unit_log_likelihood(self) -> np.ndarray:
+        return self.beliefs.log_mass.T
+
+    def nodes(self, copies: int = 1) -> Nodes:
+        for latents, gather, n in self._passes(copies):
+            weights = (gather.T @ self.beliefs.entries).reshape(n, -1, self.batch)
+            yield latents, weights.transpose(0, 2, 1)
+
+    @cached_property
+    def missing_information(self) -> np.ndarray:
+        entries = self.beliefs.entries
+        require_memory(24 * entries.size * self.size, "The missing information", "Use less data.")
+        slopes = np.zeros((self.size, *entries.shape))
+        for latents, gather, n in self._passes(self.size):
+            for part, found in self.along_parameters("w", {**self.values, **latents}):
+                for i, one in enumerate(
+                    np.broadcast_to(found, (len(slopes[part]), *found.shape[1:]))
+                ):
+                    slopes[part.start + i] += gather @ self._columns(one, n)
+        slopes[:, entries == 0] = 0
+        responses = np.array([self.beliefs.response(change) for change in slopes])
+        total = np.einsum("ieb,jeb->bij", slopes, responses, optimize=True)
+        return (total + total.mT) / 2
+
+    def moments(self) -> Moments:
+        f, states = self.integrand, self.states
+        latent, state = runs(states.sizes)
+        value, found = states.low[latent] + state, Moments(mean={}, sd={}, probability={}, state={})
+        for v, start, stop in zip(f.discrete, f.starts["k"], f.starts["k"][1:], strict=False):
+            mine = (start <= latent) & (latent < stop)
+            axis = np.arange(value[mine].min(), value[mine].max() + 1)
+            p = np.zeros((self.batch, stop - start, len(axis)))
+            p[:, latent[mine] - start, value[mine] - axis[0]] = self.beliefs.states[mine].T
+            p = p.reshape(self.batch, *v.layout.shape, len(axis))
+            found["probability"][v.name], found["state"][v.name] = p, axis
+            found["mean"][v.name] = mean = p @ axis
+            found["sd"][v.name] = np.sqrt((p * (axis - mean[..., None]) ** 2).sum(axis=-1))
+        return found
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        f = self.integrand
+        return f.latents(f.put("k", self.states.values(self.beliefs.draw(n, rng))))

@@ -1,0 +1,75 @@
+"""Latents that are Gaussian given the parameters and the data. Everything here is exact."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
+from pymc_ig.latent.curvature import Curvature
+from pymc_ig.linalg.precision import Precision
+from pymc_ig.model.engine.program import Values
+
+
+class Gaussian(Conditional):
+    """N(mean, precision⁻¹).
+
+    A quadratic f with the precision's pattern has E f = f(mean) + ½ Σ uᵀ ∇²f v over the colours,
+    and each uᵀ ∇²f v is a difference of f at four nodes.
+    """
+
+    reach = 1.0  # of the nodes, in standard deviations
+
+    def __init__(
+        self, curvature: Curvature, values: Values, mean: np.ndarray, precision: Precision
+    ) -> None:
+        super().__init__(curvature.integrand, values)
+        self.curvature, self.precision = curvature, precision
+        self.mean = np.broadcast_to(mean, (self.batch, curvature.n))
+
+    def _unit_log_likelihood(self) -> np.ndarray:
+        f = self.integrand
+        peak = f.units.sum("w", f.terms(self.curvature.at(self.values, self.mean)))
+        return peak + f.units.sum("z", np.log(2 * np.pi) - self.precision.log_pivots) / 2
+
+    @cached_property
+    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        probes, sd = self.curvature.probes, self.precision.sd
+        u, v = probes.partners(self.precision.covariances / sd[:, probes.cols]), sd * probes.seeds()
+        offsets = np.concatenate([np.zeros_like(u[:1]), u + v, -u - v, u - v, v - u]) * self.reach
+        weights = np.repeat([1.0, -1.0], 2 * len(u)) / (8 * self.reach**2)
+        return offsets, np.append(1.0, weights)[:, None, None]
+
+    def nodes(self, copies: int = 1) -> Nodes:
+        offsets, weights = self._offsets
+        for part in chunks(len(offsets), self.integrand.width * self.batch * copies):
+            yield self.integrand.put("z", self.mean + offsets[part]), weights[part]
+
+    @cached_property
+    def missing_information(self) -> np.ndarray:
+        slopes, changes = self.curvature.changes(self.values, self.mean, self.precision)
+        total = slopes.transpose(1, 0, 2) @ self.precision.solve(slopes).transpose(1, 2, 0)
+        if len(movers := self.curvature.movers):
+            total[:, movers[:, None], movers] += self.precision.traces(changes) / 2
+        return total
+
+    def _latents(self, z: np.ndarray) -> dict[str, np.ndarray]:
+        return self.integrand.latents(self.curvature.at(self.values, z))
+
+    def moments(self) -> Moments:
+        f, mean, sd = self.integrand, self._latents(self.mean), {}
+        for v, start, stop in zip(f.real, f.starts["z"], f.starts["z"][1:], strict=False):
+            spread = self.precision.sd[:, start:stop]
+            if v.transform is not None:  # linear, as a zero sum is, or else to first order
+                rows = np.eye(stop - start, self.curvature.n, start)[:, None]
+                step = self.reach * spread.T[..., None]
+                moved = self._latents(self.mean + step * rows)[v.name] - mean[v.name]
+                slopes = moved.reshape(stop - start, self.batch, -1) / step
+                covariance = self.precision.solve(rows)[..., start:stop].swapaxes(0, 1)
+                slopes = slopes.swapaxes(0, 1)
+                spread = np.sqrt((slopes * (covariance @ slopes)).sum(axis=1))
+            sd[v.name] = np.broadcast_to(spread.reshape(-1, *v.layout.shape), mean[v.name].shape)
+        return {"mean": mean, "sd": sd}
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        white = rng.standard_normal((n, *self.mean.shape))
+        return self._latents(self.mean + self.precision.colour(white))

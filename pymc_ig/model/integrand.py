@@ -1,0 +1,255 @@
+"""The complete-data log density as local terms, and its derivatives, on flat arrays.
+
+Inputs come in groups, each flattened and joined: "z", the continuous latents in PyMC's sampling
+coordinates; "k", the discrete latents; "theta", all elements of the parameters on the user's
+scale; "y", the data; and "w", a weight for each term. Arrays may have any leading axes.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from pymc_ig.linalg.batched import adder
+from pymc_ig.model.degree import degree
+from pymc_ig.model.domains import example_values
+from pymc_ig.model.engine.dependence import dependence
+from pymc_ig.model.engine.differentiate import pullback
+from pymc_ig.model.engine.kernels import batch_shape
+from pymc_ig.model.engine.pattern import Pattern, concatenate
+from pymc_ig.model.engine.program import Program, Values, evaluate
+from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, summands
+from pymc_ig.model.likelihood import observed_logp
+from pymc_ig.model.reading import Var, stabilise
+from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.terms import local_terms
+
+
+class Integrand:
+    """The terms of the factors `names`, as functions of `latents` and of the other variables."""
+
+    def __init__(self, reading: Reduced, latents: Sequence[Var], names: Sequence[str]) -> None:
+        self.reading, self.names = reading, list(names)
+        self.real = [v for v in latents if v.continuous]
+        self.discrete = [v for v in latents if not v.continuous]
+        self.observed = [v for v in reading.observed if v.name in names]
+        moved = [v for v in self.real if v.transform is not None]
+        self._backward = _backward(reading, moved)
+        self.example = dict(example_values(reading.whole))
+        for v in moved:
+            (u,) = evaluate([reading.transformed(v, "forward", v.x)], self.example)
+            self.example[v.u] = np.zeros(u.shape)
+        pairs = [(name, graph) for name in names for graph in self._graphs(name)]
+        pairs += [(v.name, reading.transformed(v, "log_jac_det", v.u)) for v in moved]
+        self.owners = [name for name, _ in pairs]
+        self.graphs = stabilise(rebuild([g.astype("float64") for _, g in pairs], self._backward))
+        self._program = Program(self.graphs, reading.backend)
+        weights = [g.type() for g in self.graphs]
+        for w, x in zip(weights, self._program(self.example), strict=True):
+            self.example[w] = np.broadcast_to(1.0, x.shape)
+        self._ones = {w: self.example[w] for w in weights}
+        self.groups = {
+            "z": [v.u if v in moved else v.x for v in self.real],
+            "k": [v.x for v in self.discrete],
+            "theta": [v.x for v in reading.parameters],
+            "y": [v.x for v in self.observed],
+            "w": weights,
+        }
+        self.groups["zy"] = self.groups["z"] + self.groups["y"]
+        self.starts = {
+            key: np.cumsum([0, *(self.example[x].size for x in group)])
+            for key, group in self.groups.items()
+        }
+        self.size = {key: int(starts[-1]) for key, starts in self.starts.items()}
+        self.width = max(self._program.width(self.example), self.size["w"], self.size["z"])
+        checks = [c for name in names for c in reading.factors[name].checks]
+        hidden = [v.x for v in reading.whole.free if v not in reading.free]
+        self._checks = Program(
+            [c.all() for c in checks if set(hidden).isdisjoint(free_inputs([c]))]
+        )
+        self._gradients: dict[str, list[Variable]] = {}
+        self._programs: dict[tuple[str, ...], Program] = {}
+        self._tangents = {x: x.type() for key in ("zy", "theta") for x in self.groups[key]}
+
+    def _graphs(self, name: str) -> list[Variable]:
+        """Return a factor's terms: single steps and edges only if a sum over states needs them."""
+        reading = self.reading
+        logp = reading.factors[name].logp
+        dropped = [v.x for v in reading.whole.free if v not in (*reading.free, *reading.latents)]
+        if depends([logp], dropped):
+            return [observed_logp(reading.whole, next(v for v in self.observed if v.name == name))]
+        if depends([logp], [v.x for v in self.discrete]):
+            terms = local_terms(reading.whole).terms
+            return [t.graph for t in terms if t.factor == name and t.kind in ("density", "check")]
+        return summands(logp) if name in reading.potentials else [logp]
+
+    def put(self, group: str, flat: np.ndarray) -> dict[Variable, np.ndarray]:
+        """Return the values of a group's variables from its flat array."""
+        flat = np.broadcast_to(flat, (*flat.shape[:-1], self.size[group]))
+        starts, values = self.starts[group], {}
+        for x, start, stop in zip(self.groups[group], starts, starts[1:], strict=False):
+            part = flat[..., start:stop].reshape(flat.shape[:-1] + self.example[x].shape)
+            values[x] = part.astype(x.type.dtype, copy=False)
+        return values
+
+    def take(self, group: str, values: Values) -> np.ndarray:
+        """Return a group's flat array."""
+        return self._joined(group, [np.asarray(values[x]) for x in self.groups[group]])
+
+    def _joined(self, group: str, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        batches = list(map(batch_shape, arrays, self.groups[group]))
+        out, starts = (
+            np.empty((*np.broadcast_shapes(*batches), self.size[group])),
+            self.starts[group],
+        )
+        for x, batch, start, stop in zip(arrays, batches, starts, starts[1:], strict=False):
+            out[..., start:stop] = x.reshape(*batch, stop - start)
+        return out
+
+    def allowed(self, values: Values) -> Any:
+        """Say, for each batch member, whether the distributions' parameters are in range."""
+        return np.all(np.broadcast_arrays(True, *self._checks(values)), axis=0)
+
+    def terms(self, values: Values) -> np.ndarray:
+        """Return the terms. NaN counts as −inf."""
+        terms = self._joined("w", self._program(values))
+        return np.fmax(terms, -np.inf, out=terms)
+
+    def _gradient(self, group: str) -> list[Variable]:
+        if group not in self._gradients:
+            self._gradients[group] = pullback(self.graphs, self.groups[group], self.groups["w"])
+        return self._gradients[group]
+
+    def gradient(self, group: str, values: Values) -> np.ndarray:
+        """Return the gradient of the weighted sum of the terms. Weights are 1 unless given."""
+        if (group,) not in self._programs:
+            self._programs[group,] = Program(self._gradient(group), self.reading.backend)
+        return self._joined(group, self._programs[group,].derivatives({**self._ones, **values}))
+
+    def _second(self, along: str, group: str) -> Program:
+        if (along, group) not in self._programs:
+            tangents = [self._tangents[x] for x in self.groups[along]]
+            graphs = pullback(self._gradient(along), self.groups[group], tangents)
+            self._programs[along, group] = Program(graphs, self.reading.backend)
+        return self._programs[along, group]
+
+    def second(self, along: str, tangent: np.ndarray, group: str, values: Values) -> np.ndarray:
+        """Return the gradient in `group` of the derivative along a tangent.
+
+        For the group "w" that is each term's own derivative.
+        """
+        seeds = {self._tangents[x]: t for x, t in self.put(along, tangent).items()}
+        results = self._second(along, group).derivatives({**self._ones, **values, **seeds})
+        return self._joined(group, results)
+
+    def is_quadratic(self, group: str) -> bool:
+        """Say whether the density is Gaussian in a group, whatever the other values are."""
+        real = all(x.type.dtype == "float64" for x in self.groups[group])
+        return real and degree(self.graphs, self.groups[group]) <= 2
+
+    def _reach(self, graphs: Sequence[Variable], wrt: Sequence[Variable], smooth: bool) -> Pattern:
+        example = self.example | {t: self.example[x] for x, t in self._tangents.items()}
+        return concatenate(dependence(graphs, wrt, example, smooth))
+
+    def pattern(self, group: str) -> sparse.csr_array:
+        """Return the pattern of the Hessian in a group."""
+        return self._reach(self._gradient(group), self.groups[group], True).matrix()
+
+    def movers(self, group: str) -> np.ndarray:
+        """Return the elements of the parameters on which the Hessian in a group may depend."""
+        graphs = self._second(group, group).outputs
+        moves = [depends(graphs, [x]) for x in self.groups["theta"]]
+        return np.flatnonzero(np.repeat(moves, np.diff(self.starts["theta"])))
+
+    @cached_property
+    def touched(self) -> Pattern:
+        """The elements of "z", "k" and "y", in that order, on which each term depends."""
+        return self._reach(self.graphs, [x for key in "zky" for x in self.groups[key]], False)
+
+    @cached_property
+    def units(self) -> "Units":
+        """The parts of the model that are independent given the parameters."""
+        return Units(self)
+
+    @cached_property
+    def _user_scale(self) -> Program:
+        return Program([self._backward.get(v.x, v.x) for v in self.real + self.discrete])
+
+    def latents(self, values: Values) -> dict[str, np.ndarray]:
+        """Return the latents on the user's scale, by name."""
+        names = [v.name for v in self.real + self.discrete]
+        return dict(zip(names, self._user_scale(values), strict=True))
+
+    def latent_units(self) -> dict[str, np.ndarray]:
+        """Return the unit of each of the latents' elements on the user's scale."""
+        wrt, units = self.groups["z"] + self.groups["k"], np.append(self.units.z, self.units.k)
+        found = {}
+        patterns = dependence(self._user_scale.outputs, wrt, self.example)
+        for v, p in zip(self.real + self.discrete, patterns, strict=True):
+            found[v.name] = units[np.append(p.sets.indices, 0)[p.sets.indptr[p.index]]]
+        return found
+
+
+def _backward(reading: Reduced, moved: Sequence[Var]) -> dict[Variable, Variable]:
+    """Return these variables as functions of their coordinates, and of the others as they are."""
+    graphs: dict[Variable, Variable] = {}
+    for v in moved:  # parents come first
+        graphs[v.x] = rebuild([reading.transformed(v, "backward", v.u)], graphs)[0]
+    return graphs
+
+
+class Units:
+    """The unit of each term `w`, latent `z` and `k`, and datum `y`, in the order of the data."""
+
+    def __init__(self, integrand: Integrand) -> None:
+        touched, size = integrand.touched, integrand.size
+        sets, n = touched.sets.tocoo(), touched.sets.shape[1]
+        n_latent, first_term = size["z"] + size["k"], n + sets.shape[0]
+        (tied,) = np.nonzero(touched.counts())
+        edges = [(sets.col, n + sets.row), (n + touched.index[tied], first_term + tied)]
+        # A normalising constant that was split from its density holds all of that together.
+        owners = np.repeat(
+            np.unique(integrand.owners, return_inverse=True)[1], np.diff(integrand.starts["w"])
+        )
+        for i, name in enumerate(np.unique(integrand.owners)):
+            (mine,) = np.nonzero(owners == i)
+            loose = touched.counts()[mine] == 0
+            if loose.any() and name not in integrand.reading.potentials:
+                if depends(self._loose(integrand, mine[loose]), integrand.groups["theta"]):
+                    edges.append((first_term + mine, np.full(len(mine), first_term + mine[0])))
+                elif not loose.all():
+                    edges.append(
+                        (
+                            first_term + mine[loose],
+                            np.full(loose.sum(), first_term + mine[~loose][0]),
+                        )
+                    )
+        rows, cols = map(np.concatenate, zip(*edges, strict=True))
+        total = first_term + size["w"]
+        graph = sparse.coo_array((np.ones(len(rows), bool), (rows, cols)), (total, total))
+        labels = csgraph.connected_components(graph, directed=False)[1]
+        ordered = np.concatenate([labels[n_latent:n], labels[:n_latent], labels[first_term:]])
+        _, first, inverse = np.unique(ordered, return_index=True, return_inverse=True)
+        numbers = np.argsort(np.argsort(first))[inverse]
+        self.n = len(first)
+        self.y, self.z, self.k, self.w = np.split(numbers, np.cumsum([size[key] for key in "yzk"]))
+        self._adders: dict[str, sparse.csr_array] = {}
+
+    @staticmethod
+    def _loose(integrand: Integrand, terms: np.ndarray) -> list[Variable]:
+        tensors = np.unique(np.searchsorted(integrand.starts["w"], terms, "right") - 1)
+        return [integrand.graphs[i] for i in tensors]
+
+    def sum(self, group: str, x: np.ndarray) -> np.ndarray:
+        """Add up the last axis, which runs over a group's elements, within each unit."""
+        if self.n == 1:
+            return x.sum(axis=-1, keepdims=True)
+        if group not in self._adders:
+            self._adders[group] = adder(getattr(self, group), self.n)
+        flat = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1])
+        return (self._adders[group] @ flat.T).T.reshape(*x.shape[:-1], self.n)

@@ -1,0 +1,78 @@
+"""A reading without its latent variables, for charts and for `at=`."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.points import At, left_out, read_point
+from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.regularity import sources
+
+
+class Reduced(Reading):
+    """The variables that are left once `latents` are marginalised. It shares `whole`'s symbols.
+
+    Imputed values on which nothing depends are left out too.
+    """
+
+    def __init__(self, whole: Reading, latents: tuple[Var, ...]) -> None:
+        _ = whole.factors
+        lazy = {k for k, v in vars(Reading).items() if isinstance(v, cached_property)} - {"factors"}
+        vars(self).update({k: v for k, v in vars(whole).items() if k not in lazy})
+        self.whole, self.latents = whole, latents
+        self.cache = {"bambi": whole.cache.get("bambi")}
+        self.free = [v for v in whole.free if v not in latents and v not in left_out(whole)]
+        self.parameters = [v for v in self.free if v.continuous]
+        for v, graph in zip(self.parameters, self.forward.outputs, strict=True):
+            if ends := sources(whole, [graph], list(latents)):
+                raise NotDefinedError(
+                    f"The range or origin of {v.name!r} moves with {listing(e.name for e in ends)}"
+                    f", which is marginalised. Add {v.name!r} to marginalize=."
+                )
+
+    def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
+        return self.whole.on_values(graphs, owner)
+
+    def quantity(self, name: str) -> Variable:
+        graph = self.whole.quantity(name)
+        if hidden := sources(self, [graph], [v for v in self.whole.free if v not in self.free]):
+            raise NotDefinedError(
+                f"{name!r} is no function of the parameters once {listing(v.name for v in hidden)} "
+                "is marginalised. Leave it out of var_names, or use ig.latent_marginals."
+            )
+        return graph
+
+    def point(self, at: At | None) -> dict[Variable, np.ndarray]:
+        """Return the checked values at `at`, and the data. Values for the latents are ignored."""
+        if isinstance(at, Mapping) and not hasattr(at, "children"):
+            hidden = {v.name for v in self.whole.free if v not in self.free}
+            at = {name: value for name, value in at.items() if name not in hidden}
+        return read_point(self, {} if at is None and not self.free else at)
+
+
+def reduced(reading: Reading, names: str | Sequence[str]) -> Reduced:
+    """Return the reading without the variables that `marginalize=` names."""
+    free = {v.name: v for v in reading.free}
+    given = names if isinstance(names, list | tuple | set | frozenset) else [names]
+    wanted = [getattr(name, "name", name) for name in given]
+    if not wanted:
+        raise ValueError(f"marginalize= is empty. Name some of {listing(free)}.")
+    for name in wanted:
+        if name in reading.deterministics:
+            behind = sources(reading, [reading.quantity(name)], reading.free)
+            raise ValueError(
+                f"marginalize= takes free variables, and {name!r} is a Deterministic. Name the "
+                f"latent ones among {listing(v.name for v in behind)}."
+            )
+        if any(v.name == name for v in reading.observed):
+            raise ValueError(f"marginalize= takes free variables, and {name!r} is observed.")
+        if name not in free:
+            raise unknown_name(name, free, "marginalize=")
+    return _reduced(reading, tuple(v for v in reading.free if v.name in wanted))
+
+
+_reduced = per_reading(Reduced)
