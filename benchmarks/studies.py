@@ -87,9 +87,15 @@ def scipy_loop(model, at, replicates):
 def hessian_bisection(sd):
     """The least n, by PyMC's Hessian: for a logistic model it is the Fisher information."""
     low, high = 8, 100_000
+    design, (_, at) = np.random.default_rng(0).normal(size=(high, 4)), logistic()
+    with pm.Model() as model:
+        x, b = pm.Data("x", design), pm.Flat("b", shape=4)
+        pm.Bernoulli("y", logit_p=x @ b, observed=pm.Data("data", np.zeros(high, int)))
+    d2logp = model.compile_d2logp(negate_output=False)
     while high - low > 1:
-        model, at = logistic(n := (low + high) // 2)
-        hessian = model.compile_fn(-pm.pytensorf.hessian(model.datalogp, negate_output=False))(at)
+        n = (low + high) // 2
+        pm.set_data({"x": design[:n], "data": np.zeros(n, int)}, model=model)
+        hessian = -d2logp(at)
         low, high = (low, n) if np.linalg.inv(hessian).diagonal().max() <= sd**2 else (n, high)
     return high
 
@@ -97,7 +103,7 @@ def hessian_bisection(sd):
 PYMC = {"sample_kwargs": {"nuts_sampler": "pymc"}}
 CASES = {  # the model, the estimator, its options, the loop by hand, the replicates
     "nuts": (logistic, "posterior_mean", {}, nutpie_loop, 200),
-    "nuts-large": (groups, "posterior_mean", {}, nutpie_loop, 50),
+    "nuts-large": (groups, "posterior_mean", {}, nutpie_loop, 20),
     "nuts-pymc": (logistic, "posterior_mean", PYMC, pymc_loop, 30),
     "map": (logistic, "map", {}, scipy_loop, 1000),
     "map-large": (groups, "map", {}, scipy_loop, 1000),

@@ -1,5 +1,6 @@
 """The estimators that a study can run. To add one, write its function and list it in BUILT_IN."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -215,4 +216,5 @@ def _takes_rng(function: Function) -> bool:
 def _call(function: Function, view: DataView, rng: bool, data: Arrays, seeds: Seeds) -> list[Fit]:
     one = view({name: x[0] for name, x in data.items()})
     values = function(one, rng=seeds(0)) if rng else function(one)
-    return [Fit(None, "it returned None") if values is None else Fit(values)]
+    # The function may write into the same array next time.
+    return [Fit(None, "it returned None") if values is None else Fit(copy.deepcopy(values))]

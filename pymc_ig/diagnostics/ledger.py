@@ -131,10 +131,12 @@ class Ledger:
         """Estimate a Deterministic that a function left out from its estimates of the parents."""
         experiment = self.experiment
         values = {v.name: self._truth[v.name] for v in experiment.known} | {
-            name: x.reshape(-1, *experiment.layout(name).shape) for name, x in estimates.items()
+            v.name: estimates[v.name].reshape(self.replicates, *v.layout.shape)
+            for v in experiment.reading.parameters
+            if v.name in estimates
         }
         for name in self._names if estimates else ():
-            if name not in values and set(parents := experiment.parents(name)) <= set(values):
+            if name not in estimates and set(parents := experiment.parents(name)) <= set(values):
                 with np.errstate(invalid="ignore"):
                     estimates[name] = experiment.evaluate(name, values)
                 for parent in parents:

@@ -15,6 +15,7 @@ from pymc_ig.diagnostics.replicates import as_executor, run
 from pymc_ig.diagnostics.right_bound import right_bound
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
+from pymc_ig.information.source import check_draws
 from pymc_ig.model.cache import read
 from pymc_ig.model.experiment import Experiment
 from pymc_ig.model.layout import Layout
@@ -54,8 +55,7 @@ class Plan:
     ) -> None:
         if not isinstance(replicates, Integral) or replicates < 2:
             raise ValueError(f"replicates must be an integer, 2 or more; got {replicates!r}.")
-        if draws is not None and not (isinstance(draws, Integral) and draws >= 20):
-            raise ValueError(f"draws must be an integer, 20 or more; got {draws!r}.")
+        check_draws(draws)
         names = [var_names] if isinstance(var_names, str) else var_names
         self.names = None if names is None else list(dict.fromkeys(names))
         if self.names == []:

@@ -17,6 +17,7 @@ from pymc_ig.diagnostics.ledger import Ledger
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.model.engine.program import PASS_SIZE
 from pymc_ig.model.experiment import Arrays, Experiment
+from pymc_ig.model.nuts import CompileError
 
 _BLOCK = 250  # replicates, at most
 _TASKS = 250  # for an executor, if there are more replicates than that
@@ -46,6 +47,8 @@ def run_task(task: Task) -> list[Fit]:
         data = {name: x[start:stop] for name, x in task.data.items()}
         try:
             return fit(data, lambda i: _generator(task.seed, _FIT, int(task.replicates[start + i])))
+        except CompileError:
+            raise
         except Exception as error:
             if stop - start > 1:
                 return [one for i in range(start, stop) for one in attempt(i, i + 1)]

@@ -23,6 +23,10 @@ from pymc_ig.model.reading import Reading
 from pymc_ig.model.refit import Refit
 
 
+class CompileError(RuntimeError):
+    """No data set can be fitted, so this stops a study."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """The keywords of `pm.sample` that a study understands."""
@@ -62,7 +66,7 @@ def _stand_in(density: Refit) -> tuple[pm.Model, dict[str, Any]]:
     }
     with pm.Model(model=None) as model:
         inputs = {v.x: pt.specify_shape(x, v.layout.shape) for v, x in shared.items()}
-        u = pm.Flat("u", shape=(density.size,))
+        u = pm.Flat("u", shape=(density.size,), dtype="float64")
         pm.Potential("logp", rebuild([density.logp], inputs | {density.u: u})[0])
     return model, {v.name: x for v, x in shared.items()}
 
@@ -161,4 +165,10 @@ def sampler(reading: Reading, density: Refit, name: str) -> Any:
     # With fast math, code from the cache rounds otherwise than fresh code, and NUTS magnifies that:
     # workers would disagree.
     with pytensor.config.change_flags(numba__fastmath=False):
-        return SAMPLERS[name](density)
+        try:
+            return SAMPLERS[name](density)
+        except Exception as error:
+            raise CompileError(
+                f"The model could not be compiled for {name}'s NUTS ({type(error).__name__}). Try "
+                "another nuts_sampler in sample_kwargs, or estimator='map', which compiles nothing."
+            ) from error

@@ -89,7 +89,13 @@ def test_map_agrees_with_find_map(name):
     options = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
     start = pm.find_MAP(model=model, **options)
     at = {v.name: start[v.name] for v in model.free_RVs}
-    found = study(model, ["map", lambda d: seen.append(d["y"]) or at], at, 2, draws=20)
+    found = study(model, ["map", lambda d: seen.append(d["y"]) or at], at, 2, draws=100)
     theirs = pm.find_MAP(model=pm.observe(model, {"y": seen[0]}), **options)
     for key in at:
         assert found["estimate"][key].values[0, 0] == pytest.approx(theirs[key], abs=5e-3)
+
+
+def test_a_failure_to_compile_stops_the_study(monkeypatch):
+    monkeypatch.setitem(nuts.SAMPLERS, "pymc", lambda density: 1 / 0)
+    with pytest.raises(RuntimeError, match="could not be compiled"):
+        study(beta_binomial(), "posterior_mean", sample_kwargs={"nuts_sampler": "pymc"})
