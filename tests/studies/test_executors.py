@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 from multiprocessing import get_context
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -128,8 +129,11 @@ def test_an_interrupted_sweep_keeps_the_finished_settings():
     assert found["counts"]["used"].values.ravel().tolist() == [10, 5]
 
 
-def test_progress_is_shown_only_if_asked_for(capfd):
-    study(gaussian_mean(), at={"mu": 0})
-    assert not any(capfd.readouterr())
-    study(gaussian_mean(), at={"mu": 0}, progressbar=True)
-    assert "100%" in "".join(capfd.readouterr())
+@pytest.mark.parametrize("shown", [True, False])
+def test_progress_counts_every_fit(shown, monkeypatch):
+    create = MagicMock()
+    monkeypatch.setattr("pymc_ig.model.progress.create_simple_progress", create)
+    study(gaussian_mean(), ["map", mean], {"mu": 0}, progressbar=shown)
+    create.assert_called_once_with(progressbar=shown)
+    assert create.return_value.add_task.call_args.kwargs["total"] == 400
+    assert sum(call.args[1] for call in create.return_value.advance.call_args_list) == 400
