@@ -80,9 +80,7 @@ def radon(replicates=40):
 
     (group, floor), rng = radon_design(), np.random.default_rng(0)
     ours, error = timed_bound(hierarchy(group, floor))
-    print(
-        f"bayesian_crb: {ours:.2f} s, median error {np.median(error):.1%}, greatest {error.max():.1%}"
-    )
+    print(f"bayesian_crb: {ours:.2f} s, median error {np.median(error):.1%}, max {error.max():.1%}")
 
     compiled, names = (
         nutpie.compile_pymc_model(hierarchy(group, floor)),

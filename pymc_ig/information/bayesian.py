@@ -282,10 +282,11 @@ def _notes(
     if (heavy := (shape > _UNRELIABLE) & ~hopeless).any():
         yield (
             f"A few draws dominate the information about {who(heavy)} (Pareto k̂ up to "
-            f"{shape[heavy].max():.1f}): it and its .mcse are probably too small. Use ig.bayesian_crb."
+            f"{shape[heavy].max():.1f}): it and its .mcse are probably too small. Use "
+            "ig.bayesian_crb."
         )
     if (rough := (error > 2 * _TOLERANCE) & (shape <= _UNRELIABLE)).any():
-        yield f"The error is up to {error[rough].max():.0%} for {who(rough)}. Raise draws= to reduce it."
+        yield f"The error is up to {error[rough].max():.0%} for {who(rough)}. Raise draws=."
 
 
 def _average(
@@ -302,9 +303,9 @@ def _average(
     if not varies:
         mean.add(f(source.draw(1, rng)), varies=False)
         return mean, np.zeros(n), np.full(n, np.inf)
-    width = max(width, source.width)
-    wanted = whole_batches(draws or np.clip(_LEAST_WORK / width, 400, 20_000))
-    most = whole_batches(draws or np.clip(_MOST_WORK / width, 400, 500_000))
+    work = max(width, source.width) + source.overhead
+    wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 400, 20_000))
+    most = whole_batches(draws or np.clip(_MOST_WORK / work, 400, 500_000))
     kept, largest = list[np.ndarray](), np.zeros(n)
     while True:
         for values in stream(source, wanted - mean.draws, rng, width):
@@ -315,7 +316,7 @@ def _average(
             mean.add(x)
         shape = tails.pareto_shape(np.hstack(kept))
         size = abs(mean.batches[:, watched]).mean(axis=0)
-        error = (mean.error[watched] / np.where(size > 0, size, 1))[shape < _HOPELESS].max(
+        error = (mean.error[watched] / np.where(size > 0, size, 1))[shape < _UNRELIABLE].max(
             initial=0
         )
         if error <= _TOLERANCE or wanted >= most:

@@ -13,7 +13,7 @@ from pymc_ig.information.source import Draws, Quantities, Source
 from pymc_ig.information.textbook import require_finite
 from pymc_ig.linalg.batched import Elimination, Factors, adder, apply, keys, matches
 
-_EXACT = 12  # coordinates whose terms of the divergence are taken one by one
+_EXACT = 8  # coordinates whose terms of the divergence are taken one by one
 _STEP = 1e-5  # of the differences, in prior spreads
 _RIDGE = 1e-10  # part of M's definition: it keeps extreme draws within working precision
 _COPIES = 3  # of the integrated data's score

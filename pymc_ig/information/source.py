@@ -43,6 +43,7 @@ class Source(Protocol):
     spread: np.ndarray
     varying: set[Any]  # what J's integrand depends on; empty if it is J itself
     width: int  # array elements that one draw needs
+    overhead: int  # and the time that it takes besides, in the same unit
 
     @property
     def metric_movers(self) -> set[Any]:

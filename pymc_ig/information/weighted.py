@@ -29,7 +29,7 @@ from pymc_ig.model.regularity import Roles
 
 TOLERANCE = 0.03
 _HEAVY = 0.5  # the Pareto k̂ above which a mean has no variance
-_LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 2e8, 2e9  # array elements over all draws
+_LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 2e8, 1e9  # array elements over all draws
 _PLENTY = 10_000  # draws, for a model with light tails
 
 
@@ -91,13 +91,13 @@ def estimate(
         variance = sums.textbook(np.zeros(source.size, bool)).value(quantities, sums.gradient)
         return variance, np.zeros_like(variance), []
     field = Field(source, quantities)
-    work = field.width * (field.directions + 3)
+    work = (field.width + source.overhead) * (field.directions + 3)
     wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
     most = whole_batches(draws or np.clip(_MOST_WORK / work, 2000, 500_000))
     plan, sums = _pilot(field, rng), _Sums(source, quantities)
     while True:
         n = wanted - sums.draws
-        with progress("Prior draws", n, progressbar and n * work > _LONG_WORK) as advance:
+        with progress("Prior draws", n, progressbar and bool(n * work > _LONG_WORK)) as advance:
             for values, terms in _run(field, n, rng, plan.cap):
                 sums.add(terms, quantities(values), plan)
                 advance(terms.g.shape[1])
@@ -220,7 +220,8 @@ class _Sums:
             textbook = self.textbook(plan.known)
             variance[plain] = textbook.value(quantities, self.gradient)[plain]
             mcse[plain] = textbook.error(quantities, self.gradient)[plain]
-        return variance, mcse, failed
+        usable = mcse < variance / 2
+        return np.where(usable, variance, 0), np.where(usable, mcse, 0), failed
 
 
 def _notes(

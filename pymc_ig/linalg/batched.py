@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg._schur import independent_set
@@ -177,20 +178,8 @@ def apply(matrix: sparse.csr_array, x: np.ndarray) -> np.ndarray:
 
 def _inverse_root(a: np.ndarray) -> np.ndarray:
     """Return L⁻¹ for each matrix L Lᵀ in (batch, row, column)."""
-    try:
-        return _invert_lower(np.linalg.cholesky(a))
-    except np.linalg.LinAlgError:
-        if len(a) == 1:
-            return np.full(a.shape, np.nan)
-        return np.concatenate([_inverse_root(half) for half in np.array_split(a, 2)])
-
-
-def _invert_lower(lower: np.ndarray) -> np.ndarray:
-    h = lower.shape[-1] // 2
-    if not h:
-        return 1 / lower
-    out = np.zeros_like(lower)
-    out[:, :h, :h] = top = _invert_lower(lower[:, :h, :h])
-    out[:, h:, h:] = bottom = _invert_lower(lower[:, h:, h:])
-    out[:, h:, :h] = -bottom @ (lower[:, h:, :h] @ top)
-    return out
+    roots = np.empty(a.shape)
+    for root, matrix in zip(roots, a, strict=True) if a.size else ():
+        lower, failed = lapack.dpotrf(matrix, lower=True)
+        root[:] = np.nan if failed else lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    return roots

@@ -14,7 +14,7 @@ from pymc_ig.model.engine.program import Program, Values, count, rows
 from pymc_ig.model.engine.rewrite import depends
 from pymc_ig.model.families import Piece
 from pymc_ig.model.layout import blocks
-from pymc_ig.model.own import beta_tails, logit_beta, own_pieces
+from pymc_ig.model.own import beta_tails, logit_beta, logit_beta_logp, own_pieces
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import sources
 from pymc_ig.model.simulate import Simulator
@@ -44,12 +44,12 @@ class Joint:
             self._classify(v)
         self.drawn = self.random + self.simulated
         self._simulator = Simulator(reading, self.drawn) if self.drawn else None
-        self.logp = {v: self._logp(v) for v in self.drawn}
         self._betas = {
             v: Program(reading.on_values(pieces[0].params[1:], v.name))
             for v in self.random
             if (pieces := self.pieces[v]) and pieces[0].form is logit_beta
         }
+        self.logp = {v: self._logp(v) for v in self.drawn}
         self._checks = {
             v: Program([c for c in reading.factors[v.name].checks if not depends([c], [v.x])])
             for v in self.pieces
@@ -71,7 +71,9 @@ class Joint:
     def _logp(self, v: Var) -> Variable:
         """Return the log density in `u`, with as many independent rows as its transform allows."""
         logp = self.reading.factors[v.name].logp
-        if v.transform is not None:
+        if v in self._betas:
+            logp = logit_beta_logp(v.u, *self._betas[v].outputs)
+        elif v.transform is not None:
             jacobian = self.reading.transformed(v, "log_jac_det", v.u)
             ndim = min(logp.ndim, jacobian.ndim)
             logp = pt.add(*(x.sum(tuple(range(ndim, x.ndim))) for x in (logp, jacobian)))
@@ -82,7 +84,8 @@ class Joint:
         values = self._given | (self._simulator(self._given, n, rng) if self._simulator else {})
         located = self.locate(values)
         for v, shapes in self._betas.items():
-            located[v.u] = beta_tails(located[v.u], *shapes(values), rng)
+            a, b = shapes(values)
+            located[v.u] = beta_tails(located[v.u], a, b, rng)
         if bad := [v.name for v in self.drawn if not np.isfinite(located[v.u]).all()]:
             raise conditions.overflow(bad[:1])
         for v, checks in self._checks.items():

@@ -15,12 +15,12 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.linalg import tails
 from pymc_ig.model import conditions, families
-from pymc_ig.model.complete import complete_pieces
 from pymc_ig.model.continuity import require_continuous, require_true_draws, roughness
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.program import Values, count, first, passes, select
 from pymc_ig.model.engine.rewrite import depends
 from pymc_ig.model.joint import Joint
+from pymc_ig.model.near import complete_pieces, normal_pieces
 from pymc_ig.model.rays import Ray, rays
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.shares import ClosedShare, Share, StandIn, closed_shares
@@ -54,14 +54,17 @@ class Metric(Joint):
         self.centre, self.spread = tails.centre_and_spread(self.flatten(self._sample))
         self._kinked = require_continuous(self, self._few)
         self._scored: list[Var] = []  # the factors with no closed form
+        self._tilted: list[Var] = []
         with np.errstate(all="ignore"):
             self._shares = [share for share in self._exact_shares() if len(share.keys)]
-            self._complete = {v.name: list(self._complete_shares(v)) for v in self._scored}
-        every = self._shares + [share for some in self._complete.values() for share in some]
+            alone = [v for v in self._scored if v not in self._tilted]
+            self._near = {v.name: list(self._near_shares(v)) for v in alone}
+        every = self._shares + [share for some in self._near.values() for share in some]
         diagonal = np.arange(self.size) * (self.size + 1)
         self.keys = np.unique(np.concatenate([diagonal, *(share.keys for share in every)]))
         self._places = {id(share.keys): np.searchsorted(self.keys, share.keys) for share in every}
         self.width = max(size, len(self.keys), *(share.width for share in every))
+        self.overhead = 20_000 * bool(self._simulator and self._simulator.slow)
         self.varying = set().union(*(s.movers for s in self._shares)) & {v.u for v in self.drawn}
         self._targets: dict[tuple[str, ...], Targets] = {}
         if general := [s.keys // self.size for s in self._shares if not isinstance(s, ClosedShare)]:
@@ -76,6 +79,7 @@ class Metric(Joint):
             groups = [other for other in groups if not other & group] + [joined]
         for members in ([v for v in self.drawn if v in group] for group in groups):
             self._scored += members
+            self._tilted += members
             total = pt.add(*(self.logp[v].sum() for v in members))
             yield Share(self.reading, members[0].name, stabilise([total]), self._point)
         for v, pieces in self.pieces.items():
@@ -93,19 +97,20 @@ class Metric(Joint):
         (pattern,) = dependence([logp], own, self._point)
         return logp if pattern.column_counts().max(initial=0) <= 1 else logp.sum()
 
-    def _complete_shares(self, v: Var) -> Iterator[Share]:
-        if v in self.simulated:
-            for piece in complete_pieces(self.reading.distribution(v), v.x) or ():
-                yield from closed_shares(self.reading, v.name, piece, self._point)
+    def _near_shares(self, v: Var) -> Iterator[Share]:
+        rv = self.reading.distribution(v)
+        pieces = normal_pieces(rv, v.x, v.u) if v in self.random else complete_pieces(rv, v.x)
+        for piece in pieces or ():
+            yield from closed_shares(self.reading, v.name, piece, self._point)
 
     def in_passes(self, values: Values, width: int = 0) -> Iterator[Values]:
         """Cut draws into batches that fit in cache."""
-        return (select(values, part) for part in passes(count(values), max(width, self.width)))
+        return (select(values, part) for part in passes(count(values), max(width, self.width) // 4))
 
     @cached_property
     def _smooth(self) -> list[Share | StandIn]:
         """The shares of M."""
-        shares = [s for share in self._shares for s in self._complete.get(share.name) or [share]]
+        shares = [s for share in self._shares for s in self._near.get(share.name) or [share]]
         return [
             StandIn(s, self.in_passes(self._sample), self.size) if self._is_rough(s) else s
             for s in shares

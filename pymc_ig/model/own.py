@@ -99,6 +99,12 @@ def beta_tails(u: np.ndarray, a: np.ndarray, b: np.ndarray, rng: np.random.Gener
     )
 
 
+def logit_beta_logp(u: Variable, a: Variable, b: Variable) -> Variable:
+    """Return the log density of a Beta's logit. PyMC's is −inf once the value rounds to 1."""
+    normaliser = pt.gammaln(a) + pt.gammaln(b) - pt.gammaln(a + b)
+    return -a * pt.softplus(-u) - b * pt.softplus(u) - normaliser
+
+
 def logit_beta(u: np.ndarray, a: np.ndarray, b: np.ndarray) -> fisher.Matrix:
     """A Beta's information in its own logit and its two shapes."""
     cross = [-b / (a + b), a / (a + b)]

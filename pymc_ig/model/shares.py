@@ -26,7 +26,7 @@ def movers(
 
 
 class Slopes:
-    """A Jacobian in `u` that knows the inputs on which it depends, and is kept if there are none."""
+    """A Jacobian in `u` that knows the inputs on which it depends. With none, it is kept."""
 
     def __init__(self, reading: Reading, graphs: Sequence[Variable], point: Values) -> None:
         self.jacobian = Jacobian(graphs, [v.u for v in reading.parameters], point, reading.backend)

@@ -73,6 +73,7 @@ class Simulator:
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
         graphs = reading.freeze([v.rv for v in variables], held | self._looped)
         self._program = Program(_sort(graphs, {v.name for v in latent if _exchangeable(v)}))
+        self.slow = bool(self._looped)  # whether Python loops over draws or over whole runs
         self._cut = cut = [v for v in latent if is_cut(v)]
         self._inside = Program([~pt.isnan(reading.transformed(v, "forward", v.x)) for v in cut])
 
@@ -123,6 +124,7 @@ class Simulator:
             try:
                 arrays = run((draws,))
             except (ValueError, IndexError):  # a rejection loop or a user's `random`: one by one
+                self.slow = True
                 arrays = list(map(np.array, zip(*(run(()) for _ in range(draws)), strict=True)))
         except (NotImplementedError, ValueError) as error:
             remedy = _RANGE if isinstance(error, ValueError) else _RANDOM

@@ -125,7 +125,7 @@ CASES = {
 
 
 def compare(case, effort, seed=0, draws=None):
-    """Return a row per element: bound ÷ risk, its standard error, and the textbook bound's ratio."""
+    """Return a row per element: bound ÷ risk, its standard error, and the textbook's ratio."""
     losses = case.losses(effort, np.random.default_rng(seed))
     names = list(losses)
     bound = ig.bayesian_crb(case.model, names, draws=draws, random_seed=seed, progressbar=False)

@@ -150,22 +150,34 @@ def lkj():
     pm.MvNormal("x", pm.Normal("m", shape=2), chol=root)
 
 
+KINDS = "Normal LogNormal Laplace Logistic Cauchy Gamma InverseGamma Weibull Beta Gumbel Pareto"
 MODELS = {
-    **{kind.__name__: hierarchical(kind) for kind in (
-        pm.Normal, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy, pm.Gamma, pm.InverseGamma,
-        pm.Weibull, pm.Beta, pm.HalfStudentT, pm.Gumbel, pm.Pareto,
-    )},
+    **{kind: hierarchical(getattr(pm, kind)) for kind in [*KINDS.split(), "HalfStudentT"]},
     "StudentT": lambda: pm.StudentT("x", positive("nu"), mu=positive("a"), sigma=positive("b")),
     "scales": lambda: pm.HalfNormal("x", pm.HalfCauchy("c", pm.Exponential("e", positive("a")))),
     "Uniform": lambda: pm.Normal("y", pm.Uniform("x", -1, positive("b")), observed=0.0),
-    "Dirichlet": lambda: pm.Dirichlet("x", pt.stack([positive("a"), positive("b"), 2.0]), shape=(2, 3)),
+    "Dirichlet": lambda: pm.Dirichlet(
+        "x", pt.stack([positive("a"), positive("b"), 2.0]), shape=(2, 3)
+    ),
     "ZeroSum": lambda: pm.ZeroSumNormal("x", positive("s"), shape=(2, 3), n_zerosum_axes=2),
-    "walk": lambda: pm.GaussianRandomWalk("x", positive("a"), positive("b"), init_dist=pm.Normal.dist(), shape=(2, 3)),
-    "AR": lambda: pm.AR("x", pm.Normal("r", 0, 0.3, shape=2), sigma=positive("s"), init_dist=pm.Normal.dist(), shape=5),
-    "ordered": lambda: pm.Normal("x", pt.stack([pm.Normal("m"), 0.0]), transform=pm.distributions.transforms.ordered),
-    "data on data": lambda: pm.Normal("y", pm.Normal("b") * pm.Normal("x", 1, 2, observed=[0.0, 0]), observed=[0.0, 0]),
+    "walk": lambda: pm.GaussianRandomWalk(
+        "x", positive("a"), positive("b"), init_dist=pm.Normal.dist(), shape=(2, 3)
+    ),
+    "AR": lambda: pm.AR(
+        "x",
+        pm.Normal("r", 0, 0.3, shape=2),
+        sigma=positive("s"),
+        init_dist=pm.Normal.dist(),
+        shape=5,
+    ),
+    "ordered": lambda: pm.Normal(
+        "x", pt.stack([pm.Normal("m"), 0.0]), transform=pm.distributions.transforms.ordered
+    ),
+    "data on data": lambda: pm.Normal(
+        "y", pm.Normal("b") * pm.Normal("x", 1, 2, observed=[0.0, 0]), observed=[0.0, 0]
+    ),
     "LKJ": lkj,
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,12 +1,12 @@
-"""A mixture's information had the component been seen: a smooth stand-in for the true one.
+"""Closed forms that are near the information of distributions that have none.
 
-It is exact for a hurdle, and too large where components overlap. Only the metric of the weighted
-bound uses it, and any metric gives a valid bound.
+Only the metric of the weighted bound uses them, and any metric gives a valid bound.
 """
 
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import _BaseMixtureRV
@@ -18,9 +18,29 @@ from pymc_ig.geometry import fisher
 from pymc_ig.model import families
 from pymc_ig.model.families import Piece
 
+_LOCATION = {  # the place of the location among the parameters; the scale follows it
+    **{d.rv_type: 0 for d in (pm.Gumbel, pm.Moyal, pm.SkewNormal, pm.TruncatedNormal)},
+    pm.SkewStudentT.rv_type: 2,
+    pm.MvStudentT.rv_type: 1,
+}
+
+
+def normal_pieces(rv: Variable, x: Variable, u: Variable) -> list[Piece] | None:
+    """Return a free variable's information as if it were Normal, if it has a location and scale."""
+    if (i := _LOCATION.get(type(rv.owner.op))) is None:
+        return None
+    location, scale = families.parameters(rv)[i : i + 2]
+    if rv.owner.op.ndim_supp:
+        return families.pieces(pm.MvNormal.dist(location - x, scale), x)
+    edges = [] if u is x else [families.squares(1 / 3, u, u)]
+    return [Piece(fisher.normal, [location - x, scale], x), *edges]
+
 
 def complete_pieces(rv: Variable, value: Variable) -> list[Piece] | None:
-    """Return the stand-in, or None unless this is a mixture of scalars with closed forms."""
+    """Return the information of a mixture of scalars, had the component been seen.
+
+    It is exact for a hurdle, and too large where components overlap.
+    """
     if not isinstance(rv.owner.op, _BaseMixtureRV) or rv.owner.op.ndim_supp:
         return None
     _, weights, *components = rv.owner.inputs
