@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ class Plan:
         draws: int | None,
         random_seed: Seed,
     ) -> None:
-        if not isinstance(replicates, Integral) or replicates < 2:
+        if not isinstance(replicates, int | np.integer) or replicates < 2:
             raise ValueError(f"replicates must be an integer, 2 or more; got {replicates!r}.")
         check_draws(draws)
         names = [var_names] if isinstance(var_names, str) else var_names
