@@ -1,0 +1,259 @@
+"""Approximate a posterior by projecting it onto a Gaussian."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.fitting.draw import Drawn, draw, draw_latents, require_room, resample
+from pymc_ig.fitting.e_projection import Projection
+from pymc_ig.fitting.importance import MOST_COORDINATES, importance_sample
+from pymc_ig.fitting.project import FAMILIES, METHODS, Projected, Projector
+from pymc_ig.fitting.quality import Quality, judge
+from pymc_ig.fitting.result import build_tree, fit_group
+from pymc_ig.fitting.targets import Collapsed, Joint, predicted
+from pymc_ig.information.fisher import Seed
+from pymc_ig.model.cache import read
+from pymc_ig.model.draws import read_draws
+from pymc_ig.model.evident import evident_latents
+from pymc_ig.model.progress import progress
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.start import initial_values
+
+_LEAST_DRAWS = 500  # that are made, so that the verdict does not rest on fewer
+_FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
+_AFFORDABLE = 2**19  # the cost of a draw up to which that is done
+_CHEAP = 2**16  # and up to which the rest are resampled for the slightest misfit
+
+
+class PoorFitWarning(UserWarning):
+    """The draws that `fit` returned are not a good stand-in for the posterior."""
+
+
+def fit(
+    model: Any = None,
+    projection: Literal["e", "m"] = "e",
+    *,
+    family: Literal["sparse", "mean_field", "blocks", "dense"] | None = None,
+    marginalize: str | Sequence[str] | None = None,
+    method: Literal["importance", "ep"] | None = None,
+    idata: xr.DataTree | None = None,
+    resample: bool | None = None,
+    draws: int = 1000,
+    var_names: str | Sequence[str] | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    backend: str | None = None,
+) -> xr.DataTree:
+    """Approximate the posterior by a Gaussian in PyMC's unconstrained coordinates, and draw.
+
+    Parameters
+    ----------
+    model
+        A PyMC or Bambi model; by default the one on the context stack.
+    projection
+        "e" minimises KL(q ‖ p), which is variational inference. "m" minimises KL(p ‖ q), which
+        matches the posterior's moments.
+    family
+        "sparse" gives the precision the factor graph's pattern; "mean_field" makes all coordinates
+        independent, and "blocks" the variables; "dense" needs no second derivative. By default it
+        is the cheaper of "sparse" and "dense", whose e-projections are the same.
+    marginalize
+        Free variables to integrate out, and to draw afterwards given the others. Discrete ones
+        always are. By default, where the Gaussian fails and no family is named, so are the latents
+        that the graph makes evident; an empty list prevents that.
+    method
+        For the m-projection, "importance" sampling or "ep", expectation propagation. By default,
+        the first where it is accurate.
+    idata
+        For the m-projection, posterior draws whose moments to match.
+    resample
+        Whether to correct the draws by importance resampling, after which they are not Gaussian.
+        By default that is done for an e-projection with latents marginalised and no family named.
+    draws
+        The number of draws to return.
+    var_names
+        Free variables and Deterministics to store; by default all.
+    random_seed
+        Seeds the fit and the draws.
+    progressbar
+        Whether to show one.
+    backend
+        Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
+
+    Returns
+    -------
+    A DataTree like `pm.sample`'s, with one chain. `sample_stats` holds `log_p` and `log_q`. The
+    group `fit` holds `elbo`, `elbo_trace`, `pareto_k`, `converged` and the Gaussian, and in its
+    attributes the `verdict`, "ok" or "poor", with the `reason`.
+
+    Warns
+    -----
+    PoorFitWarning
+        Where the verdict is "poor". The message says what to try.
+    """
+    _check(projection, family, method, idata, draws)
+    reading = read(model, backend)
+    names = _stored(reading, var_names)
+    given = None if idata is None else read_draws(reading, idata)
+    rng = np.random.default_rng(random_seed)
+    with progress("Fitting", None, progressbar) as tick, np.errstate(all="ignore"):
+        start, n = initial_values(model, reading), max(draws, _LEAST_DRAWS)
+        job = Job(projection, family, method, given, resample, n, start, rng, tick)
+        target, found, drawn, quality = job.run(reading, marginalize)
+    reason = [*quality.faults, *quality.notes]
+    if quality.faults:
+        reason.append(_advice(job, target, drawn))
+    attrs = {
+        "verdict": "poor" if quality.faults else "ok",
+        "reason": " ".join(reason),
+        "projection": projection,
+        "family": family or "full",
+        "method": found.method if found else "none",
+        "marginalized": ", ".join(target.latents),
+        "latent_method": target.method,
+    }
+    group = fit_group(target, found, drawn, quality.k, attrs)
+    group["resampled"] = drawn.weighted is not None
+    tree = build_tree(model, target, names, drawn, draws, group)
+    if quality.faults:
+        warnings.warn(f"This fit is poor. {attrs['reason']}", PoorFitWarning, stacklevel=2)
+    return tree
+
+
+def _check(projection: str, family: Any, method: Any, idata: Any, draws: Any) -> None:
+    if projection not in ("e", "m"):
+        raise unknown_name(projection, ["e", "m"], "projection=")
+    if family not in (None, *FAMILIES):
+        raise unknown_name(family, FAMILIES, "family=")
+    if method not in (None, *METHODS):
+        raise unknown_name(method, METHODS, "method=")
+    if projection == "e" and (method is not None or idata is not None):
+        raise ValueError("method= and idata= belong to the m-projection. Add projection='m'.")
+    if method is not None and idata is not None:
+        raise ValueError("The moments of idata= need no method=. Pass one or the other.")
+    if isinstance(draws, bool) or not isinstance(draws, Integral) or int(draws) < 1:
+        raise ValueError(f"draws= must be a positive integer, not {draws!r}.")
+
+
+def _stored(reading: Reading, var_names: str | Sequence[str] | None) -> tuple[str, ...]:
+    if not reading.free:
+        raise NotDefinedError("The model has no free variable to fit. Give something a prior.")
+    known = [*(v.name for v in reading.free), *reading.deterministics]
+    names = [var_names] if isinstance(var_names, str) else var_names or known
+    for name in names:
+        if name not in known:
+            raise unknown_name(name, known, "var_names")
+    return tuple(dict.fromkeys(names))
+
+
+class Fitted(NamedTuple):
+    target: Joint
+    found: Projected | None
+    drawn: Drawn
+    quality: Quality
+
+
+@dataclass(frozen=True)
+class Job:
+    """The arguments of `fit`, checked. `given` holds the draws of `idata`."""
+
+    projection: str
+    family: str | None
+    method: str | None
+    given: Mapping[Any, np.ndarray] | None
+    resample: bool | None
+    draws: int
+    start: Mapping[str, np.ndarray]
+    rng: np.random.Generator
+    tick: Callable[[int], None]
+
+    def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
+        """Fit with the latents that were named, or with those that turn out to be needed."""
+        named = [marginalize] if isinstance(marginalize, str) else list(marginalize or [])
+        named += [v.name for v in reading.free if not v.continuous and v not in predicted(reading)]
+        target = Collapsed(reading, named) if named else Joint(reading)
+        require_room(target, self.draws)
+        unasked = (marginalize, self.family, self.method, self.given) == (None,) * 4
+        if named or not unasked or not target.size or 16 * target.cost > _AFFORDABLE:
+            return self._fit(target)
+        stages, tried = self._projector(target).stages(self.start, self.projection == "m"), False
+        for stage in stages:
+            if self.projection == "e" and not tried and _is_funnel(stage):
+                tried = True
+                if other := self._without_latents(target, stage):
+                    return other
+        plain = self._finish(target, stage)
+        if tried or not plain.quality.faults:
+            return plain
+        return self._without_latents(target, stage) or plain
+
+    def _without_latents(self, target: Joint, stage: Projection) -> Fitted | None:
+        """Return the fit with the evident latents marginalised, if there are any and it works."""
+        if not (names := evident_latents(target.reading)):
+            return None
+        with suppress(NotDefinedError, MemoryError):
+            other, some = Collapsed(target.reading, names), stage.q.mean + stage.sample.offsets[:16]
+            if other.cost <= _AFFORDABLE and other.method != "sampling":
+                if other.method == "gaussian" or not target.density.kinked(some):
+                    fitted = self._fit(other)
+                    return fitted if fitted.found and fitted.found.converged else None
+        return None
+
+    def _projector(self, target: Joint) -> Projector:
+        return Projector(target, self.family, self.rng, self.tick)
+
+    def _fit(self, target: Joint) -> Fitted:
+        if not target.size:
+            return self._judged(target, None, draw_latents(target, self.draws, self.rng))
+        if self.given is not None:
+            u = target.density.flatten(target.density.posterior.locate(self.given)[0])
+            return self._draw(target, self._projector(target).from_draws(u))
+        *_, last = self._projector(target).stages(self.start, whole=self.projection == "m")
+        return self._finish(target, last)
+
+    def _finish(self, target: Joint, start: Projection) -> Fitted:
+        if self.projection == "m":
+            return self._draw(target, self._projector(target).moments(start, self.method))
+        return self._draw(target, Projected(start.q, "natural gradient", start.converged, start))
+
+    def _draw(self, target: Joint, found: Projected) -> Fitted:
+        misfit = found.start.misfit if found.start else np.zeros(target.size)
+        wanted = self.resample
+        if wanted is None:
+            usual = self.projection == "e" and self.family is None and bool(target.latents)
+            wanted = usual and misfit.max() > (1e-4 if target.cost < _CHEAP else 0.05)
+        if wanted and target.size <= MOST_COORDINATES:
+            weighted = importance_sample(target, found.q, 3 * self.draws // 2, 2**26, self.rng)
+            if weighted.reliable:
+                drawn = resample(target, weighted, int(misfit.argmax()), self.draws, self.rng)
+                return self._judged(target, found, drawn)
+        fitted = self._judged(target, found, draw(target, found.q, self.draws, self.rng))
+        if self.resample:
+            fitted.quality.faults.append("Importance sampling failed, so nothing was resampled.")
+        return fitted
+
+    def _judged(self, target: Joint, found: Projected | None, drawn: Drawn) -> Fitted:
+        return Fitted(target, found, drawn, judge(target, found, drawn, self.rng))
+
+
+def _is_funnel(stage: Projection) -> bool:
+    return len(stage.sample.offsets) >= 32 and stage.misfit.max() > _FUNNEL
+
+
+def _advice(job: Job, target: Joint, drawn: Drawn) -> str:
+    options = []
+    if job.family in ("mean_field", "blocks"):
+        options.append("the default family")
+    if not target.latents and (names := evident_latents(target.reading)):
+        options.append(f"marginalize={names!r}")
+    if target.size <= 30 and drawn.weighted is None and not job.resample:
+        options.append("resample=True")
+    options.append("pm.sample(**ig.nuts_start(result))")
+    return f"Try {', or '.join(options)}."

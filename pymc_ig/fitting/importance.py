@@ -1,0 +1,129 @@
+"""Adaptive importance sampling, with Pareto-smoothed weights (Vehtari et al. 2024).
+
+An e-projection is narrower than the posterior, so it makes a poor proposal as it stands. The
+proposals are Student's t around it, and then around the moments found so far.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pymc_ig.fitting.e_projection import Target
+from pymc_ig.fitting.gaussian import Gaussian, stratified
+from pymc_ig.linalg.tails import pareto_shape
+
+K_LIMIT = 0.7
+MOST_COORDINATES = 500
+_ROUNDS = 6
+
+
+def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return normalised, smoothed weights and k̂, which is 0 for equal ratios."""
+    weights, n = np.exp(log_ratios - log_ratios.max()), len(log_ratios)
+    size, k = int(min(n / 5, 3 * np.sqrt(n))), 0.0
+    order = np.argsort(weights)
+    cut, tail = weights[order[-size - 1]], order[-size:]
+    if cut < 1 - 1e-6:
+        k = pareto_shape((weights - weights.mean())[None])[0]  # centred, so no tail is too slight
+        k = (size * k + 5) / (size + 10)  # the paper's weak prior
+        depth = -np.log1p(-(np.arange(size) + 0.5) / size)
+        quantiles = depth * special.exprel(k * depth)
+        weights[tail] = np.fmin(cut + np.median((weights[tail] - cut) / quantiles) * quantiles, 1)
+    if not weights.any() or not np.isfinite(k):  # one draw holds all the weight
+        weights, k = np.exp(log_ratios - log_ratios.max()), np.inf
+    return weights / weights.sum(), float(k)
+
+
+class Weighted(NamedTuple):
+    """Draws with `weights` for the posterior, and `control` for the Gaussian they started from."""
+
+    u: np.ndarray
+    logp: np.ndarray
+    weights: np.ndarray
+    control: np.ndarray
+    k: float
+    log_evidence: float
+
+    @property
+    def ess(self) -> float:
+        return float(1 / (self.weights @ self.weights))
+
+    @property
+    def reliable(self) -> bool:
+        # A tail, however shaped, does not matter while it holds little of the weight.
+        return self.ess > 200 and (self.k <= K_LIMIT or self.weights.max() < 0.005)
+
+    def moments(self, q: Gaussian) -> tuple[np.ndarray, np.ndarray]:
+        """Return the posterior's mean and covariance. They are exact where it is q."""
+        offsets, change = self.u - q.mean, self.weights - self.control
+        if change @ change < self.weights @ self.weights / 2:
+            shift, own = change @ offsets, q.factor.solve(np.eye(len(q.mean)))
+            covariance = own + (change * offsets.T) @ offsets - np.outer(shift, shift)
+            with suppress(np.linalg.LinAlgError):
+                np.linalg.cholesky(covariance)
+                return q.mean + shift, covariance
+        shift = self.weights @ offsets
+        offsets -= shift
+        return q.mean + shift, (self.weights * offsets.T) @ offsets
+
+    def resample(self, n: int, along: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the indices of n draws, stratified along one coordinate and then shuffled."""
+        order = np.argsort(self.u[:, along])
+        levels = np.cumsum(self.weights[order])
+        picks = np.searchsorted(levels, (np.arange(n) + rng.random(n)) / n * levels[-1])
+        return rng.permutation(order[picks])
+
+
+@dataclass(frozen=True)
+class _Student:
+    centre: Gaussian
+
+    @property
+    def _nu(self) -> float:
+        return 4 + len(self.centre.mean) / 2
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        z = stratified(n, len(self.centre.mean), rng)
+        z /= np.sqrt(rng.chisquare(self._nu, (n, 1)) / self._nu)
+        return self.centre.mean + self.centre.offsets(z)
+
+    def logp(self, u: np.ndarray) -> np.ndarray:
+        nu, size, offsets = self._nu, u.shape[1], u - self.centre.mean
+        squares = np.vecdot(offsets, offsets @ self.centre.precision)
+        constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
+        constant += (self.centre.factor.logdet - size * np.log(nu * np.pi)) / 2
+        return constant - (nu + size) / 2 * np.log1p(squares / nu)
+
+
+def _adapted(found: Weighted, q: Gaussian, last: Gaussian) -> Gaussian:
+    """Move the proposal towards the moments, as far as their precision warrants."""
+    size = len(q.mean)
+    mean, covariance = found.moments(q)
+    trust = found.ess / (found.ess + size**2 / 2 + 4)
+    covariance = trust * covariance + (1 - trust) * last.factor.solve(np.eye(size))
+    with suppress(np.linalg.LinAlgError):
+        return Gaussian.of_covariance(last.mean + trust**0.5 * (mean - last.mean), covariance)
+    return last
+
+
+def importance_sample(
+    target: Target, q: Gaussian, goal: int, work: int, rng: np.random.Generator
+) -> Weighted:
+    """Draw in rounds of about `work`, until the effective sample size reaches `goal`."""
+    n = min(goal + goal // 4, max(500, work // target.cost))
+    proposals, u, logp = [_Student(q)], np.zeros((0, target.size)), np.zeros(0)
+    for done in range(1, _ROUNDS + 1):
+        new = proposals[-1].sample(n, rng)
+        u, logp = np.vstack([u, new]), np.append(logp, target.logp(new))
+        mixture = np.logaddexp.reduce([p.logp(u) for p in proposals]) - np.log(done)
+        weights, k = smooth(logp - mixture)
+        evidence = special.logsumexp(logp - mixture) - np.log(len(u))
+        found = Weighted(u, logp, weights, smooth(q.logp(u) - mixture)[0], k, float(evidence))
+        hopeless = done > 1 and found.ess < min(20, target.size)
+        if (found.reliable and found.ess >= goal) or hopeless:
+            break
+        proposals.append(_Student(_adapted(found, q, proposals[-1].centre)))
+    return found

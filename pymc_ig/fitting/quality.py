@@ -1,0 +1,139 @@
+"""Decide whether a fit is good, and say why not.
+
+k̂ alone cannot: it is noisy, passes fits that are too narrow, and fails all fits in high
+dimension. So a doubtful fit is set against importance sampling wherever that works.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.errors import listing
+from pymc_ig.fitting.draw import Drawn
+from pymc_ig.fitting.importance import K_LIMIT, Weighted, importance_sample, smooth
+from pymc_ig.fitting.project import Projected
+from pymc_ig.fitting.targets import Joint
+from pymc_ig.model.layout import labels
+
+MEAN_LIMIT, SD_LIMIT = 0.25, 1.25  # in posterior sds; as a ratio either way
+_CLEAN_MISFIT, _CLEAN_ESS = 0.1, 0.7
+_CHECKED_SIZE, _CHECKED_COST = 60, 2**18
+
+
+class Quality(NamedTuple):
+    """`faults` make a fit poor, and `notes` only qualify it."""
+
+    k: float
+    faults: list[str]
+    notes: list[str]
+
+
+def judge(
+    target: Joint, found: Projected | None, drawn: Drawn, rng: np.random.Generator
+) -> Quality:
+    """Measure the fit. `found` is None where there was nothing to project."""
+    weights, k = smooth(drawn.log_p - drawn.log_q)
+    quality = Quality(k, [], list(target.notes))
+    if drawn.outside:
+        quality.notes.append(f"The Gaussian was cut to the support, less {drawn.outside:.1%}.")
+    if found is not None and not found.converged:
+        quality.faults.append(_unconverged(target, found))
+    elif found is not None and drawn.weighted is None:
+        even = k <= K_LIMIT and 1 / (weights @ weights) > _CLEAN_ESS * len(weights)
+        _judge_gaussian(target, found, drawn, even, quality, rng)
+    # Only Laplace's draws have a density of their own, by which to judge them.
+    trusted = target.exact or (target.method == "laplace" and k <= K_LIMIT)
+    if not (trusted or quality.faults or target.is_accurate(drawn.u, rng)):
+        names = listing(map(repr, target.latents))
+        quality.faults.append(f"The method {target.method!r} is not accurate for {names}.")
+    if drawn.weighted is None:
+        return quality
+    quality.notes.append(
+        f"The draws were resampled, with an effective sample size of {drawn.weighted.ess:,.0f}."
+    )
+    return quality._replace(k=drawn.weighted.k if target.exact else max(k, drawn.weighted.k))
+
+
+def _worst(names: list[str], sizes: np.ndarray, limit: float) -> str:
+    order = np.argsort(-sizes)
+    return listing((names[i] for i in order[: max(1, (sizes > limit).sum())]), most=4)
+
+
+def _unconverged(target: Joint, found: Projected) -> str:
+    if found.method == "ep":
+        return "Expectation propagation did not converge."
+    if found.weighted is not None:
+        return (
+            f"Importance sampling failed: k̂ is {found.weighted.k:.2f}, and the effective sample "
+            f"size {found.weighted.ess:,.0f}."
+        )
+    assert found.start is not None
+    names, sd = labels(target.density.layouts), found.q.sd
+    if sd.max() > 1e8 * (1 + np.median(abs(found.q.mean))):
+        return (
+            f"The spread of {_worst(names, sd, 1e8)} grew without limit: is the posterior proper?"
+        )
+    return (
+        f"It did not converge: {_worst(names, found.start.moving, 0.1)} kept moving. The "
+        "posterior may be improper, or have a jump or a wall."
+    )
+
+
+def _judge_gaussian(
+    target: Joint,
+    found: Projected,
+    drawn: Drawn,
+    even: bool,
+    quality: Quality,
+    rng: np.random.Generator,
+) -> None:
+    k, faults, notes = quality
+    misfit = np.zeros(target.size) if found.start is None else found.start.misfit
+    if found.draws is not None:
+        faults.extend(_compare(target, drawn.u, found.draws, np.ones(len(found.draws))))
+        return
+    if even and misfit.max() < _CLEAN_MISFIT:
+        return
+    reference = found.weighted or _reference(target, found, rng)
+    if reference is not None and reference.reliable:
+        faults.extend(_compare(target, drawn.u, reference.u, reference.weights))
+        if k > K_LIMIT and not faults:
+            notes.append(f"k̂ is {k:.2f}, but importance sampling confirms the means and sds.")
+    elif found.method == "ep" and found.concave:
+        notes.append("Expectation propagation is approximate, and was not checked by sampling.")
+    elif misfit.max() > (limit := 1 - SD_LIMIT**-2):
+        names = _worst(labels(target.density.layouts), misfit, limit)
+        faults.append(f"The draws of {names} are probably much too narrow (k̂ is {k:.2f}).")
+    elif not k <= K_LIMIT:
+        faults.append(
+            f"k̂ is {k:.2f}, so the joint distribution is not to be trusted, though a first-order "
+            f"check puts each sd within {(1 - misfit.max()) ** -0.5 - 1:.0%}."
+        )
+    elif reference is not None and target.size <= 10:
+        faults.append(f"The posterior has far heavier tails (k̂ is {reference.k:.2f}).")
+
+
+def _reference(target: Joint, found: Projected, rng: np.random.Generator) -> Weighted | None:
+    if target.size > _CHECKED_SIZE or target.cost > _CHECKED_COST:
+        return None
+    return importance_sample(target, found.q, 2000, 2**22, rng)
+
+
+def _compare(target: Joint, u: np.ndarray, reference: np.ndarray, weights: np.ndarray) -> list[str]:
+    """Set the means and sds of the user's variables against those of weighted draws."""
+    ours, theirs = target.density.elements(u), target.density.elements(reference[weights > 0])
+    weights = weights[weights > 0] / weights.sum()
+    mean = weights @ theirs
+    sd = np.sqrt(weights @ (theirs - mean) ** 2)
+    varies = ~(sd <= 1e-12 * abs(mean))
+    shift = np.where(varies, abs(ours.mean(axis=0) - mean) / sd, 0)
+    ratio = np.where(varies, ours.std(axis=0) / sd, 1)
+    excess = np.maximum(shift / MEAN_LIMIT, abs(np.log(ratio)) / np.log(SD_LIMIT))
+    excess = np.nan_to_num(excess, nan=np.inf)
+    if excess.max() <= 1:
+        return []
+    names, i = labels([v.layout for v in target.density.variables]), excess.argmax()
+    return [
+        f"It misses {_worst(names, excess, 1)}: the mean of {names[i]} is off by about "
+        f"{shift[i]:.2f} sd, and its sd is about {ratio[i]:.2f} of the posterior's."
+    ]

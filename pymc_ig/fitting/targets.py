@@ -1,0 +1,152 @@
+"""What is projected: the posterior of all continuous variables, or a marginal of it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError
+from pymc_ig.fitting.gaussian import stratified
+from pymc_ig.latent import Conditional, marginal
+from pymc_ig.latent.gaussian import Gaussian
+from pymc_ig.model.density import density
+from pymc_ig.model.engine.program import Values, first, passes
+from pymc_ig.model.points import left_out
+from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.regularity import sources
+from pymc_ig.model.simulate import Simulator
+
+_LOG_2PI = np.log(2 * np.pi)
+
+
+def predicted(reading: Reading) -> list[Var]:
+    """Return the missing values that can be simulated last, since no other factor holds them."""
+    return [
+        v
+        for v in left_out(reading)
+        if not any(sources(reading, [reading.factors[y.name].logp], [v]) for y in reading.observed)
+    ]
+
+
+class Joint:
+    """The posterior of the continuous variables. Any discrete ones are `predicted`."""
+
+    method, exact = "none", True
+
+    def __init__(self, reading: Reading) -> None:
+        self.latents, self.notes = list[str](), list[str]()
+        self._own(reading, [v for v in predicted(reading) if not v.continuous], [], [])
+
+    def _own(
+        self, reading: Reading, last: list[Var], latents: Sequence[Var], inside: Sequence[str]
+    ) -> None:
+        self.reading, self._last = reading, last
+        self.density = density(reading, (*latents, *last), (*inside, *(v.name for v in last)))
+        self.size = self.density.size
+
+    @property
+    def cost(self) -> int:
+        return self.density.cost
+
+    def logp(self, u: np.ndarray) -> np.ndarray:
+        return self.density.logp(u)
+
+    def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.density(u)
+
+    def complete(
+        self, u: np.ndarray, logp: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Values, np.ndarray, np.ndarray]:
+        """Draw the other variables. Return all, log p, and the log density of the new draws."""
+        if not self._last:
+            return self.density.values(u), logp, np.zeros(len(u))
+        values, joint = self._with_missing(u, self.density.point(u), rng)
+        return values, joint, joint - logp
+
+    def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
+        """Say whether the way that the latents were integrated out agrees with a sample of them."""
+        return True
+
+    def _with_missing(
+        self, u: np.ndarray, point: Values, rng: np.random.Generator
+    ) -> tuple[Values, np.ndarray]:
+        if self._last:
+            point = {**point, **Simulator(self.reading, self._last)(point, len(u), rng)}
+        whole = density(self.reading, (), ())
+        values = whole.posterior.locate(point)[0] if whole.size else point
+        values = {v.u: values[v.u] for v in self.reading.free} | self.density.values(u, held=False)
+        return values, whole.joint(values)
+
+
+class Collapsed(Joint):
+    """The marginal posterior of the continuous variables other than `names`."""
+
+    def __init__(self, reading: Reading, names: Sequence[str]) -> None:
+        last = [v for v in predicted(reading) if v.name not in names]
+        tied = [v.name for v in left_out(reading) if v not in last]
+        self.marginal = found = marginal(reading, [*names, *tied], posterior=True)
+        self.latents = [v.name for v in found.reading.latents]
+        self.method, self.exact, self.notes = found.method, found.exact, list(found.notes)
+        inside = [name for name in found.integrand.names if name not in [v.name for v in last]]
+        self._own(reading, last, found.reading.latents, inside)
+
+    @property
+    def cost(self) -> int:
+        return self.marginal.width * (4 if self.method in ("gaussian", "sum-product") else 32)
+
+    def _conditionals(self, u: np.ndarray) -> Iterator[tuple[slice, Conditional]]:
+        near = None
+        if self.method in ("laplace", "quadrature") and len(u) > 8:
+            near = self.marginal.given(self.density.point(np.median(u, axis=0)[None]))
+        for part in passes(len(u), self.marginal.width // 2):
+            yield part, self.marginal.given(self.density.point(u[part]), near)
+
+    def logp(self, u: np.ndarray) -> np.ndarray:
+        logp = self.density.logp(u)
+        (allowed,) = np.nonzero(logp > -np.inf)
+        for part, conditional in self._conditionals(u[allowed]):
+            logp[allowed[part]] += conditional.log_likelihood
+        return np.where(np.isfinite(logp), logp, -np.inf)
+
+    def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logp, score = self.density(u)
+        (allowed,) = np.nonzero(logp > -np.inf)
+        for part, conditional in self._conditionals(u[allowed]):
+            at = allowed[part]
+            logp[at] += conditional.log_likelihood
+            score[at] += self.density.pull(u[at], conditional.score)
+        return np.where(np.isfinite(logp + score.sum(axis=1)), logp, -np.inf), score
+
+    def complete(
+        self, u: np.ndarray, logp: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Values, np.ndarray, np.ndarray]:
+        latents, gaussian = self.marginal.reading.latents, self.method in ("gaussian", "laplace")
+        drawn = {v.x: np.empty((len(u), *v.layout.shape), v.x.type.dtype) for v in latents}
+        white = stratified(len(u), self.marginal.integrand.size["z"] if gaussian else 0, rng)
+        peak, log_q = np.zeros(len(u)), -(np.vecdot(white, white) + white.shape[1] * _LOG_2PI) / 2
+        for part, conditional in self._conditionals(u):
+            if isinstance(conditional, Gaussian):
+                new = _coloured(conditional, white[None, part])
+                peak[part] = conditional.precision.log_pivots.sum(axis=1) / 2
+            else:
+                new = conditional.draw(1, rng)
+            for v in latents:
+                drawn[v.x][part] = new[v.name][0]
+        point = self.density.point(u) | drawn
+        values, joint = self._with_missing(u, point, rng)
+        if self.method != "laplace":
+            return values, joint, joint - logp
+        # The missing values are drawn from their own factors.
+        rest = density(self.reading, (), tuple(v.name for v in self._last))
+        return values, joint, peak + log_q + (joint - rest.joint(values) if self._last else 0)
+
+    def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
+        point = first(self.density.point(np.median(u, axis=0)[None]))
+        try:
+            return self.marginal.checked(point, rng, order=0).method == self.method
+        except NotDefinedError:
+            return False
+
+
+def _coloured(conditional: Gaussian, white: np.ndarray) -> dict[str, np.ndarray]:
+    mean = conditional.mean + getattr(conditional, "_shift", 0)
+    return conditional._latents(mean + conditional.precision.colour(white))

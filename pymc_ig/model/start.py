@@ -1,0 +1,63 @@
+"""Where fitting starts, and where NUTS can start after it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.initial_point import make_initial_point_expression
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
+from pytensor.tensor.random.type import RandomType
+
+from pymc_ig.model.cache import read
+from pymc_ig.model.density import density
+from pymc_ig.model.engine.kernels import Stream
+from pymc_ig.model.engine.program import Program
+from pymc_ig.model.experiment import pymc_model
+from pymc_ig.model.layout import labels
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.regularity import require_parameters
+
+_WEIGHT = 50  # draws that the fitted variances count for, as after PyMC's own ADVI start
+
+
+def initial_values(model: Any, reading: Reading) -> dict[str, np.ndarray]:
+    """Return PyMC's initial point, by the names of the value variables, with no compilation."""
+    model = pymc_model(model)
+    graphs = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values,
+        jitter_rvs=set(),
+        return_transformed=True,
+    )
+    program = Program(reading.freeze(graphs))
+    random = [v for v in program.inputs if isinstance(v.type, RandomType)]
+    values = program(dict.fromkeys(random, Stream(np.random.default_rng(0), ())))
+    return {v.u.name: value for v, value in zip(reading.free, values, strict=True)}
+
+
+def nuts_arguments(
+    model: Any,
+    names: list[str],
+    mean: np.ndarray,
+    variance: np.ndarray,
+    draw: Mapping[str, np.ndarray],
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Return `initvals` and `step` from moments in the coordinates `names`.
+
+    Discrete variables start at `draw`.
+    """
+    model = pymc_model(model)
+    reading = require_parameters(read(model))
+    discrete = tuple(v for v in reading.free if not v.continuous)
+    found = density(reading, discrete, ())
+    if names != labels(found.layouts):
+        raise ValueError("This fit is of another model: pass the one that was fitted.")
+    point = found.point(mean[None])
+    initvals = {v.name: np.array(point[v.x][0], v.rv.dtype) for v in reading.parameters}
+    initvals |= {v.name: draw[v.name] for v in discrete if v.name in draw}
+    potential = QuadPotentialDiagAdapt(len(mean), mean.copy(), variance, _WEIGHT)
+    step = pm.NUTS([v.rv for v in reading.parameters], model=model, potential=potential, **options)
+    return {"initvals": initvals, "step": step}
