@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_ig.diagnostics.efficiency import efficiency
-from pymc_ig.diagnostics.group import Diagnosis, read_group, write_group
+from pymc_ig.diagnostics.group import read_group, write_group
 from pymc_ig.diagnostics.moments import measure, thinned
 from pymc_ig.diagnostics.share import standard_bound
 from pymc_ig.diagnostics.study_tree import is_study, summarise
@@ -78,6 +78,7 @@ def diagnose(
 
     unchecked = np.concatenate([q.unchecked(excluded) for q in quantities])
     unchecked[(figures.mse == 0) & (figures.bound == 0) & (unchecked == "")] = "It is constant."
+    unchecked[~np.isfinite(figures.mse)] = "It is NaN or infinite at some draws."
     # Whatever is held at its draws, discrete or excluded, hides its share of the uncertainty.
     held = ~keep | density.beside_discrete(sample) | figures.one_by_one
     loose = np.isin(figures.component, figures.component[held])
@@ -95,7 +96,7 @@ def diagnose(
     rng = np.random.default_rng(random_seed)
     standard = standard_bound(reading, draws, layouts, smooth, potentials, rng)
     ratio = np.where(unchecked == "", np.exp(figures.log_efficiency.value), np.nan)
-    statistics = {
+    columns = {
         "posterior_mean": figures.mean,
         "posterior_mse": figures.mse,
         "bound": np.where(unchecked == "", figures.bound, np.nan),
@@ -104,10 +105,10 @@ def diagnose(
         "crb": standard.crb,
         "crb_mcse": standard.crb_mcse,
         "data_share": standard.data_share,
+        "verdict": verdict,
+        "reason": np.array([" ".join(r.split()) for r in reason + " " + standard.reason], object),
     }
-    reason = np.array([" ".join(text.split()) for text in reason + " " + standard.reason], object)
-    table = to_dataset(layouts, np.array(list(statistics.values())), statistic=list(statistics))
-    write_group(idata, Diagnosis(table, to_dataset(layouts, verdict), to_dataset(layouts, reason)))
+    write_group(idata, {name: to_dataset(layouts, x) for name, x in columns.items()})
     return idata
 
 
@@ -133,8 +134,5 @@ def summary(
         return summarise(idata, var_names, filter_vars, coords)
     found = read_group(idata, var_names, filter_vars, coords)
     names = ["posterior_mse", "bound", "efficiency", "mcse", "crb", "crb_mcse", "data_share"]
-    columns = {name: found.statistics.sel(statistic=name, drop=True) for name in names}
-    table = to_frame(
-        **columns, verdict=found.verdict, **({"reason": found.reason} if reasons else {})
-    )
+    table = to_frame(**{name: found[name] for name in [*names, "verdict"] + ["reason"] * reasons})
     return table if (table["crb_mcse"] > 0).any() else table.drop(columns="crb_mcse")

@@ -1,7 +1,7 @@
 """The DataTree group `information`: its format, and reading and writing it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -12,22 +12,14 @@ FORMAT_VERSION = 1
 VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
 
 
-class Diagnosis(NamedTuple):
-    """Three Datasets with the model's variables; `statistics` has a leading dim `statistic`."""
-
-    statistics: xr.Dataset
-    verdict: xr.Dataset
-    reason: xr.Dataset
+Diagnosis = dict[str, xr.Dataset]  # by column, a Dataset with the model's variables
 
 
 def write_group(idata: xr.DataTree, diagnosis: Diagnosis) -> None:
     """Store the diagnosis in `idata`, in place of any earlier one."""
     idata["information"] = xr.DataTree(
-        diagnosis.statistics.assign_attrs(format_version=FORMAT_VERSION),
-        children={
-            "verdict": xr.DataTree(diagnosis.verdict),
-            "reason": xr.DataTree(diagnosis.reason),
-        },
+        xr.Dataset(attrs={"format_version": FORMAT_VERSION}),
+        children={column: xr.DataTree(data) for column, data in diagnosis.items()},
     )
 
 
@@ -47,14 +39,14 @@ def read_group(
             f"The group 'information' has format version {version}, and this release reads "
             f"version {FORMAT_VERSION}. Upgrade pymc_ig, or call ig.diagnose again."
         )
-    parts = [group.to_dataset(), group["verdict"].to_dataset(), group["reason"].to_dataset()]
-    names = select_names(parts[0], var_names, filter_vars)
+    parts = {column: node.to_dataset() for column, node in group.children.items()}
+    names = select_names(parts["verdict"], var_names, filter_vars)
     for dim in coords or {}:
-        if dim not in parts[1].dims:
-            raise unknown_name(dim, map(str, parts[1].dims), "coords")
+        if dim not in parts["verdict"].dims:
+            raise unknown_name(dim, map(str, parts["verdict"].dims), "coords")
     # A single label keeps its dim, so that the element keeps its label.
     chosen = {dim: [c] if np.isscalar(c) else c for dim, c in (coords or {}).items()}
-    return Diagnosis(*(part.sel(chosen)[names] for part in parts))
+    return {column: part.sel(chosen)[names] for column, part in parts.items()}
 
 
 def select_names(

@@ -52,10 +52,13 @@ def standard_bound(
     out.reason[np.isinf(out.crb)] = "Without the priors the data do not determine it: crb is inf."
     try:
         priors = potentials_with_role(reading, potentials, "prior")
-        matrix, blind = prior_information(reading, point, priors)
+        matrix, blind, unknown = prior_information(reading, point, priors)
         prior = Squares([], matrix)
         before, after = (Inverse(s).variances(gradients) for s in (prior, fisher.squares + prior))
-    except (NotDefinedError, np.linalg.LinAlgError):
+    except NotDefinedError as error:
+        out.reason[at] += f" No data share: {error}"
+        return out
+    except np.linalg.LinAlgError:
         out.reason[at] += " No data share: the priors have no definite curvature at the mean."
         return out
     with np.errstate(invalid="ignore"):
@@ -65,4 +68,7 @@ def standard_bound(
         hidden = np.r_[where[name]][np.isinf(out.crb[where[name]])]
         out.data_share[hidden] = np.nan
         out.reason[hidden] += " No data share: it is no location or scale of its children's prior."
+    for name in set(unknown).intersection(smooth):
+        out.data_share[where[name]] = np.nan
+        out.reason[where[name]] += " No data share: its prior has no second derivative."
     return out

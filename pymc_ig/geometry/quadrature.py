@@ -15,7 +15,7 @@ Support = tuple[float, float]
 Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _PASS_SIZE = 2**19
-_MOST_TERMS = 2 * 10**8
+_MOST_TERMS = 5 * 10**7
 _SEARCH = 10**6  # terms to spend looking for a distant mode
 
 

@@ -19,7 +19,7 @@ def extra(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise ImportError(f"This needs {name}: pip install 'pymc-ig[graph]'.") from error
+        raise ImportError(f"This needs the extra 'graph': pip install {name}.") from error
 
 
 def variable_nodes(graph: Network) -> list[tuple[str, Attributes]]:

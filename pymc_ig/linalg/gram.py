@@ -58,6 +58,17 @@ class Tall(NamedTuple):
         """Return the mean over the batch."""
         return self._place(self.dense.mean(axis=0)) + self.rest.mean()
 
+    def column_norms(self) -> np.ndarray:
+        """Return the length of each column of a batch of one."""
+        squares = np.bincount(self.rest.cols, self.rest.values[0] ** 2, self.rest.shape[1]) + 0.0
+        squares[self.columns] = np.einsum("ij,ij->j", self.dense[0], self.dense[0])
+        return np.sqrt(squares)
+
+    def keeping(self, columns: np.ndarray) -> "Tall":
+        """Set to zero the columns that are not marked."""
+        rest = self.rest._replace(values=self.rest.values * columns[self.rest.cols])
+        return Tall(self.dense * columns[self.columns], self.columns, rest)
+
     def times(self, x: np.ndarray) -> np.ndarray:
         """Return D x for a batch of one."""
         return self.dense[0] @ x[self.columns] + self.rest.mean() @ x

@@ -6,11 +6,14 @@ from functools import singledispatch
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
+from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
@@ -19,7 +22,8 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.geometry import fisher
 from pymc_ig.geometry.functions import functions
-from pymc_ig.model.engine.rewrite import is_copy, scalar_op
+from pymc_ig.model.engine.program import evaluate
+from pymc_ig.model.engine.rewrite import free_inputs, is_copy, is_float, scalar_op
 
 Form = Callable[..., Sequence[Sequence[Any]]]
 
@@ -191,6 +195,43 @@ def _multinomial(op: Op, rv: Variable, value: Variable) -> list[Piece]:
 def _dirichlet(op: Op, rv: Variable, value: Variable) -> list[Piece]:
     (a,) = parameters(rv)
     return [Piece(fisher.dirichlet, [a, a.sum(axis=-1, keepdims=True)], value)]
+
+
+@_pieces.register(MixtureRV)
+@_pieces.register(_HurdleRV)
+def _extra_zeros(op: Op, rv: Variable, value: Variable) -> list[Piece] | None:
+    """Zero-inflated and hurdle models: c · f on the nonzero values, and the rest at zero.
+
+    The measure c · f has information c I + ∇c ∇cᵀ/c. Its own atom at zero makes way for the new.
+    """
+    _, weights, *components = rv.owner.inputs
+    if len(components) != 2 or not isinstance(components[0].owner.op, DiracDeltaRV):
+        return None
+    point, base = components[0].owner.inputs[-1], components[1]
+    if free_inputs([point]) or np.any(evaluate([point])[0]):
+        return None
+    truncated = isinstance(op, _HurdleRV) and isinstance(base.owner.op, TruncatedRV)
+    if truncated := truncated and not is_float(base):
+        base = base.owner.op.base_rv_op.make_node(*base.owner.inputs[:-2]).default_output()
+    found = _pieces(base.owner.op, base, value)
+    if found is None or any(piece.over is not value for piece in found):
+        return None
+    log_zero = -np.inf if is_float(base) else pm.logp(base, 0)
+    c = weights[..., 1] / -pt.expm1(log_zero) if truncated else weights[..., 1]
+    atom = c * pt.exp(log_zero)
+
+    def scaled(piece: Piece) -> Piece:
+        def form(*params: Any) -> list[list[Any]]:
+            rows = [[params[-1] * x for x in row] + [0] for row in piece.form(*params[:-1])]
+            return [*rows, [0] * len(params)]
+
+        return Piece(form, [*piece.params, disconnected_grad(c)], value)
+
+    cells = [(1, c), (1, weights[..., 0] + (0 if truncated else atom))]
+    cells += [] if is_float(base) else [(-1, atom)]
+    return [*map(scaled, found)] + [
+        Piece(fisher.multinomial, [pt.constant(sign), p], value) for sign, p in cells
+    ]
 
 
 def squares(weight: float, graph: Variable, over: Variable) -> Piece:

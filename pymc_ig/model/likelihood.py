@@ -1,10 +1,12 @@
 """The likelihood's Fisher information, factor by factor, and its Hessian."""
 
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.custom import CustomDistRV
+import pytensor.scalar as ps
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 from scipy import sparse
@@ -15,13 +17,16 @@ from pymc_ig.model import families
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.differentiate import grad, uses_differences
 from pymc_ig.model.engine.hessian import Hessian
-from pymc_ig.model.engine.program import Program, Values, passes, select
+from pymc_ig.model.engine.program import Program, Values, evaluate, passes, select
+from pymc_ig.model.engine.rewrite import free_inputs, is_copy, scalar_op
 from pymc_ig.model.local import ClosedForm, Scores
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import (
     only_by_steps,
     require_fixed_support,
+    require_known_censoring,
     require_no_corner,
+    singular_cases,
     sources,
 )
 from pymc_ig.model.scalar import ScalarFactor
@@ -45,6 +50,19 @@ def observed_logp(reading: Reading, v: Var) -> Variable:
     return reading.factors[v.name].logp
 
 
+def _unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
+    """Split a log density that is multiplied by an array of weights, which count as frequencies."""
+    while is_copy(logp.owner):
+        logp = logp.owner.inputs[0]
+    if isinstance(scalar_op(logp.owner), ps.Mul) and len(logp.owner.inputs) == 2:
+        for weights, rest in permutations(logp.owner.inputs):
+            if not free_inputs([weights]):
+                (values,) = evaluate([weights])
+                if values.size > 1 and values.min() >= 0:
+                    return values.astype(float), rest
+    return np.ones(()), logp
+
+
 def _require_smooth(reading: Reading, graphs: list[Variable], point: Values) -> None:
     if stepped := only_by_steps(reading, graphs, point):
         raise NotDefinedError(
@@ -65,6 +83,14 @@ class Observation:
         self._scores: Scores | None = None
         self._logp = observed_logp(reading, v)
         require_fixed_support(reading, v, point)
+        require_known_censoring(reading, v)
+        op = v.rv.owner.op
+        self._handwritten = isinstance(op, CustomDistRV) or (
+            isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob
+        )
+        self._frequencies = np.ones(())
+        if self._handwritten:
+            self._frequencies, self._logp = _unweighted(self._logp)
         rv, value = families.observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
         if pieces := families.pieces(rv, value):
             self._closed = ClosedForm(reading, pieces, v.name, point)
@@ -79,15 +105,34 @@ class Observation:
             )
             if own and sources(reading, self.graphs, reading.observed) == [v]:
                 self._scalar = ScalarFactor(self.graphs[0], v.x, self._wrt, point, reading.backend)
+                self._scalar.frequencies = (self._frequencies * np.ones(v.layout.shape)).ravel()
+        self._check = singular_cases(reading, self.graphs)
         self._random = bool(sources(reading, self.graphs, reading.observed))
         self.notes = [DIFFERENCES] if uses_differences(self.graphs, self._wrt) else []
 
     def exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
         """Return the information, or None if it has to be averaged over simulated data."""
+        self._check(point)
+        found = self._exact(point, tangents)
+        if found is None or not found.parts:
+            return found
+        # A parameter that cancels leaves a column of rounding errors, which a nudge reshuffles.
+        ((jacobian, weights),) = found.parts
+        norms = jacobian.column_norms()
+        tiny = (norms > 0) & (norms < 1e-7)
+        if not tiny.any():
+            return found
+        for nudge in (1 + 1.1e-9, 1 - 0.7e-9, 1 + 2.3e-9):
+            near = self._exact({**point, **{x: point[x] * nudge for x in self._wrt}}, tangents)
+            if near is not None:
+                moved = abs(near.parts[0][0].column_norms() - norms) > 1e-3 * norms
+                jacobian = jacobian.keeping(~(tiny & moved))
+        return Squares.of(jacobian, weights)
+
+    def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
         if self._closed:
             return None if self._random else self._closed(point)
-        handwritten = isinstance(self.var.rv.owner.op, CustomDistRV)
-        return self._scalar(point, handwritten, tangents) if self._scalar else None
+        return self._scalar(point, self._handwritten, tangents) if self._scalar else None
 
     @property
     def by_quadrature(self) -> bool:
@@ -96,7 +141,9 @@ class Observation:
     def width(self, point: Values) -> int:
         """Return the array elements that one simulated data set needs."""
         if not self._closed and not self._scores:
-            (logp,) = self.graphs
+            if self._handwritten and self._scalar:
+                raise NotDefinedError("Write a normalised `logp`, or use ig.observed_information.")
+            logp = self.graphs[0] * np.sqrt(self._frequencies)
             self._scores = Scores(self.reading, logp if self._separate else logp.sum(), point)
         source = self._closed or self._scores
         assert source is not None
@@ -178,6 +225,7 @@ class Curvature:
             require_no_corner(reading, name, term)
         self._logp = Program(self.terms, reading.backend)
         self.gradient = Program(grad(self.terms, wrt), reading.backend)
+        self._check = singular_cases(reading, self.terms)
         self._hessian = Hessian(self.terms, wrt, point, reading.backend)
         self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
 
@@ -189,6 +237,7 @@ class Curvature:
                     f"The data {name!r} have zero density at this point, so there is no curvature. "
                     "Choose values for at= under which they are possible."
                 )
+        self._check(point)
         return self._hessian.negated(point)
 
 

@@ -19,6 +19,7 @@ from pymc_ig.linalg.squares import Squares
 from pymc_ig.model import families
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.dependence import dependence
+from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.engine.rewrite import rebuild
@@ -54,15 +55,18 @@ def _standardised(rv: Variable, x: Variable) -> Piece | None:
 
 def prior_information(
     reading: Reading, point: Values, potentials: Sequence[str]
-) -> tuple[sparse.csr_array, list[str]]:
-    """Return P in the unconstrained coordinates, and the parents whose role in it is left out."""
+) -> tuple[sparse.csr_array, list[str], list[str]]:
+    """Return P in the unconstrained coordinates, and the variables for which it falls short.
+
+    Those are the parents whose role is left out, and the variables whose own prior is.
+    """
     coordinates = chart(reading, "unconstrained")
     located, where = coordinates.locate(point), blocks(coordinates.layouts).values()
     pieces: list[Piece] = []
-    own, blind = [], []
+    own, blind, unknown = [], [], []
     for v, block in zip(reading.parameters, where, strict=True):
         rv, size = reading.distribution(v), block.stop - block.start
-        value = reading.values_of([v])[v.rv] if rv is v.rv else v.x
+        value = v.rv if rv is v.rv else v.x
         found = [_standardised(*part) for part in families.split(rv.owner.op, rv, value)]
         own.append(sparse.csr_array((size, size)))
         standardised = []
@@ -70,7 +74,10 @@ def prior_information(
             pieces += filter(None, found)
             standardised = reading.on_values([p.params[0] for p in found if p], v.name)
         elif not isinstance(rv.owner.op, pm.Flat.rv_type | pm.HalfFlat.rv_type):
-            own[-1] = _own_information(reading, v, located)
+            try:
+                own[-1] = _own_information(reading, v, located)
+            except NoGradientError:
+                unknown.append(v.name)
         seen = [v, *sources(reading, standardised)]
         blind += [p.name for p in sources(reading, [reading.factors[v.name].logp]) if p not in seen]
     total = Squares([], sparse.csr_array((sum(v.layout.size for v in reading.parameters),) * 2))
@@ -80,7 +87,7 @@ def prior_information(
         terms = stabilise([reading.factors[name].logp for name in potentials])
         total += Hessian(terms, [v.x for v in reading.parameters], point).negated(point)
     matrix = total.carried(coordinates.jacobian(point)).matrix
-    return matrix + sparse.block_diag(own, format="csr"), blind
+    return matrix + sparse.block_diag(own, format="csr"), blind, unknown
 
 
 def _own_information(reading: Reading, v: Var, point: Values) -> sparse.csr_array:

@@ -1,17 +1,26 @@
 """Refuse the likelihoods for which there is no Cramér-Rao bound."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.model.engine.dependence import STEPS, dependence
-from pymc_ig.model.engine.program import Values, evaluate
-from pymc_ig.model.engine.rewrite import depends, downstream, is_float, scalar_op, value_inputs
+from pymc_ig.model.engine.program import Program, Values, evaluate
+from pymc_ig.model.engine.rewrite import (
+    affine,
+    depends,
+    downstream,
+    free_inputs,
+    is_float,
+    scalar_op,
+    value_inputs,
+)
 from pymc_ig.model.reading import Reading, Var
 
 Roles = Mapping[str, Literal["prior", "likelihood"]]
@@ -80,7 +89,7 @@ def require_fixed_support(reading: Reading, v: Var, point: Values) -> None:
         for node in toposort([factor.logp])
         if isinstance(scalar_op(node), ps.Switch) and any(map(is_impossible, node.inputs[1:]))
     ]
-    for test in walk(conditions, lambda c: c.owner.inputs if c.owner and not is_float(c) else ()):
+    for test in walk(conditions, _logic):
         if not isinstance(scalar_op(test.owner), INEQUALITIES):
             continue
         margin = test.owner.inputs[0] - test.owner.inputs[1]
@@ -96,6 +105,52 @@ def require_fixed_support(reading: Reading, v: Var, point: Values) -> None:
                 "is no Fisher information or Cramér-Rao bound: estimators of an edge beat any such "
                 "bound. Fix the edge at a constant, or use ig.diagnose for the posterior bound."
             )
+
+
+def require_known_censoring(reading: Reading, v: Var) -> None:
+    """Refuse limits that were copied from the outcomes: they do not describe other data sets."""
+    for node in toposort([reading.factors[v.name].logp]):
+        if not (isinstance(scalar_op(node), ps.EQ) and node.inputs[0] is v.x):
+            continue
+        if free_inputs(node.inputs[1:]):
+            continue
+        limit, y = np.broadcast_arrays(evaluate(node.inputs[1:])[0], reading.data[v.x])
+        finite = np.isfinite(limit)
+        if finite.any() and not finite.all() and np.all(limit[finite] == y[finite]):
+            raise NotDefinedError(
+                f"{v.name!r} has censoring limits only where it was censored, so when the other "
+                "rows would have been is unknown, and so is the expected information. Give every "
+                "row its limit, or use ig.observed_information."
+            )
+
+
+def singular_cases(reading: Reading, graphs: list[Variable]) -> Callable[[Values], None]:
+    """Return a check that refuses a point at which a special case stands in for 0/0."""
+    direct = affine(graphs, [v.x for v in reading.parameters])
+    cases = {}
+    for node in toposort(graphs):
+        if isinstance(scalar_op(node), ps.Switch):
+            for test in walk(node.inputs[:1], _logic):
+                equal = isinstance(scalar_op(test.owner), ps.EQ | ps.NEQ)
+                if equal and not direct.isdisjoint(test.owner.inputs):
+                    undefined = pt.isnan(node.inputs[1]) | pt.isnan(node.inputs[2])
+                    cases[test] = pt.eq(*test.owner.inputs) & undefined
+    program = Program(list(cases.values()))
+
+    def check(point: Values) -> None:
+        for test, hit in zip(cases, program(point), strict=True):
+            if hit.any():
+                names = listing(repr(v.name) for v in sources(reading, [test]))
+                raise NotDefinedError(
+                    f"At this value of {names} the model is 0/0, and the special case that stands "
+                    "in for it has no derivative. Move at= slightly, such as from 0 to 1e-5."
+                )
+
+    return check
+
+
+def _logic(v: Variable) -> list[Variable]:
+    return v.owner.inputs if v.owner and not is_float(v) else []
 
 
 def require_no_corner(reading: Reading, name: str, logp: Variable) -> None:

@@ -42,6 +42,7 @@ class ScalarFactor:
         backend: str | None = None,
     ) -> None:
         self.value, self.graphs = value, [logp]
+        self.frequencies: np.ndarray | float = 1.0  # how often each element counts
         heads = downstream([logp], wrt) - (data := downstream([logp], [value]))
         used = [v for n in toposort([logp]) if n.outputs[0] in data for v in value_inputs(n)]
         cuts = {v: v.type() for v in used if v in heads and is_float(v)}
@@ -125,7 +126,8 @@ class ScalarFactor:
         mean, covariance = moments.mean(), moments.covariance()
         rows, cols = np.broadcast_arrays(self._slots[:, None], self._slots[None])
         used, n = (rows >= 0) & (cols >= 0), self._jacobian.shape[0]
-        weights = Entries(rows[used], cols[used], covariance[None, used], (n, n))
+        counted = (covariance * self.frequencies)[None, used]
+        weights = Entries(rows[used], cols[used], counted, (n, n))
         information = Squares.of(jacobian, weights)
         free = information if tangents is None else information.carried(tangents)
         spread = np.sqrt(np.maximum(free.matrix.diagonal(), 0))

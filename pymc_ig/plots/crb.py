@@ -90,7 +90,7 @@ def plot_crb(
     table = tabulate(diagnosis, labeller)
     layout = Rows(table) if len(table) <= MOST_ROWS else Bands(table)
     canvas = Canvas.create(
-        diagnosis.statistics, visuals, backend, layout.size, pc_kwargs, PANELS, layout.stacked
+        diagnosis["bound"], visuals, backend, layout.size, pc_kwargs, PANELS, layout.stacked
     )
     draw_panels(canvas, layout, table)
     return canvas.collection

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def overlay(canvas: Canvas, diagnosis: Diagnosis, labeller: Any, model: Hashable | None) -> None:
     collection = canvas.collection
     forest = _is_forest(collection)
-    table = _shown(collection, tabulate(diagnosis, labeller), diagnosis.verdict)
+    table = _shown(collection, tabulate(diagnosis, labeller), diagnosis["verdict"])
     chosen = _model_selection(collection, model)
     table = table.assign(sel=[chosen | sel for sel in table["sel"]], tooltip=tooltips(table))
     first_overlay = "verdict_legend" not in collection.viz

@@ -27,19 +27,12 @@ CRB_MARK = Mark("ring", "B0", 7, edge="B2")
 
 def tabulate(diagnosis: Diagnosis, labeller: Any) -> pd.DataFrame:
     """Flatten the diagnosis. `posterior_error`, `bound` and `crb` are on the root scale."""
-    rows = [row for part in diagnosis.verdict.values() for row in identify(part, labeller)]
+    rows = [row for part in diagnosis["verdict"].values() for row in identify(part, labeller)]
     if not rows:
         raise ValueError("var_names and coords select no element. Widen the selection.")
     table = pd.DataFrame(rows, columns=["variable", "name", "sel", "label"])
-    table["verdict"] = np.concatenate([part.values.ravel() for part in diagnosis.verdict.values()])
-    table["reason"] = np.concatenate([part.values.ravel() for part in diagnosis.reason.values()])
-    statistics = diagnosis.statistics
-    names = list(statistics["statistic"].values)
-    blocks = [
-        statistics[name].transpose("statistic", *part.dims).values.reshape(len(names), part.size)
-        for name, part in diagnosis.verdict.items()
-    ]
-    table[names] = np.hstack(blocks).T
+    for column, data in diagnosis.items():
+        table[column] = np.concatenate([part.values.ravel() for part in data.values()])
     roots = np.sqrt(table[["posterior_mse", "bound", "crb"]].clip(lower=0).to_numpy())
     table[["posterior_error", "bound", "crb"]] = roots
     return table

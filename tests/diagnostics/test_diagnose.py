@@ -154,6 +154,21 @@ def test_a_continuous_switchpoint_is_unchecked(rng):
     assert "step function" in table["reason"]["t"]
 
 
+def test_a_deterministic_with_nan_draws_is_unchecked(rng):
+    with pm.Model() as model:
+        pm.Deterministic("log", pt.log(pm.Normal("a", 3)))
+    table = diagnosed(model, {"a": 3 + rng.normal(size=N)}, var_names=["a", "log"])
+    assert table["verdict"].tolist() == ["ok", "unchecked"]
+
+
+def test_variables_may_be_named_like_columns(rng):
+    names = ["reason", "verdict", "bound"]
+    with pm.Model() as model:
+        [pm.Normal(name) for name in names]
+    table = diagnosed(model, {name: rng.normal(size=100) for name in names})
+    assert table["bound"].to_dict() == pytest.approx(dict.fromkeys(names, 1))
+
+
 def test_smooth_potentials_get_a_posterior_bound(rng):
     with pm.Model() as model:
         pm.Potential("lik", pm.logp(pm.Poisson.dist(pm.HalfFlat("rate")), [1, 3]))
@@ -305,5 +320,6 @@ def test_bambi_fit(rng):
     variance = idata.posterior["Intercept"].var(ddof=1).item()
     assert table["posterior_mse"]["Intercept"] == pytest.approx(variance)
     assert table["efficiency"]["Intercept"] == pytest.approx(1, abs=0.25)
+    assert table["data_share"]["x"] > 0.9
     with pytest.raises(ValueError, match="Pass the Bambi model itself"):
         ig.diagnose(idata, model.backend.model)

@@ -119,7 +119,7 @@ def test_saving_needs_no_extras(tmp_path, monkeypatch):
     for suffix in ("json", "graphml", "dot", "mmd"):
         graph.save(tmp_path / f"g.{suffix}")
     assert (tmp_path / "g.dot").read_text() == source
-    with pytest.raises(ImportError, match=r"pymc-ig\[graph\]"):
+    with pytest.raises(ImportError, match="extra 'graph'"):
         graph.to_networkx()
     assert list(graph._repr_mimebundle_()) == ["text/plain"]
     with pytest.raises(ValueError, match="suffixes"):

@@ -36,6 +36,12 @@ CASES = [
     (pm.Poisson, 2, {"mu": [1e-3, 4.0, 3000.0]}),
     (pm.NegativeBinomial, 2, {"mu": [0.01, 4.0, 300.0, 5.0], "alpha": [1.0, 0.1, 2.0, 60.0]}),
     (pm.NegativeBinomial, 2, {"n": [3.0, 0.5], "p": [0.4, 0.9]}),
+    (pm.ZeroInflatedPoisson, 2, {"psi": [0.3, 0.9, 0.3], "mu": [0.1, 4.0, 5000.0]}),
+    (pm.ZeroInflatedNegativeBinomial, 0, {"psi": [0.3, 0.9], "mu": [1.0, 40.0], "alpha": [2, 0.5]}),
+    (lambda **k: pm.ZeroInflatedBinomial.dist(n=9, **k), 2, {"psi": [0.6], "p": [0.2]}),
+    (pm.HurdlePoisson, 2, {"psi": [0.3, 0.9], "mu": [0.1, 4.0]}),
+    (pm.HurdleNegativeBinomial, 0, {"psi": [0.3, 0.9], "mu": [1.0, 40.0], "alpha": [2, 0.5]}),
+    (pm.HurdleGamma, 0.0, {"psi": [0.3, 0.9], "alpha": [1.0, 4.0], "beta": [2, 0.5]}),
     (pm.Geometric, 2, {"p": [0.01, 0.7]}),
 ]
 
@@ -60,7 +66,7 @@ def test_closed_form_equals_general_path(distribution, value, at, monkeypatch):
     monkeypatch.setattr(families, "pieces", lambda rv, value: None)
     general = information(distribution, value, at)
     assert not closed.notes
-    assert "quadrature" in general.notes[0]
+    assert "quadrature" in general.notes[-1]
     assert_close(general.matrix.toarray(), closed.matrix.toarray(), 2e-6)
 
 

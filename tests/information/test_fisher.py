@@ -279,3 +279,47 @@ def test_a_compiled_backend_gives_the_same_matrix():
         pm.Poisson("y", pt.exp(pm.Normal("a", shape=2)[[0, 1, 1]]), observed=[1, 2, 3])
     compiled = ig.fisher_information(model, {"a": [0, 1]}, backend="numba")
     np.testing.assert_allclose(compiled.matrix.toarray(), np.diag([1, 2 * np.e]))
+
+
+def test_weights_count_as_frequencies():
+    data = pd.DataFrame({"k": [0, 3, 1], "w": [1.0, 4.0, 2.5]})
+    model = bmb.Model("weighted(k, w) ~ 1", data, family="poisson")
+    model.build()
+    fisher = ig.fisher_information(model, {"Intercept": 0.5})
+    assert fisher.matrix[0, 0] == pytest.approx(7.5 * np.exp(0.5))
+
+
+def test_censoring_needs_every_rows_limit():
+    y = np.array([0.1, 0.5, 0.3, 0.5])
+
+    def censored(upper):
+        with pm.Model() as model:
+            pm.Censored("y", pm.Exponential.dist(pm.HalfNormal("r")), None, upper, observed=y)
+        return model
+
+    fisher = ig.fisher_information(censored(np.full(4, 0.5)), {"r": 1})
+    assert fisher.matrix[0, 0] == pytest.approx(4 * (1 - np.exp(-0.5)))
+    copied = censored(np.where(y == 0.5, y, np.inf))
+    assert ig.observed_information(copied, {"r": 1}).matrix[0, 0] == pytest.approx(2)
+    with pytest.raises(ig.NotDefinedError, match="limits only where it was censored"):
+        ig.fisher_information(copied, {"r": 1})
+
+
+def test_a_parameter_that_cancels_has_no_bound():
+    x = np.linspace(0.3, 2, 7)
+    with pm.Model() as model:
+        k, a = pm.HalfNormal("k"), pm.Normal("a")
+        pm.Normal("y", a * x * k / (k * x + k) + 1e-12 * pm.Normal("faint"), observed=x)
+    fisher = ig.fisher_information(model, {"k": 0.7, "a": 1.3, "faint": 1})
+    assert fisher.identifiability().unidentified == ["k"]
+
+
+@pytest.mark.parametrize("call", [ig.fisher_information, ig.observed_information])
+def test_a_special_case_for_zero_over_zero_is_refused(call):
+    with pm.Model() as model:
+        power = pm.Normal("power")
+        mean = pt.switch(pt.eq(power, 0), np.log(3), (3.0**power - 1) / power)
+        pm.Normal("y", mean, observed=np.log(3))
+    with pytest.raises(ig.NotDefinedError, match="'power' the model is 0/0"):
+        call(model, {"power": 0})
+    assert call(model, {"power": 1e-5}).matrix[0, 0] == pytest.approx(np.log(3) ** 4 / 4, 1e-3)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from pymc_ig.diagnostics.group import Diagnosis, write_group
+from pymc_ig.diagnostics.group import write_group
 
 SCHOOLS = ["Choate", "Deerfield", "Exeter"]
 
@@ -34,11 +34,10 @@ def diagnosed(draws=60, **variables):
     reason = verdict.map(lambda v: xr.where(v == "unchecked", "It is discrete.", ""))
     z = np.random.default_rng(0).normal(size=(2, draws))
     noise = xr.DataArray(z, {"chain": [0, 1], "draw": range(draws)})
-    mean, mse = (
-        statistics.sel(statistic=s, drop=True) for s in ("posterior_mean", "posterior_mse")
-    )
+    columns = {str(s): statistics.sel(statistic=s, drop=True) for s in statistics.statistic.values}
+    mean, mse = columns["posterior_mean"], columns["posterior_mse"]
     idata = xr.DataTree.from_dict({"posterior": noise * np.sqrt(mse) + mean})
-    write_group(idata, Diagnosis(statistics, verdict, reason))
+    write_group(idata, columns | {"verdict": verdict, "reason": reason})
     return idata
 
 

@@ -1,8 +1,6 @@
 """PyTensor's derivatives, with the Ops repaired for which they are wrong or missing."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import mul
 
 import numpy as np
 import pytensor.scalar as ps
@@ -12,6 +10,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar import math as psm
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Prod
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
@@ -93,14 +92,11 @@ def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variab
             source = op(labels[0], labels[1] + x.size, *indices)
             out = pt.concatenate([x.ravel(), y.ravel().astype(x.dtype)])[source]
             return [pt.specify_shape(out, node.outputs[0].type.shape)]
-        if isinstance(op, Prod):
-            # Prod has no second derivative; a chain of products has.
+        if isinstance(op, Prod) or (isinstance(op, CumOp) and op.mode == "mul"):
+            # Their derivatives divide by each factor, and Prod's way round a zero has no second.
             (x,) = node.inputs
-            axes = list(range(x.ndim) if op.axis is None else op.axis)
-            lengths = [x.type.shape[a] for a in axes]
-            if None not in lengths and 0 < np.prod(lengths) <= 64:
-                x = pt.moveaxis(x, axes, list(range(len(axes))))
-                return [reduce(mul, [x[at] for at in np.ndindex(*lengths)])]
+            plain = Prod(axis=op.axis, no_zeros_in_input=True) if isinstance(op, Prod) else op
+            return [plain(x + 1e-9 * pt.eq(x, 0))]
         return None
 
     # Without the copies, PyTensor drops terms where one output depends on another.

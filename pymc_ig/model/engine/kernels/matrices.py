@@ -1,9 +1,12 @@
 """Kernels for products, factorisations and solves."""
 
+from contextlib import suppress
+
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.core import SolveBase
+from pytensor.tensor.linalg.solvers.general import Solve
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 
@@ -51,6 +54,9 @@ def _solve(op: SolveBase, node: Apply) -> Kernel:
 
     def inverse(a: np.ndarray) -> np.ndarray:
         eye = np.eye(a.shape[-1])
+        if isinstance(op, Solve) and op.assume_a in ("gen", "sym", "pos"):
+            with suppress(np.linalg.LinAlgError):
+                return np.linalg.inv(a)
         if not isinstance(op, SolveTriangular) or op.unit_diagonal or len(eye) > 32:
             return looped(lambda one: solve(one, eye), node.inputs[:1])(a)
         out = np.zeros(a.shape)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions.multivariate import CARRV
 from pytensor.graph.basic import Apply
+from pytensor.tensor.random.basic import BetaBinomialRV, BinomialRV, MultinomialRV
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_ig.model.engine.kernels.batch import Stream, core_shape, kernel
@@ -19,6 +20,8 @@ def _random(op: RandomVariable, node: Apply) -> Kernel:
             size = np.broadcast_shapes(
                 *(s[: len(s) - n] for s, n in zip(shapes, op.ndims_params, strict=True))
             )
+        if isinstance(op, BinomialRV | BetaBinomialRV | MultinomialRV):  # pm.Data makes n a float
+            params = (np.asarray(params[0], "int64"), *params[1:])
         draws = op.rng_fn(stream.rng, *params, (*stream.batch, *map(int, size)))
         return [stream, np.asarray(draws, working_dtype(op.dtype))]
 
