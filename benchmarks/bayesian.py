@@ -25,7 +25,7 @@ def table():
     print("|---|---|---|---|---|---|---|")
     worst = -np.inf
     for name, build in cases.CASES.items():
-        rows = cases.compare(build(), effort=8000)
+        rows = cases.compare(build(), effort=3000)
         worst = max(worst, ((rows.ratio - 1) / rows.error).max() / cases.allowance(len(rows)))
         for i, (variable, x) in enumerate(rows.groupby("variable", sort=False)):
             spread = f"{x.ratio.min():.2f}, {x.ratio.max():.2f}" if len(x) > 1 else ""

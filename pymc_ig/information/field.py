@@ -13,7 +13,7 @@ from pymc_ig.information.source import Draws, Quantities, Source
 from pymc_ig.information.textbook import require_finite
 from pymc_ig.linalg.batched import Elimination, Factors, adder, apply, keys, matches
 
-_EXACT = 8  # coordinates whose terms of the divergence are taken one by one
+_EXACT = 8  # coordinates whose terms of the divergence are taken one by one, in a small model
 _STEP = 1e-5  # of the differences, in prior spreads
 _RIDGE = 1e-10  # part of M's definition: it keeps extreme draws within working precision
 _COPIES = 3  # of the integrated data's score
@@ -55,10 +55,11 @@ class Field:
         movers = self.source.metric_movers | self.quantities.movers
         blocks = [block for symbol, block in self.source.blocks.items() if symbol in movers]
         exact: list[int] = []
+        room = _EXACT if self.source.width < 2000 else 3
         probed = np.zeros(self.source.size, bool)
         for block in sorted(blocks, key=lambda block: block.stop - block.start):
             size = block.stop - block.start
-            if size == 1 or len(exact) + size <= _EXACT:
+            if size == 1 or len(exact) + size <= room:
                 exact += range(block.start, block.stop)
             else:
                 probed[block] = True

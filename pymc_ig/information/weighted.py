@@ -29,7 +29,7 @@ from pymc_ig.model.regularity import Roles
 
 TOLERANCE = 0.03
 _HEAVY = 0.5  # the Pareto k̂ above which a mean has no variance
-_LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 2e8, 1e9  # array elements over all draws
+_LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 6e7, 1e9  # array elements over all draws
 _PLENTY = 10_000  # draws, for a model with light tails
 
 
@@ -94,7 +94,7 @@ def estimate(
     work = (field.width + source.overhead) * (field.directions + 3)
     wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
     most = whole_batches(draws or np.clip(_MOST_WORK / work, 2000, 500_000))
-    plan, sums = _pilot(field, rng), _Sums(source, quantities)
+    plan, sums = _pilot(field, wanted, rng), _Sums(source, quantities)
     while True:
         n = wanted - sums.draws
         with progress("Prior draws", n, progressbar and bool(n * work > _LONG_WORK)) as advance:
@@ -131,9 +131,9 @@ class _Plan:
     spread: np.ndarray
 
 
-def _pilot(field: Field, rng: np.random.Generator) -> _Plan:
+def _pilot(field: Field, draws: int, rng: np.random.Generator) -> _Plan:
     source, quantities = field.source, field.quantities
-    n = whole_batches(np.clip(4e6 / max(quantities.size, source.size), 100, 1000))
+    n = whole_batches(np.clip(4e6 / max(quantities.size, source.size), 100, min(draws, 1000)))
     job = f"A pilot run for {quantities.size:,} elements"
     require_memory(16 * n * (4 * quantities.size + source.size), job, "Name fewer in var_names.")
     sums, kept, own = _Sums(source, quantities), [], diagonal(source)

@@ -165,6 +165,28 @@ def test_an_ordered_prior_with_no_data_stays_below_its_variance():
     assert (rows["variance"] >= 0.85 * variance).all()
 
 
+def test_a_beta_hierarchy_whose_draws_round_to_one():
+    """Given a and b the risk is conjugate, and knowing them can only lower it."""
+    with pm.Model() as model:
+        p = pm.Beta("p", pm.Exponential("a", 1), pm.Exponential("b", 1), shape=20)
+        pm.Binomial("y", 10, p, observed=np.zeros(20))
+    a, b = np.random.default_rng(0).exponential(size=(2, 100_000))
+    knowing = np.mean(a * b / ((a + b) * (a + b + 1) * (a + b + 10)))
+    bound = ig.bayesian_crb(model, "p", draws=5000, random_seed=0)
+    assert 0.4 * knowing < bound.variance["p"].mean() < 1.05 * knowing
+
+
+def test_a_hierarchy_with_no_closed_form_is_bounded_like_its_normal_twin():
+    def bound(prior):
+        with pm.Model() as model:
+            pm.Normal("y", prior(pm.Normal("mu"), pm.HalfNormal("tau")), 0.5, observed=np.zeros(10))
+        return ig.bayesian_crb(model, "mu", random_seed=0).variance["mu"]
+
+    twin = bound(lambda mu, tau: pm.Normal("a", mu, tau, shape=10))
+    skewed = bound(lambda mu, tau: pm.SkewNormal("a", mu=mu, sigma=tau, alpha=0, shape=10))
+    assert skewed == pytest.approx(twin, rel=0.1)
+
+
 def test_heavy_tails_are_damped_and_spoil_nothing_else():
     def bound(prior):
         with pm.Model() as model:
