@@ -200,10 +200,11 @@ class Job:
             return None
         with suppress(NotDefinedError, MemoryError):
             other, some = Collapsed(target.reading, names), stage.q.mean + stage.sample.offsets[:16]
-            if other.cost <= _AFFORDABLE and other.method != "sampling":
-                if other.method == "gaussian" or not target.density.kinked(some):
-                    fitted = self._fit(other)
-                    return fitted if fitted.found and fitted.found.converged else None
+            if other.cost > _AFFORDABLE or other.method == "sampling":
+                return None
+            if other.method == "gaussian" or not target.density.kinked(some):
+                fitted = self._fit(other)
+                return fitted if fitted.found and fitted.found.converged else None
         return None
 
     def _projector(self, target: Joint) -> Projector:

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from pymc_ig.errors import require_memory
 from pymc_ig.fitting.gaussian import Gaussian
+from pymc_ig.fitting.importance import Weighted
 from pymc_ig.linalg.regressions import later_neighbours, matching_precision
 
 
@@ -22,6 +23,15 @@ def match(mean: np.ndarray, covariance: np.ndarray, pattern: sparse.csr_array | 
     later = later_neighbours(pattern)
     blocks = matching_precision(later, lambda at: covariance[at[..., None], at[:, None]], 1)
     return Gaussian.of(mean, blocks)
+
+
+def match_weighted(found: Weighted, q: Gaussian, pattern: sparse.csr_array | None) -> Gaussian:
+    """Project the moments that importance sampling from around q gave."""
+    mean, covariance = found.moments(q)
+    if not found.reliable:  # a few draws may hold all the weight
+        share = min(1.0, len(mean) / found.ess)
+        covariance += share * (q.factor.solve(np.eye(len(mean))) - covariance)
+    return match(mean, covariance, pattern)
 
 
 def match_draws(u: np.ndarray, pattern: sparse.csr_array | None) -> Gaussian:

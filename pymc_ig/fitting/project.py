@@ -13,7 +13,7 @@ from pymc_ig.fitting.e_projection import Projection, e_project, narrow_start
 from pymc_ig.fitting.ep import propagate
 from pymc_ig.fitting.gaussian import DENSE, Gaussian
 from pymc_ig.fitting.importance import MOST_COORDINATES, Weighted, importance_sample
-from pymc_ig.fitting.m_projection import group_pattern, match, match_draws, match_gaussian
+from pymc_ig.fitting.m_projection import group_pattern, match_draws, match_gaussian, match_weighted
 from pymc_ig.fitting.targets import Joint
 from pymc_ig.model.sites import sites
 
@@ -117,11 +117,7 @@ class Projector:
             )
         goal = min(40_000, 2**21 // self.target.size)
         found = importance_sample(self.target, start.q, goal, 2**24, self.rng)
-        mean, covariance = found.moments(start.q)
-        if not found.reliable:  # a few draws may hold all the weight
-            share = min(1.0, self.target.size / found.ess)
-            covariance += share * (start.q.factor.solve(np.eye(len(mean))) - covariance)
-        q = match(mean, covariance, self._pattern(roomy=True))
+        q = match_weighted(found, start.q, self._pattern(roomy=True))
         return Projected(q, "importance", found.reliable, start, found)
 
 

@@ -14,7 +14,7 @@ from pymc_ig.model.regularity import sources
 
 @per_reading
 def evident_latents(reading: Reading) -> list[str]:
-    """Name a set that is Gaussian given the rest, or else the Gaussian effects with a free scale."""
+    """Name a set that is Gaussian given the rest, or else Gaussian effects with a free scale."""
     terms, exact = posterior(reading).terms, list[Var]()
     ordered = sorted(reading.parameters, key=lambda v: -v.layout.size)
     for v in ordered:
