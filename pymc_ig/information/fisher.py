@@ -1,13 +1,23 @@
 """Expected and observed information of the likelihood."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.information.marginal import (
+    held,
+    marginal_expected,
+    marginal_observed,
+    reaches_data,
+    require_roles,
+    without_distribution,
+)
 from pymc_ig.information.matrix import Information
+from pymc_ig.latent import Marginal, Method, marginal
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.cache import read
@@ -25,7 +35,9 @@ _PILOT, _MOST_DRAWS = 200, 20_000
 def fisher_information(
     model: Any = None,
     at: At | None = None,
+    marginalize: str | Sequence[str] | None = None,
     *,
+    method: Method | None = None,
     space: Space = "user",
     potentials: Roles | None = None,
     draws: int | None = None,
@@ -43,6 +55,13 @@ def fisher_information(
     at
         A value on the user's scale for each free variable (a number stands for all its elements),
         or a fitted DataTree for its posterior mean.
+    marginalize
+        Latent variables to integrate or sum out. They need no value in `at`, and their own
+        distributions become part of the likelihood.
+    method
+        How to marginalise: "gaussian", "sum-product", "quadrature", "laplace", "loopy" or
+        "sampling". By default it is chosen from the graph, and an approximation is used only where
+        a sample confirms it. The result's notes name it.
     space
         "user" for `sigma`, or "unconstrained" for PyMC's `sigma_log__`.
     potentials
@@ -58,19 +77,39 @@ def fisher_information(
     reading = require_parameters(read(model, backend))
     if draws is not None and draws < BATCHES:
         raise ValueError(f"draws must be at least {BATCHES}, got {draws}.")
+    if m := _marginal(reading, marginalize, potentials, method):
+        require_roles(m, potentials)
+        point, rng = m.reading.point(at), np.random.default_rng(random_seed)
+        route = partial(marginal_expected, m) if reaches_data(m) else expected
+        return route(chart(m.reading, space), point, rng, draws)
     require_sampling_distribution(reading, potentials)
     point = read_point(reading, at)
     return expected(chart(reading, space), point, np.random.default_rng(random_seed), draws)
 
 
+def _marginal(
+    reading: Reading,
+    names: str | Sequence[str] | None,
+    potentials: Roles | None,
+    method: Method | None,
+) -> Marginal | None:
+    if names is None or (isinstance(names, list | tuple) and not names):
+        if method is not None:
+            raise ValueError("method= says how to marginalise, so it needs marginalize=.")
+        return None
+    m = marginal(reading, names, potentials, method=method)
+    if not m.size:
+        raise NotDefinedError(
+            "marginalize= leaves no continuous variable to give information about. Marginalise "
+            "fewer, or use ig.latent_marginals."
+        )
+    return m
+
+
 def require_sampling_distribution(reading: Reading, potentials: Roles | None) -> None:
     """Refuse a likelihood that is given as a Potential."""
     if names := potentials_with_role(reading, potentials, "likelihood"):
-        raise NotDefinedError(
-            f"The Potential {names[0]!r} is a likelihood that does not say how other data would be "
-            "distributed, so it has no expected information. Use ig.observed_information, or write "
-            "it as an observed variable, with pm.CustomDist if need be."
-        )
+        raise without_distribution(names[0])
 
 
 def expected(
@@ -84,7 +123,7 @@ def expected(
     reading = chart.reading
     model = likelihood(reading, point)
     size = sum(v.layout.size for v in reading.parameters)
-    total, notes, inexact = Squares([], sparse.csr_array((size, size))), _held(reading), []
+    total, notes, inexact = Squares([], sparse.csr_array((size, size))), held(reading), []
     tangents = None if chart.is_identity else chart.jacobian(point)
     for observation in model.observations:
         part = observation.exact(point, tangents)
@@ -149,17 +188,25 @@ def _simulate(
 def observed_information(
     model: Any = None,
     at: At | None = None,
+    marginalize: str | Sequence[str] | None = None,
     *,
+    method: Method | None = None,
     space: Space = "user",
     potentials: Roles | None = None,
+    random_seed: Seed = None,
     backend: str | None = None,
 ) -> Information:
     """Return minus the Hessian of the log likelihood of the data at hand, without priors.
 
     At the maximum likelihood estimate its inverse approximates that estimate's covariance. The
-    parameters are those of `fisher_information`.
+    parameters are those of `fisher_information`. With `marginalize`, it is the complete-data
+    information less the missing information (Louis, 1982).
     """
     reading = require_parameters(read(model, backend))
+    if m := _marginal(reading, marginalize, potentials, method):
+        point = m.reading.point(at)
+        m, conditional = m.solved(point, np.random.default_rng(random_seed), order=2)
+        return marginal_observed(m, conditional, chart(m.reading, space), point)
     names = potentials_with_role(reading, potentials, "likelihood")
     point, coordinates = read_point(reading, at), chart(reading, space)
     model = curvature(reading, names, point)
@@ -168,10 +215,5 @@ def observed_information(
         bend = coordinates.curvature(point, model.gradient.derivatives(point))
         total = total.carried(coordinates.jacobian(point)) + Squares([], -bend)
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
-    notes += model.notes + _held(reading)
+    notes += model.notes + held(reading)
     return Information("observed information", coordinates, point, total, notes=notes)
-
-
-def _held(reading: Reading) -> list[str]:
-    discrete = [v.name for v in reading.free if not v.continuous]
-    return [f"Discrete and taken as known: {listing(discrete)}."] if discrete else []

@@ -16,8 +16,10 @@ reading. It picks its method from the graph:
   other factors then make up the posterior.
 - `m.integrand.units`: the parts that are independent given the parameters, in the order of the
   data. `.n` counts them, and `.y` gives the unit of each observed element.
-- `m.checked(point, rng)`: `m`, or its replacement by sampling where "laplace" or "loopy" is not
-  accurate at this point. Call it at the point of any result that is reported.
+- `m.checked(point, rng, order=1)`: `m`, or its replacement by sampling where its method is not
+  accurate at this point, for derivatives up to `order`. It refuses densities that have no such
+  derivatives. Call it at the point of any result that is reported. `m.solved(...)` returns the
+  conditional there too, and `information.marginal.marginal_observed` makes that an `Information`.
 
 `c = m.given(values, near=None)` is the conditional. `values` maps the symbols `x` of the other free
 variables and of the data to arrays, any of which may have one leading batch axis. `near` is an
@@ -38,6 +40,15 @@ at one point: `.matrix` (size, size), `.batches` (empty where nothing was simula
 """
 
 from pymc_ig.latent.conditional import Conditional
-from pymc_ig.latent.marginal import Marginal, marginal
+from pymc_ig.latent.expected import expected_information
+from pymc_ig.latent.marginal import Marginal, Method, marginal
+from pymc_ig.latent.marginals import latent_marginals
 
-__all__ = ["Conditional", "Marginal", "marginal"]
+__all__ = [
+    "Conditional",
+    "Marginal",
+    "Method",
+    "expected_information",
+    "latent_marginals",
+    "marginal",
+]

@@ -26,6 +26,8 @@ class Conditional(ABC):
     any of their derivatives in the parameters, is its expectation.
     """
 
+    error = 0.0  # what an iteration or a rule has left unsettled, in a unit's log likelihood
+
     def __init__(self, integrand: Integrand, values: Values) -> None:
         self.integrand, self.values = integrand, values
         self.batch, self.size = count(values), integrand.size["theta"]
@@ -87,6 +89,16 @@ class Conditional(ABC):
             for part, slopes in self.along_parameters("w", {**self.values, **latents}):
                 total[part] += units.sum("w", weighted(weights, slopes).sum(axis=1))
         return total.transpose(1, 2, 0)
+
+    @property
+    def squared_scores(self) -> np.ndarray:
+        """The sum over units of the scores' outer products."""
+        return self.unit_scores.mT @ self.unit_scores
+
+    @property
+    def information_batches(self) -> np.ndarray:
+        """Independent estimates (estimate, batch, size, size) of the observed information, if any."""
+        return np.zeros((0, self.batch, self.size, self.size))
 
     @cached_property
     def complete_information(self) -> np.ndarray:

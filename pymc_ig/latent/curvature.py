@@ -9,7 +9,7 @@ from pymc_ig.linalg.precision import Precision, Probes
 from pymc_ig.model.engine.program import Values, count
 from pymc_ig.model.integrand import Integrand
 
-_STEPS, _SETTLED = 200, 1e-14
+_SETTLED = 1e-14  # the gain in log density below which a Newton step is the last
 
 
 class Curvature:
@@ -70,8 +70,20 @@ class Curvature:
         products = beside.swapaxes(0, 1) - slopes[self.movers]
         return slopes, -self.probes.read(products) / step[:, self.probes.cols]
 
+    def steps(self, values: Values, z: np.ndarray) -> np.ndarray:
+        """Return a step (batch, parameter) over which the density at `z` changes but little."""
+        f, values = self.integrand, self.at(values, z)
+        theta, slope = f.take("theta", values), f.gradient("theta", values)
+        scale = np.zeros((count(values), f.size["theta"])) + slope**2 / f.size["w"]
+        for i, axis in enumerate(np.eye(f.size["theta"])):
+            scale[:, i] += abs(f.second("theta", axis, "theta", values)[..., i])
+        with np.errstate(divide="ignore"):
+            return np.where(scale > 0, 1e-3 / np.sqrt(scale), 1e-5 * (abs(theta) + 1e-3)).clip(
+                max=1e-2 * (1 + abs(theta))
+            )
+
     def mode(
-        self, values: Values, start: np.ndarray | None
+        self, values: Values, start: np.ndarray | None, steps: int = 200
     ) -> tuple[np.ndarray, Precision, np.ndarray]:
         """Return a mode by Newton's method, a precision there, and the units where both hold."""
         f, units = self.integrand, self.integrand.units
@@ -82,7 +94,7 @@ class Curvature:
 
         level, reach = height(z), np.ones((len(z), units.n))
         stuck = ~np.isfinite(level)
-        for _ in range(_STEPS):
+        for _ in range(steps):
             slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)
             precision, damped = self._definite(self.entries(values, z))
             step = np.nan_to_num(precision.solve(slope))

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
 from pymc_ig.latent.sum_product import TooWideError
-from pymc_ig.latent.tables import States, Tables, runs
+from pymc_ig.latent.tables import States, Tables
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integrand import Integrand
 
@@ -33,7 +33,7 @@ class Messages:
         )
         self.tables, self.width = tables, max(self.plan.width, tables.gather.shape[1])
 
-    def __call__(self, values: Values) -> "Discrete":
+    def __call__(self, values: Values, near: Conditional | None = None) -> "Discrete":
         while True:
             found = Discrete(self, values)
             wider = self.states.widened(lambda: found.beliefs.states, found.empty())  # noqa: B023
@@ -61,6 +61,7 @@ class Discrete(Conditional):
         for latents, gather, n in self._passes(1):
             tables += gather @ self._columns(self.integrand.terms({**values, **latents}), n)
         self.beliefs = messages.plan(np.fmax(tables, -np.inf))
+        self.error = self.beliefs.error
 
     def empty(self) -> np.ndarray:
         """Mark the latents of units that found no mass, though their parameters are in range."""
@@ -106,19 +107,7 @@ class Discrete(Conditional):
         return (total + total.mT) / 2
 
     def moments(self) -> Moments:
-        f, states = self.integrand, self.states
-        latent, state = runs(states.sizes)
-        value, found = states.low[latent] + state, Moments(mean={}, sd={}, probability={}, state={})
-        for v, start, stop in zip(f.discrete, f.starts["k"], f.starts["k"][1:], strict=False):
-            mine = (start <= latent) & (latent < stop)
-            axis = np.arange(value[mine].min(), value[mine].max() + 1)
-            p = np.zeros((self.batch, stop - start, len(axis)))
-            p[:, latent[mine] - start, value[mine] - axis[0]] = self.beliefs.states[mine].T
-            p = p.reshape(self.batch, *v.layout.shape, len(axis))
-            found["probability"][v.name], found["state"][v.name] = p, axis
-            found["mean"][v.name] = mean = p @ axis
-            found["sd"][v.name] = np.sqrt((p * (axis - mean[..., None]) ** 2).sum(axis=-1))
-        return found
+        return self.states.moments(self.integrand, self.beliefs.states)
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         f = self.integrand

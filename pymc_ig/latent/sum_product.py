@@ -112,6 +112,8 @@ class SumProduct:
 class Beliefs:
     """The distribution that log tables (entry, batch) define."""
 
+    error = 0.0
+
     def __init__(self, plan: SumProduct, tables: np.ndarray) -> None:
         self._plan, self._given = plan, list[np.ndarray]()  # P(pivot | its neighbours)
         work = np.empty((plan.length, tables.shape[1]))
@@ -119,7 +121,7 @@ class Beliefs:
         with np.errstate(divide="ignore"):
             for r in plan.rounds:
                 clique = r.gather @ work[r.read]
-                top = np.maximum(_segment_max(clique, r.segments), -1e300)
+                top = np.maximum(segment_max(clique, r.segments), -1e300)
                 clique = np.exp(clique - top[r.segment])
                 total = r.sum @ clique
                 work[r.written] = top + np.log(total)
@@ -179,7 +181,7 @@ class Beliefs:
         return states[..., :-1]
 
 
-def _segment_max(x: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def segment_max(x: np.ndarray, starts: np.ndarray) -> np.ndarray:
     size = len(x) // len(starts)
     if size <= 16 and len(x) == size * len(starts) and (np.diff(starts) == size).all():
         top = x[::size].copy()

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.latent.conditional import Moments
 from pymc_ig.linalg.colouring import colour_columns
 from pymc_ig.model.domains import value_range
 from pymc_ig.model.integrand import Integrand
@@ -94,6 +95,29 @@ class States:
 
     def values(self, states: np.ndarray) -> np.ndarray:
         return self.low + np.minimum(states, self.sizes - 1)
+
+    def histogram(self, k: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add up the weights of values (node, batch, latent) by state: (state, batch)."""
+        k, weights = np.broadcast_arrays(k, weights)
+        state = (k - self.low).clip(0, self.sizes - 1) + np.cumsum(self.sizes) - self.sizes
+        batch = k.shape[1]
+        at = state.astype(int) * batch + np.arange(batch)[:, None]
+        return np.bincount(at.ravel(), weights.ravel(), self.sizes.sum() * batch).reshape(-1, batch)
+
+    def moments(self, f: Integrand, probabilities: np.ndarray) -> Moments:
+        """Return the marginals, given the probability of each state (state, batch)."""
+        latent, state = runs(self.sizes)
+        value, found = self.low[latent] + state, Moments(mean={}, sd={}, probability={}, state={})
+        for v, start, stop in zip(f.discrete, f.starts["k"], f.starts["k"][1:], strict=False):
+            mine = (start <= latent) & (latent < stop)
+            axis = np.arange(value[mine].min(), value[mine].max() + 1)
+            p = np.zeros((probabilities.shape[1], stop - start, len(axis)))
+            p[:, latent[mine] - start, value[mine] - axis[0]] = probabilities[mine].T
+            p = p.reshape(len(p), *v.layout.shape, len(axis))
+            found["probability"][v.name], found["state"][v.name] = p, axis
+            found["mean"][v.name] = mean = p @ axis
+            found["sd"][v.name] = np.sqrt((p * (axis - mean[..., None]) ** 2).sum(axis=-1))
+        return found
 
 
 class Tables:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import require_memory
-from pymc_ig.linalg.batched import Elimination, adder, apply, keys
+from pymc_ig.linalg.batched import Elimination, apply, keys
 from pymc_ig.linalg.colouring import colour_columns, hubs
 
 
@@ -125,19 +125,15 @@ class Precision:
             x[r.pivots] = x[r.pivots] * np.sqrt(reciprocal)[:, None] - known
         return x.transpose(1, 2, 0)
 
-    @cached_property
-    def _adders(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        return adder(self.structure.rows, self.structure.n), adder(
-            self.structure.cols, self.structure.n
-        )
-
-    def times(self, x: np.ndarray) -> np.ndarray:
-        """Return A x for x of shape (draw, batch, row)."""
-        s, (to_row, to_col) = self.structure, self._adders
-        half, x = (self.entries * s.times / 2).T[:, None], x.transpose(2, 0, 1)
-        return (apply(to_row, half * x[s.cols]) + apply(to_col, half * x[s.rows])).transpose(
-            1, 2, 0
-        )
+    def whiten(self, gradient: np.ndarray) -> np.ndarray:
+        """Return Rᵀ g, which carries a gradient (draw, batch, row) from R ε to ε."""
+        x = np.array(gradient.transpose(2, 0, 1), float, order="C")
+        for r, reciprocal, lower in self._factors._steps:
+            x[r.reached] -= apply(r.to_other, lower[:, None] * x[r.pivots[r.owner]])
+            x[r.pivots] *= np.sqrt(reciprocal)[:, None]
+        if len(rest := self._plan.rest):
+            x[rest] = np.moveaxis(self._factors._root @ np.moveaxis(x[rest], -1, 0), 0, -1)
+        return x.transpose(1, 2, 0)
 
     def traces(self, directions: np.ndarray) -> np.ndarray:
         """Return tr(A⁻¹ Dᵢ A⁻¹ Dⱼ) as (batch, i, j), for entries of shape (i, batch, entry).

@@ -10,12 +10,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
-from scipy.sparse import csgraph
 
-from pymc_ig.linalg.batched import adder
 from pymc_ig.model.degree import degree
 from pymc_ig.model.domains import example_values
 from pymc_ig.model.engine.dependence import dependence
@@ -28,6 +25,7 @@ from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.terms import local_terms
+from pymc_ig.model.units import Units
 
 
 class Integrand:
@@ -61,6 +59,7 @@ class Integrand:
             "w": weights,
         }
         self.groups["zy"] = self.groups["z"] + self.groups["y"]
+        self.groups["z, theta"] = self.groups["z"] + self.groups["theta"]
         self.starts = {
             key: np.cumsum([0, *(self.example[x].size for x in group)])
             for key, group in self.groups.items()
@@ -72,6 +71,7 @@ class Integrand:
         self._checks = Program(
             [c.all() for c in checks if set(hidden).isdisjoint(free_inputs([c]))]
         )
+        self.inputs = {*self._program.inputs, *self._checks.inputs, *self.groups["theta"]}
         self._gradients: dict[str, list[Variable]] = {}
         self._programs: dict[tuple[str, ...], Program] = {}
         self._tangents = {x: x.type() for key in ("zy", "theta") for x in self.groups[key]}
@@ -172,9 +172,11 @@ class Integrand:
         return self._reach(self.graphs, [x for key in "zky" for x in self.groups[key]], False)
 
     @cached_property
-    def units(self) -> "Units":
+    def units(self) -> Units:
         """The parts of the model that are independent given the parameters."""
-        return Units(self)
+        factors = [None if name in self.reading.potentials else name for name in self.owners]
+        varies = [depends([graph], self.groups["theta"]) for graph in self.graphs]
+        return Units(self.touched, self.size, self.starts["w"], factors, varies)
 
     @cached_property
     def _user_scale(self) -> Program:
@@ -201,55 +203,3 @@ def _backward(reading: Reduced, moved: Sequence[Var]) -> dict[Variable, Variable
     for v in moved:  # parents come first
         graphs[v.x] = rebuild([reading.transformed(v, "backward", v.u)], graphs)[0]
     return graphs
-
-
-class Units:
-    """The unit of each term `w`, latent `z` and `k`, and datum `y`, in the order of the data."""
-
-    def __init__(self, integrand: Integrand) -> None:
-        touched, size = integrand.touched, integrand.size
-        sets, n = touched.sets.tocoo(), touched.sets.shape[1]
-        n_latent, first_term = size["z"] + size["k"], n + sets.shape[0]
-        (tied,) = np.nonzero(touched.counts())
-        edges = [(sets.col, n + sets.row), (n + touched.index[tied], first_term + tied)]
-        # A normalising constant that was split from its density holds all of that together.
-        owners = np.repeat(
-            np.unique(integrand.owners, return_inverse=True)[1], np.diff(integrand.starts["w"])
-        )
-        for i, name in enumerate(np.unique(integrand.owners)):
-            (mine,) = np.nonzero(owners == i)
-            loose = touched.counts()[mine] == 0
-            if loose.any() and name not in integrand.reading.potentials:
-                if depends(self._loose(integrand, mine[loose]), integrand.groups["theta"]):
-                    edges.append((first_term + mine, np.full(len(mine), first_term + mine[0])))
-                elif not loose.all():
-                    edges.append(
-                        (
-                            first_term + mine[loose],
-                            np.full(loose.sum(), first_term + mine[~loose][0]),
-                        )
-                    )
-        rows, cols = map(np.concatenate, zip(*edges, strict=True))
-        total = first_term + size["w"]
-        graph = sparse.coo_array((np.ones(len(rows), bool), (rows, cols)), (total, total))
-        labels = csgraph.connected_components(graph, directed=False)[1]
-        ordered = np.concatenate([labels[n_latent:n], labels[:n_latent], labels[first_term:]])
-        _, first, inverse = np.unique(ordered, return_index=True, return_inverse=True)
-        numbers = np.argsort(np.argsort(first))[inverse]
-        self.n = len(first)
-        self.y, self.z, self.k, self.w = np.split(numbers, np.cumsum([size[key] for key in "yzk"]))
-        self._adders: dict[str, sparse.csr_array] = {}
-
-    @staticmethod
-    def _loose(integrand: Integrand, terms: np.ndarray) -> list[Variable]:
-        tensors = np.unique(np.searchsorted(integrand.starts["w"], terms, "right") - 1)
-        return [integrand.graphs[i] for i in tensors]
-
-    def sum(self, group: str, x: np.ndarray) -> np.ndarray:
-        """Add up the last axis, which runs over a group's elements, within each unit."""
-        if self.n == 1:
-            return x.sum(axis=-1, keepdims=True)
-        if group not in self._adders:
-            self._adders[group] = adder(getattr(self, group), self.n)
-        flat = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1])
-        return (self._adders[group] @ flat.T).T.reshape(*x.shape[:-1], self.n)

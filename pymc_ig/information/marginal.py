@@ -1,0 +1,119 @@
+"""Expected and observed information of the likelihood with latents marginalised."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.information.matrix import Information
+from pymc_ig.latent import Conditional, Marginal, expected_information
+from pymc_ig.latent.expected import require_possible
+from pymc_ig.linalg.squares import Squares
+from pymc_ig.model.charts import Chart
+from pymc_ig.model.engine.program import Values
+from pymc_ig.model.integral import unsaid_role
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.regularity import Roles, sources
+
+_ROUNDING = 1e-13  # of a difference, relative to its terms
+
+
+def reaches_data(m: Marginal) -> bool:
+    """Say whether any latent bears on the data."""
+    reading = m.reading
+    graphs = [reading.factors[v.name].logp for v in reading.observed]
+    return bool(sources(reading, graphs, list(reading.latents)))
+
+
+def without_distribution(name: str) -> NotDefinedError:
+    """Return the refusal of a likelihood that is given as a Potential."""
+    return NotDefinedError(
+        f"The Potential {name!r} is a likelihood that does not say how other data would be "
+        "distributed, so it has no expected information. Use ig.observed_information, or write "
+        "it as an observed variable, with pm.CustomDist if need be."
+    )
+
+
+def require_roles(m: Marginal, potentials: Roles | None) -> None:
+    """Refuse a Potential under the integral that is, or may be, a likelihood."""
+    for name in m.integral.names:
+        if name in m.reading.potentials and (role := (potentials or {}).get(name)) != "prior":
+            raise without_distribution(name) if role else unsaid_role(name)
+
+
+def marginal_expected(
+    m: Marginal,
+    chart: Chart,
+    point: Values,
+    rng: np.random.Generator,
+    draws: int | None = None,
+    tolerance: float = 0.01,
+) -> Information:
+    """Return the marginal Fisher information at a checked point."""
+    found, tangents = expected_information(m, point, rng, draws, tolerance), chart.jacobian(point)
+    matrix = tangents.T @ found.matrix @ tangents
+    if not found.batches:
+        matrix = _cleaned(matrix, (np.zeros(m.size) + found.cancelled) @ tangents.power(2))
+    batches = [tangents.T @ batch @ tangents for batch in found.batches]
+    return _information("marginal Fisher information", chart, point, matrix, batches, found.notes)
+
+
+def marginal_observed(
+    m: Marginal, conditional: Conditional, chart: Chart, point: Values
+) -> Information:
+    """Return the marginal observed information, from the conditional at a checked point."""
+    require_possible(m, conditional.score if m.method == "sampling" else conditional.log_likelihood)
+    tangents, bend = chart.jacobian(point), 0.0
+    if not chart.is_identity:
+        bend = chart.curvature(
+            point, list(m.integrand.put("theta", conditional.score[0]).values())
+        ).toarray()
+    matrix = tangents.T @ conditional.observed_information[0] @ tangents - bend
+    batches = [tangents.T @ batch[0] @ tangents - bend for batch in conditional.information_batches]
+    if not batches:
+        size = abs(conditional.complete_information[0].diagonal()) @ tangents.power(2)
+        matrix = _cleaned(matrix, size * (1 if m.method in ("gaussian", "sum-product") else 1e5))
+    notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
+    title = "marginal observed information"
+    return _information(title, chart, point, matrix, batches, notes + m.notes)
+
+
+def _cleaned(matrix: np.ndarray, cancelled: np.ndarray) -> np.ndarray:
+    """Set to zero the directions in which a difference of larger terms is only their rounding."""
+    scale = np.sqrt(cancelled + abs(matrix.diagonal()))
+    (used,) = np.nonzero(scale > 0)
+    if not np.isfinite(matrix).all():
+        return matrix
+    block, units = np.ix_(used, used), np.outer(scale[used], scale[used])
+    values, vectors = np.linalg.eigh(matrix[block] / units)
+    real, out = abs(values) > _ROUNDING, matrix.copy()
+    if not real.all():
+        vectors = vectors[:, real] * (np.linalg.norm(vectors[:, real], axis=1) > 1e-7)[:, None]
+        out[block] = (vectors * values[real]) @ vectors.T * units
+    return out
+
+
+def _information(
+    title: str,
+    chart: Chart,
+    point: Values,
+    matrix: np.ndarray,
+    batches: Sequence[np.ndarray],
+    notes: list[str],
+) -> Information:
+    squares = Squares([], sparse.csr_array(matrix))
+    return Information(
+        title,
+        chart,
+        point,
+        squares,
+        list(map(sparse.csr_array, batches)),
+        notes + held(chart.reading),
+    )
+
+
+def held(reading: Reading) -> list[str]:
+    """Return a note on the discrete variables that are neither parameters nor marginalised."""
+    discrete = [v.name for v in reading.free if not v.continuous]
+    return [f"Discrete and taken as known: {listing(discrete)}."] if discrete else []

@@ -1,0 +1,86 @@
+"""The marginal Fisher matrix of latents and data that are Gaussian together, in linear time.
+
+Let P be their precision, C = P⁻¹, H the latents' block of P, and Σ = H⁻¹ padded with zeros. With
+G = C − Σ, and bᵢ the derivative in θᵢ of the density's slope at its mean,
+
+    Fᵢⱼ = bᵢᵀ G bⱼ + ½ tr(G ∂ᵢP G ∂ⱼP).
+
+The mixed trace tr(C ∂ᵢP Σ ∂ⱼP) belongs to diag(P, H), moved along ∂P between its blocks.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.latent.curvature import Curvature
+from pymc_ig.linalg.precision import Precision, Structure
+from pymc_ig.linalg.semidefinite import factorise_semidefinite
+from pymc_ig.model.engine.program import Values
+
+_DIFFUSE = 1e-11  # a pivot this much below its diagonal entry marks a direction without a prior
+
+
+def joint_information(joint: Curvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return F, the size of the terms that cancel in its diagonal, and the number of data held.
+
+    Where the latents have a diffuse direction, so have the data, and F is that of their contrasts.
+    """
+    probes, n, m = joint.probes, joint.n, joint.integrand.size["z"]
+    rows, cols, origin = probes.rows, probes.cols, np.zeros((1, joint.n))
+    entries, inner = joint.entries(point, origin), (rows < m) & (cols < m)
+    latents = Precision(Structure(rows[inner], cols[inner], m), entries[:, inner])
+    whole, free = Precision(probes, entries), np.ones(n, bool)
+    null = _diffuse(whole)
+    if null.shape[1]:
+        changes = joint.changes(point, origin, whole)[1]
+        moved = [
+            (probes.matrix(d) @ null, abs(probes.matrix(d)) @ abs(null)) for d in changes[:, 0]
+        ]
+        if all((abs(image) <= 1e-6 * size.max()).all() for image, size in moved):
+            scaled = null[m:] * np.sqrt(entries[0, probes.diagonal[m:], None])
+            free[m + linalg.qr(scaled.T, mode="r", pivoting=True)[1][: null.shape[1]]] = False
+            whole = Precision(probes, entries * ((free[rows] & free[cols]) | (rows == cols)))
+        elif not (whole.log_pivots - np.log(entries[:, probes.diagonal]) > np.log(1e-14)).all():
+            raise NotDefinedError(
+                f"The start of {listing(repr(v.name) for v in joint.integrand.real)} is diffuse, "
+                "and the information grows without limit with its size. Give it a proper prior, "
+                "or use ig.observed_information."
+            )
+    mean = origin
+    for _ in range(2):
+        mean = mean + whole.solve(joint.slope(point, mean) * free)
+    slopes, changes = joint.changes(point, mean, whole)
+    slopes, changes = slopes * free, changes * (free[rows] & free[cols])
+    total = slopes[:, 0] @ whole.solve(slopes)[:, 0].T
+    size = total.diagonal().copy()
+    total -= slopes[:, 0, :m] @ latents.solve(slopes[..., :m])[:, 0].T
+    if len(movers := joint.movers):
+        own = whole.traces(changes)[0] + latents.traces(changes[..., inner])[0]
+        total[movers[:, None], movers] += (own - _mixed_traces(whole, latents, changes)) / 2
+        size[movers] += own.diagonal()
+    return (total + total.T) / 2, size, n - free.sum()
+
+
+def _diffuse(whole: Precision) -> np.ndarray:
+    """Return the directions in which a precision is zero or all but zero."""
+    diagonal = whole.entries[:, whole.structure.diagonal]
+    if (whole.log_pivots - np.log(diagonal) > np.log(1e3 * _DIFFUSE)).all():
+        return np.zeros((whole.structure.n, 0))
+    matrix = whole.structure.matrix(whole.entries[0])
+    return factorise_semidefinite(
+        matrix, rounding=_DIFFUSE / len(diagonal[0]) ** 0.5
+    ).null_space.toarray()
+
+
+def _mixed_traces(whole: Precision, latents: Precision, changes: np.ndarray) -> np.ndarray:
+    """Return 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
+    p, h = whole.structure, latents.structure
+    below, above = p.cols < h.n, (p.rows < h.n) & (p.rows != p.cols)
+    rows = np.concatenate([p.rows, p.n + h.rows, p.n + p.cols[below], p.n + p.rows[above]])
+    cols = np.concatenate([p.cols, p.n + h.cols, p.rows[below], p.cols[above]])
+    blocks = np.hstack([whole.entries, latents.entries])
+    between = np.concatenate([changes[..., below], changes[..., above]], axis=-1)
+    both = Precision(
+        Structure(rows, cols, p.n + h.n), np.pad(blocks, [(0, 0), (0, between.shape[-1])])
+    )
+    return both.traces(np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)]))[0]

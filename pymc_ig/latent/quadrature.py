@@ -1,0 +1,190 @@
+"""Small independent blocks of latents, by adaptive Gauss-Hermite quadrature.
+
+Each block's rule is centred at its mode and scaled by the curvature there, once for each state of
+its discrete latents. Rules grow until two agree. Past the last Gauss-Hermite rule, and wherever
+there is a second mode, come trapezoid rules on a stretched axis, which reach far.
+"""
+
+from copy import copy
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from pymc_ig.errors import require_memory
+from pymc_ig.latent.conditional import Conditional, Moments, chunks
+from pymc_ig.latent.curvature import Curvature
+from pymc_ig.latent.particles import Particles
+from pymc_ig.latent.tables import States, strides
+from pymc_ig.model.engine.program import Values
+
+# Nodes along each axis, by the dimension of the largest block: Gauss-Hermite, then trapezoid.
+_RULES = {
+    1: ((5, 9, 15, 25, 41), (129, 257, 513, 1025, 2049, 4097, 8193, 16385)),
+    2: ((5, 7, 11, 17, 25, 37), (81, 129, 193)),
+    3: ((5, 7, 9, 13, 19, 27), ()),
+    4: ((5, 7, 9, 11, 13), ()),
+}
+_TOLERANCE = 1e-6  # between two rules, in a unit's log likelihood
+_MOST_STATES, _MOST_WEIGHTS = 64, 2**27
+
+
+@cache
+def _hermite(n: int) -> tuple[np.ndarray, np.ndarray]:
+    x, w = special.roots_hermitenorm(n)
+    return x, np.log(w) + x**2 / 2
+
+
+@cache
+def _trapezoid(n: int) -> tuple[np.ndarray, np.ndarray]:
+    t, step = np.linspace(-6.5, 6.5, n, retstep=True)
+    bend = 1.5 * (t / 6) ** 6
+    return 2 * np.sinh(t * (1 + bend)), np.log(2 * step * np.cosh(t * (1 + bend)) * (1 + 7 * bend))
+
+
+class Blocks:
+    """The blocks of a density. `suitable` says whether they are small enough."""
+
+    def __init__(self, curvature: Curvature) -> None:
+        f = curvature.integrand
+        self.curvature, self.states = curvature, States(f)
+        self.dims, self.axis, places = f.units.counts("z"), f.units.places("z"), f.units.places("k")
+        shape, states = self.states.shape(places), self.states
+        self.suitable = (
+            self.dims.max() in _RULES
+            and shape.prod(dtype=float) <= _MOST_STATES
+            and not (states.open_above | states.open_below).any()
+        )
+        if self.suitable:
+            joint = states.joint(places, np.arange(shape.prod()))
+            self.k = states.values(joint)
+            # A unit with fewer states than the largest must not count any of them twice.
+            own = f.units.sum("k", np.minimum(joint, states.sizes - 1) * strides(shape)[places])
+            self.repeated = own != np.arange(len(joint))[:, None]
+            self.width = f.width * len(joint) * 8 ** self.dims.max() // 2
+
+    def __call__(self, values: Values, near: Conditional | None = None) -> "Quadrature":
+        return Quadrature(self, values, near if isinstance(near, Quadrature) else None)
+
+
+class Quadrature(Particles):
+    """The nodes of the last rule. `error` is its difference from the one before."""
+
+    def __init__(self, blocks: Blocks, values: Values, near: "Quadrature | None") -> None:
+        super().__init__(blocks.curvature.integrand, values)
+        self.blocks, self.states, self._d = blocks, blocks.states, int(blocks.dims.max())
+        smooth = self._adapt(near if near and near.batch in (1, self.batch) else None)
+        hermite, trapezoid = _RULES[self._d]
+        ladder = [_hermite(n) for n in hermite] + [_trapezoid(n) for n in trapezoid]
+        self.far = 0.0 if near and not near.far else self._second_mode()
+        first = max(near.level - 1, 0) if near else 0
+        if trapezoid and (self.far or not smooth):
+            # The spacing at a distance x is about 13 x / n.
+            first = max(first, len(hermite) + sum(n < 8 * self.far for n in trapezoid[:-2]))
+        self.error, before = np.inf, None
+        for level in range(min(first, len(ladder) - 2), len(ladder)):
+            size = len(ladder[level][0]) ** self._d * blocks.repeated.size * self.batch
+            if size > _MOST_WEIGHTS and before is not None:
+                break
+            require_memory(32 * size, "Quadrature", "Use fewer groups, or method='laplace'.")
+            self.level, self._mass = level, self._integrate(*ladder[level])
+            if before is not None:
+                live = np.isfinite(self._mass) | np.isfinite(before)
+                self.error = float(abs(self._mass[live] - before[live]).max(initial=0))
+                if self.error < _TOLERANCE:
+                    break
+            before = self._mass
+        if self.far and not trapezoid:
+            self.error = np.inf
+
+    def _adapt(self, near: "Quadrature | None") -> bool:
+        """Find the modes and scales, and say whether all that matter were found."""
+        f, blocks, parts = self.integrand, self.blocks, []
+        white = (blocks.axis == np.arange(self._d)[:, None, None]).astype(float)
+        for s, k in enumerate(blocks.k):
+            values = {**self.values, **f.put("k", k)}
+            mode, precision, settled = blocks.curvature.mode(values, near and near.modes[s])
+            possible = np.isfinite(f.units.sum("w", f.terms(blocks.curvature.at(values, mode))))
+            columns = np.broadcast_to(precision.colour(white), (self._d, *mode.shape))
+            volume = np.broadcast_to(-f.units.sum("z", precision.log_pivots) / 2, settled.shape)
+            volume = np.where(blocks.repeated[s], -np.inf, volume)
+            parts.append((mode, columns, volume, settled | ~possible))
+        self.modes, self._columns, self._volume, settled = map(np.array, zip(*parts, strict=True))
+        return bool(settled.all())
+
+    def locate(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        state, node = np.divmod(nodes, len(self._grid))
+        z = self.modes[state]
+        for axis in range(self._d):
+            z += self._grid[node, axis, None, None] * self._columns[state, axis]
+        return z, self.blocks.k[state, None]
+
+    def _heights(self, grid: np.ndarray) -> np.ndarray:
+        """Move to these standard nodes, and return the log density (state, node, batch, unit)."""
+        f, self._grid = self.integrand, grid
+        out = np.empty((len(self.modes) * len(grid), self.batch, f.units.n))
+        for part in chunks(len(out), f.width * self.batch):
+            latents = self._latents(*self.locate(np.arange(part.start, part.stop)))
+            out[part] = f.units.sum("w", f.terms({**self.values, **latents}))
+        return np.where(out < np.inf, out, -np.inf).reshape(
+            len(self.modes), len(grid), *out.shape[1:]
+        )
+
+    def _second_mode(self) -> float:
+        """Return how far out, along an axis, the density last rises again; 0 if it never does."""
+        distance, far = np.append(0, 1.5 ** np.arange(-1, 18)), 0.0
+        for direction in np.vstack([np.eye(self._d), -np.eye(self._d)]):
+            heights = self._heights(distance[:, None] * direction)
+            with np.errstate(invalid="ignore"):
+                rises = np.diff(heights, axis=1) > 1e-6 * (1 + abs(heights[:, :-1]))
+            far = max(far, distance[1:][rises.any(axis=(0, 2, 3))].max(initial=0))
+        return far
+
+    def _integrate(self, x: np.ndarray, log_w: np.ndarray) -> np.ndarray:
+        index = np.indices((len(x),) * self._d).reshape(self._d, -1).T
+        spare = special.log_softmax(log_w - x**2 / 2)  # for the axes that a block lacks
+        by_dim = [
+            log_w[index[:, :d]].sum(1) + spare[index[:, d:]].sum(1) for d in range(self._d + 1)
+        ]
+        weights = self._heights(x[index])
+        weights += np.transpose(by_dim)[:, None, self.blocks.dims]
+        weights += self._volume[:, None]
+        weights = weights.reshape(-1, *weights.shape[2:])
+        with np.errstate(all="ignore"):
+            top = np.maximum(weights.max(axis=0), -1e300)
+            total = np.exp(np.subtract(weights, top, out=weights), out=weights).sum(axis=0)
+            self.weights = np.divide(weights, np.maximum(total, 1), out=weights)
+            return top + np.log(total)
+
+    def _unit_log_likelihood(self) -> np.ndarray:
+        return self._mass
+
+    def remote(self, nodes: np.ndarray) -> np.ndarray:
+        beyond = abs(self._grid[nodes % len(self._grid)]).max(axis=1) > 1e7
+        return super().remote(nodes) | beyond[:, None, None]
+
+    def moments(self) -> Moments:
+        """A transform can put a moment far out in the tail, so it gets a rule that reaches there."""
+        if all(v.transform is None for v in self.integrand.real):
+            return super().moments()
+        hermite, trapezoid = _RULES[self._d]
+        finer = copy(self)
+        if self.level < len(hermite):
+            finer._integrate(
+                *(_trapezoid(trapezoid[2 - self._d]) if trapezoid else _hermite(hermite[-1]))
+            )
+        return Particles.moments(finer)
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Draw nodes, and move them off the grid by Metropolis steps."""
+        f, units = self.integrand, self.integrand.units
+        values = {**self.values, **self.resample(n, rng)}
+        z = f.take("z", values)
+        level = units.sum("w", f.terms(values))
+        spread = np.sqrt((self._columns**2).sum(axis=1)).mean(axis=0)
+        for scale in np.tile([1.5, 0.5, 0.2], 10):
+            new = z + scale * spread * rng.standard_normal(z.shape)
+            height = units.sum("w", f.terms(values | f.put("z", new)))
+            accept = height > level - rng.exponential(size=level.shape)
+            z, level = np.where(accept[..., units.z], new, z), np.where(accept, height, level)
+        return f.latents(values | f.put("z", z))

@@ -1,0 +1,272 @@
+"""Any other latents, by Markov chains. Errors come from the spread between the chains.
+
+Derivatives are taken with ε held still, not z = mode(θ) + R(θ) ε. That leaves their expectations
+as they are, and takes out all the noise that a Gaussian conditional would have.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.latent.chains import Chains, bridge
+from pymc_ig.latent.conditional import Conditional, Moments, chunks
+from pymc_ig.latent.curvature import Curvature
+from pymc_ig.latent.particles import Particles
+from pymc_ig.latent.tables import States
+from pymc_ig.linalg.jackknife import BATCHES
+from pymc_ig.linalg.precision import Precision
+from pymc_ig.model.engine.program import Values, first
+from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.interchange import roughness
+
+_MIXED = 1.2  # the greatest `discord`
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """How to sample a density: each of `chains` keeps `length` draws after a warm-up."""
+
+    integrand: Integrand
+    curvature: Curvature | None
+    seed: int = 0
+    chains: int = BATCHES
+    length: int = 100
+
+    @property
+    def width(self) -> int:
+        return self.integrand.width * self.chains
+
+    def __call__(self, values: Values, near: Conditional | None = None) -> "Sampled":
+        states: States | None = near.states if isinstance(near, Sampled) else States(self.integrand)
+        while states:
+            found = Sampled(self, states, values)
+            states = states.widened(found.histogram, np.zeros(len(states.sizes), bool))
+        return found
+
+
+class Sampled(Particles):
+    """The draws of all chains, in order of time."""
+
+    def __init__(self, sampler: Sampler, states: States, values: Values) -> None:
+        super().__init__(f := sampler.integrand, values)
+        self.sampler, self.states = sampler, states
+        n = sampler.chains * sampler.length
+        require_memory(
+            8 * n * self.batch * (2 * f.size["z"] + f.size["k"]), "Sampling", "Use fewer draws."
+        )
+        self._rng, self._base = np.random.default_rng(sampler.seed), None
+        self._settled = np.zeros((self.batch, f.units.n), bool)
+        if sampler.curvature:
+            self._held = {**values, **f.put("k", states.low + states.sizes // 2)}
+            mode, precision, self._settled = sampler.curvature.mode(self._held, None)
+            self._base = mode, precision
+        self._chains = chains = self._new_chains()
+        if sampler.curvature and self.batch == 1 and sampler.chains >= BATCHES:
+            self._start_at_other_modes(sampler.curvature)
+        warm_up = max(sampler.length // 2, 20)
+        for heat in np.linspace(0, 1, warm_up + 1)[1:] ** 2 if f.discrete else [1.0] * 10:
+            chains.sweep(heat, tune=1.0)
+        for i in range(warm_up):
+            chains.sweep(1.0, tune=2 / (2 + i) ** 0.6)
+        white, k = [], []
+        self._levels = np.empty((sampler.length, sampler.chains, self.batch))
+        for level in self._levels:
+            chains.sweep(1.0)
+            white.append(chains.white)
+            k.append(chains.k.astype(np.int32))
+            level[:] = chains.terms.sum(axis=-1)
+        self._white, self._k = np.concatenate(white), np.concatenate(k)
+        self.weights = np.broadcast_to(1 / n, (n, self.batch, f.units.n))
+
+    def _start_at_other_modes(self, curvature: Curvature) -> None:
+        """Search from afar, and move a chain to each mode found, so that `discord` sees them."""
+        assert self._base
+        (mode, precision), chains, f = self._base, self._chains, self.integrand
+        scales = np.array([4.0, -4, 30, -30, 300, -300])[:, None, None]
+        starts = (mode + precision.colour(scales * np.repeat(chains.white[:3], 2, axis=0)))[:, 0]
+        held = first(self._held)
+        others, _, settled = curvature.mode(held, starts, steps=30)
+        heights = f.units.sum("w", f.terms(curvature.at(held, np.vstack([mode, others]))))
+        white = precision.whiten(
+            (precision.structure.matrix(precision.entries[0]) @ (others - mode).T).T[:, None]
+        )
+        apart = f.units.sum("z", 1.0 * (abs(others - mode) > precision.sd))
+        rival = settled & (apart > 0) & (heights[1:] > heights[0] - 5 - 5 * apart)
+        chains.shift(np.where(rival[:, None, f.units.z], white, 0))
+
+    def _new_chains(self) -> Chains:
+        shape = self.sampler.chains, self.batch
+        return Chains(self.integrand, self.states, self.values, self._base, shape, self._rng)
+
+    def locate(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._chains.z(self._white[nodes]), self._k[nodes]
+
+    def histogram(self) -> np.ndarray:
+        return self.states.histogram(self._k, np.array(1 / len(self._k)))
+
+    def _by_chain(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(self.sampler.length, self.sampler.chains, *x.shape[1:])
+
+    @property
+    def mixed(self) -> bool:
+        return self.discord < _MIXED
+
+    @cached_property
+    def discord(self) -> float:
+        """The variance over all chains relative to that within them, for the worst quantities."""
+        if not np.isfinite(self._levels).all():
+            return np.inf
+        ratios = []
+        for x in self._levels[..., None], *map(self._by_chain, (self._white, self._k)):
+            total = x.var(axis=(0, 1))
+            # A rare state says nothing about mixing.
+            counted = total > (0.02 if x.dtype.kind == "i" else 1e-12)
+            ratios.append(total[counted] / np.maximum(x.var(axis=0).mean(axis=0)[counted], 1e-300))
+        return max([1.0, *(np.quantile(r, 0.99) for r in ratios if r.size)])
+
+    def require_mixed(self) -> "Sampled":
+        if not self.mixed:
+            names = listing(repr(v.name) for v in self.integrand.real + self.integrand.discrete)
+            raise NotDefinedError(
+                f"No exact method fits {names}, and Markov chains of {self.sampler.length:,} draws "
+                "do not agree on them: the conditional has separate modes, a funnel or hard "
+                "constraints. Marginalise fewer variables, or write the latents non-centred."
+            )
+        return self
+
+    @cached_property
+    def _bridge(self) -> tuple[np.ndarray, np.ndarray]:
+        steps = self.sampler.length * (3 if self.integrand.discrete else 1)
+        heats, fresh = np.linspace(0, 1, steps + 1) ** 2, self._new_chains()
+        fresh.step = self._chains.step
+        with np.errstate(all="ignore"):
+            return bridge(fresh.anneal(heats), self._chains.anneal(heats[::-1]))
+
+    def _unit_log_likelihood(self) -> np.ndarray:
+        return self._bridge[0]
+
+    @property
+    def log_likelihood_mcse(self) -> np.ndarray:
+        return np.sqrt(self._bridge[1].sum(axis=-1))
+
+    @cached_property
+    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, Precision, np.ndarray]]:
+        """For each parameter: 1 / step, the base after that step, and ∂ log diag R.
+
+        Any base would do, so it stays still in the units where it is in doubt.
+        """
+        f, curvature = self.integrand, self.sampler.curvature
+        if not (curvature and self._base) or f.discrete or self._is_rough():
+            return []
+        (mode, precision), found = self._base, []
+        theta, steps = f.take("theta", self.values), curvature.steps(self.values, mode)
+        for axis, step in zip(np.eye(self.size), steps.T[..., None], strict=True):
+            values = {**self.values, **f.put("theta", theta + step * axis)}
+            moved = mode + precision.solve(curvature.slope(values, mode))
+            after = Precision(curvature.probes, curvature.entries(values, moved))
+            stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
+            sound = self._settled & (f.units.sum("z", ~(abs(stretch) < 0.1) * 1.0) == 0)
+            rate = sound[:, f.units.z] / step
+            found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
+        return found
+
+    def _is_rough(self) -> bool:
+        z = self._chains.z(self._white[-32:])[:, 0]
+        found = roughness(self.integrand, {**first(self.values), **self.integrand.put("z", z)})
+        return bool(found.kinked or found.broken)
+
+    def _velocities(self, nodes: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Return ∂z/∂θ at fixed ε: (parameter, node, batch, element)."""
+        white = self._white[nodes]
+        moves = [rate * (mode + after.colour(white) - z) for rate, mode, after, _ in self._motion]
+        return np.nan_to_num(moves) if moves else np.zeros((self.size, 1, 1, z.shape[-1]))
+
+    def complete_scores(self, nodes: np.ndarray) -> np.ndarray:
+        f, scores = self.integrand, super().complete_scores(nodes)
+        if self._motion:
+            z = self.locate(nodes)[0]
+            slope = f.gradient("z", {**self.values, **f.put("z", z)})
+            stretch = np.array([one[-1] for one in self._motion])[:, None]
+            scores += f.units.sum("z", slope * self._velocities(nodes, z) + stretch)
+        return scores
+
+    def _in_time(self, copies: int) -> list[np.ndarray]:
+        """Cut the nodes into passes that each hold whole sweeps."""
+        n, sampler = self.sampler.chains, self.sampler
+        parts = chunks(sampler.length, sampler.width * self.batch * copies)
+        return [np.arange(part.start * n, part.stop * n) for part in parts]
+
+    @cached_property
+    def _score_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each chain's mean unit scores (chain, batch, unit, size), and of their squares."""
+        n, p, length = self.sampler.chains, self.size, self.sampler.length
+        mean, square = (
+            np.zeros((n, self.batch, self.integrand.units.n, p)),
+            np.zeros((n, self.batch, p, p)),
+        )
+        for nodes in self._in_time(p) if p else ():
+            scores = np.moveaxis(self.complete_scores(nodes), 0, -1).reshape(-1, *mean.shape)
+            mean += scores.sum(axis=0) / length
+            square += (scores.mT @ scores).sum(axis=0) / length
+        return mean, square
+
+    @cached_property
+    def unit_scores(self) -> np.ndarray:
+        return self._score_sums[0].mean(axis=0)
+
+    @cached_property
+    def score(self) -> np.ndarray:
+        return self.unit_scores.sum(axis=1)
+
+    @property
+    def score_mcse(self) -> np.ndarray:
+        return self._score_sums[0].sum(axis=2).std(axis=0, ddof=1) / np.sqrt(self.sampler.chains)
+
+    @cached_property
+    def _products(self) -> np.ndarray:
+        """Each chain's scores times the mean of the others': squaring one would overstate."""
+        own = self._score_sums[0]
+        product = own.mT @ (own.sum(axis=0) - own) / (len(own) - 1)
+        return (product + product.mT) / 2
+
+    @property
+    def squared_scores(self) -> np.ndarray:
+        return self._products.mean(axis=0)
+
+    @cached_property
+    def information_batches(self) -> np.ndarray:
+        f, n, p = self.integrand, self.sampler.chains, self.size
+        hessian = np.zeros((n, self.batch, p, p))
+        for nodes in self._in_time(p):
+            z, k = self.locate(nodes)
+            moves, values = self._velocities(nodes, z), {**self.values, **self._latents(z, k)}
+            axes = np.broadcast_to(np.eye(p)[:, None, None], (*moves.shape[:-1], p))
+            tangents = np.concatenate([moves, axes], axis=-1)
+            images = f.second("z, theta", tangents, "z, theta", values)
+            forms = np.moveaxis(tangents, 0, -2) @ np.moveaxis(images, 0, -1)
+            forms = np.broadcast_to(forms, (len(nodes), self.batch, p, p))
+            hessian += forms.reshape(-1, *hessian.shape).sum(axis=0) / self.sampler.length
+        if self._motion:
+            stretch = np.array([one[-1] for one in self._motion]).swapaxes(0, 1)
+            hessian -= stretch @ stretch.mT
+        # A chain enters the product twice, so its share of the error is twice its own term.
+        products = 2 * self._products - self.squared_scores
+        return products - self._score_sums[1] - (hessian + hessian.mT) / 2
+
+    @property
+    def observed_information(self) -> np.ndarray:
+        return self.information_batches.mean(axis=0)
+
+    @cached_property
+    def missing_information(self) -> np.ndarray:
+        return self.complete_information - self.observed_information
+
+    def moments(self) -> Moments:
+        f, n, found = self.integrand, self.sampler.chains, super().moments()
+        means = {name: np.zeros((n, *x.shape)) for name, x in found["mean"].items()}
+        for nodes in self._in_time(1):
+            for name, x in f.latents({**self.values, **self._latents(*self.locate(nodes))}).items():
+                means[name] += x.reshape(-1, *means[name].shape).sum(axis=0) / self.sampler.length
+        return found | {"mcse": {name: x.std(axis=0, ddof=1) / n**0.5 for name, x in means.items()}}

@@ -1,0 +1,71 @@
+"""Refuse the marginal likelihoods that cannot be differentiated under the integral sign."""
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.model.branches import Branches, Roughness
+from pymc_ig.model.engine.dependence import STEPS
+from pymc_ig.model.engine.program import Values, count, first
+from pymc_ig.model.engine.rewrite import downstream, scalar_op
+from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.regularity import (
+    INEQUALITIES,
+    only_by_steps,
+    require_fixed_support,
+    require_no_corner,
+)
+
+_BRANCHES = (INEQUALITIES, STEPS, ps.Abs, ps.Maximum, ps.Minimum, ps.Clip)
+
+
+def require_regular(f: Integrand, point: Values, order: int) -> None:
+    """Refuse edges, steps and, for second derivatives, corners that move with a parameter."""
+    reading, point = f.reading, {**f.example, **first(point)}
+    for v in f.observed + [v for v in f.real if v.transform is None]:
+        require_fixed_support(reading, v, point)
+    if stepped := only_by_steps(reading, f.graphs, point):
+        raise NotDefinedError(
+            f"The density is a step function of {listing(map(repr, stepped))}, so no gradient shows "
+            "how the data bear on it. Replace the step by a smooth one, such as a sigmoid."
+        )
+    for name, graph in zip(f.owners, f.graphs, strict=True) if order > 1 else ():
+        require_no_corner(reading, name, graph)
+
+
+def roughness(f: Integrand, points: Values) -> Roughness:
+    """Return the terms with a kink or a jump in the continuous latents, near a batch of points."""
+
+    def slope(values: Values) -> np.ndarray:
+        return np.broadcast_to(f.gradient("z", values), (count(values), f.size["z"]))
+
+    return Branches(f.graphs, [[]] * len(f.graphs), f.groups["z"], slope).near(points)
+
+
+def moving_branches(f: Integrand) -> set[int]:
+    """Return the terms with a branch whose place among the latents may move with a parameter."""
+
+    def moves(graph: Variable) -> bool:
+        both = downstream([graph], f.groups["z"]) & downstream([graph], f.groups["theta"])
+        nodes = toposort([graph])
+        return any(isinstance(scalar_op(n), _BRANCHES) and n.outputs[0] in both for n in nodes)
+
+    return {i for i, graph in enumerate(f.graphs) if moves(graph)}
+
+
+def require_still_branches(f: Integrand, points: Values, order: int) -> None:
+    """Refuse a jump, or for second derivatives a kink, that a parameter moves among the latents."""
+    found, moving = roughness(f, points), moving_branches(f)
+    if jumps := sorted(moving & set(found.broken)):
+        raise NotDefinedError(
+            f"The density of {f.owners[jumps[0]]!r} jumps at a value of the latents that moves with "
+            "the parameters, which its gradient misses. Make the quantity that is compared a latent "
+            "itself (centred), or replace the step by a sigmoid."
+        )
+    if order > 1 and (kinks := sorted(moving & found.kinked)):
+        raise NotDefinedError(
+            f"The density of {f.owners[kinks[0]]!r} has a corner that moves with the parameters, and "
+            "a Hessian misses the curvature there. Use ig.fisher_information."
+        )
