@@ -10,7 +10,7 @@ from scipy import sparse
 
 from pymc_ig.diagnostics.efficiency import efficiency
 from pymc_ig.diagnostics.group import read_group, write_group
-from pymc_ig.diagnostics.moments import measure, thinned
+from pymc_ig.diagnostics.moments import measure
 from pymc_ig.diagnostics.share import standard_bound
 from pymc_ig.diagnostics.study_tree import is_study, summarise
 from pymc_ig.diagnostics.verdicts import judge
@@ -18,7 +18,7 @@ from pymc_ig.information.fisher import Seed
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.cache import read
 from pymc_ig.model.draws import read_draws
-from pymc_ig.model.engine.program import count
+from pymc_ig.model.engine.program import count, thinned
 from pymc_ig.model.layout import to_dataset, to_frame
 from pymc_ig.model.posterior import Quantity, posterior
 from pymc_ig.model.regularity import Roles, check_roles, require_parameters

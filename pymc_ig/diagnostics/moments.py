@@ -8,7 +8,7 @@ from scipy import sparse
 
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg.jackknife import BATCHES
-from pymc_ig.model.engine.program import Values, count, passes, select
+from pymc_ig.model.engine.program import Values, count, passes, select, thinned
 from pymc_ig.model.posterior import Posterior, Quantity
 
 _HESSIAN_WORK = 5 * 10**6  # array elements to spend on Hessians, beyond the least number
@@ -32,12 +32,6 @@ class Moments:
     curvature: list[sparse.csr_array]  # E[−∇² log p]
     covariance: list[sparse.csr_array]  # of the scores; empty if there are too few draws
     edge: np.ndarray  # coordinates with a draw that was rounded onto the edge of the support
-
-
-def thinned(values: Values, most: int) -> Values:
-    """Return up to `most` evenly spaced draws."""
-    n = count(values)
-    return values if n <= most else select(values, np.linspace(0, n - 1, most).round().astype(int))
 
 
 def measure(

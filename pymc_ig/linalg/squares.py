@@ -64,6 +64,9 @@ class Squares:
 
 
 def _congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
+    if matrix.nnz and chart.nnz > 0.1 * max(chart.shape) ** 2:
+        full = chart.toarray()
+        return sparse.csr_array(full.T @ (matrix @ full))
     return chart.T.tocsr() @ matrix @ chart
 
 

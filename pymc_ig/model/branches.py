@@ -18,11 +18,12 @@ from pytensor.tensor.math import Max, Min
 from pytensor.tensor.sort import SortOp
 
 from pymc_ig.model.engine.dependence import STEPS, dependence
-from pymc_ig.model.engine.program import Program, Values, rows, select
+from pymc_ig.model.engine.program import Program, Values, count, passes, rows, select, thinned
 from pymc_ig.model.engine.rewrite import downstream, is_float, scalar_op
 from pymc_ig.model.regularity import INEQUALITIES, is_impossible
 
 _STRETCHES = (1.25, 2.0, 3.5)
+_WORK = 2 * 10**6  # array elements to spend on each set of points
 _TRIALS = 4  # crossings followed for each branch
 
 
@@ -103,7 +104,7 @@ class Branches:
         wrt: Sequence[Variable],
         gradient: Callable[[Values], np.ndarray] | None = None,
     ) -> None:
-        self._wrt, self._gradient = list(wrt), gradient
+        self._wrt, self._gradient, self._width = list(wrt), gradient, 1
         self._owners: dict[Variable, list[int]] = {}
         self._hidden: list[tuple[bool, list[Variable]]] = []
         states: dict[Apply, Variable | None] = {}
@@ -120,7 +121,7 @@ class Branches:
         self._checks = Program([check for some in checks for check in some])
 
     def _watch(self, values: Values) -> list[np.ndarray]:
-        return rows(self._state_program, values)
+        return _in_passes(self._state_program, values, self._width)
 
     def near(self, points: Values) -> Roughness:
         """Return the roughness among a batch of points and within 3.5 times their spread."""
@@ -128,6 +129,8 @@ class Branches:
         for i, (_, jumps) in enumerate(self._hidden):
             for pattern in dependence(jumps, self._wrt, points) if jumps else ():
                 found.broken[i] = found.broken.get(i, False) | (pattern.column_counts() > 0)
+        self._width = max(p.width(points) for p in (self._state_program, self._terms))
+        points = thinned(points, max(_WORK // self._width, 12))
         probes = [{v: np.roll(points[v], 1, axis=0) for v in self._wrt}] + [
             {v: points[v] + (k - 1) * (points[v] - points[v].mean(axis=0)) for v in self._wrt}
             for k in _STRETCHES
@@ -189,5 +192,10 @@ class Branches:
 
     def _logp(self, values: Values) -> np.ndarray:
         """Return every element of every term, a row per point; −inf where a check fails."""
-        passed = [np.where(x, 0, -np.inf) for x in rows(self._checks, values)]
-        return np.hstack(rows(self._terms, values) + passed)
+        passed = [np.where(x, 0, -np.inf) for x in _in_passes(self._checks, values, self._width)]
+        return np.hstack(_in_passes(self._terms, values, self._width) + passed)
+
+
+def _in_passes(program: Program, values: Values, width: int) -> list[np.ndarray]:
+    parts = [rows(program, select(values, part)) for part in passes(count(values), width // 4)]
+    return [np.concatenate(x) for x in zip(*parts, strict=True)]

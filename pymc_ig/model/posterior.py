@@ -159,7 +159,6 @@ class Quantity:
         (self._pattern,) = dependence([self._graph], density.wrt, example)
         self.layout = reading.layout(name, self._pattern.index.shape)
         self._jacobian = Jacobian([self._graph], density.wrt, example, reading.backend)
-        self._constant: sparse.csr_array | None = None
         self._free = name not in reading.deterministics
         self.stepped = not is_float(self._graph) or (not self._free and self._jumps(example))
         # The coordinates that stand for each element: its own, or all that it is made of.
@@ -187,13 +186,9 @@ class Quantity:
 
     def mean_gradient(self, values: Values) -> sparse.csr_array:
         """Return the mean over draws of the Jacobian."""
-        if self._constant is not None:
-            return self._constant
+        if self._jacobian.is_constant:
+            return self._jacobian(values).mean()
         n, total = count(values), sparse.csr_array(self._jacobian.shape)
         for part in passes(n, min(self._jacobian.width(values) // 4, PASS_SIZE // 2)):
-            jacobian = self._jacobian(select(values, part))
-            if len(jacobian.dense) < part.stop - part.start:  # it does not vary with the draw
-                self._constant = jacobian.mean()
-                return self._constant
-            total += jacobian.mean() * ((part.stop - part.start) / n)
+            total += self._jacobian(select(values, part)).mean() * ((part.stop - part.start) / n)
         return total

@@ -69,7 +69,8 @@ class Hessian:
         self._jacobian = Jacobian(heads, wrt, example, backend)
         self._outer = SymmetricJacobian(slopes, self._cuts, example, backend)
         self._inner = SymmetricJacobian(pullback(heads, wrt, self._slopes), wrt, example, backend)
-        self.width = max(j.width(example) for j in (self._jacobian, self._outer, self._inner))
+        varying = [self._outer, self._inner] + [self._jacobian] * (not self._jacobian.is_constant)
+        self.width = max(self._head_program.width(example), *(j.width(example) for j in varying))
 
     def _extend(self, values: Values, slopes: bool) -> dict[Variable, np.ndarray]:
         values = {**values, **dict(zip(self._cuts, self._head_program(values), strict=True))}
@@ -87,7 +88,13 @@ class Hessian:
     def mean_negated(self, values: Values) -> sparse.csr_array:
         """Return the mean of minus the Hessian over a batch of any size."""
         n, size = count(values), self._jacobian.shape[1]
-        total = sparse.csr_array((size, size))
+        total, mean = sparse.csr_array((size, size)), 0.0
         for part in passes(n, self.width // 4):
-            total += self.negated(select(values, part)).matrix * ((part.stop - part.start) / n)
+            some, share = self.negated(select(values, part)), (part.stop - part.start) / n
+            ((jacobian, weights),) = some.parts
+            if self._jacobian.is_constant:  # one product then serves all points
+                mean += weights.values.mean(axis=0, keepdims=True) * share
+            total += (some.rest if self._jacobian.is_constant else some.matrix) * share
+        if self._jacobian.is_constant:
+            return Squares([(jacobian, weights._replace(values=np.asarray(mean)))], total).matrix
         return total

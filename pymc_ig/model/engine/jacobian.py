@@ -16,6 +16,7 @@ from pymc_ig.model.engine.differentiate import pullback, pushforward
 from pymc_ig.model.engine.kernels import batch_shape, core_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
 from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, passes
+from pymc_ig.model.engine.rewrite import depends
 
 
 class Coloured:
@@ -53,6 +54,14 @@ class Coloured:
         tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in self.wrt]
         derive = pullback if self.symmetric else pushforward
         return tangents, Program(derive(self.outputs, self.wrt, tangents), self.backend)
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Whether the derivatives are the same for all values, as a linear predictor's are."""
+        if not self.n_colours:
+            return True
+        tangents, program = self._program
+        return not depends(program.outputs, set(program.inputs) - set(tangents))
 
     @property
     def n_colours(self) -> int:
@@ -113,6 +122,8 @@ class Coloured:
 class Jacobian(Coloured):
     """The Jacobian, with its well-filled columns held densely."""
 
+    _kept: Tall | None = None
+
     def _plan(self) -> None:
         longest = np.diff(self.starts).max(initial=0)
         self._dense = np.flatnonzero(self.pattern.column_counts() > max(longest / 4, 8))
@@ -127,8 +138,13 @@ class Jacobian(Coloured):
         self._rows, self._cols = rest.coords
 
     def __call__(self, values: Values) -> Tall:
+        if self._kept is not None:
+            return self._kept
         entries, dense = self._read(values, self._rows, self.colours[self._cols], len(self._dense))
-        return Tall(dense, self._dense, Entries(self._rows, self._cols, entries, self.shape))
+        found = Tall(dense, self._dense, Entries(self._rows, self._cols, entries, self.shape))
+        if self.is_constant and len(dense) == 1:
+            self._kept = found
+        return found
 
 
 class SymmetricJacobian(Coloured):

@@ -163,6 +163,12 @@ def select(values: Values, index: Any) -> dict[Variable, Any]:
     return {v: x[index, ...] if batch_shape(x, v) else x for v, x in values.items()}
 
 
+def thinned(values: Values, most: int) -> Values:
+    """Return up to `most` evenly spaced draws."""
+    n = count(values)
+    return values if n <= most else select(values, np.linspace(0, n - 1, most).round().astype(int))
+
+
 def first(values: Values) -> dict[Variable, Any]:
     """Return the first batch member."""
     return {v: x[(*[0] * len(batch_shape(x, v)), ...)] for v, x in values.items()}
