@@ -1,0 +1,282 @@
+"""What `find_mle` and `em` maximise, with its gradient, Fisher metric and curvature."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError
+from pymc_ig.latent import Conditional, Marginal, Method, marginal
+from pymc_ig.latent.expected import simulator
+from pymc_ig.latent.joint_gaussian import joint_information
+from pymc_ig.information.plain import Plain, factors, require_continuous, without_latents
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
+from pymc_ig.model.engine.hessian import Hessian
+from pymc_ig.model.engine.program import Values, passes, select
+from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.interchange import require_regular
+from pymc_ig.model.likelihood import curvature, likelihood
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.regularity import Roles, potentials_with_role, sources
+
+Given = Callable[[Values, Conditional | None], Conditional]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The log likelihood, with the latents of `marginal` integrated out, plus the `prior`.
+
+    `given` stands in for the marginal's own conditional, as the mean field does. A gain below
+    `negligible` is not pursued towards an edge, where rounding grows.
+    """
+
+    reading: Reduced
+    integrand: Integrand
+    marginal: Marginal | None
+    prior: Integrand | None
+    data: Values
+    rng: np.random.Generator
+    given: Given | None = None
+    negligible: float = 1e-6
+
+    @classmethod
+    def of(
+        cls,
+        whole: Reading,
+        latents: str | Sequence[str] | None,
+        priors: bool,
+        roles: Roles | None,
+        method: Method | None,
+        rng: np.random.Generator,
+        known: Sequence[str] = (),
+    ) -> "Objective":
+        if not whole.observed and not whole.potentials:
+            raise NotDefinedError("The model has no data to fit. Give a variable observed= values.")
+        m, prior = None, None
+        if latents is None or (isinstance(latents, list | tuple) and not latents):
+            if method is not None:
+                raise ValueError("method= says how to marginalise, so it needs marginalize=.")
+            reading = without_latents(whole)
+            require_continuous(reading, known)
+            names = [v.name for v in whole.observed]
+            names += potentials_with_role(reading, roles, "likelihood")
+            if not names:
+                raise NotDefinedError("Every Potential is a prior, so there is no likelihood.")
+            integrand = factors(reading, tuple(names))
+        else:
+            m = marginal(whole, latents, roles, method=method, posterior=priors)
+            reading, integrand = m.reading, m.integrand
+            require_continuous(reading, known)
+        rest = [*(v.name for v in reading.parameters), *reading.potentials]
+        if priors and (rest := [name for name in rest if name not in integrand.names]):
+            prior = factors(reading, tuple(rest))
+        shapes = {v.x: integrand.example[v.x] for v in whole.free if v not in reading.latents}
+        return cls(reading, integrand, m, prior, shapes | whole.data, rng)
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return coordinates(self.reading)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether values and derivatives have a Monte Carlo error."""
+        m = self.marginal
+        return not self.given and any(x and x.method == "sampling" for x in (m, m and m.prior))
+
+    @property
+    def potentials(self) -> list[str]:
+        return [name for name in self.integrand.names if name in self.reading.potentials]
+
+    def conditional(self, point: Values, near: Conditional | None) -> Conditional:
+        if self.marginal is None:
+            return Plain(self.integrand, point)
+        return (self.given or self.marginal.given)(point, near)
+
+    def require_regular(self, point: Values) -> None:
+        """Refuse a likelihood with a step or a moving edge, which no gradient shows."""
+        require_regular(self.integrand, point, 1)
+
+
+class State:
+    """The objective at `u`. Everything is lazy; matrices and `gradient` are in u."""
+
+    def __init__(self, objective: Objective, u: np.ndarray, near: Conditional | None = None):
+        self.objective, self.u, self._near = objective, u, near
+        self.coordinates = objective.coordinates
+        self.point = self.coordinates.point(u, objective.data)
+
+    def at(self, u: np.ndarray) -> "State":
+        return State(self.objective, u, self.conditional)
+
+    @cached_property
+    def conditional(self) -> Conditional:
+        near, self._near = self._near, None
+        return self.objective.conditional(self.point, near)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        return float(self.conditional.log_likelihood[0])
+
+    @cached_property
+    def log_prior(self) -> float:
+        prior = self.objective.prior
+        return float(Plain(prior, self.point).log_likelihood[0]) if prior else 0.0
+
+    @cached_property
+    def value(self) -> float:
+        """The objective; −inf wherever it is not finite."""
+        total = self.log_likelihood + self.log_prior
+        return total if np.isfinite(total) else -np.inf
+
+    def _score(self) -> np.ndarray:
+        return self.conditional.score[0]
+
+    @cached_property
+    def slope(self) -> np.ndarray:
+        """The gradient in the elements on the user's scale."""
+        prior = self.objective.prior
+        return self._score() + (prior.gradient("theta", self.point) if prior else 0)
+
+    @cached_property
+    def jacobian(self) -> Matrix:
+        return self.coordinates.jacobian(self.point)
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return self.slope @ self.jacobian
+
+    def carried(self, matrix: Matrix) -> Matrix:
+        """Take a matrix in the elements to u."""
+        return self.jacobian.T @ self.coordinates.held(matrix) @ self.jacobian
+
+    @cached_property
+    def prior_curvature(self) -> Matrix:
+        """Minus the Hessian of the priors, in the elements."""
+        objective, n = self.objective, len(self.slope)
+        if objective.prior is None:
+            return self.coordinates.held(sparse.csr_array((n, n)))
+        hessian = _hessian(objective.reading, objective.prior)
+        return self.coordinates.held(hessian.negated(self.point).matrix)
+
+    def _observed(self) -> Matrix:
+        objective = self.objective
+        if objective.marginal:
+            return self.conditional.observed_information[0]
+        model = curvature(objective.reading, objective.potentials, self.point)
+        return model.negated_hessian(self.point).matrix
+
+    @cached_property
+    def has_hessian(self) -> bool:
+        """Whether the likelihood is free of corners, where a Hessian would miss curvature."""
+        return _is_smooth(self.objective.reading, self.objective.integrand)
+
+    @cached_property
+    def curvature(self) -> Matrix:
+        """Minus the Hessian; the metric where there is none."""
+        if not self.has_hessian:
+            return self.metric
+        total = self.coordinates.held(self._observed()) + self.prior_curvature
+        return self.carried(total) - self.coordinates.bend(self.point, self.slope)
+
+    @cached_property
+    def metric(self) -> Matrix:
+        """The Fisher information, and the priors' curvature with its diagonal made positive."""
+        fisher, prior = self.coordinates.held(self._fisher()), self.prior_curvature
+        if self.objective.prior is not None:
+            fisher = fisher + plus_diagonal(prior, abs(prior.diagonal()) - prior.diagonal())
+        return self.carried(fisher)
+
+    def _fisher(self) -> Matrix:
+        """Return the expected information, or what best stands in for it."""
+        objective, m = self.objective, self.objective.marginal
+        if m is None:
+            if not objective.potentials:
+                return self._plain_fisher()
+            return _hessian(objective.reading, objective.integrand).negated(self.point).matrix
+        if not (objective.potentials or objective.given or objective.sampled or m.prior):
+            with suppress(NotDefinedError, np.linalg.LinAlgError):
+                if np.isfinite(found := self._marginal_fisher(m)).all():
+                    return found
+        return self.conditional.complete_information[0]
+
+    def _plain_fisher(self) -> Matrix:
+        """Use closed forms, given the data that they depend on, and otherwise simulated scores."""
+        model, n = likelihood(self.objective.reading, self.point), len(self.slope)
+        total = sparse.csr_array((n, n))
+        for o in model.observations:
+            if o._closed:
+                total += o._closed(self.point).matrix
+                continue
+            draws = _draws(n, o.var.layout.size if o._separate else 1)
+            try:
+                total += model.simulated([o], self.point, draws, self.objective.rng)[0]
+            except NotDefinedError:
+                o.width(self.point)
+                total += o.averaged(self.point)[0]
+        return total
+
+    def _marginal_fisher(self, m: Marginal) -> np.ndarray:
+        if m.joint_curvature:
+            return joint_information(m.joint_curvature, self.point)[0]
+        n = _draws(m.size, m.integrand.units.n)
+        data = simulator(m, self.point, self.objective.rng)(n)
+        parts = [{**self.point, **select(data, part)} for part in passes(n, m.width)]
+        return sum(m.given(values).squared_scores.sum(axis=0) for values in parts) / n
+
+
+class Completed(State):
+    """em's Q: the complete-data log density at `u`, averaged over the conditional at `origin`."""
+
+    def __init__(self, origin: State, u: np.ndarray) -> None:
+        super().__init__(origin.objective, u)
+        self.origin, self.conditional = origin, origin.conditional
+
+    def at(self, u: np.ndarray) -> "Completed":
+        return Completed(self.origin, u)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        return float(self.conditional.expected_log_density(self.point)[0])
+
+    def _score(self) -> np.ndarray:
+        return self.conditional.expected_gradient(self.point)[0]
+
+    def _observed(self) -> Matrix:
+        return -self.conditional.expected_hessian(self.point)[0]
+
+
+def _draws(size: int, units: int) -> int:
+    """Return the data sets to simulate for a metric. Its noise slows the ascent, and moves no optimum."""
+    return min(-(-20 * max(size, 8) // units), 4 * size + 8)
+
+
+def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return matrix + np.diag(diagonal)
+    return sparse.csr_array(matrix + sparse.diags_array(diagonal))
+
+
+@per_reading
+def _hessian(reading: Reading, f: Integrand) -> Hessian:
+    return Hessian(f.graphs, f.groups["theta"], f.example, reading.backend)
+
+
+@per_reading
+def _is_smooth(reading: Reading, f: Integrand) -> bool:
+    try:
+        require_regular(f, f.example, 2)
+    except NotDefinedError:
+        return False
+    return True
+
+
+def absent(objective: Objective) -> list[str]:
+    """Name the parameters on which the objective does not depend."""
+    graphs = objective.integrand.graphs + (objective.prior.graphs if objective.prior else [])
+    used = sources(objective.reading, graphs)
+    return [v.name for v in objective.reading.parameters if v not in used]

@@ -1,0 +1,81 @@
+"""The parameters as one unconstrained vector, for an optimiser to move."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from scipy import sparse
+
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.charts import chart
+from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.reading import Reading
+
+Matrix = np.ndarray | sparse.csr_array
+_DENSE = 300  # coordinates up to which dense arithmetic is the faster
+
+
+class Coordinates:
+    """PyMC's sampling coordinates `u`, flattened and joined."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, self.chart = reading, chart(reading, "unconstrained")
+        self.layouts = [v.layout for v in reading.parameters]
+        self.size = sum(layout.size for layout in self.chart.layouts)
+        self._elements = Program(self.chart.elements)
+
+    def of_initial(self, initial: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the vector of a point that goes by the names of PyMC's value variables."""
+        return _joined([initial[v.u.name] for v in self.reading.parameters])
+
+    def of_point(self, point: Values) -> np.ndarray:
+        """Return the vector of values on the user's scale."""
+        return _joined(self.reading.forward(point))
+
+    def point(self, u: np.ndarray, data: Values) -> dict[Variable, np.ndarray]:
+        """Return the values on the user's scale, beside the data."""
+        parts = dict(zip(self.chart.symbols, _split(self.chart.layouts, u), strict=True))
+        found = self._elements({**data, **parts})
+        return {**data, **{v.x: x for v, x in zip(self.reading.parameters, found, strict=True)}}
+
+    def elements(self, u: np.ndarray) -> np.ndarray:
+        """Return all elements on the user's scale, joined."""
+        point = self.point(u, self.reading.data)
+        return _joined([point[v.x] for v in self.reading.parameters])
+
+    def held(self, matrix: Matrix) -> Matrix:
+        """Return a matrix as it is best held for this number of coordinates."""
+        if self.size > _DENSE:
+            return sparse.csr_array(matrix)
+        return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+    def jacobian(self, point: Values) -> Matrix:
+        """Return ∂ elements / ∂ u."""
+        return self.held(self.chart.jacobian(point))
+
+    def bend(self, point: Values, slope: np.ndarray) -> Matrix:
+        """Return what a Hessian gains by the change to u, given the gradient in the elements."""
+        if not self.bent.any():
+            return self.held(sparse.csr_array((self.size, self.size)))
+        return self.held(self.chart.curvature(point, _split(self.layouts, slope)))
+
+    @cached_property
+    def bent(self) -> np.ndarray:
+        """Mark the coordinates that are logarithms or logits, and so have no unit."""
+        u = np.sin(np.arange(1, self.size + 1))
+        a, b = (self.chart.jacobian(self.point(x, self.reading.data)) for x in (u / 3, u / 2))
+        return abs(a - b).sum(axis=0) > 1e-9 * abs(a).sum(axis=0)
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.ravel(x) for x in arrays], dtype=float)
+
+
+def _split(layouts: list[Layout], flat: np.ndarray) -> list[np.ndarray]:
+    parts = zip(layouts, blocks(layouts).values(), strict=True)
+    return [flat[block].reshape(layout.shape) for layout, block in parts]
+
+
+coordinates = per_reading(Coordinates)
