@@ -200,6 +200,14 @@ class Averaged(Information):
             self._slopes[quantities] = mean, steep, notes
         return self._slopes[quantities]
 
+    def partial_correlations(self) -> sparse.csr_array:
+        """Return each pair's correlation with all else known; NaN where the entry is infinite."""
+        undefined = self.matrix.copy()
+        undefined.data = np.where(np.isinf(undefined.data), np.nan, 0)
+        undefined.setdiag(1.0 * self._alone)
+        with np.errstate(invalid="ignore"):
+            return sparse.csr_array(super().partial_correlations() + undefined)
+
     def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of quantities with these constant gradients, and their errors."""
         return super().variances(gradients @ sparse.diags_array(1.0 * ~self._alone))

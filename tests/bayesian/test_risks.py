@@ -180,7 +180,7 @@ def test_a_hierarchy_with_no_closed_form_is_bounded_like_its_normal_twin():
     def bound(prior):
         with pm.Model() as model:
             pm.Normal("y", prior(pm.Normal("mu"), pm.HalfNormal("tau")), 0.5, observed=np.zeros(10))
-        return ig.bayesian_crb(model, "mu", random_seed=0).variance["mu"]
+        return float(ig.bayesian_crb(model, "mu", random_seed=0).variance["mu"])
 
     twin = bound(lambda mu, tau: pm.Normal("a", mu, tau, shape=10))
     skewed = bound(lambda mu, tau: pm.SkewNormal("a", mu=mu, sigma=tau, alpha=0, shape=10))
