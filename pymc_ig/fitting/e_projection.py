@@ -17,9 +17,8 @@ import numpy as np
 from pymc_ig.fitting.curvature import Curvature, Sample, definite
 from pymc_ig.fitting.gaussian import Gaussian, balanced, diagonal, within
 
-TOLERANCE = 0.005  # on a step, in standard deviations
+TOLERANCE = 0.01  # on a step, in standard deviations
 ACCURACY = 0.03  # on the Monte Carlo error of any mean or sd, likewise
-_ITERATIONS = 300
 _MOST_PAIRS, _MOST_WORK = 2**13, 2**23
 _MEMORY = 4
 
@@ -142,11 +141,21 @@ def _candidates(history: list[_Step]) -> Iterator[Gaussian]:
         with suppress(np.linalg.LinAlgError):
             yield _extrapolated(close)
     yield here.goal
-    q, goal, rho = here.q, here.goal, 0.5
-    while rho > 0.1 or (rho * here.length > 0.02 and rho > 1e-100):
+    q, goal = here.q, here.goal
+    for rho in _shares(here.length):
         with suppress(np.linalg.LinAlgError):
             precision = (1 - rho) * q.precision + rho * goal.precision
             yield Gaussian.of(q.mean + rho * (goal.mean - q.mean), precision)
+    # A repaired precision may lead downhill, which the mean's step never does.
+    for rho in (1, *_shares(here.length)) if here.repaired else ():
+        yield replace(q, mean=q.mean + rho * (goal.mean - q.mean))
+
+
+def _shares(length: float) -> Iterator[float]:
+    """Yield ever smaller shares of a step, until what is left is negligible."""
+    rho = 0.5
+    while rho > 0.1 or (rho * length > 0.02 and rho > 1e-100):
+        yield rho
         rho *= 0.5 if rho > 0.2 else 0.25 if rho > 1e-3 else 0.05
 
 
@@ -185,10 +194,10 @@ def _hastened(new: _Step, history: list[_Step]) -> _Step:
     return new
 
 
-def _ascend(here: _Step, tolerance: float, trace: list[float], tick: Callable) -> _Step:
+def _ascend(here: _Step, tolerance: float, trace: list[float], most: int, tick: Callable) -> _Step:
     """Step until the step is short, or nothing is better."""
     history: list[_Step] = []
-    while len(trace) < _ITERATIONS and not here.moving.max() < tolerance:
+    while len(trace) < most and not here.moving.max() < tolerance:
         history = [*history[1 - _MEMORY :], here]
         for q in _candidates(history):
             new = _Step(here.problem, here.problem.sample(q))
@@ -213,7 +222,9 @@ def _widened(problem: Problem, q: Gaussian) -> Sample:
         if not new.elbo > sample.elbo:
             break
         sample = new
-    return sample
+    # A nudge breaks the symmetry of a mixture that starts on a saddle.
+    nudged = problem.sample(replace(sample.q, mean=q.mean + sample.offsets[0] / 2))
+    return nudged if nudged.elbo > -np.inf else sample
 
 
 def narrow_start(target: Target, mean: np.ndarray, rng: np.random.Generator) -> Gaussian:
@@ -235,11 +246,12 @@ def e_project(
     groups: np.ndarray | None,
     rng: np.random.Generator,
     tick: Callable[[int], None] = lambda _: None,
+    most: int = 300,
 ) -> Iterator[Projection]:
     """Yield the projection for each number of draws; nothing, if log p has no value around q.
 
     `curvature(q)` gives the estimator that suits the neighbourhood of q, and the least number of
-    pairs of draws that it needs.
+    pairs of draws that it needs. `most` limits the iterations.
     """
     trace: list[float] = []
     pairs, mcse = min(128, max(4, 2**12 // target.cost)), np.inf
@@ -251,15 +263,17 @@ def e_project(
         if start.elbo == -np.inf:
             return
         trace.append(start.elbo)
-        slack = 6 if not stage else 4 if pairs * target.cost > _MOST_WORK / 16 else 1
-        here = _ascend(start, slack * TOLERANCE, trace, tick)
+        slack = 5 if not stage else 2 if pairs * target.cost > _MOST_WORK / 16 else 1
+        here = _ascend(start, slack * TOLERANCE, trace, most, tick)
         step = here.moving.max()
-        converged = bool(step < 10 * TOLERANCE) and not here.repaired
+        converged = bool(step < 5 * TOLERANCE) and not here.repaired
         q = here.goal if converged else here.q
         if stage:  # four times the draws, half the error
             mcse = float(_separation(start.sample, q)[0].max()) / 2
-        yield Projection(q, trace, converged, here.moving, mcse, here.sample)
+        yield (found := Projection(q, trace, converged, here.moving, mcse, here.sample))
+        # Where no Gaussian fits, the best one need not be found exactly.
+        accuracy = ACCURACY if found.misfit.max() < 0.4 else 3 * ACCURACY
         pairs *= 4
         spent = stage and (pairs > _MOST_PAIRS or pairs * target.cost > _MOST_WORK)
-        if (step < 4 * TOLERANCE and mcse < ACCURACY) or spent or len(trace) >= _ITERATIONS:
+        if (step < 2 * TOLERANCE and mcse < accuracy) or spent or len(trace) >= most:
             return

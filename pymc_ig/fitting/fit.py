@@ -28,8 +28,8 @@ from pymc_ig.model.start import initial_values
 
 _LEAST_DRAWS = 500  # that are made, so that the verdict does not rest on fewer
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
-_AFFORDABLE = 2**19  # the cost of a draw up to which that is done
-_CHEAP = 2**16  # and up to which the rest are resampled for the slightest misfit
+_AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which that is done
+_CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
 
 
 class PoorFitWarning(UserWarning):
@@ -109,7 +109,7 @@ def fit(
         target, found, drawn, quality = job.run(reading, marginalize)
     reason = [*quality.faults, *quality.notes]
     if quality.faults:
-        reason.append(_advice(job, target, drawn))
+        reason.append(_advice(job, target, found))
     attrs = {
         "verdict": "poor" if quality.faults else "ok",
         "reason": " ".join(reason),
@@ -181,7 +181,7 @@ class Job:
         target = Collapsed(reading, named) if named else Joint(reading)
         require_room(target, self.draws)
         unasked = (marginalize, self.family, self.method, self.given) == (None,) * 4
-        if named or not unasked or not target.size or 16 * target.cost > _AFFORDABLE:
+        if named or not unasked or not target.size or 32 * target.cost > _AFFORDABLE:
             return self._fit(target)
         stages, tried = self._projector(target).stages(self.start, self.projection == "m"), False
         for stage in stages:
@@ -200,7 +200,7 @@ class Job:
             return None
         with suppress(NotDefinedError, MemoryError):
             other, some = Collapsed(target.reading, names), stage.q.mean + stage.sample.offsets[:16]
-            if other.cost > _AFFORDABLE or other.method == "sampling":
+            if other.cost * max(other.size, 4) > _AFFORDABLE or other.method == "sampling":
                 return None
             if other.method == "gaussian" or not target.density.kinked(some):
                 fitted = self._fit(other)
@@ -220,9 +220,13 @@ class Job:
         return self._finish(target, last)
 
     def _finish(self, target: Joint, start: Projection) -> Fitted:
-        if self.projection == "m":
-            return self._draw(target, self._projector(target).moments(start, self.method))
-        return self._draw(target, Projected(start.q, "natural gradient", start.converged, start))
+        projector, moments = self._projector(target), self.projection == "m"
+        start, rival = projector.explore(start, self.start, whole=moments)
+        if moments:
+            found = projector.moments(start, self.method)
+        else:
+            found = Projected(start.q, "natural gradient", start.converged, start)
+        return self._draw(target, found._replace(rival=rival))
 
     def _draw(self, target: Joint, found: Projected) -> Fitted:
         misfit = found.start.misfit if found.start else np.zeros(target.size)
@@ -248,13 +252,16 @@ def _is_funnel(stage: Projection) -> bool:
     return len(stage.sample.offsets) >= 32 and stage.misfit.max() > _FUNNEL
 
 
-def _advice(job: Job, target: Joint, drawn: Drawn) -> str:
+def _advice(job: Job, target: Joint, found: Projected | None) -> str:
     options = []
     if job.family in ("mean_field", "blocks"):
         options.append("the default family")
     if not target.latents and (names := evident_latents(target.reading)):
         options.append(f"marginalize={names!r}")
-    if target.size <= 30 and drawn.weighted is None and not job.resample:
+    sound = found is not None and found.converged and found.rival is None
+    if sound and target.size <= 30 and not (job.resample or target.latents):
         options.append("resample=True")
+    if found is not None and found.rival is not None:
+        return "Try breaking the symmetry, as an ordered transform does, or pm.sample_smc."
     options.append("pm.sample(**ig.nuts_start(result))")
     return f"Try {', or '.join(options)}."

@@ -123,7 +123,7 @@ def importance_sample(
         evidence = special.logsumexp(logp - mixture) - np.log(len(u))
         found = Weighted(u, logp, weights, smooth(q.logp(u) - mixture)[0], k, float(evidence))
         hopeless = done > 1 and found.ess < min(20, target.size)
-        if (found.reliable and found.ess >= goal) or hopeless:
+        if (found.reliable and found.ess >= goal and (k <= K_LIMIT or done > 1)) or hopeless:
             break
         proposals.append(_Student(_adapted(found, q, proposals[-1].centre)))
     return found

@@ -19,6 +19,8 @@ from pymc_ig.model.sites import sites
 
 FAMILIES = ("sparse", "mean_field", "blocks", "dense")
 METHODS = ("importance", "ep")
+_EXPLORED = 2**13  # the size times the cost up to which other optima are sought
+_APART, _COMPARABLE = 4.0, 3.0  # in sds; in the ELBO, where it means a twentieth of the mass
 
 
 class Projected(NamedTuple):
@@ -31,6 +33,7 @@ class Projected(NamedTuple):
     weighted: Weighted | None = None
     draws: np.ndarray | None = None
     concave: bool = False
+    rival: np.ndarray | None = None  # how far another optimum lies, in sds of each element
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,23 @@ class Projector:
             return None
         return self.target.density.coupling()
 
-    def stages(
-        self, initial: Mapping[str, np.ndarray], whole: bool = False
-    ) -> Iterator[Projection]:
+    def _centre(self, initial: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.concatenate(
+            [np.ravel(initial[v.u.name]) for v in self.target.density.variables], dtype=float
+        )
+
+    def _from(self, mean: np.ndarray, whole: bool, most: int = 300) -> Iterator[Projection]:
+        target, rng, family = self.target, self.rng, None if whole else self.family
+        curvature = from_gradients if target.latents else Chooser(target.density, family, rng)
+        start, groups = narrow_start(target, mean, rng), None if whole else self._groups
+        return e_project(target, start, curvature, groups, rng, self.tick, most)
+
+    def stages(self, initial: Mapping[str, np.ndarray], whole: bool) -> Iterator[Projection]:
         """Yield ever better e-projections: onto the family, or if `whole` onto all Gaussians."""
-        target, rng, density = self.target, self.rng, self.target.density
-        centre = np.concatenate([np.ravel(initial[v.u.name]) for v in density.variables])
-        family = None if whole else self.family
-        curvature = from_gradients if target.latents else Chooser(density, family, rng)
-        for mean in _starts(target, centre.astype(float), rng):
-            start, stage = narrow_start(target, mean, rng), None
-            groups = None if whole else self._groups
-            for stage in e_project(target, start, curvature, groups, rng, self.tick):
+        target, density, centre = self.target, self.target.density, self._centre(initial)
+        for mean in _starts(target, centre, self.rng):
+            stage = None
+            for stage in self._from(mean, whole):
                 yield stage
             if stage is not None:
                 return
@@ -78,6 +86,38 @@ class Projector:
             + (f", because of {listing(map(repr, culprits))}" if culprits else "")
             + ". Check that the data are in the support, or set initval."
         )
+
+    def explore(
+        self, found: Projection, initial: Mapping[str, np.ndarray], whole: bool
+    ) -> tuple[Projection, np.ndarray | None]:
+        """Start again elsewhere. Return the best optimum, and how far a comparable one lies.
+
+        The mirror image of the first about the initial point finds symmetries of sign and label.
+        """
+        if self.target.size * self.target.cost > _EXPLORED or not found.converged:
+            return found, None
+        centre = self._centre(initial)
+        for mean in (2 * centre - found.q.mean, centre + self.rng.uniform(-2, 2, len(centre))):
+            other = None
+            for other in self._from(mean, whole, most=60):
+                if not self._distance(found, other).max() > _APART:
+                    other = None
+                    break
+                if not other.trace[-1] > found.trace[-1] - 10 * _COMPARABLE:
+                    break
+            if other is None or not other.converged:
+                continue
+            gain, distance = other.trace[-1] - found.trace[-1], self._distance(found, other)
+            found = other if gain > 0 else found
+            if abs(gain) < _COMPARABLE:
+                return found, distance
+        return found, None
+
+    def _distance(self, one: Projection, other: Projection) -> np.ndarray:
+        """Measure on the user's scale, where the turns of an angle coincide."""
+        a, b = (self.target.density.elements(p.q.mean + p.sample.offsets) for p in (one, other))
+        gap = abs(a.mean(axis=0) - b.mean(axis=0))
+        return np.nan_to_num(gap / (np.maximum(a.std(axis=0), b.std(axis=0)) + 1e-12 * abs(a[0])))
 
     def from_draws(self, u: np.ndarray) -> Projected:
         pattern = self._pattern(roomy=self.target.size <= min(DENSE, len(u) / 4))

@@ -16,7 +16,7 @@ from pymc_ig.fitting.targets import Joint
 from pymc_ig.model.layout import labels
 
 MEAN_LIMIT, SD_LIMIT = 0.25, 1.25  # in posterior sds; as a ratio either way
-_CLEAN_MISFIT, _CLEAN_ESS = 0.1, 0.7
+_CLEAN_MISFIT = 0.1
 _CHECKED_SIZE, _CHECKED_COST = 60, 2**18
 
 
@@ -36,10 +36,13 @@ def judge(
     quality = Quality(k, [], list(target.notes))
     if drawn.outside:
         quality.notes.append(f"The Gaussian was cut to the support, less {drawn.outside:.1%}.")
-    if found is not None and not found.converged:
+    if found is not None and found.rival is not None:
+        names = _worst(labels([v.layout for v in target.density.variables]), found.rival, 3)
+        quality.faults.append(f"The posterior has a second mode, which differs in {names}.")
+    elif found is not None and not found.converged:
         quality.faults.append(_unconverged(target, found))
     elif found is not None and drawn.weighted is None:
-        even = k <= K_LIMIT and 1 / (weights @ weights) > _CLEAN_ESS * len(weights)
+        even = 1 / (weights @ weights) > len(weights) * (0.7 if k <= K_LIMIT else 0.9)
         _judge_gaussian(target, found, drawn, even, quality, rng)
     # Only Laplace's draws have a density of their own, by which to judge them.
     trusted = target.exact or (target.method == "laplace" and k <= K_LIMIT)
@@ -93,6 +96,8 @@ def _judge_gaussian(
         faults.extend(_compare(target, drawn.u, found.draws, np.ones(len(found.draws))))
         return
     if even and misfit.max() < _CLEAN_MISFIT:
+        if k > K_LIMIT:
+            notes.append(f"k̂ is {k:.2f}, but the importance weights are nearly equal.")
         return
     reference = found.weighted or _reference(target, found, rng)
     if reference is not None and reference.reliable:

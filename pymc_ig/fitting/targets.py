@@ -15,6 +15,7 @@ from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import sources
 from pymc_ig.model.simulate import Simulator
 
+_SWEEPS = {"gaussian": 1, "sum-product": 2, "laplace": 6, "quadrature": 16}  # relative costs
 _LOG_2PI = np.log(2 * np.pi)
 
 
@@ -91,7 +92,9 @@ class Collapsed(Joint):
 
     @property
     def cost(self) -> int:
-        return self.marginal.width * (4 if self.method in ("gaussian", "sum-product") else 32)
+        found = self.marginal
+        products = found.curvature.probes.n_colours if found.integrand.real else 1
+        return found.width * (1 + products) * _SWEEPS.get(self.method, 100)
 
     def _conditionals(self, u: np.ndarray) -> Iterator[tuple[slice, Conditional]]:
         near = None
@@ -128,9 +131,9 @@ class Collapsed(Joint):
                 new = _coloured(conditional, white[None, part])
                 peak[part] = conditional.precision.log_pivots.sum(axis=1) / 2
             else:
-                new = conditional.draw(1, rng)
+                new = conditional.draw(len(u[part]) // conditional.batch, rng)
             for v in latents:
-                drawn[v.x][part] = new[v.name][0]
+                drawn[v.x][part] = new[v.name].reshape(-1, *v.layout.shape)
         point = self.density.point(u) | drawn
         values, joint = self._with_missing(u, point, rng)
         if self.method != "laplace":
