@@ -69,9 +69,11 @@ class Chart:
         self.symbols: list[Variable] = []
         self.elements: list[Variable] = []
         self._jacobian: Jacobian | None = None
+        self._hessian: SymmetricJacobian | None = None
         anywhere = {v.x: np.ones(v.layout.shape, v.x.type.dtype) for v in reading.free}
         for v, u in zip(reading.parameters, reading.forward(anywhere | reading.data), strict=True):
             self._add(v, u.shape)
+        self._slopes = [e.type() for e in self.elements]
         self.is_identity = self.symbols == self.elements
 
     def _add(self, v: Var, u_shape: tuple[int, ...]) -> None:
@@ -112,10 +114,11 @@ class Chart:
 
     def curvature(self, point: Values, slopes: Sequence[np.ndarray]) -> sparse.csr_array:
         """Return the Hessian of Σ slope · element, which a Hessian gains by changing chart."""
-        symbols = [e.type() for e in self.elements]
-        values = self.locate(point) | dict(zip(symbols, slopes, strict=True))
-        gradient = pullback(self.elements, self.symbols, symbols)
-        return SymmetricJacobian(gradient, self.symbols, values)(values).mean()
+        values = self.locate(point) | dict(zip(self._slopes, slopes, strict=True))
+        if self._hessian is None:
+            gradient = pullback(self.elements, self.symbols, self._slopes)
+            self._hessian = SymmetricJacobian(gradient, self.symbols, values)
+        return self._hessian(values).mean()
 
     def gradients(
         self, point: Values, names: Sequence[str] | None

@@ -120,10 +120,15 @@ class Simulator:
                 x.reshape(batch + v.layout.shape) for x, v in zip(out, self.variables, strict=True)
             ]
 
+        state = rng.bit_generator.state
         try:
             try:
                 arrays = run((draws,))
-            except (ValueError, IndexError):  # a rejection loop or a user's `random`: one by one
+            except (ValueError, IndexError) as error:
+                if "too large" in str(error):  # drawing again would cut off the prior's tail
+                    raise
+                # A rejection loop or a user's `random` may not take a batch: go one by one.
+                rng.bit_generator.state = state
                 self.slow = True
                 arrays = list(map(np.array, zip(*(run(()) for _ in range(draws)), strict=True)))
         except (NotImplementedError, ValueError) as error:

@@ -119,7 +119,7 @@ def test_draws_that_overflow_fail_alone():
     with pytest.warns(UserWarning, match="simulation overflowed"):
         found = study(model, lambda d: np.log(d["y"] + 0.5), draws=100)
     failed = found["counts"]["failed"].item()
-    assert 0 < failed < 50 and found["truth"]["mu"].isnull().sum() == failed
+    assert 10 < failed < 50 and found["truth"]["mu"].isnull().sum() == failed
 
 
 def test_a_study_runs_where_there_is_no_bound():
