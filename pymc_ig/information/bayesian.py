@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import inv
 
-from pymc_ig.errors import listing
+from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.information import textbook
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
+from pymc_ig.information.marginalised import Marginalised
 from pymc_ig.information.matrix import Information
 from pymc_ig.information.source import (
     Draws,
@@ -23,14 +24,16 @@ from pymc_ig.information.source import (
     whole_batches,
 )
 from pymc_ig.information.textbook import Mean, Textbook, diverging
+from pymc_ig.latent import Marginal, marginal
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES, leave_one_out
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model import layout
-from pymc_ig.model.cache import read
+from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.charts import Chart, Space, chart
 from pymc_ig.model.metric import Metric, metric
 from pymc_ig.model.points import read_point
+from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, require_parameters
 
 _TOLERANCE = 0.01
@@ -41,6 +44,7 @@ _UNRELIABLE, _HOPELESS = 0.7, 1.5  # Pareto k̂
 def bayesian_information(
     model: Any = None,
     *,
+    marginalize: str | Sequence[str] | None = None,
     space: Space = "user",
     potentials: Roles | None = None,
     draws: int | None = None,
@@ -56,6 +60,9 @@ def bayesian_information(
     ----------
     model
         A PyMC or Bambi model with proper priors; by default the one on the context stack.
+    marginalize
+        Latent variables to integrate or sum out, discrete ones included. J is then that of the
+        other parameters in the marginal model, and its bound is never below the joint one.
     space
         "unconstrained" for J in PyMC's `sigma_log__`, or "user" for A⁻ᵀ J A⁻¹ with A = E[∂θ/∂u],
         whose inverse is a valid bound on the user's scale.
@@ -70,8 +77,8 @@ def bayesian_information(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source = joint_distribution(model, None, potentials, backend)
-    return Averaged(source, chart(source.reading, space), False, draws, random_seed)
+    source, notes = distribution(model, marginalize, potentials, backend)
+    return Averaged(source, chart(source.reading, space), False, draws, random_seed, notes)
 
 
 def hybrid_information(
@@ -115,6 +122,29 @@ def joint_distribution(
     reading = require_parameters(read(model, backend))
     require_sampling_distribution(reading, potentials)
     return metric(reading, read_point(reading, at, partial=True) if at else None)
+
+
+def distribution(
+    model: Any,
+    marginalize: str | Sequence[str] | None,
+    potentials: Roles | None,
+    backend: str | None,
+) -> tuple[Metric | Marginalised, list[str]]:
+    """Return the model's distribution with any latents integrated out, and notes on how."""
+    if marginalize is None or marginalize in ([], ()):
+        return joint_distribution(model, None, potentials, backend), []
+    reading = read(model, backend)
+    require_sampling_distribution(reading, potentials)
+    m = marginal(reading, marginalize, potentials)
+    if not m.size:
+        raise NotDefinedError("marginalize= leaves no continuous variable to bound. Name fewer.")
+    source = _marginalised(m.reading, m)
+    return source, source.notes
+
+
+@per_reading
+def _marginalised(_: Reading, m: Marginal) -> Marginalised:
+    return Marginalised(m)
 
 
 class Averaged(Information):

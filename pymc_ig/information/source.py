@@ -1,7 +1,7 @@
 """What the estimators of the Bayesian bounds need from a model.
 
 They see batches of draws as opaque, and everything else as arrays with the draws on the last
-axis. `model.metric.Metric` is one such source; a model with latents integrated out can be another.
+axis. `model.metric.Metric` is one such source; `marginalised.Marginalised` is the other.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence

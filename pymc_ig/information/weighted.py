@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.errors import require_memory
-from pymc_ig.information.bayesian import joint_distribution
+from pymc_ig.information.bayesian import distribution
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.field import Field, Terms, damping
 from pymc_ig.information.fisher import Seed
@@ -37,6 +37,7 @@ def bayesian_crb(
     model: Any = None,
     var_names: str | Sequence[str] | None = None,
     *,
+    marginalize: str | Sequence[str] | None = None,
     potentials: Roles | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
@@ -54,6 +55,9 @@ def bayesian_crb(
         A PyMC or Bambi model with proper priors; by default the one on the context stack.
     var_names
         Free variables or Deterministics; by default all continuous free variables.
+    marginalize
+        Latent variables to integrate or sum out, discrete ones included. The bound on the other
+        parameters is then that of the marginal model, which is tighter for their scales.
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
     draws
@@ -67,13 +71,13 @@ def bayesian_crb(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source = joint_distribution(model, None, potentials, backend)
+    source, how = distribution(model, marginalize, potentials, backend)
     quantities = source.targets([var_names] if isinstance(var_names, str) else var_names)
     variance, mcse, notes = estimate(
         source, quantities, draws, np.random.default_rng(random_seed), progressbar
     )
     datasets = (layout.to_dataset(quantities.layouts, x) for x in (variance, mcse))
-    return Bound("Bayesian Cramér-Rao bound", next(datasets), next(datasets), tuple(notes))
+    return Bound("Bayesian Cramér-Rao bound", next(datasets), next(datasets), (*how, *notes))
 
 
 @np.errstate(all="ignore")

@@ -1,0 +1,195 @@
+"""The joint distribution of parameters and data with latents integrated out, as a `Source`.
+
+The score is the prior's plus the marginal likelihood's, which has mean zero given the parameters.
+So J's integrand is the prior's local information plus the units' squared marginal scores. M adds to
+the prior's a smooth regression of those squares on u, which never sees the latents.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.information.source import Draws, Quantities, stream
+from pymc_ig.latent import Conditional, Marginal
+from pymc_ig.linalg import tails
+from pymc_ig.linalg.batched import keys
+from pymc_ig.linalg.matrix_function import MatrixFunction
+from pymc_ig.model import conditions
+from pymc_ig.model.engine.program import count, passes, select
+from pymc_ig.model.generative import Generative
+from pymc_ig.model.shares import signs
+
+_TRAINING = 2e7  # array elements over the draws to which M is fitted
+_CHECKED = 4  # draws at which the density's regularity is tested
+_UNSETTLED = 0.01  # in a unit's log likelihood
+_DEPTH = 6.0  # of the rays: further out, a marginal score is lost in rounding
+_COPIES = 16  # of the data at each end of a ray
+_SAMPLED = "Scores of two independent chains were multiplied; the bound relies on their mixing."
+
+
+class _Local(NamedTuple):
+    information: np.ndarray
+    metric: np.ndarray
+    prior: Any
+
+
+class Marginalised:
+    """The parameters that `m` leaves, and the data. M is fitted on draws from a fixed seed."""
+
+    def __init__(self, m: Marginal) -> None:
+        self.reading = m.reading
+        self._prior = prior = Generative(m.integrand, normalised=m.prior is None)
+        self.layouts, self.size, self.blocks = prior.layouts, prior.size, prior.blocks
+        self.centre, self.spread = prior.centre, prior.spread
+        self.moved, self.score, self.overflow = prior.moved, prior.score, prior.overflow
+        require_memory(
+            2e5 * self.size**2, "The dense marginal information", "Marginalise more variables."
+        )
+        self.keys = np.sort(keys(*np.tril_indices(self.size), self.size))
+        self._rows, self._cols = np.divmod(self.keys, self.size)
+        self._places = np.searchsorted(self.keys, prior.keys)
+        self.metric_movers = set(self.blocks)
+        self.varying = self.metric_movers | set(m.reading.data)
+        self._m = m = self._checked(m)
+        sweeps = 2 * m.sampler.length if m.method == "sampling" else 1
+        self.width = max(prior.width, m.width, self.size**2)
+        self.overhead = prior.overhead + m.width * (sweeps - 1)
+        self.notes = m.notes[:1] + [_SAMPLED] * (not m.exact)
+        self._last: tuple[Draws, np.ndarray] = {}, np.zeros(0)
+        self._fitted = self._fit()
+
+    def _checked(self, m: Marginal) -> Marginal:
+        """Return `m`, or its replacement by sampling if its score is an approximation."""
+        rng = np.random.default_rng(0)
+        m = m if m.exact else m.sampled()
+        values = self._prior.on_user_scale(self.draw(_CHECKED, rng))
+        for i in range(_CHECKED):
+            m = m.checked(select(values, i), rng)
+        return m if m.exact else m.sampled(chains=2, length=m.sampler.length // 2)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Draws:
+        return self._prior.with_data(self._prior.draw(n, rng), n, rng)
+
+    def in_passes(self, values: Draws, width: int = 0) -> Iterator[Draws]:
+        return (select(values, part) for part in passes(count(values), max(width, self.width) // 4))
+
+    def targets(self, names: Sequence[str] | None) -> Quantities:
+        return self._prior.targets(names)
+
+    def _conditional(self, values: Draws) -> Conditional:
+        m = self._m
+        if m.method == "sampling":  # new random numbers for each batch, yet the same for a seed
+            m = m.sampled(seed=int(self._prior.flatten(values)[0, 0].view(np.uint64)))
+        found = m.given(self._prior.on_user_scale(values))
+        if found.error > _UNSETTLED:
+            raise self._inexact("at some prior draws the integral does not settle")
+        return found
+
+    def _inexact(self, cause: str) -> NotDefinedError:
+        return NotDefinedError(
+            f"With {listing(repr(v.name) for v in self.reading.latents)} marginalised, {cause}, and "
+            "an inexact score gives no bound. Narrow the priors, or marginalise fewer variables."
+        )
+
+    @np.errstate(all="ignore")
+    def _scores(self, values: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """Return the likelihood's score in u, and an unbiased estimate of its covariance."""
+        found, tangents = self._conditional(values), self._prior.tangents(values)
+        if self._m.exact and found.integrand.units.n == 1:  # one reverse pass is enough
+            score = found.score[:, None] @ tangents
+            return score[:, 0], score.mT @ score
+        score = found.unit_scores.sum(axis=1, keepdims=True) @ tangents
+        return score[:, 0], tangents.mT @ found.squared_scores @ tangents
+
+    def _squares(self, values: Draws) -> np.ndarray:
+        if self._last[0] is not values:
+            self._last = (
+                values,
+                np.concatenate([self._scores(x)[1] for x in self.in_passes(values)]),
+            )
+        return self._last[1]
+
+    def _fit(self) -> MatrixFunction:
+        """Regress the squared scores on u, and refuse scores whose mean is not zero."""
+        n = int(np.clip(_TRAINING / (self.width + self.overhead), 500, 6000))
+        rng = np.random.default_rng(0)
+        parts = [
+            (self._inputs(values), *self._scores(values), self._base(values))
+            for values in stream(self, n, rng)
+        ]
+        x, scores, squares, base = map(np.concatenate, zip(*parts, strict=True))
+        if (bad := ~np.isfinite(squares.diagonal(0, 1, 2)).all(axis=0)).any():
+            raise self.overflow(bad)
+        fitted = MatrixFunction(x, squares, base, rng)
+        white = scores / np.sqrt((base + fitted(x)).diagonal(0, 1, 2))
+        terms = np.stack([white.T, (white * np.tanh(x)).T])
+        if (failed := tails.off_zero(terms.sum(axis=2), np.vecdot(terms, terms) + 1e-6 * n)).any():
+            names = self._prior.names(failed)
+            if self._m.exact:
+                raise conditions.mismatch(self._m.integrand.names, names)
+            raise self._inexact(f"Markov chains give a biased score for {listing(names)}")
+        return fitted
+
+    def _inputs(self, values: Draws) -> np.ndarray:
+        return (self._prior.flatten(values).T - self.centre) / self.spread
+
+    def _base(self, values: Draws) -> np.ndarray:
+        entries, out = (
+            self._prior.local(values).metric.T,
+            np.zeros((count(values), *[self.size] * 2)),
+        )
+        i, j = self._rows[self._places], self._cols[self._places]
+        out[:, i, j] = out[:, j, i] = entries
+        return out
+
+    def _entries(self, matrices: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        total = matrices[:, self._rows, self._cols].T
+        total[self._places] += prior
+        return total
+
+    def information(self, values: Draws) -> np.ndarray:
+        return self._entries(self._squares(values), self._prior.information(values))
+
+    def local(self, values: Draws) -> _Local:
+        prior = self._prior.local(values)
+        return _Local(
+            self._entries(self._squares(values), prior.information),
+            self._entries(self._fitted(self._inputs(values)), prior.metric),
+            prior,
+        )
+
+    def metric_after(self, before: _Local, values: Draws, moved: set[Any]) -> np.ndarray:
+        prior = self._prior.metric_after(before.prior, values, moved)
+        fitted = self._fitted(self._inputs(values))
+        return self._entries(fitted, before.prior.metric if prior is None else prior)
+
+    def data_noise(self, values: Draws, rng: np.random.Generator, copies: int) -> np.ndarray:
+        """Products of two chains' scores may be indefinite. Their positive part lowers the bound."""
+        squares = self._squares(values)
+        scale = np.sqrt(abs(squares.diagonal(0, 1, 2)) + self.spread**-2)[..., None]
+        sizes, axes = np.linalg.eigh(squares / scale / scale.mT)
+        root = scale * axes * np.sqrt(sizes.clip(0))[:, None]
+        return (root @ signs(rng, (len(root), self.size, copies))).transpose(1, 2, 0)
+
+    def rays(self, movers: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
+        if movers <= self.metric_movers:
+            yield from self._prior.rays(movers, depth)
+            return
+        for name, values, log_mass in self._prior.rays(self.metric_movers, min(depth, _DEPTH)):
+            with suppress(NotDefinedError):  # nothing can be simulated or integrated that far out
+                values = self._prior.ends_with_data(values, _COPIES)
+                self._squares(values)
+                yield name, values, log_mass
+
+    def middle(self) -> np.ndarray:
+        values = self._prior.with_data(self._middle(), _COPIES, np.random.default_rng(0))
+        return np.median(self.information(values), axis=1)
+
+    def _middle(self) -> Draws:
+        """Return copies of the point where each coordinate is 0 if typical, else its median."""
+        centre = np.where(abs(self.centre) < self.spread, 0, self.centre)
+        values = self._prior.draw(_COPIES, np.random.default_rng(0))
+        return self.moved(values, centre[:, None] - self._prior.flatten(values))[0]

@@ -1,0 +1,97 @@
+"""The prior of the parameters that marginalising leaves, and data simulated from its draws."""
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.linalg.assembly import flat
+from pymc_ig.model import conditions
+from pymc_ig.model.continuity import roughness
+from pymc_ig.model.engine.program import Values, count, select
+from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.metric import Metric
+from pymc_ig.model.reading import Var
+from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.regularity import sources
+from pymc_ig.model.shares import Slopes
+from pymc_ig.model.simulate import Simulator, is_cut
+
+
+class Generative(Metric):
+    """The priors' densities and information, with no share of the likelihood.
+
+    `normalised` says whether the latents' density integrates to one as it is written.
+    """
+
+    def __init__(self, integrand: Integrand, normalised: bool) -> None:
+        self._integrand, reading = integrand, integrand.reading
+        _require_layers(reading, normalised)
+        self._below = Simulator(reading.whole, [*reading.latents, *reading.observed])
+        super().__init__(reading, {})
+        self._require_continuous()
+        self.overhead = 20_000 * (self._below.slow or bool(self.overhead))
+        elements = reading.unconstrained([v.x for v in reading.parameters])
+        self._elements = Slopes(reading, elements, self._point)
+
+    def _classify(self, v: Var) -> None:
+        """Leave the data's factors out."""
+
+    def _require_continuous(self) -> None:
+        """Refuse a density of the latents or the data that jumps as a parameter moves."""
+        f, whole = self._integrand, self._integrand.reading.whole
+        values = self._complete(self._few, count(self._few), np.random.default_rng(0))
+        values = {**f.example, **values}
+        values |= {v.u: u for v, u in zip(whole.parameters, whole.forward(values), strict=True)}
+        found = roughness(self.reading.unconstrained(f.graphs), self.wrt, values)
+        for i, used in found.broken.items():
+            raise conditions.jump(f.owners[i], self.names(used))
+
+    def _complete(self, values: Values, n: int, rng: np.random.Generator) -> Values:
+        """Return `n` draws on the user's scale too, with latents and data."""
+        given = self.on_user_scale(values)
+        drawn = self._below(given, n, rng)
+        if bad := [v.name for v in self._below.variables if not np.isfinite(drawn[v.x]).all()]:
+            raise conditions.overflow(bad[:1])
+        if not np.all(self._integrand.allowed({**given, **drawn})):
+            names = [v.name for v in self._below.variables]
+            raise conditions.out_of_range(" or ".join(names), [v.name for v in self.random])
+        return {**given, **drawn}
+
+    def with_data(self, values: Values, n: int, rng: np.random.Generator) -> Values:
+        """Return `n` draws with new data. The latents behind them are not kept."""
+        drawn = self._complete(values, n, rng)
+        return {**values, **{v.x: drawn[v.x] for v in self.reading.observed}}
+
+    def ends_with_data(self, ray: Values, copies: int) -> Values:
+        """Return copies of both ends of a ray, with data from the same random numbers."""
+        index = np.arange(2 * copies) * count(ray) // (2 * copies)
+        near, far = (
+            self.with_data(select(ray, half), copies, np.random.default_rng(0))
+            for half in np.split(index, 2)
+        )
+        return select(ray, index) | {
+            x: np.concatenate([near[x], far[x]]) for x in self.reading.data
+        }
+
+    def tangents(self, values: Values) -> np.ndarray:
+        """Return the Jacobian of the parameters on the user's scale: (draw, element, coordinate)."""
+        entries = flat(self._elements(values))
+        out = np.zeros((len(entries.values), *self._elements.jacobian.shape))
+        out[:, entries.rows, entries.cols] = entries.values
+        return out
+
+
+def _require_layers(reading: Reduced, normalised: bool) -> None:
+    """Refuse a model that is not a prior, times a distribution of the latents and the data."""
+    below = [*reading.latents, *reading.observed]
+    for v in reading.parameters:
+        if parents := sources(reading, [reading.factors[v.name].logp], below):
+            raise NotDefinedError(
+                f"The prior of {v.name!r} depends on {listing(repr(p.name) for p in parents)}, so "
+                f"it is a latent too. Add {v.name!r} to marginalize=, or leave that option out."
+            )
+    if cut := [v for v in reading.latents if is_cut(v) or not normalised]:
+        raise NotDefinedError(
+            f"The density of {listing(repr(v.name) for v in cut)} lacks its normaliser, as with a "
+            "Potential or an ordered transform, and so changes the parameters' prior. Write it as "
+            "a distribution, or leave it out of marginalize=."
+        )
