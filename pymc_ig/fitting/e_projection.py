@@ -26,7 +26,8 @@ _MEMORY = 4
 class Target(Protocol):
     """A log density of rows of coordinates; −inf where it has no value."""
 
-    size: int
+    @property
+    def size(self) -> int: ...
 
     @property
     def cost(self) -> int:
@@ -131,7 +132,7 @@ def _extrapolated(history: list[_Step]) -> Gaussian:
     mix = np.linalg.lstsq((residuals[:-1] - residuals[-1]).T, -residuals[-1], rcond=1e-3)[0]
     pairs = list(zip([*mix, 1 - mix.sum()], [step.goal for step in history], strict=True))
     first, *rest = [w * goal.precision for w, goal in pairs]
-    return Gaussian.of(sum(w * goal.mean for w, goal in pairs), sum(rest, first))
+    return Gaussian.of(np.sum([w * goal.mean for w, goal in pairs], axis=0), sum(rest, first))
 
 
 def _candidates(history: list[_Step]) -> Iterator[Gaussian]:

@@ -233,7 +233,7 @@ class Job:
         wanted = self.resample
         if wanted is None:
             usual = self.projection == "e" and self.family is None and bool(target.latents)
-            wanted = usual and misfit.max() > (1e-4 if target.cost < _CHEAP else 0.05)
+            wanted = usual and float(misfit.max()) > (1e-4 if target.cost < _CHEAP else 0.05)
         if wanted and target.size <= MOST_COORDINATES:
             weighted = importance_sample(target, found.q, 3 * self.draws // 2, 2**26, self.rng)
             if weighted.reliable:

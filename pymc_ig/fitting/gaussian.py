@@ -57,7 +57,7 @@ class Gaussian:
 
 def held(matrix: Matrix) -> Matrix:
     """Return a small matrix as an array."""
-    return matrix.toarray() if sparse.issparse(matrix) and matrix.shape[0] <= DENSE else matrix
+    return matrix if isinstance(matrix, np.ndarray) or matrix.shape[0] > DENSE else matrix.toarray()
 
 
 def diagonal(values: np.ndarray) -> Matrix:

@@ -54,7 +54,8 @@ class Weighted(NamedTuple):
     @property
     def reliable(self) -> bool:
         # A tail, however shaped, does not matter while it holds little of the weight.
-        return self.ess > 200 and (self.k <= K_LIMIT or self.weights.max() < 0.005)
+        slight = self.weights.max() < max(0.002, 5 / len(self.weights))
+        return self.ess > 200 and (self.k <= K_LIMIT or bool(slight))
 
     def moments(self, q: Gaussian) -> tuple[np.ndarray, np.ndarray]:
         """Return the posterior's mean and covariance. They are exact where it is q."""

@@ -54,7 +54,7 @@ def match_gaussian(q: Gaussian, groups: np.ndarray) -> Gaussian:
     sizes = np.bincount(groups)
     if len(sizes) == len(groups):
         return Gaussian.of(q.mean, sparse.diags_array(q.sd**-2, format="csr"))
-    require_memory(48 * len(groups) * sizes.max(), "This family", "Choose a sparser one.")
+    require_memory(48 * len(groups) * int(sizes.max()), "This family", "Choose a sparser one.")
     blocks = []
     for start, size in zip(np.cumsum(sizes) - sizes, sizes, strict=True):
         covariance = q.factor.solve(np.eye(len(groups), size, -start))[start : start + size]

@@ -13,6 +13,7 @@ from pymc_ig.fitting.draw import Drawn
 from pymc_ig.fitting.importance import K_LIMIT, Weighted, importance_sample, smooth
 from pymc_ig.fitting.project import Projected
 from pymc_ig.fitting.targets import Joint
+from pymc_ig.model.density import Density
 from pymc_ig.model.layout import labels
 
 MEAN_LIMIT, SD_LIMIT = 0.25, 1.25  # in posterior sds; as a ratio either way
@@ -44,11 +45,8 @@ def judge(
     elif found is not None and drawn.weighted is None:
         even = 1 / (weights @ weights) > len(weights) * (0.7 if k <= K_LIMIT else 0.9)
         _judge_gaussian(target, found, drawn, even, quality, rng)
-    # Only Laplace's draws have a density of their own, by which to judge them.
-    trusted = target.exact or (target.method == "laplace" and k <= K_LIMIT)
-    if not (trusted or quality.faults or target.is_accurate(drawn.u, rng)):
-        names = listing(map(repr, target.latents))
-        quality.faults.append(f"The method {target.method!r} is not accurate for {names}.")
+    if not (target.exact or quality.faults):
+        quality.faults.extend(_judge_latents(target, drawn, weights, k, rng))
     if drawn.weighted is None:
         return quality
     quality.notes.append(
@@ -93,7 +91,7 @@ def _judge_gaussian(
     k, faults, notes = quality
     misfit = np.zeros(target.size) if found.start is None else found.start.misfit
     if found.draws is not None:
-        faults.extend(_compare(target, drawn.u, found.draws, np.ones(len(found.draws))))
+        faults.extend(_compare(target.density, drawn.u, found.draws, np.ones(len(found.draws))))
         return
     if even and misfit.max() < _CLEAN_MISFIT:
         if k > K_LIMIT:
@@ -101,7 +99,7 @@ def _judge_gaussian(
         return
     reference = found.weighted or _reference(target, found, rng)
     if reference is not None and reference.reliable:
-        faults.extend(_compare(target, drawn.u, reference.u, reference.weights))
+        faults.extend(_compare(target.density, drawn.u, reference.u, reference.weights))
         if k > K_LIMIT and not faults:
             notes.append(f"k̂ is {k:.2f}, but importance sampling confirms the means and sds.")
     elif found.method == "ep" and found.concave:
@@ -118,15 +116,31 @@ def _judge_gaussian(
         faults.append(f"The posterior has far heavier tails (k̂ is {reference.k:.2f}).")
 
 
+def _judge_latents(
+    target: Joint, drawn: Drawn, weights: np.ndarray, k: float, rng: np.random.Generator
+) -> list[str]:
+    """Judge an approximate marginal. Only Laplace's draws have a density to weigh them by."""
+    if target.method == "laplace" and k <= K_LIMIT and weights @ weights < 1 / 400:
+        whole = Joint(target.reading).density
+        u = whole.flatten(drawn.values)
+        return _compare(whole, u, u, weights)
+    if target.is_accurate(drawn.u, rng):
+        return []
+    names = listing(map(repr, target.latents))
+    return [f"The method {target.method!r} is not accurate for {names}."]
+
+
 def _reference(target: Joint, found: Projected, rng: np.random.Generator) -> Weighted | None:
     if target.size > _CHECKED_SIZE or target.cost > _CHECKED_COST:
         return None
     return importance_sample(target, found.q, 2000, 2**22, rng)
 
 
-def _compare(target: Joint, u: np.ndarray, reference: np.ndarray, weights: np.ndarray) -> list[str]:
+def _compare(
+    density: Density, u: np.ndarray, reference: np.ndarray, weights: np.ndarray
+) -> list[str]:
     """Set the means and sds of the user's variables against those of weighted draws."""
-    ours, theirs = target.density.elements(u), target.density.elements(reference[weights > 0])
+    ours, theirs = density.elements(u), density.elements(reference[weights > 0])
     weights = weights[weights > 0] / weights.sum()
     mean = weights @ theirs
     sd = np.sqrt(weights @ (theirs - mean) ** 2)
@@ -137,7 +151,7 @@ def _compare(target: Joint, u: np.ndarray, reference: np.ndarray, weights: np.nd
     excess = np.nan_to_num(excess, nan=np.inf)
     if excess.max() <= 1:
         return []
-    names, i = labels([v.layout for v in target.density.variables]), excess.argmax()
+    names, i = labels([v.layout for v in density.variables]), excess.argmax()
     return [
         f"It misses {_worst(names, excess, 1)}: the mean of {names[i]} is off by about "
         f"{shift[i]:.2f} sd, and its sd is about {ratio[i]:.2f} of the posterior's."

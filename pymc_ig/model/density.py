@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -65,7 +66,7 @@ class Density:
         """Return all elements of the variables on the user's scale."""
         return np.hstack(rows(self._elements, self.values(u))) if self.size else u
 
-    def point(self, u: np.ndarray) -> dict[Variable, np.ndarray]:
+    def point(self, u: np.ndarray) -> dict[Variable, Any]:
         """Return the variables on the user's scale, and the data."""
         return self._split([v.x for v in self.variables], self.elements(u)) | self.reading.data
 

@@ -1,0 +1,27 @@
+"""The projections as estimators for simulated data."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special
+
+from pymc_ig.fitting.replicate import projected_draws
+from pymc_ig.model.cache import read
+from pymc_ig.model.refit import refit
+
+
+@pytest.mark.parametrize("projection", ["e", "m"])
+@pytest.mark.parametrize("counts", [[0, 1, 0], [40, 50, 45]])
+def test_each_data_set_gets_its_own_projection(projection, counts):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[5, 5, 5])
+    density, rng = refit(read(model), ("rate",), (), True), np.random.default_rng(0)
+    draws, trouble = projected_draws(density, {"y": np.array(counts)}, np.zeros(1), projection, rng)
+    shape = 2 + sum(counts)
+    mean, variance = {
+        "e": (np.log(shape) - 0.5 / shape, 1 / shape),
+        "m": (special.digamma(shape), special.polygamma(1, shape)),
+    }[projection]
+    assert not trouble
+    assert draws.mean() == pytest.approx(mean - np.log(4), abs=0.03 * variance**0.5)
+    assert draws.var() == pytest.approx(variance, rel=0.05)
