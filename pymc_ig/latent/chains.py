@@ -5,6 +5,8 @@ approximation, which is also their base. Discrete ones move a colour at a time, 
 base. Each unit accepts or rejects on its own. Arrays are (chain, batch, ...).
 """
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
@@ -125,7 +127,7 @@ class Chains:
     def anneal(self, heats: np.ndarray) -> np.ndarray:
         """Move along the path, and return the sum of the log ratio over the changes of heat."""
         work = np.zeros((*self.white.shape[:2], self.f.units.n))
-        for before, heat in zip(heats, heats[1:], strict=False):
+        for before, heat in pairwise(heats):
             work += abs(heat - before) * self.log_ratio()
             self.sweep(heat)
         return work

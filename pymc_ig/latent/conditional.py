@@ -97,7 +97,7 @@ class Conditional(ABC):
 
     @property
     def information_batches(self) -> np.ndarray:
-        """Independent estimates (estimate, batch, size, size) of the observed information, if any."""
+        """Each chain's estimate of the observed information; none unless it is sampled."""
         return np.zeros((0, self.batch, self.size, self.size))
 
     @cached_property
@@ -121,8 +121,13 @@ class Conditional(ABC):
         """Return the gradient of `expected_log_density`."""
         f, total = self.integrand, np.zeros((self.batch, self.size))
         for latents, weights in self.nodes() if self.size else ():
-            found = f.gradient("theta", {**self.values, **other, **latents, **f.put("w", weights)})
-            total = total + padded(found, 3).sum(axis=0)
+            values = {**self.values, **other, **latents}
+            if f.forward:
+                slopes = f.second("theta", np.eye(self.size)[:, None, None], "w", values)
+                total = total + weighted(weights, padded(slopes, 4)).sum(axis=(1, 3)).T
+            else:
+                found = f.gradient("theta", values | f.put("w", weights))
+                total = total + padded(found, 3).sum(axis=0)
         return total
 
     def expected_hessian(self, other: Values) -> np.ndarray:
@@ -131,6 +136,10 @@ class Conditional(ABC):
         f, total = self.integrand, np.zeros((self.size, self.batch, self.size))
         for latents, weights in self.nodes(self.size):
             values = {**self.values, **other, **latents, **f.put("w", weights)}
+            if f.forward:
+                forms = f.bilinear(np.zeros((self.size, 1, 1, 1)), values)
+                total += weighted(weights, forms).sum(axis=(2, 4)).swapaxes(1, 2)
+                continue
             for part, rows in self.along_parameters("theta", values):
                 total[part] += rows.sum(axis=1)
         return (total.transpose(1, 0, 2) + total.transpose(1, 2, 0)) / 2

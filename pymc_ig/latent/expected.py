@@ -67,7 +67,7 @@ def require_possible(m: Marginal, result: np.ndarray) -> None:
     if not np.isfinite(result).all():
         names = listing(repr(v.name) for v in m.integral.latents)
         raise NotDefinedError(
-            f"The integral over {names} is zero or infinite at this point: the data are impossible, "
+            f"The integral over {names} is zero or infinite here: the data are impossible, "
             "a parameter is out of range, or a latent with a flat prior is not determined by the "
             "data. Change at=, or give the latents proper priors."
         )

@@ -123,7 +123,3 @@ class Laplace(Gaussian):
 
     def moments(self) -> Moments:
         return super().moments() | {"mean": self._latents(self.mean + self._shift)}
-
-    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        white = rng.standard_normal((n, *self.mean.shape))
-        return self._latents(self.mean + self._shift + self.precision.colour(white))

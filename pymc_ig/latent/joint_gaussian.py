@@ -16,19 +16,43 @@ from pymc_ig.latent.curvature import Curvature
 from pymc_ig.linalg.precision import Precision, Structure
 from pymc_ig.linalg.semidefinite import factorise_semidefinite
 from pymc_ig.model.engine.program import Values
+from pymc_ig.model.integrand import Integrand
 
 _DIFFUSE = 1e-11  # a pivot this much below its diagonal entry marks a direction without a prior
 
 
-def joint_information(joint: Curvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:
+class JointCurvature(Curvature):
+    """The curvature in latents and data, with the patterns of H and of diag(P, H)."""
+
+    def __init__(self, integrand: Integrand) -> None:
+        super().__init__(integrand, "zy")
+        rows, cols, n, m = self.probes.rows, self.probes.cols, self.n, integrand.size["z"]
+        self.inner, self._below = (rows < m) & (cols < m), cols < m
+        self._above = (rows < m) & (rows != cols)
+        self.latents = h = Structure(rows[self.inner], cols[self.inner], m)
+        self._both = Structure(
+            np.concatenate([rows, n + h.rows, n + cols[self._below], n + rows[self._above]]),
+            np.concatenate([cols, n + h.cols, rows[self._below], cols[self._above]]),
+            n + m,
+        )
+
+    def mixed_traces(self, whole: Precision, latents: Precision, changes: np.ndarray) -> np.ndarray:
+        """Return 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
+        blocks = np.hstack([whole.entries, latents.entries])
+        between = np.concatenate([changes[..., self._below], changes[..., self._above]], axis=-1)
+        both = Precision(self._both, np.pad(blocks, [(0, 0), (0, between.shape[-1])]))
+        return both.traces(np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)]))[0]
+
+
+def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:
     """Return F, the size of the terms that cancel in its diagonal, and the number of data held.
 
     Where the latents have a diffuse direction, so have the data, and F is that of their contrasts.
     """
     probes, n, m = joint.probes, joint.n, joint.integrand.size["z"]
     rows, cols, origin = probes.rows, probes.cols, np.zeros((1, joint.n))
-    entries, inner = joint.entries(point, origin), (rows < m) & (cols < m)
-    latents = Precision(Structure(rows[inner], cols[inner], m), entries[:, inner])
+    entries, inner = joint.entries(point, origin), joint.inner
+    latents = Precision(joint.latents, entries[:, inner])
     whole, free = Precision(probes, entries), np.ones(n, bool)
     null = _diffuse(whole)
     if null.shape[1]:
@@ -56,7 +80,7 @@ def joint_information(joint: Curvature, point: Values) -> tuple[np.ndarray, np.n
     total -= slopes[:, 0, :m] @ latents.solve(slopes[..., :m])[:, 0].T
     if len(movers := joint.movers):
         own = whole.traces(changes)[0] + latents.traces(changes[..., inner])[0]
-        total[movers[:, None], movers] += (own - _mixed_traces(whole, latents, changes)) / 2
+        total[movers[:, None], movers] += (own - joint.mixed_traces(whole, latents, changes)) / 2
         size[movers] += own.diagonal()
     return (total + total.T) / 2, size, n - free.sum()
 
@@ -70,17 +94,3 @@ def _diffuse(whole: Precision) -> np.ndarray:
     return factorise_semidefinite(
         matrix, rounding=_DIFFUSE / len(diagonal[0]) ** 0.5
     ).null_space.toarray()
-
-
-def _mixed_traces(whole: Precision, latents: Precision, changes: np.ndarray) -> np.ndarray:
-    """Return 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
-    p, h = whole.structure, latents.structure
-    below, above = p.cols < h.n, (p.rows < h.n) & (p.rows != p.cols)
-    rows = np.concatenate([p.rows, p.n + h.rows, p.n + p.cols[below], p.n + p.rows[above]])
-    cols = np.concatenate([p.cols, p.n + h.cols, p.rows[below], p.cols[above]])
-    blocks = np.hstack([whole.entries, latents.entries])
-    between = np.concatenate([changes[..., below], changes[..., above]], axis=-1)
-    both = Precision(
-        Structure(rows, cols, p.n + h.n), np.pad(blocks, [(0, 0), (0, between.shape[-1])])
-    )
-    return both.traces(np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)]))[0]

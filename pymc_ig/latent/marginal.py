@@ -14,6 +14,7 @@ from pymc_ig.latent.conditional import Conditional, Moments
 from pymc_ig.latent.curvature import Curvature
 from pymc_ig.latent.discrete import Messages
 from pymc_ig.latent.gaussian import Gaussian, Laplace
+from pymc_ig.latent.joint_gaussian import JointCurvature
 from pymc_ig.latent.loopy import Loopy
 from pymc_ig.latent.normalised import Normalised
 from pymc_ig.latent.quadrature import Blocks
@@ -49,7 +50,7 @@ class Marginal:
         self.integrand = Integrand(reading, integral.latents, integral.names)
         self.size, self.findings = self.integrand.size["theta"], list[str]()
         self.prior = integral.normaliser and _marginal(reading, integral.normaliser, None)
-        self._shared: dict[str, Curvature] = {}  # with this marginal's copies
+        self._shared: dict[str, Any] = {}  # with this marginal's copies
         for self.method in [method] if method else get_args(Method):
             with suppress(TooWideError):
                 if (solver := self._solver(self.method)) is not None:
@@ -79,7 +80,7 @@ class Marginal:
 
     @property
     def curvature(self) -> Curvature:
-        if not self._shared:
+        if "z" not in self._shared:
             self._shared["z"] = Curvature(self.integrand)
         return self._shared["z"]
 
@@ -88,11 +89,15 @@ class Marginal:
         f = self.integrand
         return Sampler(f, self.curvature if f.real else None, length=100 if f.real else 200)
 
-    @cached_property
-    def joint_curvature(self) -> Curvature | None:
+    @property
+    def joint_curvature(self) -> JointCurvature | None:
         """That of the latents and the data together, if they are Gaussian."""
-        gaussian = self.method == "gaussian" and self.integrand.is_quadratic("zy")
-        return Curvature(self.integrand, "zy") if gaussian else None
+        if self.method != "gaussian":
+            return None
+        if "zy" not in self._shared:
+            gaussian = self.integrand.is_quadratic("zy")
+            self._shared["zy"] = JointCurvature(self.integrand) if gaussian else None
+        return self._shared["zy"]
 
     @property
     def _names(self) -> str:
@@ -100,7 +105,8 @@ class Marginal:
 
     @property
     def width(self) -> int:
-        return getattr(self._solve, "width", 4 * self.integrand.width)
+        f = self.integrand
+        return max(getattr(self._solve, "width", 4 * f.width), f.whole_width)
 
     @property
     def exact(self) -> bool:
@@ -196,7 +202,7 @@ class Marginal:
         if getattr(found, "far", 0) and found.blocks.dims.max() < 3:
             raise NotDefinedError(
                 f"Given the data, {self._names} has modes too narrow and far apart to integrate "
-                "over. Write the choice between them as a discrete latent, and marginalise that too."
+                "over. Make the choice between them a discrete latent, and marginalise that too."
             )
         sampler, sampled = self._mixed(point, rng)
         if approximate and found.error <= _UNSETTLED and _agree(found, sampled, order):

@@ -54,7 +54,7 @@ def latent_marginals(
     xarray.DataTree
         The groups `mean` and `sd`; `probability` for discrete latents, along a dimension
         `<name>_state`; and `mcse`, that of the means, where they are sampled. The root holds
-        `log_likelihood` and `log_likelihood_mcse`, and the attributes `method`, `exact` and `notes`.
+        `log_likelihood` and `log_likelihood_mcse`, and attributes `method`, `exact` and `notes`.
     """
     reading = read(model, backend)
     if marginalize is None:

@@ -61,7 +61,7 @@ class Blocks:
             # A unit with fewer states than the largest must not count any of them twice.
             own = f.units.sum("k", np.minimum(joint, states.sizes - 1) * strides(shape)[places])
             self.repeated = own != np.arange(len(joint))[:, None]
-            self.width = f.width * len(joint) * 8 ** self.dims.max() // 2
+            self.width = f.width * len(joint) * 10 ** int(self.dims.max())
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Quadrature":
         return Quadrature(self, values, near if isinstance(near, Quadrature) else None)
@@ -164,7 +164,7 @@ class Quadrature(Particles):
         return super().remote(nodes) | beyond[:, None, None]
 
     def moments(self) -> Moments:
-        """A transform can put a moment far out in the tail, so it gets a rule that reaches there."""
+        """A transform can put a moment far out in the tail, so it gets a rule that gets there."""
         if all(v.transform is None for v in self.integrand.real):
             return super().moments()
         hermite, trapezoid = _RULES[self._d]

@@ -89,9 +89,7 @@ class Sampled(Particles):
         held = first(self._held)
         others, _, settled = curvature.mode(held, starts, steps=30)
         heights = f.units.sum("w", f.terms(curvature.at(held, np.vstack([mode, others]))))
-        white = precision.whiten(
-            (precision.structure.matrix(precision.entries[0]) @ (others - mode).T).T[:, None]
-        )
+        white = precision.whiten(precision.times((others - mode)[:, None]))
         apart = f.units.sum("z", 1.0 * (abs(others - mode) > precision.sd))
         rival = settled & (apart > 0) & (heights[1:] > heights[0] - 5 - 5 * apart)
         chains.shift(np.where(rival[:, None, f.units.z], white, 0))
@@ -235,18 +233,23 @@ class Sampled(Particles):
     def squared_scores(self) -> np.ndarray:
         return self._products.mean(axis=0)
 
+    def _hessians(self, nodes: np.ndarray) -> np.ndarray:
+        """Return the log density's Hessian (node, batch, size, size), the latents moving along."""
+        f, p, (z, k) = self.integrand, self.size, self.locate(nodes)
+        moves, values = self._velocities(nodes, z), {**self.values, **self._latents(z, k)}
+        if f.forward:
+            return f.bilinear(moves, values).sum(axis=-1).transpose(2, 3, 0, 1)
+        axes = np.broadcast_to(np.eye(p)[:, None, None], (*moves.shape[:-1], p))
+        tangents = np.concatenate([moves, axes], axis=-1)
+        images = f.second("z, theta", tangents, "z, theta", values)
+        return np.moveaxis(tangents, 0, -2) @ np.moveaxis(images, 0, -1)
+
     @cached_property
     def information_batches(self) -> np.ndarray:
-        f, n, p = self.integrand, self.sampler.chains, self.size
+        n, p = self.sampler.chains, self.size
         hessian = np.zeros((n, self.batch, p, p))
         for nodes in self._in_time(p):
-            z, k = self.locate(nodes)
-            moves, values = self._velocities(nodes, z), {**self.values, **self._latents(z, k)}
-            axes = np.broadcast_to(np.eye(p)[:, None, None], (*moves.shape[:-1], p))
-            tangents = np.concatenate([moves, axes], axis=-1)
-            images = f.second("z, theta", tangents, "z, theta", values)
-            forms = np.moveaxis(tangents, 0, -2) @ np.moveaxis(images, 0, -1)
-            forms = np.broadcast_to(forms, (len(nodes), self.batch, p, p))
+            forms = np.broadcast_to(self._hessians(nodes), (len(nodes), self.batch, p, p))
             hessian += forms.reshape(-1, *hessian.shape).sum(axis=0) / self.sampler.length
         if self._motion:
             stretch = np.array([one[-1] for one in self._motion]).swapaxes(0, 1)

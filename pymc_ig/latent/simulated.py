@@ -78,7 +78,7 @@ class Study:
         return bool((abs(gap.mean(axis=0)) <= allowed).all())
 
     def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, np.ndarray, int]:
-        """Return the marginal that was used, the means of equal batches, and the data sets in all."""
+        """Return the marginal used, the means of equal batches, and the number of data sets."""
         data = self.draw(int(np.clip(2**17 // self.m.width, BATCHES, 400)))
         n, diagonals = self._plan(data, draws, tolerance)
         approximate = self.m.method in ("laplace", "loopy") and self.m.automatic

@@ -8,11 +8,11 @@ from pymc_ig.latent.tables import strides
 from pymc_ig.model.domains import value_range
 from pymc_ig.model.engine.program import Values
 
-_CHEAP = 6e7  # array elements, over all the data on a grid
+_CHEAP = 2e7  # array elements, over all the data on a grid
 
 
 def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> np.ndarray | None:
-    """Return Σ p(y) s sᵀ over each unit's own data, if a grid that holds all their mass is cheap."""
+    """Return Σ p(y) s sᵀ over each unit's own data, if a grid that holds their mass is cheap."""
     f, units = m.integrand, m.integrand.units
     sample, place = f.take("y", pilot), units.places("y")
     for fineness in (1, 3, 9):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import require_memory
-from pymc_ig.linalg.batched import Elimination, apply, keys
+from pymc_ig.linalg.batched import Elimination, adder, apply, keys
 from pymc_ig.linalg.colouring import colour_columns, hubs
 
 
@@ -124,6 +124,15 @@ class Precision:
             known = apply(r.to_pivot, lower[:, None] * x[r.other])
             x[r.pivots] = x[r.pivots] * np.sqrt(reciprocal)[:, None] - known
         return x.transpose(1, 2, 0)
+
+    def times(self, x: np.ndarray) -> np.ndarray:
+        """Return A x for x of shape (draw, batch, row)."""
+        s, x = self.structure, x.transpose(2, 0, 1)
+        half = (self.entries * s.times / 2).T[:, None]
+        lower, upper = (
+            apply(adder(i, s.n), half * x[j]) for i, j in [(s.rows, s.cols), (s.cols, s.rows)]
+        )
+        return (lower + upper).transpose(1, 2, 0)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """Return Rᵀ g, which carries a gradient (draw, batch, row) from R ε to ε."""

@@ -10,7 +10,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular, solve_triangular
 from scipy import sparse
 
 from pymc_ig.model.degree import degree
@@ -25,6 +27,7 @@ from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.terms import local_terms
+from pymc_ig.model.transposed import without_cotangents
 from pymc_ig.model.units import Units
 
 
@@ -65,7 +68,7 @@ class Integrand:
             for key, group in self.groups.items()
         }
         self.size = {key: int(starts[-1]) for key, starts in self.starts.items()}
-        self.width = max(self._program.width(self.example), self.size["w"], self.size["z"])
+        self._measure()
         checks = [c for name in names for c in reading.factors[name].checks]
         hidden = [v.x for v in reading.whole.free if v not in reading.free]
         self._checks = Program(
@@ -75,6 +78,20 @@ class Integrand:
         self._gradients: dict[str, list[Variable]] = {}
         self._programs: dict[tuple[str, ...], Program] = {}
         self._tangents = {x: x.type() for key in ("zy", "theta") for x in self.groups[key]}
+
+    def _measure(self) -> None:
+        """Find the widths of one parameter value and of one node, and which way to differentiate.
+
+        Where the parameters alone make large arrays, as a Gaussian process's Cholesky factor is,
+        going `forward` does that work once, and going backward once for every node.
+        """
+        least = max(self.size["w"], self.size["z"])
+        self.width = self.whole_width = max(self._program.width(self.example), least)
+        if self.width > 16 * least and 0 < self.size["theta"] <= 12:
+            fixed = {x: x.type.make_constant(self.example[x]) for x in self.groups["theta"]}
+            narrow = max(Program(rebuild(self.graphs, fixed)).width(self.example), least)
+            self.width = narrow if self.width > 16 * narrow else self.width
+        self.forward = self.width < self.whole_width
 
     def _graphs(self, name: str) -> list[Variable]:
         """Return a factor's terms: single steps and edges only if a sum over states needs them."""
@@ -122,7 +139,8 @@ class Integrand:
 
     def _gradient(self, group: str) -> list[Variable]:
         if group not in self._gradients:
-            self._gradients[group] = pullback(self.graphs, self.groups[group], self.groups["w"])
+            graphs = rebuild(self.graphs, visit=_one_solve) if "theta" in group else self.graphs
+            self._gradients[group] = pullback(graphs, self.groups[group], self.groups["w"])
         return self._gradients[group]
 
     def gradient(self, group: str, values: Values) -> np.ndarray:
@@ -132,11 +150,16 @@ class Integrand:
         return self._joined(group, self._programs[group,].derivatives({**self._ones, **values}))
 
     def _second(self, along: str, group: str) -> Program:
-        if (along, group) not in self._programs:
-            tangents = [self._tangents[x] for x in self.groups[along]]
+        if (along, group) in self._programs:
+            return self._programs[along, group]
+        tangents, weights = [self._tangents[x] for x in self.groups[along]], self.groups["w"]
+        if self.forward and along == "theta" and group in ("z", "zy"):
+            graphs = pullback(self._second(along, "w").outputs, self.groups[group], weights)
+        else:
             graphs = pullback(self._gradient(along), self.groups[group], tangents)
-            self._programs[along, group] = Program(graphs, self.reading.backend)
-        return self._programs[along, group]
+        if group == "w":
+            graphs = without_cotangents(graphs, weights, tangents, self.example)
+        return self._programs.setdefault((along, group), Program(graphs, self.reading.backend))
 
     def second(self, along: str, tangent: np.ndarray, group: str, values: Values) -> np.ndarray:
         """Return the gradient in `group` of the derivative along a tangent.
@@ -147,14 +170,35 @@ class Integrand:
         results = self._second(along, group).derivatives({**self._ones, **values, **seeds})
         return self._joined(group, results)
 
+    @cached_property
+    def _bilinear(self) -> tuple[dict[Variable, Variable], Program]:
+        wrt = self.groups["z, theta"]
+        others = {x: x.type() for x in wrt}
+        once, weights = self._second("z, theta", "w").outputs, self.groups["w"]
+        twice = pullback(pullback(once, wrt, weights), weights, list(others.values()))
+        example = self.example | {t: self.example[x] for x, t in self._tangents.items()}
+        twice = without_cotangents(twice, weights, list(others.values()), example)
+        return others, Program(twice, self.reading.backend)
+
+    def bilinear(self, z: np.ndarray, values: Values) -> np.ndarray:
+        """Return each term's second derivatives (i, j, node, batch, term), going forward.
+
+        With parameter i the latents move by `z[i]`, which is (node, batch, element).
+        """
+        others, program = self._bilinear
+        along = self.put("z", z) | self.put("theta", np.eye(len(z))[:, None, None])
+        seeds = {self._tangents[x]: t[:, None] for x, t in along.items()}
+        seeds |= {others[x]: t for x, t in along.items()}
+        found = self._joined("w", program.derivatives({**self._ones, **values, **seeds}))
+        return np.broadcast_to(found, np.broadcast_shapes(found.shape, (len(z), len(z), 1, 1, 1)))
+
     def is_quadratic(self, group: str) -> bool:
         """Say whether the density is Gaussian in a group, whatever the other values are."""
         real = all(x.type.dtype == "float64" for x in self.groups[group])
         return real and degree(self.graphs, self.groups[group]) <= 2
 
     def _reach(self, graphs: Sequence[Variable], wrt: Sequence[Variable], smooth: bool) -> Pattern:
-        example = self.example | {t: self.example[x] for x, t in self._tangents.items()}
-        return concatenate(dependence(graphs, wrt, example, smooth))
+        return concatenate(dependence(graphs, wrt, self.example, smooth))
 
     def pattern(self, group: str) -> sparse.csr_array:
         """Return the pattern of the Hessian in a group."""
@@ -195,6 +239,23 @@ class Integrand:
         for v, p in zip(self.real + self.discrete, patterns, strict=True):
             found[v.name] = units[np.append(p.sets.indices, 0)[p.sets.indptr[p.index]]]
         return found
+
+
+def _one_solve(node: Apply) -> list[Variable] | None:
+    """Solve for all rows at once, so that the gradient does not hold a matrix for each row."""
+    op = node.op.core_op if isinstance(node.op, Blockwise) else None
+    if not isinstance(op, SolveTriangular) or op.b_ndim != 1:
+        return None
+    a, b = node.inputs
+    if a.ndim == 2 or not all(a.type.broadcastable[:-2]):
+        return None
+    columns = solve_triangular(
+        a.squeeze(tuple(range(a.ndim - 2))),
+        b.reshape((-1, b.shape[-1])).T,
+        lower=op.lower,
+        unit_diagonal=op.unit_diagonal,
+    )
+    return [columns.T.reshape(b.shape, ndim=b.ndim)]
 
 
 def _backward(reading: Reduced, moved: Sequence[Var]) -> dict[Variable, Variable]:

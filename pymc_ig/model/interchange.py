@@ -28,8 +28,8 @@ def require_regular(f: Integrand, point: Values, order: int) -> None:
         require_fixed_support(reading, v, point)
     if stepped := only_by_steps(reading, f.graphs, point):
         raise NotDefinedError(
-            f"The density is a step function of {listing(map(repr, stepped))}, so no gradient shows "
-            "how the data bear on it. Replace the step by a smooth one, such as a sigmoid."
+            f"The density is a step function of {listing(map(repr, stepped))}, so no gradient "
+            "shows how the data bear on it. Replace the step by a smooth one, such as a sigmoid."
         )
     for name, graph in zip(f.owners, f.graphs, strict=True) if order > 1 else ():
         require_no_corner(reading, name, graph)
@@ -60,12 +60,12 @@ def require_still_branches(f: Integrand, points: Values, order: int) -> None:
     found, moving = roughness(f, points), moving_branches(f)
     if jumps := sorted(moving & set(found.broken)):
         raise NotDefinedError(
-            f"The density of {f.owners[jumps[0]]!r} jumps at a value of the latents that moves with "
-            "the parameters, which its gradient misses. Make the quantity that is compared a latent "
-            "itself (centred), or replace the step by a sigmoid."
+            f"The density of {f.owners[jumps[0]]!r} jumps at a value of the latents that moves "
+            "with the parameters, which its gradient misses. Make the quantity that is compared a "
+            "latent itself (centred), or replace the step by a sigmoid."
         )
     if order > 1 and (kinks := sorted(moving & found.kinked)):
         raise NotDefinedError(
-            f"The density of {f.owners[kinks[0]]!r} has a corner that moves with the parameters, and "
-            "a Hessian misses the curvature there. Use ig.fisher_information."
+            f"The density of {f.owners[kinks[0]]!r} has a corner that moves with the parameters, "
+            "and a Hessian misses the curvature there. Use ig.fisher_information."
         )

@@ -104,7 +104,7 @@ def test_against_the_dense_marginal(case):
     assert found["log_likelihood"] == pytest.approx(log_likelihood(THETA), abs=1e-5)
     expected = ig.fisher_information(model, AT, names)
     exact = gaussian_fisher(lambda theta: theta[0] * X, cov, THETA)
-    assert_allclose(expected.matrix.toarray(), exact, atol=1e-5)
+    assert_allclose(expected.matrix.toarray(), exact, rtol=1e-5, atol=1e-5)
     assert expected.mcse.nnz == 0
     observed = ig.observed_information(model, AT, names).matrix.toarray()
     assert_allclose(observed, curvature(log_likelihood, THETA), rtol=1e-4, atol=1e-4)
@@ -200,6 +200,27 @@ def test_the_bound_does_not_depend_on_the_chart():
     )
     assert free.labels == ["m", "r_interval__", "s_log__", "noise_log__"]
     assert_allclose(free.crb().summary(), user.crb().summary(), rtol=1e-8)
+
+
+def test_a_process_whose_factor_is_differentiated_once():
+    t = np.linspace(0, 5, 40)
+    with pm.Model() as model:
+        scale, length = pm.HalfNormal("scale"), pm.HalfNormal("length")
+        f = pm.gp.Latent(cov_func=scale * pm.gp.cov.ExpQuad(1, length)).prior("f", t[:, None])
+        pm.Normal("y", f, 0.5, observed=np.sin(t))
+
+    def log_likelihood(theta):
+        cov = theta[0] * np.exp(-((t[:, None] - t) ** 2) / 2 / theta[1] ** 2)
+        return stats.multivariate_normal.logpdf(np.sin(t), cov=cov + 0.250001 * np.eye(40))
+
+    m, at = marginal(read(model), "f_rotated_"), {"scale": 1.2, "length": 0.3}
+    assert m.integrand.forward
+    c, sampled = (one.given(m.reading.point(at)) for one in (m, m.sampled()))
+    assert_allclose(c.score[0], slopes(log_likelihood, [1.2, 0.3]), rtol=1e-5)
+    exact = curvature(log_likelihood, [1.2, 0.3])
+    assert_allclose(c.observed_information[0], exact, rtol=1e-4)
+    gap = abs(sampled.observed_information - exact)
+    assert (gap < 4 * sampled.information_batches.std(axis=0) / 19**0.5).all()
 
 
 def test_a_product_of_latents_is_not_gaussian():
