@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_ig.diagnostics.parcel import BUILDING, Parcel
-from pymc_ig.errors import listing, unknown_name
+from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.fitting.ascent import Alternating, Natural, Rule
 from pymc_ig.fitting.lbfgs import maximise
+from pymc_ig.fitting.repeated import LikelihoodFit, likelihood_fit
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays, DataView, Experiment
 from pymc_ig.model.nuts import Settings, sampler
+from pymc_ig.model.points import left_out
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.refit import Refit, initial_point, portable, refit
 
@@ -37,12 +40,17 @@ class Problem:
     reading: Parcel[Reading]
     names: tuple[str, ...]
     known: tuple[str, ...]
+    latents: tuple[str, ...]
     initial: Arrays
     settings: Settings
 
     def density(self, jacobian: bool) -> Refit:
         with BUILDING:
             return refit(self.reading.open(), self.names, self.known, jacobian)
+
+    def likelihood(self) -> LikelihoodFit:
+        with BUILDING:
+            return likelihood_fit(self.reading.open(), self.names, self.known, self.latents)
 
 
 def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
@@ -117,12 +125,42 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     ]
 
 
+def maximum_likelihood(
+    rule: Callable[[], Rule], problem: Problem, data: Arrays, seeds: Seeds
+) -> list[Fit]:
+    """Maximise the likelihood, with the latents integrated out."""
+    one = {name: x[0] for name, x in data.items()}
+    with BUILDING:  # its graphs are built as they are needed
+        return [Fit(*problem.likelihood()(rule, problem.initial, one, seeds(0)))]
+
+
+def _require_latents(problem: Problem) -> None:
+    if not problem.latents:
+        raise NotDefinedError(
+            "em needs latents. Give the parameters in at= and leave the latents out, or use 'mle'."
+        )
+    problem.likelihood()
+
+
+def _latents(experiment: Experiment) -> tuple[str, ...]:
+    """Name the variables that at= leaves random; if it fixes no parameter, the discrete ones."""
+    reading, some = experiment.reading, any(v.continuous for v in experiment.fixed)
+    random = [v for v in reading.free if v not in experiment.fixed and v not in left_out(reading)]
+    return tuple(v.name for v in random if some or not v.continuous)
+
+
+_MARGINAL = "; latents are integrated out, and estimated by their conditional means"
+
+
 class BuiltIn(NamedTuple):
-    """`fit` takes data with a leading axis: many data sets if `batched`, and otherwise one."""
+    """`fit` takes data with a leading axis: many data sets if `batched`, and otherwise one.
+
+    `check` refuses a model that it cannot fit.
+    """
 
     fit: Callable[[Problem, Arrays, Seeds], list[Fit]]
     batched: bool
-    jacobian: bool
+    check: Callable[[Problem], Any]
     note: str
 
 
@@ -130,15 +168,27 @@ BUILT_IN = {
     "posterior_mean": BuiltIn(
         posterior_mean,
         batched=False,
-        jacobian=True,
+        check=partial(Problem.density, jacobian=True),
         note="the mean of {0.chains} × {0.draws} NUTS draws by {0.nuts_sampler}, whose own Monte "
         "Carlo error is part of the MSE",
     ),
     "map": BuiltIn(
         posterior_mode,
         batched=True,
-        jacobian=False,
+        check=partial(Problem.density, jacobian=False),
         note="the joint mode of the posterior density on the user's scale, as in pm.find_MAP",
+    ),
+    "mle": BuiltIn(
+        partial(maximum_likelihood, Natural),
+        batched=False,
+        check=Problem.likelihood,
+        note="maximum likelihood by natural gradient" + _MARGINAL,
+    ),
+    "em": BuiltIn(
+        partial(maximum_likelihood, partial(Alternating, exact=True, accelerate=True)),
+        batched=False,
+        check=_require_latents,
+        note="maximum likelihood by em" + _MARGINAL,
     ),
 }
 
@@ -188,11 +238,12 @@ def prepare(
     reading, estimators = experiment.reading, {}
     if any(isinstance(one, str) for one in chosen.values()):
         known = tuple(v.name for v in experiment.known)
-        problem = Problem(_parcel(reading), tuple(names), known, initial_point(model), settings)
+        latents, initial = _latents(experiment), initial_point(model)
+        problem = Problem(_parcel(reading), tuple(names), known, latents, initial, settings)
     for label, one in chosen.items():
         if isinstance(one, str):
             entry = BUILT_IN[one]
-            problem.density(entry.jacobian)
+            entry.check(problem)
             fit = Parcel[Any](partial(entry.fit, problem))
             estimators[label] = Estimator(fit, entry.batched, entry.note.format(settings))
         else:

@@ -1,14 +1,25 @@
 """Rules that choose the next point, and the loop that follows one until it converges."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from pymc_ig.fitting.corners import MOST_COORDINATES, round_corners
 from pymc_ig.fitting.objective import Completed, State
-from pymc_ig.fitting.steps import Direction, direction, height, rounding, search, solver, structured
+from pymc_ig.fitting.steps import (
+    Direction,
+    direction,
+    faded,
+    height,
+    rounding,
+    search,
+    solver,
+    structured,
+)
 from pymc_ig.model.coordinates import Matrix
 
 Metric = Literal["fisher", "block", "diagonal", "identity"]
@@ -31,48 +42,64 @@ class Rule(ABC):
         return
 
 
-def newton(state: State, definite: bool = True) -> Move:
-    """Step by the observed information; with `definite`, only if that is positive definite."""
-    way = direction(state, state.curvature)
-    return search(state, way)[0] if way.definite or not definite else None, "newton", way.gain
+class Structured(Rule):
+    """Natural gradient with a part of the metric, or none. A step starts at twice the last."""
+
+    def __init__(self, metric: Metric) -> None:
+        self._metric, self._length = metric, 1.0
+
+    def _direction(self, state: State) -> Direction:
+        if self._metric == "identity":
+            return Direction(state.gradient, float(state.gradient @ state.gradient), True)
+        sizes = [layout.size for layout in state.coordinates.chart.layouts]
+        sizes = sizes if self._metric == "block" else [1] * len(state.u)
+        return direction(state, structured(state.metric, np.repeat(np.arange(len(sizes)), sizes)))
+
+    def __call__(self, state: State) -> Move:
+        way = self._direction(state)
+        new, length = search(state, way, self._length)
+        self._length = 2 * length or 1.0
+        return new, "gradient" if self._metric == "identity" else "natural", way.gain
 
 
 class Natural(Rule):
-    """Natural gradient. With the whole metric, Newton's steps finish what it does slowly."""
+    """Natural gradient with the whole metric. Newton's steps finish what it does slowly."""
 
-    def __init__(self, metric: Metric) -> None:
-        self._metric, self._length, self._ridge = metric, 1.0, 0.0
-        self._gains, self._finish = list[float](), False
+    def __init__(self) -> None:
+        self._gains, self._values = list[float](), list[float]()
+        self._ridge, self._finish = 0.0, False
+        self._last: tuple[Matrix, str] | None = None
 
     def refine(self) -> None:
-        self._finish = self._metric == "fisher"
+        self._finish, self._last = True, None
 
-    def _matrix(self, state: State) -> Matrix:
-        if self._metric == "fisher":
-            return state.metric
-        sizes = [layout.size for layout in state.coordinates.chart.layouts]
-        blocks = np.repeat(np.arange(len(sizes)), sizes)
-        return structured(
-            state.metric, blocks if self._metric == "block" else np.arange(len(blocks))
-        )
+    def _is_stuck(self, state: State) -> bool:
+        """Say whether ten steps have gained next to nothing of what they foresaw, as at a corner."""
+        self._values.append(state.value)
+        if len(self._values) <= 20:
+            return False
+        left = direction(state, state.curvature)
+        return left.definite and state.value - self._values[-10] < 0.02 * left.gain
+
+    def _directions(self, state: State) -> Iterator[tuple[Direction, Matrix, str]]:
+        if self._last and (way := direction(state, self._last[0])).gain < 0.02 * self._gains[-1]:
+            yield way, *self._last  # a matrix serves for as long as it is fast
+        if self._finish and (way := direction(state, state.curvature)).definite:
+            yield way, state.curvature, "newton"
+        yield direction(state, state.metric, self._ridge), state.metric, "natural"
+        yield direction(state, state.curvature), state.curvature, "newton"
 
     def __call__(self, state: State) -> Move:
-        if self._finish and (move := newton(state))[0] is not None:
-            return move
-        whole = self._metric == "fisher"
-        if self._metric == "identity":
-            way = Direction(state.gradient, float(state.gradient @ state.gradient), True)
-        else:
-            way = direction(state, self._matrix(state), self._ridge)
-        new, length = search(state, way, self._length)
-        if not whole:
-            self._length = 2 * length or 1.0
-            return new, "gradient" if self._metric == "identity" else "natural", way.gain
-        self._ridge = min(max(10 * self._ridge, 1e-4), 1) if length < 0.2 else self._ridge / 100
-        self._gains.append(way.gain)
-        if len(self._gains) > 2 and way.gain > 0.05 * self._gains[-2]:
-            self._finish |= way.gain < len(state.u) or len(self._gains) > 15
-        return (new, "natural", way.gain) if new is not None else newton(state, definite=False)
+        for way, matrix, kind in () if self._is_stuck(state) else self._directions(state):
+            new, length = search(state, way)
+            self._ridge = min(max(10 * self._ridge, 1e-4), 1) if length < 0.2 else self._ridge / 100
+            if new is not None:
+                gains, self._last = self._gains, (matrix, kind) if length == 1 else None
+                if len(gains) > 1 and way.gain > 0.02 * gains[-1]:
+                    self._finish |= way.gain < len(state.u) or len(gains) > 15
+                gains.append(way.gain)
+                return new, kind, way.gain
+        return None, "", 0.0
 
 
 class Alternating(Rule):
@@ -95,7 +122,7 @@ class Alternating(Rule):
         if new is not None and height(new) >= state.value - rounding(state):
             return new, "em", gain
         # Only an approximate conditional, or rounding, lets the likelihood fall.
-        return newton(state, definite=False)[0], "louis", gain
+        return search(state, direction(state, state.curvature))[0], "louis", gain
 
     def _project(self, state: State) -> tuple[State | None, float]:
         return m_projection(state, 100 if self._exact else 1)
@@ -124,6 +151,7 @@ class Run:
 
     state: State
     outcome: Outcome = "exhausted"
+    exact: bool = False  # whether it met the tolerance, and not only what rounding allows
     path: list[np.ndarray] = field(default_factory=list)
     rows: list[tuple[str, float, float]] = field(default_factory=list)
 
@@ -151,23 +179,53 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
 
     Where rounding near an edge stalls it, go back and stop sooner on the way there.
     """
-    run = first = _follow(state, rule(), limits)
-    for negligible in (1e-4, 1e-3, 1e-2):
-        travel = (run.state.u - state.u)[state.coordinates.bent]
-        if run.outcome != "stalled" or state.objective.sampled or not (abs(travel) > 3).any():
-            break
-        run = _follow(
-            State(replace(state.objective, negligible=negligible), state.u), rule(), limits
-        )
-    return run if run.outcome == "converged" else first
-
-
-def _follow(state: State, rule: Rule, limits: Limits) -> Run:
-    run, target = Run(state), limits.tolerance**2
+    run = Run(state)
     run.add(state, "start")
     if state.objective.sampled:
         return _climb_sampled(run, limits)
-    threshold = target
+    first = run = _follow(run, rule(), limits)
+    for negligible in (1e-4, 1e-3, 1e-2):
+        if _is_blurred(run):
+            run = _follow(_retreated(run, negligible), rule(), limits)
+    run = run if run.outcome == "converged" else first
+    cornered = (
+        run.outcome == "stalled" and len(state.u) <= MOST_COORDINATES and not is_degenerate(run)
+    )
+    if cornered and round_corners(run.state, partial(run.add, step="bundle"), limits.iterations):
+        run.outcome = "converged"
+    return run
+
+
+def _is_blurred(run: Run) -> bool:
+    """Say whether a run stopped short, with a coordinate that may be lost in rounding at an edge."""
+    state = run.state
+    if run.outcome not in ("converged", "stalled") or run.exact or is_degenerate(run):
+        return False
+    moving = state.coordinates.bent & ~faded(state, state.curvature)
+    if run.outcome == "stalled":
+        return state.has_hessian and bool((abs(state.u - run.path[0])[moving] > 3).any())
+    return bool((abs(state.curvature.diagonal()[moving]) < 0.1).any())
+
+
+def _retreated(run: Run, negligible: float) -> Run:
+    """Return the run up to where clearly more than this was left to gain."""
+    n = max(int((run.values < run.state.value - 10 * negligible).sum()), 1)
+    state = State(replace(run.state.objective, negligible=negligible), run.path[n - 1])
+    return Run(state, path=run.path[:n], rows=run.rows[:n])
+
+
+def is_degenerate(run: Run) -> bool:
+    """Say whether the objective rose without limit, until rounding or a guard stopped it."""
+    state = run.state
+    if run.outcome == "unbounded" or state.objective.sampled:
+        return run.outcome == "unbounded"
+    size = abs(state.curvature.diagonal())
+    lost = size * (1e-14 * state.u) ** 2 > 1e-3
+    return bool(lost[~state.coordinates.bent].any()) or not np.isfinite(size).all()
+
+
+def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
+    threshold = target = limits.tolerance**2
     while len(run.rows) <= limits.iterations:
         new, kind, gain = rule(run.state)
         limits.advance(1)
@@ -185,6 +243,7 @@ def _follow(state: State, rule: Rule, limits: Limits) -> Run:
         elif (inside := _back_inside(run)) is not None:
             run.add(inside, "probe")
         else:
+            run.exact = left < target
             run.outcome = "converged" if left < max(target, _ROUNDED) else "stalled"
             break
     return run

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from pymc_ig.fitting.ascent import Run
 from pymc_ig.fitting.objective import State, plus_diagonal
-from pymc_ig.fitting.steps import STRIDE, height, settled, solver
+from pymc_ig.fitting.steps import STRIDE, faded, height, settled, solver
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.layout import blocks
 
@@ -39,6 +39,9 @@ def find_edges(run: Run, initial: np.ndarray) -> Edges | None:
     for origin in (*(run.path[i] for i in lower[-1:]), run.path[0], initial, inward):
         if (away := _away(state, (state.u - origin) * (total == 0))) is not None:
             total += away
+    # What has faded is at its edge, however little was gained on the way.
+    rest = faded(state, state.curvature) & (total == 0) & (abs(state.gradient) > 1e-9)
+    total += rest * np.sign(state.gradient)
     return Edges(total, *_elements(state, total)) if total.any() else None
 
 

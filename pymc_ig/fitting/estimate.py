@@ -9,10 +9,9 @@ import xarray as xr
 from scipy import linalg, sparse
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.fitting.ascent import Run, gradient_noise
+from pymc_ig.fitting.ascent import Run, gradient_noise, is_degenerate
 from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import State, absent, plus_diagonal
-from pymc_ig.fitting.starts import is_degenerate
 from pymc_ig.fitting.steps import settled, solver
 from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.fisher import expected
@@ -156,7 +155,7 @@ class Estimate(Shown):
         state, rows = self._state, sparse.csr_array(self._state.jacobian)
         if self._edges:
             away = self._edges.away
-            hold = np.where(state.coordinates.bent, 1e-2, 1e-6 / np.where(away, away, 1) ** 2)
+            hold = 1e-6 / np.where(state.coordinates.bent | (away == 0), 1, away) ** 2
             matrix = plus_diagonal(matrix, hold * (away != 0))
         try:
             return Inverse(Squares([], sparse.csr_array(matrix))).variances(rows)
@@ -277,6 +276,8 @@ class Estimate(Shown):
             )
         if not self._state.has_hessian:
             notes.append("The likelihood has corners, so errors are from the Fisher information.")
+        elif "bundle" in set(self.trace["step"]):
+            notes.append("The optimum is at a corner, whose sharpness the errors leave out.")
         if objective.marginal and not objective.given:
             notes += objective.marginal.notes
         return (*notes, *self._notes)

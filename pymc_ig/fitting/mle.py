@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from pymc_ig.errors import unknown_name
-from pymc_ig.fitting.ascent import Metric, Natural
+from pymc_ig.fitting.ascent import Metric, Natural, Structured
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.fitting.objective import Objective
 from pymc_ig.fitting.search import estimate, read_limits
@@ -90,7 +90,7 @@ def find_mle(
         _TITLES[metric],
         model,
         objective,
-        partial(Natural, metric),
+        Natural if metric == "fisher" else partial(Structured, metric),
         limits,
         start=start,
         restarts=restarts,

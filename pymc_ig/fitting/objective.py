@@ -42,7 +42,7 @@ class Objective:
     data: Values
     rng: np.random.Generator
     given: Given | None = None
-    negligible: float = 1e-6
+    negligible: float = 3e-6
 
     @classmethod
     def of(
@@ -97,9 +97,9 @@ class Objective:
             return Plain(self.integrand, point)
         return (self.given or self.marginal.given)(point, near)
 
-    def require_regular(self, point: Values) -> None:
+    def require_regular(self) -> None:
         """Refuse a likelihood with a step or a moving edge, which no gradient shows."""
-        require_regular(self.integrand, point, 1)
+        _require_regular(self.reading, self.integrand)
 
 
 class State:
@@ -195,8 +195,9 @@ class State:
         """Return the expected information, or what best stands in for it."""
         objective, m = self.objective, self.objective.marginal
         if m is None:
-            if not objective.potentials:
-                return self._plain_fisher()
+            with suppress(NotDefinedError):
+                if not objective.potentials:
+                    return self._plain_fisher()
             return _hessian(objective.reading, objective.integrand).negated(self.point).matrix
         if not (objective.potentials or objective.given or objective.sampled or m.prior):
             with suppress(NotDefinedError, np.linalg.LinAlgError):
@@ -221,7 +222,8 @@ class State:
         return total
 
     def _marginal_fisher(self, m: Marginal) -> np.ndarray:
-        if m.joint_curvature:
+        # With many units, one simulated data set is accurate, and much cheaper than the closed form.
+        if m.integrand.units.n < 50 * m.size and m.joint_curvature:
             return joint_information(m.joint_curvature, self.point)[0]
         n = _draws(m.size, m.integrand.units.n)
         data = simulator(m, self.point, self.objective.rng)(n)
@@ -264,6 +266,11 @@ def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
 @per_reading
 def _hessian(reading: Reading, f: Integrand) -> Hessian:
     return Hessian(f.graphs, f.groups["theta"], f.example, reading.backend)
+
+
+@per_reading
+def _require_regular(reading: Reading, f: Integrand) -> None:
+    require_regular(f, f.example, 1)
 
 
 @per_reading

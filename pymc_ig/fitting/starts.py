@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.fitting.ascent import Limits, Rule, Run, climb
+from pymc_ig.fitting.ascent import Limits, Rule, Run, climb, is_degenerate
 from pymc_ig.fitting.objective import Objective, State, plus_diagonal
 from pymc_ig.fitting.steps import height, settled, solver
 from pymc_ig.model.mixtures import has_components
@@ -38,7 +38,7 @@ def read_start(objective: Objective, initial: np.ndarray, start: At | None) -> n
 
 def first_state(objective: Objective, u: np.ndarray, given: bool) -> State:
     """Return the state at the start, or beside a default one at which the data are impossible."""
-    objective.require_regular(State(objective, u).point)
+    objective.require_regular()
     for spread in (0,) if given else (0, *np.repeat([0.01, 0.3, 1, 3], 5)):
         state = State(objective, u + spread * objective.rng.uniform(-1, 1, len(u)))
         if state.value > -np.inf and np.isfinite(state.gradient).all():
@@ -86,16 +86,6 @@ def _better(run: Run, other: Run) -> bool:
         if is_degenerate(failed):
             return failed is other
     return run.state.value > other.state.value + 1e-6
-
-
-def is_degenerate(run: Run) -> bool:
-    """Say whether the objective rose without limit, until rounding or a guard stopped it."""
-    state = run.state
-    if run.outcome == "unbounded" or state.objective.sampled:
-        return run.outcome == "unbounded"
-    linear = ~state.coordinates.bent
-    lost = abs(state.curvature.diagonal()) * (1e-14 * state.u) ** 2 > 1e-3
-    return bool(lost[linear].any()) or not np.isfinite(state.curvature.diagonal()).all()
 
 
 def _is_saddle(run: Run) -> bool:

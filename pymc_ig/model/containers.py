@@ -1,0 +1,51 @@
+"""A model's pm.Data: which hold observed values, which the design, and copies with others."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.traversal import ancestors
+
+from pymc_ig.model import bambi
+from pymc_ig.model.experiment import pymc_model
+from pymc_ig.model.reading import Reading
+
+
+def containers(reading: Reading) -> dict[str, str]:
+    """Return, for each observed variable whose values are a pm.Data, the name of that."""
+    found = {}
+    for v in reading.observed:
+        value = reading._observed[v.rv]
+        while value.owner and len(value.owner.inputs) == 1:  # a cast
+            (value,) = value.owner.inputs
+        if reading.data_vars.get(value.name) is value:
+            found[v.name] = value.name
+    return found
+
+
+def covariates(reading: Reading) -> dict[str, np.ndarray]:
+    """Return the other pm.Data on which the model's density depends."""
+    graphs = [v.rv for v in reading.free + reading.observed] + list(reading.potentials.values())
+    used, observed = set(ancestors(graphs)), containers(reading).values()
+    return {
+        name: np.asarray(reading.freeze([v])[0].data)
+        for name, v in reading.data_vars.items()
+        if v in used and name not in observed
+    }
+
+
+def snapshot(model: Any) -> Any:
+    """Return a model that a later `pm.set_data` does not change."""
+    return model.copy() if not bambi.is_model(model) and getattr(model, "data_vars", ()) else model
+
+
+def with_arrays(model: Any, arrays: Mapping[str, np.ndarray]) -> pm.Model:
+    """Return a copy with other values in some pm.Data. A dim that changes length is renumbered."""
+    copy = pymc_model(model).copy()
+    for name, x in arrays.items():
+        dims = zip(copy.named_vars_to_dims.get(name) or (), x.shape, strict=False)
+        labelled = {d: n for d, n in dims if copy.coords.get(d) is not None}
+        coords = {d: range(n) for d, n in labelled.items() if len(copy.coords[d]) != n}
+        copy.set_data(name, x, coords=coords)
+    return copy
