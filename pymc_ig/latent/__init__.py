@@ -32,7 +32,7 @@ earlier conditional to start from. Results are lazy, and always have a batch axi
 - `c.expected_log_density(other)`, `c.expected_gradient(other)`, `c.expected_hessian(other)`: the
   complete-data log density at other parameter values, averaged over this conditional
 - `c.moments()`: by statistic and then by name, "mean" and "sd", and for discrete latents
-  "probability" with the values "state" along its last axis
+  "probability" with the values "state" along its last axis; where sampled, their errors too
 - `c.draw(n, rng)`: joint draws (n, batch, ...) on the user's scale, by name
 
 `expected_information(m, point, rng, draws=None, tolerance=0.01)` gives the marginal Fisher matrix

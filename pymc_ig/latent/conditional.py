@@ -81,6 +81,7 @@ class Conditional(ABC):
         return np.zeros((self.batch, self.size))
 
     @cached_property
+    @np.errstate(all="ignore")
     def unit_scores(self) -> np.ndarray:
         units = self.integrand.units
         require_memory(24 * self.batch * units.n * self.size, "The scores", "Use less data.")
@@ -117,6 +118,7 @@ class Conditional(ABC):
                 total = total + weighted(weights, f.terms({**other, **latents})).sum(axis=(0, 2))
         return np.where(f.allowed(other) & np.isfinite(total), total, -np.inf)
 
+    @np.errstate(all="ignore")
     def expected_gradient(self, other: Values) -> np.ndarray:
         """Return the gradient of `expected_log_density`."""
         f, total = self.integrand, np.zeros((self.batch, self.size))
@@ -130,6 +132,7 @@ class Conditional(ABC):
                 total = total + padded(found, 3).sum(axis=0)
         return total
 
+    @np.errstate(all="ignore")
     def expected_hessian(self, other: Values) -> np.ndarray:
         """Return the Hessian of `expected_log_density`."""
         require_memory(32 * self.batch * self.size**2, "A dense Hessian", "Marginalise more.")

@@ -34,6 +34,7 @@ class Curvature:
             products.append(np.broadcast_to(found, (len(seeds[part]), *found.shape[1:])))
         return -self.probes.read(np.concatenate(products))
 
+    @np.errstate(all="ignore")
     def gaussian(self, values: Values) -> tuple[np.ndarray, Precision]:
         """Return the mean and the precision of a quadratic density."""
         z = np.zeros((1, self.n))
@@ -56,6 +57,7 @@ class Curvature:
                 out[rows, part] = f.second("theta", seeds, self.group, self.at(values, z[part]))
         return out
 
+    @np.errstate(all="ignore")
     def changes(
         self, values: Values, mean: np.ndarray, precision: Precision
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -82,6 +84,7 @@ class Curvature:
                 max=1e-2 * (1 + abs(theta))
             )
 
+    @np.errstate(all="ignore")
     def mode(
         self, values: Values, start: np.ndarray | None, steps: int = 200
     ) -> tuple[np.ndarray, Precision, np.ndarray]:
@@ -93,6 +96,13 @@ class Curvature:
             return units.sum("w", f.terms(self.at(values, z)))
 
         level, reach = height(z), np.ones((len(z), units.n))
+        if start is None and not (level > -100 * units.counts("w")).all():
+            # The origin is far off, perhaps beyond an overflow: try the centre of the prior.
+            own = {**values, **f.put("w", f.prior_terms())}
+            prior, _ = self._definite(self.entries(own, z))
+            centre = np.nan_to_num(prior.solve(self.slope(own, z)))
+            z = np.where((height(centre) > level)[:, units.z], centre, z)
+            level = height(z)
         stuck = ~np.isfinite(level)
         for _ in range(steps):
             slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)

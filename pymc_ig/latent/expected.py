@@ -57,7 +57,7 @@ def expected_information(
     exact = summed(m, point, pilot, near) if m.exact else None
     if exact is not None:
         return Expected(exact, [*m.notes, "Summed over all possible data, to about 1e-6."])
-    m, batches, n = Study(m, point, draw, rng).run(draws, tolerance)
+    m, batches, n = Study(m, m.width_like(near), point, draw, rng).run(draws, tolerance)
     note = f"A Monte Carlo mean over {n:,} simulated data sets; see .mcse."
     return Expected(batches.mean(axis=0), [*m.notes, note], list(batches))
 
@@ -98,9 +98,7 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
     def draw(n: int) -> dict:
         values = placeholders
         if prior:
-            source = (
-                prior if prior.method != "sampling" else prior.sampled(seed=rng.integers(2**63))
-            )
+            source = prior.with_sampler(seed=int(rng.integers(2**63)))
             latents = source.given(point).draw(n, rng)
             values = values | {v.x: latents[v.name][:, 0] for v in given}
         found = rest(values, n, rng)

@@ -32,6 +32,7 @@ class Gaussian(Conditional):
         return peak + f.units.sum("z", np.log(2 * np.pi) - self.precision.log_pivots) / 2
 
     @cached_property
+    @np.errstate(all="ignore")
     def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
         probes, sd = self.curvature.probes, self.precision.sd
         u, v = probes.partners(self.precision.covariances / sd[:, probes.cols]), sd * probes.seeds()
@@ -70,9 +71,13 @@ class Gaussian(Conditional):
             sd[v.name] = np.broadcast_to(spread.reshape(-1, *v.layout.shape), mean[v.name].shape)
         return {"mean": mean, "sd": sd}
 
-    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def resample(self, n: int, rng: np.random.Generator) -> dict:
+        """Return `n` draws in the latents' coordinates."""
         white = rng.standard_normal((n, *self.mean.shape))
-        return self._latents(self.mean + self.precision.colour(white))
+        return self.integrand.put("z", self.mean + self.precision.colour(white))
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return self.integrand.latents({**self.values, **self.resample(n, rng)})
 
 
 class Laplace(Gaussian):

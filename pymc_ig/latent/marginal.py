@@ -24,7 +24,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integral import Integral, likelihood_integral, posterior_integral
 from pymc_ig.model.integrand import Integrand
-from pymc_ig.model.interchange import moving_branches, require_regular, require_still_branches
+from pymc_ig.model.interchange import moving_branches, require_regular, require_inside
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
 from pymc_ig.model.regularity import Roles
@@ -49,7 +49,9 @@ class Marginal:
         self.reading, self.integral, self.automatic = reading, integral, method is None
         self.integrand = Integrand(reading, integral.latents, integral.names)
         self.size, self.findings = self.integrand.size["theta"], list[str]()
-        self.prior = integral.normaliser and _marginal(reading, integral.normaliser, None)
+        self.prior: Marginal | None = None
+        if integral.normaliser:
+            self.prior = _marginal(reading, integral.normaliser, None)
         self._shared: dict[str, Any] = {}  # with this marginal's copies
         for self.method in [method] if method else get_args(Method):
             with suppress(TooWideError):
@@ -108,6 +110,11 @@ class Marginal:
         f = self.integrand
         return max(getattr(self._solve, "width", 4 * f.width), f.whole_width)
 
+    def width_like(self, conditional: Conditional) -> int:
+        """Return `width` for conditionals that need as many nodes as this one."""
+        nodes = len(getattr(getattr(conditional, "joint", conditional), "weights", ()))
+        return max(self.width, self.integrand.width * nodes * (self.method == "quadrature"))
+
     @property
     def exact(self) -> bool:
         exact = self.method in ("gaussian", "sum-product", "quadrature")
@@ -139,7 +146,7 @@ class Marginal:
         assert self.prior is not None
         return self.prior.given(values)
 
-    def with_sampler(self, **settings: int) -> Self:
+    def with_sampler(self, **settings: Any) -> Self:
         """Return this marginal with another `seed`, `chains` or `length`, should it be sampled."""
         other = copy(self)
         other.sampler = replace(self.sampler, **settings)
@@ -147,7 +154,7 @@ class Marginal:
             other._solve = other.sampler
         return other
 
-    def sampled(self, **settings: int) -> Self:
+    def sampled(self, **settings: Any) -> Self:
         """Return the same marginal by sampling."""
         other = copy(self)
         if self.method != "sampling":
@@ -174,10 +181,9 @@ class Marginal:
         if order:
             require_regular(f, point, order)
         joint = this._settle(point, rng, order)
-        if order and self.method != "gaussian" and moving_branches(f):
-            draws = replace(self.sampler, length=20)(point) if this.method == "laplace" else joint
-            latents = {x: z[:, 0] for x, z in draws.resample(64, rng).items()}
-            require_still_branches(f, {**point, **latents}, order)
+        if f.real and (this.method == "sampling" or np.isfinite(joint.log_likelihood).all()):
+            draws = joint.resample(int(np.clip(2**19 // f.width, 4, 256)), rng)
+            require_inside(f, {**point, **{x: z[:, 0] for x, z in draws.items()}}, order)
         if this.prior is None:
             return this, joint
         this.prior, prior = this.prior.solved(point, rng, order)
@@ -252,7 +258,9 @@ def _agree(approximate: Conditional, sampled: Sampled, order: int) -> bool:
     return bool((gap <= 0.05 + 2e-4 * (f.size["z"] + f.size["k"])).all())
 
 
-_marginal = per_reading(Marginal)
+@per_reading
+def _marginal(reading: Any, integral: Integral, method: Method | None) -> Marginal:
+    return Marginal(reading, integral, method)
 
 
 def marginal(

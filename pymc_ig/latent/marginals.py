@@ -53,7 +53,8 @@ def latent_marginals(
     -------
     xarray.DataTree
         The groups `mean` and `sd`; `probability` for discrete latents, along a dimension
-        `<name>_state`; and `mcse`, that of the means, where they are sampled. The root holds
+        `<name>_state`; and where the latents are sampled, `mcse` (of the means), `sd_mcse` and
+        `probability_mcse`. The root holds
         `log_likelihood` and `log_likelihood_mcse`, and attributes `method`, `exact` and `notes`.
     """
     reading = read(model, backend)
@@ -77,7 +78,7 @@ def latent_marginals(
         group: xr.Dataset(
             {
                 name: _labelled(
-                    layouts[name], x[0], states[name] if group == "probability" else None
+                    layouts[name], x[0], states[name] if "probability" in group else None
                 )
                 for name, x in arrays.items()
             }

@@ -70,6 +70,10 @@ class Blocks:
 class Quadrature(Particles):
     """The nodes of the last rule. `error` is its difference from the one before."""
 
+    far: float
+    level: int
+    modes: np.ndarray
+
     def __init__(self, blocks: Blocks, values: Values, near: "Quadrature | None") -> None:
         super().__init__(blocks.curvature.integrand, values)
         self.blocks, self.states, self._d = blocks, blocks.states, int(blocks.dims.max())
@@ -103,7 +107,9 @@ class Quadrature(Particles):
         white = (blocks.axis == np.arange(self._d)[:, None, None]).astype(float)
         for s, k in enumerate(blocks.k):
             values = {**self.values, **f.put("k", k)}
-            mode, precision, settled = blocks.curvature.mode(values, near and near.modes[s])
+            mode, precision, settled = blocks.curvature.mode(
+                values, near.modes[s] if near else None
+            )
             possible = np.isfinite(f.units.sum("w", f.terms(blocks.curvature.at(values, mode))))
             columns = np.broadcast_to(precision.colour(white), (self._d, *mode.shape))
             volume = np.broadcast_to(-f.units.sum("z", precision.log_pivots) / 2, settled.shape)

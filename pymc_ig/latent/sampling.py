@@ -220,7 +220,7 @@ class Sampled(Particles):
 
     @property
     def score_mcse(self) -> np.ndarray:
-        return self._score_sums[0].sum(axis=2).std(axis=0, ddof=1) / np.sqrt(self.sampler.chains)
+        return _mcse(self._score_sums[0].sum(axis=2))
 
     @cached_property
     def _products(self) -> np.ndarray:
@@ -268,8 +268,19 @@ class Sampled(Particles):
 
     def moments(self) -> Moments:
         f, n, found = self.integrand, self.sampler.chains, super().moments()
-        means = {name: np.zeros((n, *x.shape)) for name, x in found["mean"].items()}
+        sums = {name: np.zeros((2, n, *x.shape)) for name, x in found["mean"].items()}
         for nodes in self._in_time(1):
             for name, x in f.latents({**self.values, **self._latents(*self.locate(nodes))}).items():
-                means[name] += x.reshape(-1, *means[name].shape).sum(axis=0) / self.sampler.length
-        return found | {"mcse": {name: x.std(axis=0, ddof=1) / n**0.5 for name, x in means.items()}}
+                offsets = (x - found["mean"][name]).reshape(-1, *sums[name].shape[1:])
+                sums[name] += np.array([offsets.sum(axis=0), (offsets**2).sum(axis=0)])
+        errors = {name: _mcse(x.swapaxes(0, 1) / self.sampler.length) for name, x in sums.items()}
+        found["mcse"] = {name: x[0] for name, x in errors.items()}
+        found["sd_mcse"] = {k: x[1] / 2 / found["sd"][k].clip(1e-300) for k, x in errors.items()}
+        weight, chains = np.array(1 / self.sampler.length), self._by_chain(self._k).swapaxes(0, 1)
+        histograms = np.array([self.states.histogram(k, weight) for k in chains])
+        found["probability_mcse"] = self.states.moments(f, _mcse(histograms))["probability"]
+        return found
+
+
+def _mcse(by_chain: np.ndarray) -> np.ndarray:
+    return by_chain.std(axis=0, ddof=1) / np.sqrt(len(by_chain))

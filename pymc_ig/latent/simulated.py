@@ -16,7 +16,7 @@ from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.program import Values, count, select
 
 _MOST_DRAWS = 20_000
-_LITTLE_WORK, _MOST_WORK = 3e6, 3e8  # in array elements
+_LITTLE_WORK, _MOST_WORK = 3e6, 1e8  # in array elements
 _BIAS = 0.02  # of an approximation, relative to the diagonal
 
 
@@ -24,17 +24,22 @@ class Study:
     """Data sets from `draw`, and what each says about the information at `point`."""
 
     def __init__(
-        self, m: Marginal, point: Values, draw: Callable[[int], dict], rng: np.random.Generator
+        self,
+        m: Marginal,
+        width: int,
+        point: Values,
+        draw: Callable[[int], dict],
+        rng: np.random.Generator,
     ) -> None:
-        self.m, self.point, self.draw, self.rng = m, point, draw, rng
+        self.m, self.width, self.point, self.draw, self.rng = m, width, point, draw, rng
         self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point).toarray(), False
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
         if m.method == "sampling":
             m = m.sampled(chains=2, length=m.sampler.length // 5)
         near = None
-        for part in chunks(count(data), m.width // 2):
-            source = m.sampled(seed=self.rng.integers(2**63)) if m.method == "sampling" else m
+        for part in chunks(count(data), (m.width if m.method == "sampling" else self.width) // 2):
+            source = m.sampled(seed=int(self.rng.integers(2**63))) if m.method == "sampling" else m
             found = source.given({**self.point, **select(data, part)}, near)
             if found.error > 0.01:
                 raise _unsettled(m)
@@ -56,7 +61,7 @@ class Study:
             return float(np.nan_to_num(diagonals.std(axis=0) / size / tolerance).max() ** 2)
 
         m, self.by_hessian = self.m, False
-        cost = 2 * m.sampler.length * m.integrand.width if m.method == "sampling" else m.width
+        cost = 2 * m.sampler.length * m.integrand.width if m.method == "sampling" else self.width
         pilot = list(self._conditionals(m, data))
         diagonals = self._diagonals(pilot)
         n = draws or needed(diagonals)
@@ -79,7 +84,7 @@ class Study:
 
     def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, np.ndarray, int]:
         """Return the marginal used, the means of equal batches, and the number of data sets."""
-        data = self.draw(int(np.clip(2**17 // self.m.width, BATCHES, 400)))
+        data = self.draw(int(np.clip(2**17 // self.width, BATCHES, 400)))
         n, diagonals = self._plan(data, draws, tolerance)
         approximate = self.m.method in ("laplace", "loopy") and self.m.automatic
         if approximate and not self._accurate(data, diagonals):

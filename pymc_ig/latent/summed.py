@@ -15,14 +15,15 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> np.n
     """Return Σ p(y) s sᵀ over each unit's own data, if a grid that holds their mass is cheap."""
     f, units = m.integrand, m.integrand.units
     sample, place = f.take("y", pilot), units.places("y")
+    cost = m.width_like(near)
     for fineness in (1, 3, 9):
         low, sizes, real = _ranges(m, sample, fineness)
         shape = np.ones(place.max() + 1, int)
         np.maximum.at(shape, place, sizes)
-        if len(shape) > 24 or shape.prod(dtype=float) * m.width > _CHEAP:
+        if len(shape) > 24 or shape.prod(dtype=float) * cost > _CHEAP:
             return None
         total, mass = np.zeros((m.size, m.size)), np.zeros(units.n)
-        for part in chunks(shape.prod(), m.width):
+        for part in chunks(shape.prod(), cost // 4):
             nodes = np.arange(part.start, part.stop)[:, None]
             state = np.minimum((nodes // strides(shape) % shape)[:, place], sizes - 1)
             once = units.sum("y", state * strides(shape)[place]) == nodes

@@ -85,6 +85,7 @@ class Precision:
         with np.errstate(all="ignore"):
             self._factors = self._plan.factorise(entries.T)
 
+    @np.errstate(all="ignore")
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Return A⁻¹ b for b of shape (..., batch, row)."""
         columns = b.reshape(-1, *b.shape[-2:]).transpose(2, 0, 1)
@@ -95,6 +96,7 @@ class Precision:
         return x.transpose(1, 2, 0).reshape(*b.shape[:-2], -1, b.shape[-1])
 
     @cached_property
+    @np.errstate(all="ignore")
     def log_pivots(self) -> np.ndarray:
         """Each row's share of log det A. Shares add up within each connected component."""
         out = np.empty((len(self.entries), self.structure.n))
@@ -104,15 +106,18 @@ class Precision:
         return out
 
     @cached_property
+    @np.errstate(all="ignore")
     def covariances(self) -> np.ndarray:
         """The entries of A⁻¹ on the pattern."""
         return self._factors.inverse[self.structure.slots].T
 
     @property
+    @np.errstate(all="ignore")
     def sd(self) -> np.ndarray:
         """The roots of the diagonal of A⁻¹."""
         return np.sqrt(self.covariances[:, self.structure.diagonal])
 
+    @np.errstate(all="ignore")
     def colour(self, white: np.ndarray) -> np.ndarray:
         """Return R ε, where R Rᵀ = A⁻¹, for ε of shape (draw, batch, row)."""
         x = np.array(white.transpose(2, 0, 1), float, order="C")
@@ -144,6 +149,7 @@ class Precision:
             x[rest] = np.moveaxis(self._factors._root @ np.moveaxis(x[rest], -1, 0), 0, -1)
         return x.transpose(1, 2, 0)
 
+    @np.errstate(all="ignore")
     def traces(self, directions: np.ndarray) -> np.ndarray:
         """Return tr(A⁻¹ Dᵢ A⁻¹ Dⱼ) as (batch, i, j), for entries of shape (i, batch, entry).
 

@@ -137,6 +137,25 @@ class Integrand:
         terms = self._joined("w", self._program(values))
         return np.fmax(terms, -np.inf, out=terms)
 
+    def prior_terms(self) -> np.ndarray:
+        """Return weights that keep the latents' own terms."""
+        own = [name in {v.name for v in self.real} for name in self.owners]
+        return np.repeat(own, np.diff(self.starts["w"])).astype(float)
+
+    def out_of_range(self, values: Values) -> list[str]:
+        """Return the factors with a parameter that these latents put outside its range."""
+        real, known = [v.x for v in self.real], {*values, *self._backward}
+        factors = [self.reading.factors[name] for name in self.names]
+        checks = {
+            f.name: [c for c in f.checks if depends([c], real) and known >= set(free_inputs([c]))]
+            for f in factors
+        }
+        return [
+            name
+            for name, some in checks.items()
+            if not all(map(np.all, evaluate(rebuild(some, self._backward), values)))
+        ]
+
     def _gradient(self, group: str) -> list[Variable]:
         if group not in self._gradients:
             graphs = rebuild(self.graphs, visit=_one_solve) if "theta" in group else self.graphs
@@ -195,7 +214,8 @@ class Integrand:
     def is_quadratic(self, group: str) -> bool:
         """Say whether the density is Gaussian in a group, whatever the other values are."""
         real = all(x.type.dtype == "float64" for x in self.groups[group])
-        return real and degree(self.graphs, self.groups[group]) <= 2
+        linear = degree(list(self._backward.values()), self.groups[group]) <= 1
+        return real and linear and degree(self.graphs, self.groups[group]) <= 2
 
     def _reach(self, graphs: Sequence[Variable], wrt: Sequence[Variable], smooth: bool) -> Pattern:
         return concatenate(dependence(graphs, wrt, self.example, smooth))

@@ -55,9 +55,16 @@ def moving_branches(f: Integrand) -> set[int]:
     return {i for i, graph in enumerate(f.graphs) if moves(graph)}
 
 
-def require_still_branches(f: Integrand, points: Values, order: int) -> None:
-    """Refuse a jump, or for second derivatives a kink, that a parameter moves among the latents."""
-    found, moving = roughness(f, points), moving_branches(f)
+def require_inside(f: Integrand, points: Values, order: int) -> None:
+    """Refuse walls among draws of the latents, and jumps or kinks that a parameter moves there."""
+    if names := f.out_of_range(points):
+        raise NotDefinedError(
+            f"Likely values of {listing(repr(v.name) for v in f.real)} put a parameter of "
+            f"{names[0]!r} outside its range. Use a link or a prior that keeps it inside."
+        )
+    if not (order and (moving := moving_branches(f))):
+        return
+    found = roughness(f, points)
     if jumps := sorted(moving & set(found.broken)):
         raise NotDefinedError(
             f"The density of {f.owners[jumps[0]]!r} jumps at a value of the latents that moves "

@@ -58,7 +58,7 @@ def reduced(reading: Reading, names: str | Sequence[str]) -> Reduced:
     """Return the reading without the variables that `marginalize=` names."""
     free = {v.name: v for v in reading.free}
     given = names if isinstance(names, list | tuple | set | frozenset) else [names]
-    wanted = [getattr(name, "name", name) for name in given]
+    wanted = [str(getattr(name, "name", name)) for name in given]
     if not wanted:
         raise ValueError(f"marginalize= is empty. Name some of {listing(free)}.")
     for name in wanted:

@@ -157,3 +157,27 @@ def test_moments_in_the_tails():
     assert found["log_likelihood"] == pytest.approx(0, abs=1e-5)
     assert found["mean"]["heavy"] == found["sd"]["heavy"] == found["sd"]["t"] == np.inf
     assert found["sd"]["wide"] == pytest.approx(stats.lognorm(3).std(), rel=1e-5)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("offset", [-2000, 300, 2000])
+def test_latents_far_from_the_origin(offset):
+    _, _, x, y = glmm(6, 3, "poisson")
+    with pm.Model() as model:
+        a = pm.Normal("a", -0.5 - offset, pm.HalfNormal("tau"), shape=(6, 1))
+        pm.Poisson("y", pt.exp(a + offset + 0.7 * x), observed=y)
+    exact = glmm_units([-0.5, 0.7, 1.0], x, y, "poisson").sum()
+    assert ig.latent_marginals(model, {"tau": 1})["log_likelihood"] == pytest.approx(exact)
+
+
+def test_a_fit_stands_for_the_point():
+    import xarray as xr
+
+    model, at, _, _ = glmm(6, 3, "poisson")
+    draws = {
+        "b": (("chain", "draw", "b_dim_0"), np.tile(at["b"], (2, 50, 1))),
+        "tau": (("chain", "draw"), np.linspace(0.5, 1.5, 100).reshape(2, 50)),
+    }
+    fit = xr.DataTree.from_dict({"posterior": xr.Dataset(draws)})
+    found, exact = (ig.observed_information(model, point, "a").matrix for point in (fit, at))
+    assert_allclose(found.toarray(), exact.toarray())

@@ -82,3 +82,10 @@ def test_chains_that_do_not_mix():
         pm.Normal("y", z.sum() ** 2, 0.5, observed=9.0)
     with pytest.raises(ig.NotDefinedError, match="do not agree"):
         ig.latent_marginals(model, random_seed=0)
+
+
+def test_latents_that_put_a_parameter_out_of_range():
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.Normal("p", 0.8, 0.3, shape=2), observed=[1, 1])
+    with pytest.raises(ig.NotDefinedError, match="outside its range"):
+        ig.latent_marginals(model, random_seed=0)
