@@ -90,8 +90,8 @@ class Marginalised:
 
     def _inexact(self, cause: str) -> NotDefinedError:
         return NotDefinedError(
-            f"With {listing(repr(v.name) for v in self.reading.latents)} marginalised, {cause}, and "
-            "an inexact score gives no bound. Narrow the priors, or marginalise fewer variables."
+            f"With {listing(repr(v.name) for v in self.reading.latents)} marginalised, {cause}, "
+            "and an inexact score gives no bound. Narrow the priors, or marginalise fewer."
         )
 
     @np.errstate(all="ignore")
@@ -113,19 +113,21 @@ class Marginalised:
         return self._last[1]
 
     def _fit(self) -> MatrixFunction:
-        """Regress the squared scores on u, and refuse scores whose mean is not zero."""
+        """Regress on u what the prior's metric lacks, and refuse scores whose mean is not zero."""
         n = int(np.clip(_TRAINING / (self.width + self.overhead), 500, 6000))
-        rng = np.random.default_rng(0)
-        parts = [
-            (self._inputs(values), *self._scores(values), self._base(values))
-            for values in stream(self, n, rng)
-        ]
-        x, scores, squares, base = map(np.concatenate, zip(*parts, strict=True))
-        if (bad := ~np.isfinite(squares.diagonal(0, 1, 2)).all(axis=0)).any():
+        rng, parts = np.random.default_rng(0), []
+        for values in stream(self, n, rng):
+            scores, squares = self._scores(values)
+            prior = self._prior.local(values)
+            base = self._dense(prior.metric, len(scores))
+            rest = squares + (self._dense(prior.information, len(scores)) - base)
+            parts.append((self._prior.features(values), scores, rest, base))
+        x, scores, rest, base = map(np.concatenate, zip(*parts, strict=True))
+        if (bad := ~np.isfinite(rest.diagonal(0, 1, 2)).all(axis=0)).any():
             raise self.overflow(bad)
-        fitted = MatrixFunction(x, squares, base, rng)
+        fitted = MatrixFunction(x, rest, base, rng)
         white = scores / np.sqrt((base + fitted(x)).diagonal(0, 1, 2))
-        terms = np.stack([white.T, (white * np.tanh(x)).T])
+        terms = np.stack([white.T, (white * np.tanh(x[:, : self.size])).T])
         if (failed := tails.off_zero(terms.sum(axis=2), np.vecdot(terms, terms) + 1e-6 * n)).any():
             names = self._prior.names(failed)
             if self._m.exact:
@@ -133,16 +135,10 @@ class Marginalised:
             raise self._inexact(f"Markov chains give a biased score for {listing(names)}")
         return fitted
 
-    def _inputs(self, values: Draws) -> np.ndarray:
-        return (self._prior.flatten(values).T - self.centre) / self.spread
-
-    def _base(self, values: Draws) -> np.ndarray:
-        entries, out = (
-            self._prior.local(values).metric.T,
-            np.zeros((count(values), *[self.size] * 2)),
-        )
+    def _dense(self, prior: np.ndarray, n: int) -> np.ndarray:
+        out = np.zeros((n, self.size, self.size))
         i, j = self._rows[self._places], self._cols[self._places]
-        out[:, i, j] = out[:, j, i] = entries
+        out[:, i, j] = out[:, j, i] = prior.T
         return out
 
     def _entries(self, matrices: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -157,17 +153,17 @@ class Marginalised:
         prior = self._prior.local(values)
         return _Local(
             self._entries(self._squares(values), prior.information),
-            self._entries(self._fitted(self._inputs(values)), prior.metric),
+            self._entries(self._fitted(self._prior.features(values)), prior.metric),
             prior,
         )
 
     def metric_after(self, before: _Local, values: Draws, moved: set[Any]) -> np.ndarray:
         prior = self._prior.metric_after(before.prior, values, moved)
-        fitted = self._fitted(self._inputs(values))
+        fitted = self._fitted(self._prior.features(values))
         return self._entries(fitted, before.prior.metric if prior is None else prior)
 
     def data_noise(self, values: Draws, rng: np.random.Generator, copies: int) -> np.ndarray:
-        """Products of two chains' scores may be indefinite. Their positive part lowers the bound."""
+        """A product of two chains' scores may be indefinite; its positive part is cautious."""
         squares = self._squares(values)
         scale = np.sqrt(abs(squares.diagonal(0, 1, 2)) + self.spread**-2)[..., None]
         sizes, axes = np.linalg.eigh(squares / scale / scale.mT)

@@ -1,6 +1,7 @@
 """The prior of the parameters that marginalising leaves, and data simulated from its draws."""
 
 import numpy as np
+from pymc.distributions.transforms import CholeskyCovPacked
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg.assembly import flat
@@ -72,8 +73,24 @@ class Generative(Metric):
             x: np.concatenate([near[x], far[x]]) for x in self.reading.data
         }
 
+    def features(self, values: Values) -> np.ndarray:
+        """Return (draw, feature): u in prior spreads, then the log sds behind Cholesky factors."""
+        u = self.flatten(values).T
+        found = [(u - self.centre) / self.spread]
+        for v in self.random:
+            if isinstance(v.transform, CholeskyCovPacked):
+                rows, cols = np.tril_indices(int(np.sqrt(2 * v.layout.size)))
+                block = self.blocks[v.u]
+                squares = [
+                    np.where(rows == cols, np.exp(2 * x * (rows == cols)), x**2)
+                    for x in (u[:, block], self.centre[block])
+                ]
+                own, usual = (np.add.reduceat(x, np.flatnonzero(cols == 0), -1) for x in squares)
+                found.append(np.log(own / usual) / 2)
+        return np.hstack(found)
+
     def tangents(self, values: Values) -> np.ndarray:
-        """Return the Jacobian of the parameters on the user's scale: (draw, element, coordinate)."""
+        """Return the Jacobian of the user's scale: (draw, element, coordinate)."""
         entries = flat(self._elements(values))
         out = np.zeros((len(entries.values), *self._elements.jacobian.shape))
         out[:, entries.rows, entries.cols] = entries.values

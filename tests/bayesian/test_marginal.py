@@ -1,0 +1,270 @@
+"""The Bayesian bounds with latents marginalised, against closed forms and Bayes risks."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pymc_ig as ig
+from pymc_ig.linalg.matrix_function import MatrixFunction
+from tests.bayesian import cases, risks
+
+
+def bound(model, latents, names=None, **options):
+    options = {"random_seed": 0, "progressbar": False} | options
+    return ig.bayesian_crb(model, names, marginalize=latents, **options)
+
+
+def check(found, name, losses, floor):
+    value, mcse = (x[name].to_numpy().mean() for x in (found.variance, found.mcse))
+    losses = losses.mean(axis=1)
+    error = np.hypot(mcse, losses.std() / np.sqrt(len(losses)))
+    assert floor * losses.mean() <= value <= losses.mean() + 3 * error
+    assert error < 0.1 * losses.mean()
+
+
+def test_both_scales_of_a_local_level():
+    model, losses, _ = cases.local_level()
+    found, losses = bound(model, ["x"]), losses(400, np.random.default_rng(0))
+    for name in ("tau", "sigma"):
+        check(found, name, losses[name], 0.7)
+    assert "exactly" in found.notes[0]
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_hierarchy_however_it_is_written(centred):
+    model, losses, _ = cases.hierarchy(8, 5, centred)
+    found, losses = bound(model, "a" if centred else "z"), losses(400, np.random.default_rng(0))
+    for name, floor in {"mu": 0.85, "tau": 0.65, "sigma": 0.85}.items():
+        check(found, name, losses[name], floor)
+
+
+def linear_gaussian():
+    x = cases.design(12, 3) + np.array([0, 1, 1])
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, 2, shape=3)
+        pm.Deterministic("total", b.sum())
+        pm.Normal("y", pm.Normal("a", x @ b, 0.6), 0.8, observed=np.zeros(12))
+    return model, x.T @ x + np.eye(3) / 4
+
+
+def test_a_linear_gaussian_model_attains_its_posterior_variance():
+    model, exact = linear_gaussian()
+    information = ig.bayesian_information(model, marginalize="a", random_seed=0)
+    assert information.labels == ["b[0]", "b[1]", "b[2]"]
+    np.testing.assert_allclose(information.matrix.toarray(), exact, atol=0.03 * exact.max())
+    found, covariance = bound(model, "a", ["b", "total"]).summary(), np.linalg.inv(exact)
+    expected = np.append(covariance.diagonal(), covariance.sum())
+    assert (abs(found["variance"] - expected) < 3 * found["mcse"] + 0.03 * expected).all()
+
+
+def test_the_information_about_a_scale_has_its_closed_form():
+    with pm.Model() as model:
+        a = pm.Normal("a", 0, pm.LogNormal("tau", 0, 0.5), shape=10)
+        pm.Normal("y", a, 1, observed=np.zeros(10))
+    found = ig.bayesian_information(model, marginalize="a", space="unconstrained", random_seed=0)
+    exact = 4 + stats.norm(0, 0.5).expect(lambda u: 20 * special.expit(2 * u) ** 2)
+    assert found.matrix[0, 0] == pytest.approx(exact, rel=0.03)
+
+
+def test_infinite_marginal_information_is_reported():
+    with pm.Model() as model:
+        sigma = pm.HalfNormal("sigma")
+        a = pm.Normal("a", pm.Normal("mu"), sigma, shape=6)
+        pm.Normal("y", a, sigma, observed=np.zeros(6))
+    found = ig.bayesian_information(model, marginalize="a", random_seed=0)
+    diagonal = dict(zip(found.labels, found.matrix.diagonal(), strict=True))
+    assert diagonal["mu"] == np.inf
+    assert np.isfinite(diagonal["sigma"])
+
+
+def mixture(n=30):
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", pm.Beta("w", 2, 2), shape=n)
+        pm.Normal("y", 2.0 * z, 1, observed=np.zeros(n))
+    return model
+
+
+def test_mixture_labels():
+    def simulate(w, rng):
+        return rng.normal(2.0 * (rng.random((len(w), 30)) < w[:, None]))
+
+    def log_likelihood(y, w):
+        return np.log1p(w[:, None] * np.expm1(2 * y - 2)).sum(axis=-1)
+
+    losses = risks.scalar(
+        stats.beta(2, 2), simulate, log_likelihood, 2000, np.random.default_rng(0), 200
+    )
+    check(bound(mixture(), ["z"]), "w", losses, 0.85)
+
+
+def test_the_joint_bound_points_to_marginalize():
+    with pytest.raises(ig.NotDefinedError, match=r"'z' is discrete.*marginalize=\['z'\]"):
+        ig.bayesian_crb(mixture())
+
+
+def test_a_hidden_markov_chain():
+    extras, steps = pytest.importorskip("pymc_extras"), 40
+    with pm.Model() as model:
+        stay = pm.Beta("stay", 4, 2)
+        moves = stay * np.eye(2) + (1 - stay) * (1 - np.eye(2))
+        start = pm.Categorical.dist([0.5, 0.5])
+        z = extras.DiscreteMarkovChain("z", P=moves, init_dist=start, shape=steps)
+        pm.Normal("y", 2.0 * z, 1, observed=np.zeros(steps))
+
+    def simulate(stay, rng):
+        flips = rng.random((len(stay), steps)) > stay[:, None]
+        flips[:, 0] = rng.random(len(stay)) < 0.5
+        return rng.normal(2.0 * (flips.cumsum(axis=1) % 2))
+
+    def log_likelihood(y, stay):
+        p, total = 0.5, 0.0
+        for ratio in np.moveaxis(np.exp(2 * y - 2), -1, 0):
+            mass = p * ratio + 1 - p
+            p, total = 1 - stay + p * ratio / mass * (2 * stay - 1), total + np.log(mass)
+        return total
+
+    losses = risks.scalar(
+        stats.beta(4, 2), simulate, log_likelihood, 2000, np.random.default_rng(0), 200
+    )
+    check(bound(model, "z"), "stay", losses, 0.8)
+
+
+def test_bernoulli_pairs_by_quadrature():
+    groups, (z, weights) = 30, special.roots_hermitenorm(60)
+    with pm.Model() as model:
+        logit = pm.HalfNormal("tau", 2) * pm.Normal("z", shape=groups)
+        pm.Binomial("y", 2, logit_p=logit, observed=np.zeros(groups))
+
+    def split(tau):  # the chance that a pair disagrees; how many do is sufficient
+        p = special.expit(np.outer(tau, z))
+        return 2 * p * (1 - p) @ weights / weights.sum()
+
+    losses = risks.scalar(
+        stats.halfnorm(scale=2),
+        lambda tau, rng: rng.binomial(groups, split(tau)),
+        lambda k, tau: stats.binom.logpmf(k, groups, split(tau)),
+        4000,
+        np.random.default_rng(0),
+        400,
+    )
+    found = bound(model, "z", draws=2000)
+    check(found, "tau", losses, 0.6)
+    assert "quadrature" in found.notes[0]
+
+
+def test_counts_on_a_random_walk_by_sampling():
+    steps, rng = 6, np.random.default_rng(0)
+    with pm.Model() as model:
+        start = pm.Normal.dist(pm.Normal("mu"), 0.5)
+        x = pm.GaussianRandomWalk("x", sigma=0.4, init_dist=start, shape=steps)
+        pm.Poisson("y", pt.exp(x), observed=np.zeros(steps))
+
+    def prior(n):
+        mu = rng.normal(size=n)
+        return mu, mu[:, None] + rng.normal(0, [0.5] + [0.4] * (steps - 1), (n, steps)).cumsum(1)
+
+    (mu, x), y = prior(20_000), rng.poisson(np.exp(prior(600)[1]))
+    w = special.softmax(y @ x.T - np.exp(x).sum(axis=1), axis=1)
+    found = bound(model, "x", draws=2000)
+    check(
+        found,
+        "mu",
+        ((w @ mu**2 - (w @ mu) ** 2) / (1 - (w**2).sum(axis=1)).clip(0.5))[:, None],
+        0.8,
+    )
+    assert "Markov chains" in found.notes[0]
+
+
+def test_a_covariance_under_an_lkj_prior():
+    groups, rng = 8, np.random.default_rng(0)
+    with pm.Model() as model:
+        sd = pm.HalfNormal.dist(shape=2)
+        chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=sd)
+        z = pm.MvNormal("z", np.zeros(2), chol=chol, shape=(groups, 2))
+        pm.Normal("y", z, 0.5, observed=np.zeros((groups, 2)))
+
+    def prior(n):
+        (a, b), r = abs(rng.normal(size=(2, n))), 2 * rng.beta(2, 2, n) - 1
+        root = np.column_stack([a, 0 * a, b * r, b * np.sqrt(1 - r**2)]).reshape(n, 2, 2)
+        return root[:, *np.tril_indices(2)], root @ root.mT + np.eye(2) / 4
+
+    (packed, covariance), truth = prior(5000), prior(1000)[1]
+    y = np.linalg.cholesky(truth) @ rng.normal(size=(len(truth), 2, groups))
+    squares = (y @ y.mT).reshape(-1, 4) @ np.linalg.inv(covariance).reshape(-1, 4).T
+    w = special.softmax(-(squares + groups * np.linalg.slogdet(covariance)[1]) / 2, axis=1)
+    found = bound(model, "z", draws=5000)
+    check(found, "L", w @ packed**2 - (w @ packed) ** 2, 0.6)
+    assert (found.variance["L"] > 0.02).all()
+
+
+def test_the_same_seed_gives_the_same_bound():
+    model = mixture(5)
+    one, two, three = (bound(m, "z", draws=200).summary() for m in (model, model, mixture(5)))
+    assert one.equals(two)
+    assert one.equals(three)
+
+
+def observe(mean):
+    pm.Normal("y", mean, 1, observed=np.zeros(3))
+
+
+def jump():
+    t = pm.Normal("t")
+    observe(pm.Normal("z", t + (t > 0.3), shape=3))
+
+
+def tilted():
+    z = pm.Normal("z", pm.Normal("t"), shape=3)
+    pm.Potential("tilt", -(z**2).sum())
+    observe(z)
+
+
+def untrue():
+    def random(t, rng=None, size=None):
+        return rng.normal(t + 1, 1, size)
+
+    def logp(x, t):
+        return -((x - t) ** 2) / 2
+
+    observe(pm.CustomDist("z", pm.Normal("t"), logp=logp, random=random, shape=3))
+
+
+REFUSED = {
+    "'z' jumps": jump,
+    "Potential": tilted,
+    "do not follow": untrue,
+    "flat prior": lambda: observe(pm.Normal("z", pm.Flat("t"), shape=3)),
+    "prior of 't' depends on 'z'": lambda: observe(pm.Normal("t", pm.Normal("z"))),
+    "'k' is discrete": lambda: observe(pm.Normal("z", pm.Normal("t")) * pm.Bernoulli("k", 0.5)),
+    "range": lambda: observe(pm.Normal("z", 0, pm.Normal("t"), shape=3)),
+    "no continuous variable": lambda: observe(pm.Normal("z")),
+    "normaliser": lambda: observe(
+        pm.Normal("z", pm.Normal("t"), shape=3, transform=pm.distributions.transforms.log)
+    ),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals(message):
+    with pm.Model() as model:
+        REFUSED[message]()
+    with pytest.raises(ig.NotDefinedError, match=message):
+        bound(model, "z")
+
+
+def test_a_marginalised_variable_has_no_bound():
+    with pytest.raises(ig.NotDefinedError, match="Leave it out of var_names"):
+        bound(linear_gaussian()[0], "a", "a")
+
+
+def test_a_matrix_function_is_recovered_from_single_outer_products():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 2))
+    root = np.zeros((len(x), 2, 2))
+    root[:, 0, 0], root[:, 1, 0], root[:, 1, 1] = np.exp(x[:, 0]), np.tanh(x[:, 1]), 1
+    s, base = root @ rng.normal(size=(len(x), 2, 1)), np.tile(0.1 * np.eye(2), (len(x), 1, 1))
+    fitted = base + MatrixFunction(x, s @ s.mT, base, rng)(x)
+    ratios = np.linalg.eigvals(np.linalg.solve(fitted, base + root @ root.mT)).real
+    assert np.quantile(abs(np.log(ratios)), 0.9) < 0.25
