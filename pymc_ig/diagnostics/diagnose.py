@@ -84,6 +84,10 @@ def diagnose(
     loose = np.isin(figures.component, figures.component[held])
     coordinates = sparse.vstack([q.coordinates for q in quantities], format="csr")
     verdict, reason = judge(figures, coordinates, keep, loose, unchecked)
+    fit = idata["fit"].attrs if "fit" in idata.children else {}
+    if fit.get("verdict") == "poor" and not np.isin(verdict, ["too_narrow", "mismatch"]).any():
+        # ig.fit has log q, and its importance weights show joint faults that no one score does.
+        verdict[unchecked == ""], reason[unchecked == ""] = "mismatch", fit["reason"]
     weak = (coordinates @ loose) & (unchecked == "")
     reason[weak] += (
         " The bound is loose: it takes the other parameters as known."

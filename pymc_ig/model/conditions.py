@@ -31,8 +31,8 @@ def random_variables(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
         if not v.continuous and (children(reading, v) or sources(reading, likelihood, [v])):
             raise NotDefinedError(
                 f"{v.name!r} is discrete, so it has no gradient and the model no Bayesian "
-                f"information. Sum it out of the model (pm.Mixture does), or {HOLD}, which takes "
-                "it as known."
+                f"information. Sum it out with marginalize=[{v.name!r}] in ig.bayesian_crb or "
+                f"ig.bayesian_information (or with pm.Mixture), or {HOLD}, which takes it as known."
             )
         if v.continuous and v.transform is None and v.support is not None:
             raise NotDefinedError(

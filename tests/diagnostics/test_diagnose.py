@@ -108,6 +108,15 @@ def test_wrong_draws_raise_alarms(gaussian, rng, spoil, verdict):
     assert set(table["verdict"]) == {verdict}
 
 
+def test_a_fit_that_is_known_to_be_poor_is_not_ok(gaussian, rng):
+    model, _, mean, cov = gaussian
+    idata = tree(b=rng.multivariate_normal(mean, cov, N))
+    idata["fit"] = xr.Dataset(attrs={"verdict": "poor", "reason": "A second mode was found."})
+    table = ig.summary(ig.diagnose(idata, model), reasons=True)
+    assert set(table["verdict"]) == {"mismatch"}
+    assert set(table["reason"]) == {"A second mode was found."}
+
+
 def test_a_funnel_is_non_gaussian(rng):
     with pm.Model() as model:
         pm.Normal("x", 0, pt.exp(pm.Normal("v", 0, 0.7)), shape=5)

@@ -14,6 +14,7 @@ from pymc_ig.model.engine.kernels.batch import (
     common_batch,
     core_shape,
     kernel,
+    looped,
     spread,
     unless_batched,
 )
@@ -64,6 +65,15 @@ def _alloc(op: basic.Alloc, node: Apply) -> Kernel:
 def _empty(op: basic.AllocEmpty, node: Apply) -> Kernel:
     dtype = working_dtype(op.dtype)
     return unless_batched(lambda *shape: np.zeros(tuple(map(int, shape)), dtype), node, 0)
+
+
+@kernel.register(basic.ARange)
+def _arange(op: basic.ARange, node: Apply) -> Kernel:
+    def one(*ends: Any) -> np.ndarray:
+        return np.arange(*(np.ravel(x)[0] for x in ends), dtype=working_dtype(op.dtype))
+
+    loop = looped(one, node.inputs)
+    return lambda *ends: (loop if any(np.ptp(x) for x in ends) else one)(*ends)
 
 
 @kernel.register(basic.Join)
