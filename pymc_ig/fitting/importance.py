@@ -16,7 +16,7 @@ from pymc_ig.fitting.gaussian import Gaussian, stratified
 from pymc_ig.linalg.tails import pareto_shape
 
 K_LIMIT = 0.7
-MOST_COORDINATES = 500
+FEW_COORDINATES, MOST_COORDINATES = 50, 500  # up to which it usually works, and ever does
 _ROUNDS = 6
 
 

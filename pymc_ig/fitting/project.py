@@ -12,7 +12,12 @@ from pymc_ig.fitting.curvature import Chooser, from_gradients
 from pymc_ig.fitting.e_projection import Projection, e_project, narrow_start
 from pymc_ig.fitting.ep import propagate
 from pymc_ig.fitting.gaussian import DENSE, Gaussian
-from pymc_ig.fitting.importance import MOST_COORDINATES, Weighted, importance_sample
+from pymc_ig.fitting.importance import (
+    FEW_COORDINATES,
+    MOST_COORDINATES,
+    Weighted,
+    importance_sample,
+)
 from pymc_ig.fitting.m_projection import group_pattern, match_draws, match_gaussian, match_weighted
 from pymc_ig.fitting.targets import Joint
 from pymc_ig.model.sites import sites
@@ -136,7 +141,7 @@ class Projector:
             raise ValueError("method='ep' integrates the latents itself. Leave marginalize= out.")
         if method == "importance" or self.target.latents:
             return self._by_importance(start)
-        sampled = self._by_importance(start) if method is None and size <= 50 else None
+        sampled = self._by_importance(start) if method is None and size <= FEW_COORDINATES else None
         if sampled and sampled.weighted and sampled.converged and sampled.weighted.ess > 4000:
             return sampled
         try:

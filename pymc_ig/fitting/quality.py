@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_ig.errors import listing
 from pymc_ig.fitting.draw import Drawn
-from pymc_ig.fitting.importance import K_LIMIT, Weighted, importance_sample, smooth
+from pymc_ig.fitting.importance import FEW_COORDINATES, K_LIMIT, Weighted, importance_sample, smooth
 from pymc_ig.fitting.project import Projected
 from pymc_ig.fitting.targets import Joint
 from pymc_ig.model.density import Density
@@ -18,7 +18,7 @@ from pymc_ig.model.layout import labels
 
 MEAN_LIMIT, SD_LIMIT = 0.25, 1.25  # in posterior sds; as a ratio either way
 _CLEAN_MISFIT = 0.1
-_CHECKED_SIZE, _CHECKED_COST = 60, 2**18
+_CHECKED_COST = 2**18
 
 
 class Quality(NamedTuple):
@@ -131,7 +131,7 @@ def _judge_latents(
 
 
 def _reference(target: Joint, found: Projected, rng: np.random.Generator) -> Weighted | None:
-    if target.size > _CHECKED_SIZE or target.cost > _CHECKED_COST:
+    if target.size > FEW_COORDINATES or target.cost > _CHECKED_COST:
         return None
     return importance_sample(target, found.q, 2000, 2**22, rng)
 

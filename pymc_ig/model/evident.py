@@ -20,20 +20,28 @@ def evident_latents(reading: Reading) -> list[str]:
     for v in ordered:
         if degree(terms, [w.u for w in (*exact, v)]) <= 2:
             exact.append(v)
-    effects = [v for v in ordered if v.layout.size > 1 and _is_effect(reading, v)]
+    effects = list[Var]()
+    for v in ordered:
+        if v.layout.size > 1 and _is_effect(reading, v, effects):
+            effects.append(v)
     chosen = exact if set(effects[:1]) <= set(exact) else effects
     return [v.name for v in chosen] if len(chosen) < len(ordered) else []
 
 
-def _is_effect(reading: Reading, v: Var) -> bool:
-    """Say whether the prior is Gaussian, and has a free parent or is multiplied by one."""
+def _is_effect(reading: Reading, v: Var, larger: list[Var]) -> bool:
+    """Say whether the prior is Gaussian, and has a free parent or is multiplied by one.
+
+    What multiplies one of the `larger` effects is that effect's scale.
+    """
     found, others = posterior(reading), [w for w in reading.parameters if w is not v]
     if degree([found.terms[found.names.index(v.name)]], [v.u]) > 2:
         return False
     if sources(reading, [reading.factors[v.name].logp], others):
         return True
     graphs = [f.logp for f in reading.factors.values()]
-    own, scales = downstream(graphs, [v.x]), downstream(graphs, [w.x for w in others])
+    own = downstream(graphs, [v.x])
+    scales = downstream(graphs, [w.x for w in others if w not in larger])
+    scales -= downstream(graphs, [w.x for w in larger])
     return any(
         any(x in scales and x not in own for x in node.inputs)
         and any(x in own and x not in scales and degree([x], [v.x]) == 1 for x in node.inputs)

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from scipy import special
+from scipy import special, stats
 
 import pymc_ig as ig
 from pymc_ig.fitting.importance import smooth
@@ -48,13 +48,33 @@ def test_ep_is_exact_with_one_site():
     )
 
 
-def probit():
+def probit_data():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 5)) + 0.5 * rng.normal(size=(40, 1))
-    y = X @ rng.normal(size=5) + rng.normal(size=40) > 0
+    return X, X @ rng.normal(size=5) + rng.normal(size=40) > 0
+
+
+def probit():
+    X, y = probit_data()
     with pm.Model() as model:
         pm.Bernoulli("y", pm.math.invprobit(X @ pm.Normal("b", 0, 2, shape=5)), observed=y)
     return model, "b"
+
+
+def test_ep_agrees_with_sequential_updates_in_closed_form():
+    X, y = probit_data()
+    A, tau, nu = X * (2 * y - 1)[:, None], np.zeros(40), np.zeros(40)
+    for i in np.tile(np.arange(40), 30):
+        tau[i] = nu[i] = 0
+        cavity = np.linalg.inv(np.eye(5) / 4 + A.T * tau @ A)
+        m, v = A[i] @ cavity @ A.T @ nu, A[i] @ cavity @ A[i]
+        z = m / np.sqrt(1 + v)
+        ratio = stats.norm.pdf(z) / special.ndtr(z)
+        mean, variance = m + v * ratio / np.sqrt(1 + v), v - v**2 * ratio * (z + ratio) / (1 + v)
+        tau[i], nu[i] = 1 / variance - 1 / v, mean / variance - m / v
+    expected, result = np.eye(5) / 4 + A.T * tau @ A, fit(probit()[0], "m", method="ep")
+    np.testing.assert_allclose(precision(result), expected, atol=2e-3)
+    np.testing.assert_allclose(gaussian(result)[0], np.linalg.solve(expected, A.T @ nu), atol=1e-3)
 
 
 def classification():
@@ -78,7 +98,8 @@ def test_ep_matches_a_long_run_of_nuts(build):
     draws = result.posterior[name][0]
     assert result["fit"].method == "ep"
     assert abs((draws.mean("draw") - long.mean("draw")) / long.std("draw")).max() < 0.05
-    assert abs(draws.std("draw") / long.std("draw") - 1).max() < 0.05
+    # These posteriors are skewed, and EP's own fixed point is up to 9% too narrow.
+    assert abs(draws.std("draw") / long.std("draw") - 1).max() < 0.12
 
 
 def test_ep_is_chosen_for_a_large_latent_gaussian_model():

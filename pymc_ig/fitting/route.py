@@ -1,0 +1,124 @@
+"""Choose the way through one fit: what to marginalise, and whether to resample."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_ig.errors import NotDefinedError
+from pymc_ig.fitting.draw import Drawn, draw, draw_latents, require_room, resample
+from pymc_ig.fitting.e_projection import Projection
+from pymc_ig.fitting.importance import FEW_COORDINATES, MOST_COORDINATES, importance_sample
+from pymc_ig.fitting.project import Projected, Projector
+from pymc_ig.fitting.quality import Quality, judge
+from pymc_ig.fitting.targets import Collapsed, Joint, predicted
+from pymc_ig.model.evident import evident_latents
+from pymc_ig.model.reading import Reading
+
+_FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
+_AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which that is done
+_CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
+
+
+class Fitted(NamedTuple):
+    target: Joint
+    found: Projected | None
+    drawn: Drawn
+    quality: Quality
+
+
+@dataclass(frozen=True)
+class Job:
+    """The arguments of `fit`, checked. `given` holds the draws of `idata`."""
+
+    projection: str
+    family: str | None
+    method: str | None
+    given: Mapping[Any, np.ndarray] | None
+    resample: bool | None
+    draws: int
+    start: Mapping[str, np.ndarray]
+    rng: np.random.Generator
+    tick: Callable[[int], None]
+
+    def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
+        """Fit with the latents that were named, or with those that turn out to be needed."""
+        several = isinstance(marginalize, list | tuple | set | frozenset)
+        given: Any = marginalize if several else [] if marginalize is None else [marginalize]
+        named = [getattr(one, "name", one) for one in given]
+        named += [v.name for v in reading.free if not v.continuous and v not in predicted(reading)]
+        target = Collapsed(reading, named) if named else Joint(reading)
+        require_room(target, self.draws)
+        unasked = all(x is None for x in (marginalize, self.family, self.method, self.given))
+        if named or not unasked or not target.size or 32 * target.cost > _AFFORDABLE:
+            return self._fit(target)
+        stages, tried = self._projector(target).stages(self.start, self.projection == "m"), False
+        early = self.projection == "e" or target.size > FEW_COORDINATES
+        for stage in stages:
+            if early and not tried and _is_funnel(stage):
+                tried = True
+                if other := self._without_latents(target, stage):
+                    return other
+        plain = self._finish(target, stage)
+        if tried or not plain.quality.faults:
+            return plain
+        return self._without_latents(target, stage) or plain
+
+    def _without_latents(self, target: Joint, stage: Projection) -> Fitted | None:
+        """Return the fit with the evident latents marginalised, if there are any and it works."""
+        if not (names := evident_latents(target.reading)):
+            return None
+        with suppress(NotDefinedError, MemoryError):
+            other, some = Collapsed(target.reading, names), stage.q.mean + stage.sample.offsets[:16]
+            if other.cost * max(other.size, 4) > _AFFORDABLE or other.method == "sampling":
+                return None
+            if other.method == "gaussian" or not target.density.kinked(some):
+                fitted = self._fit(other)
+                return fitted if fitted.found and fitted.found.converged else None
+        return None
+
+    def _projector(self, target: Joint) -> Projector:
+        return Projector(target, self.family, self.rng, self.tick)
+
+    def _fit(self, target: Joint) -> Fitted:
+        if not target.size:
+            return self._judged(target, None, draw_latents(target, self.draws, self.rng))
+        if self.given is not None:
+            u = target.density.flatten(target.density.posterior.locate(self.given)[0])
+            return self._draw(target, self._projector(target).from_draws(u))
+        *_, last = self._projector(target).stages(self.start, whole=self.projection == "m")
+        return self._finish(target, last)
+
+    def _finish(self, target: Joint, start: Projection) -> Fitted:
+        projector, moments = self._projector(target), self.projection == "m"
+        start, rival = projector.explore(start, self.start, whole=moments)
+        if moments:
+            found = projector.moments(start, self.method)
+        else:
+            found = Projected(start.q, "natural gradient", start.converged, start)
+        return self._draw(target, found._replace(rival=rival))
+
+    def _draw(self, target: Joint, found: Projected) -> Fitted:
+        misfit = found.start.misfit if found.start else np.zeros(target.size)
+        wanted = self.resample
+        if wanted is None:
+            usual = self.projection == "e" and self.family is None and bool(target.latents)
+            wanted = usual and float(misfit.max()) > (1e-4 if target.cost < _CHEAP else 0.05)
+        if wanted and target.size <= MOST_COORDINATES:
+            weighted = importance_sample(target, found.q, 3 * self.draws // 2, 2**26, self.rng)
+            if weighted.reliable:
+                drawn = resample(target, weighted, int(misfit.argmax()), self.draws, self.rng)
+                return self._judged(target, found, drawn)
+        fitted = self._judged(target, found, draw(target, found.q, self.draws, self.rng))
+        if self.resample:
+            fitted.quality.faults.append("Importance sampling failed, so nothing was resampled.")
+        return fitted
+
+    def _judged(self, target: Joint, found: Projected | None, drawn: Drawn) -> Fitted:
+        return Fitted(target, found, drawn, judge(target, found, drawn, self.rng))
+
+
+def _is_funnel(stage: Projection) -> bool:
+    return len(stage.sample.offsets) >= 32 and stage.misfit.max() > _FUNNEL
