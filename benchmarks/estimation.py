@@ -53,7 +53,8 @@ def ours(groups):
     with pm.Model():
         chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.HalfNormal.dist(shape=2))
         ab = pm.MvNormal("ab", pm.Normal("b", shape=2), chol=chol, shape=(groups, 2))
-        mean = ab[data.group.values, 0] + ab[data.group.values, 1] * data.x.values
+        group = pm.Data("group", data.group.values)
+        mean = ab[group, 0] + ab[group, 1] * data.x.values
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=data.y.values)
         found = find_mle(marginalize="ab")
     return clock.read(log_likelihood=found.log_likelihood, se=float(found.se["b"][1]))
@@ -106,7 +107,7 @@ def ascent(noise, n=1000):
         x = pm.AR("x", a, pm.math.sqrt(su), init_dist=pm.Normal.dist(0, 1e-6, shape=2), shape=n + 2)
         pm.Normal("y", x[2:], pm.math.sqrt(sw), observed=y)
     warnings.simplefilter("ignore", UserWarning)
-    runs = {m: find_mle(model, "x", metric=m) for m in ("fisher", "block", "diagonal", "identity")}
+    runs = {m: find_mle(model, "x", metric=m) for m in ("fisher", "identity")}
     runs["em"] = em(model, "x")
     best = max(found.log_likelihood for found in runs.values())
     near = {name: found.trace["log_likelihood"] > best - 1e-6 for name, found in runs.items()}

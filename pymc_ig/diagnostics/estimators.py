@@ -14,6 +14,7 @@ from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.fitting.ascent import Alternating, Natural, Rule
 from pymc_ig.fitting.lbfgs import maximise
 from pymc_ig.fitting.repeated import LikelihoodFit, likelihood_fit
+from pymc_ig.fitting.replicate import projected_draws
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays, DataView, Experiment
 from pymc_ig.model.nuts import Settings, sampler
@@ -125,6 +126,17 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     ]
 
 
+def projected_mean(projection: str, problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+    """Average draws of the Gaussian e- or m-projection."""
+    density, rng = problem.density(jacobian=True), seeds(0)
+    data = {name: x[0] for name, x in data.items()}
+    starts = _starts(density, density.start(problem.initial), data, rng)
+    if not len(starts):
+        return [Fit(None, _NO_START)]
+    draws, trouble = projected_draws(density, data, starts[0], projection, rng)
+    return [Fit(None if draws is None else density.means(draws, data), trouble)]
+
+
 def maximum_likelihood(
     rule: Callable[[], Rule], problem: Problem, data: Arrays, seeds: Seeds
 ) -> list[Fit]:
@@ -190,6 +202,15 @@ BUILT_IN = {
         check=_require_latents,
         note="maximum likelihood by em" + _MARGINAL,
     ),
+    **{
+        f"{kind}_projection": BuiltIn(
+            partial(projected_mean, kind),
+            batched=False,
+            check=partial(Problem.density, jacobian=True),
+            note=f"the mean of 1,000 draws of the Gaussian {kind}-projection, an approximation",
+        )
+        for kind in "em"
+    },
 }
 
 

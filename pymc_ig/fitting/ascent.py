@@ -74,7 +74,7 @@ class Natural(Rule):
         self._finish, self._last = True, None
 
     def _is_stuck(self, state: State) -> bool:
-        """Say whether ten steps have gained next to nothing of what they foresaw, as at a corner."""
+        """Say whether ten steps have gained next to none of what they foresaw, as at a corner."""
         self._values.append(state.value)
         if len(self._values) <= 20:
             return False
@@ -114,9 +114,9 @@ class Alternating(Rule):
             # Off the top, the observed information is indefinite and may point anywhere.
             louis = direction(state, state.curvature)
             if (leap := search(state, louis)[0]) is not None:
-                if not louis.definite and (new := self._project(state)[0]):
-                    if height(new) > leap.value:
-                        return new, "em", louis.gain
+                new = None if louis.definite else self._project(state)[0]
+                if new and height(new) > leap.value:
+                    return new, "em", louis.gain
                 return leap, "louis", louis.gain
         new, gain = self._project(state)
         if new is not None and height(new) >= state.value - rounding(state):
@@ -197,7 +197,7 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
 
 
 def _is_blurred(run: Run) -> bool:
-    """Say whether a run stopped short, with a coordinate that may be lost in rounding at an edge."""
+    """Say whether a run stopped short, with a coordinate lost in rounding at an edge."""
     state = run.state
     if run.outcome not in ("converged", "stalled") or run.exact or is_degenerate(run):
         return False
@@ -225,7 +225,7 @@ def is_degenerate(run: Run) -> bool:
 
 
 def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
-    threshold = target = limits.tolerance**2
+    caution = 1.0  # how far the rule's own measure of the gain left has proved too hopeful
     while len(run.rows) <= limits.iterations:
         new, kind, gain = rule(run.state)
         limits.advance(1)
@@ -234,11 +234,13 @@ def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
             if abs(new.u[new.coordinates.bent]).max(initial=0) > _FARTHEST:
                 run.outcome = "unbounded"
                 break
-            if gain >= threshold:
-                continue
+        # A gain within the objective's rounding error is left, unless that error is large.
+        target = max(limits.tolerance**2, min(rounding(run.state), 1e-6))
+        if new is not None and gain * caution >= target:
+            continue
         left = direction(run.state, run.state.curvature).gain
         if new is not None and left >= target and not _stagnant(run):
-            threshold = min(gain, threshold) * max(target / left, 1e-3)
+            caution = min(left / max(gain, 1e-300), 1e3 * caution)
             rule.refine()
         elif (inside := _back_inside(run)) is not None:
             run.add(inside, "probe")
@@ -285,13 +287,14 @@ def _climb_sampled(run: Run, limits: Limits) -> Run:
         state = run.state
         way, noise = direction(state, state.curvature), gradient_noise(state)
         near = way.definite and way.gain < 10 * len(state.u)
-        if near and way.gain < 2 * (noise * solver(state.curvature)[0](noise)).sum() + 1e-3:
-            run.outcome = "converged"
-            break
+        last = near and way.gain < 2 * (noise * solver(state.curvature)[0](noise)).sum() + 1e-2
         new = state.at(state.u + way.step) if near else m_projection(state, 3)[0]
         if new is None:
             run.outcome = "stalled"
             break
         run.add(new, "newton" if near else "em")
         limits.advance(1)
+        if last:
+            run.outcome = "converged"
+            break
     return run

@@ -48,7 +48,7 @@ def round_corners(state: State, add: Callable[[State], None], iterations: int) -
 
 
 def _weights(gram: np.ndarray, errors: np.ndarray, large: float) -> np.ndarray:
-    """Minimise ½ wᵀ gram w + errorsᵀ w on the simplex, where the last term is well below `large`."""
+    """Minimise ½ wᵀ gram w + errorsᵀ w on the simplex, if the last term is ≪ `large`."""
     values, vectors = np.linalg.eigh((gram + gram.T) / (2 * large))
     rows = np.vstack([(vectors * values.clip(0) ** 0.5).T, 1 + errors / large, np.ones(len(gram))])
     weights = optimize.nnls(rows, np.arange(len(rows)) == len(rows) - 1, maxiter=100 * len(rows))[0]

@@ -126,7 +126,7 @@ class Estimate(Shown):
         if not state.has_hessian:
             args = coordinates, state.point, objective.rng
             return marginal_expected(m, *args) if m else expected(*args)
-        return m and marginal_observed(m, state.conditional, coordinates, state.point)
+        return marginal_observed(m, state.conditional, coordinates, state.point) if m else None
 
     def _elementwise(self, with_likelihood: bool) -> tuple[Squares, np.ndarray]:
         """Return the priors' curvature and gradient, or those of the whole objective."""

@@ -73,10 +73,9 @@ class _Sweeps(Loopy):
 
     def __call__(self, tables: np.ndarray) -> "_Factorised":  # type: ignore[override]
         shape = len(self.latents.run), tables.shape[1]
-        warm = self.start is not None and self.start.shape == shape
-        return _Factorised(
-            self, tables, self.start if warm else self.latents.normalised(np.zeros(shape))
-        )
+        if self.start is not None and self.start.shape == shape:
+            return _Factorised(self, tables, self.start)
+        return _Factorised(self, tables, self.latents.normalised(np.zeros(shape)))
 
 
 class _Factorised:

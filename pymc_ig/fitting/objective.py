@@ -9,14 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError
+from pymc_ig.information.plain import Plain, factors, require_continuous, without_latents
 from pymc_ig.latent import Conditional, Marginal, Method, marginal
 from pymc_ig.latent.expected import simulator
+from pymc_ig.latent.gaussian import Gaussian
 from pymc_ig.latent.joint_gaussian import joint_information
-from pymc_ig.information.plain import Plain, factors, require_continuous, without_latents
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
 from pymc_ig.model.engine.hessian import Hessian
-from pymc_ig.model.engine.program import Values, passes, select
+from pymc_ig.model.engine.program import Values, first, passes, select
 from pymc_ig.model.integrand import Integrand
 from pymc_ig.model.interchange import require_regular
 from pymc_ig.model.likelihood import curvature, likelihood
@@ -222,13 +223,16 @@ class State:
         return total
 
     def _marginal_fisher(self, m: Marginal) -> np.ndarray:
-        # With many units, one simulated data set is accurate, and much cheaper than the closed form.
         if m.integrand.units.n < 50 * m.size and m.joint_curvature:
             return joint_information(m.joint_curvature, self.point)[0]
         n = _draws(m.size, m.integrand.units.n)
         data = simulator(m, self.point, self.objective.rng)(n)
+        if m.method == "gaussian" and m.integrand.units.n >= 200 * m.size:
+            found = _by_two_draws(m.given({**self.point, **first(data)}), self.objective.rng)
+            if found is not None:
+                return found
         parts = [{**self.point, **select(data, part)} for part in passes(n, m.width)]
-        return sum(m.given(values).squared_scores.sum(axis=0) for values in parts) / n
+        return np.sum([m.given(values).squared_scores.sum(axis=0) for values in parts], 0) / n
 
 
 class Completed(State):
@@ -252,8 +256,30 @@ class Completed(State):
         return -self.conditional.expected_hessian(self.point)[0]
 
 
+def _by_two_draws(c: Conditional, rng: np.random.Generator) -> np.ndarray | None:
+    """Multiply the units' complete-data scores at two draws of the latents, if that is accurate.
+
+    Their mean is the squared marginal score. Differences are good enough for a metric.
+    """
+    assert isinstance(c, Gaussian)
+    f, theta = c.integrand, c.integrand.take("theta", c.values)
+    steps, scores = 1e-7 * (abs(theta) + 1e-4), np.empty((2, c.size, f.units.n))
+    for out in scores:
+        z = c.mean + c.precision.colour(rng.standard_normal((1, *c.mean.shape)))[0]
+        values = {**c.values, **f.put("z", z[0])}
+        base = f.units.sum("w", f.terms(values))
+        for i, axis in enumerate(np.eye(c.size)):
+            moved = f.terms(values | f.put("theta", theta + steps * axis))
+            out[i] = (f.units.sum("w", moved) - base) / steps[i]
+    product, noise = scores[0] @ scores[1].T, scores[0] @ scores[0].T * (2 / f.units.n**0.5)
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky((product := (product + product.T) / 2) - noise)
+        return product
+    return None
+
+
 def _draws(size: int, units: int) -> int:
-    """Return the data sets to simulate for a metric. Its noise slows the ascent, and moves no optimum."""
+    """Return how many data sets to simulate for a metric, whose noise moves no optimum."""
     return min(-(-20 * max(size, 8) // units), 4 * size + 8)
 
 

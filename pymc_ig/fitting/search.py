@@ -59,7 +59,7 @@ def estimate(
 
 
 def _likelihood(state: State, priors: bool, potentials: Roles | None) -> State:
-    """Return a state whose `log_likelihood` is that, and neither a bound nor part of a posterior."""
+    """Return a state whose `log_likelihood` is neither a bound nor part of a posterior."""
     objective, m = state.objective, state.objective.marginal
     if m is None or not (priors or objective.given):
         return state

@@ -126,6 +126,7 @@ def checked(run: Run, rule: Callable[[], Rule], limits: Limits) -> Run:
     m = objective.marginal.checked(point, objective.rng, 1 + run.state.has_hessian)
     state = State(replace(objective, marginal=m), run.state.u, run.state.conditional)
     if state.objective.sampled:
-        return climb(state, rule, limits)
+        rest = climb(state, rule, limits)
+        return replace(rest, path=run.path + rest.path[1:], rows=run.rows + rest.rows[1:])
     run.state.objective = state.objective  # for its notes
     return run

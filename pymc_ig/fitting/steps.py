@@ -86,7 +86,7 @@ def settled(state: State) -> Matrix:
 
 
 def height(state: State) -> float:
-    """Return the objective at a trial point, which may be beyond what the latents' method can do."""
+    """Return the objective at a trial point, or −inf if the latents' method fails there."""
     try:
         return state.value
     except (NotDefinedError, np.linalg.LinAlgError):

@@ -24,7 +24,7 @@ class NewData:
         self._design = covariates(self.scorer.reading.whole)
         self._shapes = {name: v.layout.shape for name, v in self.scorer.observed.items()}
         self._shapes |= {name: x.shape for name, x in self._design.items()}
-        self._names({name: None for name in columns or {}})
+        self._names(dict.fromkeys(columns or {}))
 
     def scores(self, X: Any) -> np.ndarray:
         """Return a row per unit."""
@@ -102,7 +102,7 @@ class NewData:
 
     @cached_property
     def _alike(self) -> bool:
-        """Whether rows differ only in their data and in covariates that do not tie them together."""
+        """Whether rows differ only in their data and in covariates that do not tie them."""
         same = {name: np.repeat(x[:1], len(x), 0) for name, x in self._by_row.items()}
         scorer = self._score(with_arrays(self.model, same)) if same else self.scorer
         return scorer.by_rows and scorer.rows_are_alike()

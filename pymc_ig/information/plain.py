@@ -11,6 +11,8 @@ from pymc_ig.model.integrand import Integrand
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
 
+_integrand = per_reading(Integrand)
+
 
 class Plain(Conditional):
     """One node, of weight 1. The total needs no units, which cost an analysis of the graph."""
@@ -45,10 +47,9 @@ def without_latents(reading: Reading) -> Reduced:
     return Reduced(reading, ())
 
 
-@per_reading
 def factors(reading: Reduced, names: tuple[str, ...]) -> Integrand:
     """Return the terms of some factors that touch no latent."""
-    return Integrand(reading, (), names)
+    return _integrand(reading, (), names)
 
 
 def require_continuous(reading: Reduced, known: Sequence[str] = ()) -> None:

@@ -76,7 +76,7 @@ class Scorer:
         by_rows = (
             rows is not None and len(kept) == n and np.array_equal(kept[rows], labels[units.y])
         )
-        return sparse.csr_array(adder(labels, labels.max() + 1)[kept]), by_rows
+        return sparse.csr_array(adder(labels, int(labels.max()) + 1)[kept]), by_rows
 
     @property
     def n(self) -> int:

@@ -16,7 +16,7 @@ def containers(reading: Reading) -> dict[str, str]:
     """Return, for each observed variable whose values are a pm.Data, the name of that."""
     found = {}
     for v in reading.observed:
-        value = reading._observed[v.rv]
+        value: Any = reading._observed[v.rv]
         while value.owner and len(value.owner.inputs) == 1:  # a cast
             (value,) = value.owner.inputs
         if reading.data_vars.get(value.name) is value:
@@ -37,7 +37,9 @@ def covariates(reading: Reading) -> dict[str, np.ndarray]:
 
 def snapshot(model: Any) -> Any:
     """Return a model that a later `pm.set_data` does not change."""
-    return model.copy() if not bambi.is_model(model) and getattr(model, "data_vars", ()) else model
+    return (
+        model.copy() if not bambi.is_model(model) and getattr(model, "data_vars", False) else model
+    )
 
 
 def with_arrays(model: Any, arrays: Mapping[str, np.ndarray]) -> pm.Model:

@@ -13,7 +13,7 @@ from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.layout import Layout, blocks
 from pymc_ig.model.reading import Reading
 
-Matrix = np.ndarray | sparse.csr_array
+type Matrix = np.ndarray | sparse.csr_array
 _DENSE = 300  # coordinates up to which dense arithmetic is the faster
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ig.errors import listing
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.plots.axes import Axis, LogScale
 from pymc_ig.plots.canvas import Canvas, Mark, Visuals, with_defaults
@@ -58,7 +57,7 @@ def plot_convergence(
             "Some of these estimates maximise the posterior and others the likelihood, so their "
             "traces cannot be compared. Plot them apart."
         )
-    best = max(trace.max() for trace in traces.values())
+    best, what = max(trace.max() for trace in traces.values()), " or ".join(kinds)
     gaps = xr.Dataset(
         {
             "gap": xr.concat(
@@ -87,8 +86,8 @@ def plot_convergence(
         if not e.converged:
             canvas.points("unconverged", target, x[-1:], y[-1:], _UNCONVERGED)
             flag["not converged"] = ("unconverged", _UNCONVERGED)
-    canvas.axes(target, x_axis, scale.axis(f"best − {' or '.join(kinds)}"))
-    caption = f"The best {listing(kinds).replace(' and ', ' or ')} is {best:.8g}. In brackets: iterations."
+    canvas.axes(target, x_axis, scale.axis(f"best − {what}"))
+    caption = f"The best {what} is {best:.8g}. In brackets: iterations."
     canvas.legend(key | flag, textwrap.wrap(caption, 100) if canvas.shows("caption") else ())
     return canvas.collection
 

@@ -152,3 +152,16 @@ def test_a_study_counts_separation_as_failure():
             cases.logistic(X, np.zeros(6)), "mle", {"b": 1.5}, 20, progressbar=False, random_seed=0
         )
     assert np.nanmax(abs(study["estimate"]["b"])) < 10
+
+
+def test_the_projections_are_estimators_too():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu"), observed=np.zeros(3))
+        estimators = {
+            "e": "e_projection",
+            "m": "m_projection",
+            "exact": lambda d: {"mu": d["y"].sum() / 4},
+        }
+        study = ig.mse_study(estimator=estimators, replicates=4, progressbar=False, random_seed=0)
+    found = study["estimate"]["mu"].transpose(study.attrs["estimator_dim"], ...).to_numpy()
+    assert_allclose(found[:2], found[[2, 2]], atol=0.07)  # four Monte Carlo errors

@@ -173,6 +173,30 @@ def test_bernoulli_groups_of_two(fit):
     assert_allclose(found.summary()["estimate"], best.x, atol=1e-3)
 
 
+def test_sampled_latents_are_within_their_monte_carlo_error():
+    model = glmm(30, 3, "poisson")[0]
+    exact, sampled = (ig.find_mle(model, "a", method=m).summary() for m in (None, "sampling"))
+    assert (abs(sampled["estimate"] - exact["estimate"]) < 5 * sampled["mcse"]).all()
+    assert_allclose(sampled["se"], exact["se"], rtol=0.05)
+
+
+def test_random_slopes_in_many_groups():
+    rng = np.random.default_rng(0)
+    x = np.linspace(-1, 1, 4)
+    y = rng.normal(size=(1500, 2)) @ [[1, 0.5], [0, 2]] @ [np.ones(4), x] + rng.normal(
+        size=(1500, 4)
+    )
+    with pm.Model():
+        chol = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.HalfNormal.dist(shape=2))[0]
+        ab = pm.MvNormal("ab", pm.Normal("b", shape=2), chol=chol, shape=(1500, 2))
+        pm.Normal("y", ab[:, :1] + ab[:, 1:] * x, pm.HalfNormal("sigma"), observed=y)
+        found = ig.find_mle(marginalize="ab")
+    lines, residual = np.polynomial.polynomial.polyfit(x, y.T, 1, full=True)  # balanced, so exact
+    assert_allclose(found.point["b"], lines.mean(axis=1), atol=1e-5)
+    assert_allclose(found.se["b"], lines.std(axis=1) / 1500**0.5, rtol=1e-4)
+    assert found.point["sigma"] == pytest.approx((residual[0].mean() / 2) ** 0.5, rel=1e-5)
+
+
 def test_natural_gradient_needs_a_tenth_of_the_iterations():
     model = cases.ar_in_noise(cases.ar_data(300))
     natural = ig.find_mle(model, "x")
