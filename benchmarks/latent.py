@@ -94,7 +94,9 @@ def main():
         figures = f"{r['wall']:7.2f} {r['cpu']:7.2f} {r['GB']:5.2f}"
         print(f"{job.__name__:7} N = {n:7,} {figures}", np.round(r["se"], 5))
     ratio = times[kalman, 1000]["cpu"] / times[ours, 1000]["cpu"]
-    print(f"{ratio:.0f} times less CPU, and exact; the simulation's diagonal is good to 4.5%.")
+    error = np.sqrt(2 / DATA_SETS)
+    print(f"{ratio:.1f} times less CPU than a simulation whose diagonal is good to {error:.1%};")
+    print(f"by extrapolation, {ratio * (error / 0.01) ** 2:.0f} times less than one good to 1%.")
     print("Observed information: wall s, CPU s, GB")
     for kind, n in [
         ("random slopes", 2000),

@@ -41,8 +41,8 @@ def expected_information(
     """Return the covariance of the marginal score over data drawn at `point`."""
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
-        require_possible(m, m.given(point).log_likelihood)
         matrix, size, held = joint_information(m.joint_curvature, point)
+        require_possible(m, matrix)
         lost = matrix.diagonal() < 1e-10 * size
         notes = m.notes + ["The latents have a diffuse level, so only contrasts inform."] * bool(
             held

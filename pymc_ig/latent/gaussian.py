@@ -77,7 +77,15 @@ class Gaussian(Conditional):
         return self.integrand.put("z", self.mean + self.precision.colour(white))
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return self.integrand.latents({**self.values, **self.resample(n, rng)})
+        return self.coloured(rng.standard_normal((n, *self.mean.shape)))
+
+    def coloured(self, white: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the draws, on the user's scale, that come from this white noise."""
+        return self._latents(self._centre + self.precision.colour(white))
+
+    @property
+    def _centre(self) -> np.ndarray:
+        return self.mean
 
 
 class Laplace(Gaussian):
@@ -126,5 +134,9 @@ class Laplace(Gaussian):
             rows[:, i] = (up.score - down.score) / (2 * steps[:, i, None])
         return complete + (rows + rows.mT) / 2
 
+    @property
+    def _centre(self) -> np.ndarray:
+        return self.mean + self._shift
+
     def moments(self) -> Moments:
-        return super().moments() | {"mean": self._latents(self.mean + self._shift)}
+        return super().moments() | {"mean": self._latents(self._centre)}

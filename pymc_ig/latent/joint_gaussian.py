@@ -18,6 +18,7 @@ from pymc_ig.linalg.semidefinite import factorise_semidefinite
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integrand import Integrand
 
+_DENSE = 150  # columns that one dense factorisation takes faster than they are planned
 _DIFFUSE = 1e-11  # a pivot this much below its diagonal entry marks a direction without a prior
 
 
@@ -26,14 +27,16 @@ class JointCurvature(Curvature):
 
     def __init__(self, integrand: Integrand) -> None:
         super().__init__(integrand, "zy")
+        self.probes.dense = _DENSE
         rows, cols, n, m = self.probes.rows, self.probes.cols, self.n, integrand.size["z"]
         self.inner, self._below = (rows < m) & (cols < m), cols < m
         self._above = (rows < m) & (rows != cols)
-        self.latents = h = Structure(rows[self.inner], cols[self.inner], m)
+        self.latents = h = Structure(rows[self.inner], cols[self.inner], m, _DENSE)
         self._both = Structure(
             np.concatenate([rows, n + h.rows, n + cols[self._below], n + rows[self._above]]),
             np.concatenate([cols, n + h.cols, rows[self._below], cols[self._above]]),
             n + m,
+            _DENSE,
         )
 
     def mixed_traces(self, whole: Precision, latents: Precision, changes: np.ndarray) -> np.ndarray:
@@ -48,11 +51,15 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     """Return F, the size of the terms that cancel in its diagonal, and the number of data held.
 
     Where the latents have a diffuse direction, so have the data, and F is that of their contrasts.
+    It is NaN where the integral does not exist.
     """
     probes, n, m = joint.probes, joint.n, joint.integrand.size["z"]
     rows, cols, origin = probes.rows, probes.cols, np.zeros((1, joint.n))
     entries, inner = joint.entries(point, origin), joint.inner
     latents = Precision(joint.latents, entries[:, inner])
+    least = np.log(1e-15 * latents.entries[:, joint.latents.diagonal].clip(1e-290))
+    if not ((latents.log_pivots > least).all() and joint.integrand.allowed(point)):
+        return np.full((joint.integrand.size["theta"],) * 2, np.nan), np.zeros(0), 0
     whole, free = Precision(probes, entries), np.ones(n, bool)
     null = _diffuse(whole)
     if null.shape[1]:

@@ -24,7 +24,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integral import Integral, likelihood_integral, posterior_integral
 from pymc_ig.model.integrand import Integrand
-from pymc_ig.model.interchange import moving_branches, require_regular, require_inside
+from pymc_ig.model.interchange import moving_branches, require_inside, require_regular
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
 from pymc_ig.model.regularity import Roles
@@ -152,6 +152,16 @@ class Marginal:
         other.sampler = replace(self.sampler, **settings)
         if self.method == "sampling":
             other._solve = other.sampler
+        return other
+
+    def rough(self) -> Self:
+        """Return this marginal with the accuracy that one of many simulated data sets needs."""
+        if self.method == "sampling":
+            return self.with_sampler(chains=2, length=self.sampler.length // 5)
+        other = copy(self)
+        if self.method == "quadrature":
+            other._solve = copy(self._solve)
+            other._solve.tolerance = 5e-4
         return other
 
     def sampled(self, **settings: Any) -> Self:

@@ -25,7 +25,6 @@ _RULES = {
     3: ((5, 7, 9, 13, 19, 27), ()),
     4: ((5, 7, 9, 11, 13), ()),
 }
-_TOLERANCE = 1e-6  # between two rules, in a unit's log likelihood
 _MOST_STATES, _MOST_WEIGHTS = 64, 2**27
 
 
@@ -44,6 +43,8 @@ def _trapezoid(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 class Blocks:
     """The blocks of a density. `suitable` says whether they are small enough."""
+
+    tolerance = 1e-6  # between two rules, in a unit's log likelihood
 
     def __init__(self, curvature: Curvature) -> None:
         f = curvature.integrand
@@ -95,7 +96,7 @@ class Quadrature(Particles):
             if before is not None:
                 live = np.isfinite(self._mass) | np.isfinite(before)
                 self.error = float(abs(self._mass[live] - before[live]).max(initial=0))
-                if self.error < _TOLERANCE:
+                if self.error < blocks.tolerance:
                     break
             before = self._mass
         if self.far and not trapezoid:

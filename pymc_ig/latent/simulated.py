@@ -35,9 +35,7 @@ class Study:
         self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point).toarray(), False
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
-        if m.method == "sampling":
-            m = m.sampled(chains=2, length=m.sampler.length // 5)
-        near = None
+        m, near = m.rough(), None
         for part in chunks(count(data), (m.width if m.method == "sampling" else self.width) // 2):
             source = m.sampled(seed=int(self.rng.integers(2**63))) if m.method == "sampling" else m
             found = source.given({**self.point, **select(data, part)}, near)
@@ -61,8 +59,11 @@ class Study:
             return float(np.nan_to_num(diagonals.std(axis=0) / size / tolerance).max() ** 2)
 
         m, self.by_hessian = self.m, False
-        cost = 2 * m.sampler.length * m.integrand.width if m.method == "sampling" else self.width
         pilot = list(self._conditionals(m, data))
+        if m.method == "sampling":
+            cost = 2 * m.sampler.length * m.integrand.width
+        else:
+            cost = self.width = max(map(m.width_like, pilot))
         diagonals = self._diagonals(pilot)
         n = draws or needed(diagonals)
         if n * cost > _LITTLE_WORK and needed(diagonals) > 200 and m.has_hessian(self.point):

@@ -24,6 +24,12 @@ def keys(rows: np.ndarray, cols: np.ndarray, n: int) -> np.ndarray:
     return np.maximum(rows, cols).astype(np.int64) * n + np.minimum(rows, cols)
 
 
+def _distinct(*parts: np.ndarray) -> np.ndarray:
+    """Return the sorted union. NumPy's own hashes first, which is many times slower on keys."""
+    x = np.sort(np.concatenate(parts))
+    return x[np.append(True, x[1:] != x[:-1])[: len(x)]]
+
+
 def adder(target: np.ndarray, size: int) -> sparse.csr_array:
     """Return the matrix that adds row i of an array into row `target[i]`."""
     n = len(target)
@@ -66,17 +72,18 @@ class _Round:
 class Elimination:
     """The plan for a pattern, given by its `keys`. Slot i < n holds diagonal entry i.
 
-    The inverse is found on the pattern, and `also` at these keys.
+    The inverse is found on the pattern, and `also` at these keys. The last `dense` columns go to
+    LAPACK in any case, which saves planning where the batch is small.
     """
 
-    def __init__(self, pattern: np.ndarray, n: int, also: np.ndarray) -> None:
+    def __init__(self, pattern: np.ndarray, n: int, also: np.ndarray, dense: int = 0) -> None:
         self.n = n
         self._keys, self._slots = np.arange(n) * (n + 1), np.arange(n)
         self._given = self.slots(pattern)
         self.rounds: list[_Round] = []
-        self.rest, live = np.arange(n), np.union1d(pattern, also)
+        self.rest, live = np.arange(n), _distinct(pattern, also)
         live = live[live % (n + 1) > 0]
-        while len(chosen := self._choose(live)):
+        while len(self.rest) > dense and len(chosen := self._choose(live)):
             live = self._eliminate(chosen, live)
         k = len(self.rest)
         require_memory(80 * k * k, f"A dense factorisation of {k:,} columns", REMEDY)
@@ -86,7 +93,7 @@ class Elimination:
     def slots(self, wanted: np.ndarray) -> np.ndarray:
         """Return the slots of these keys, making any that are new."""
         at = np.searchsorted(self._keys, wanted).clip(max=len(self._keys) - 1)
-        new = np.unique(wanted[self._keys[at] != wanted])
+        new = _distinct(wanted[self._keys[at] != wanted])
         if len(new):
             at = np.searchsorted(self._keys, new)
             self._slots = np.insert(self._slots, at, len(self._keys) + np.arange(len(new)))
@@ -121,7 +128,7 @@ class Elimination:
             _Round(pivots, owner, other, self.slots(live[edge]), a, b, self.slots(fill))
         )
         self.rest = self.rest[place[self.rest] < 0]
-        return np.union1d(live[~edge], fill[a > b])
+        return _distinct(live[~edge], fill[a > b])
 
     def factorise(self, values: np.ndarray, ridge: float = 0.0) -> "Factors":
         """Factorise (entry, batch) values, with their diagonals multiplied by 1 + `ridge`."""

@@ -16,15 +16,15 @@ from pymc_ig.linalg.colouring import colour_columns, hubs
 class Structure:
     """The entries (rows, cols) of one triangle of a symmetric n × n matrix, each once."""
 
-    def __init__(self, rows: np.ndarray, cols: np.ndarray, n: int) -> None:
-        self.rows, self.cols, self.n = rows, cols, n
+    def __init__(self, rows: np.ndarray, cols: np.ndarray, n: int, dense: int = 0) -> None:
+        self.rows, self.cols, self.n, self.dense = rows, cols, n, dense
         self.times = np.where(rows == cols, 1.0, 2.0)
         (diagonal,) = np.nonzero(rows == cols)
         self.diagonal = diagonal[np.argsort(rows[diagonal])]
 
     @cached_property
     def plan(self) -> Elimination:
-        return Elimination(keys(self.rows, self.cols, self.n), self.n, np.zeros(0, int))
+        return Elimination(keys(self.rows, self.cols, self.n), self.n, np.zeros(0, int), self.dense)
 
     @cached_property
     def slots(self) -> np.ndarray:

@@ -48,8 +48,9 @@ def test_names_and_values_of_the_latents(model):
 def test_an_integral_that_diverges():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("z", shape=2).sum(), pm.HalfNormal("s"), observed=[1.0, 2.0])
-    with pytest.raises(ig.NotDefinedError, match="flat prior"):
-        ig.observed_information(model, {"s": 1.0}, "z")
+    for call in (ig.observed_information, ig.fisher_information):
+        with pytest.raises(ig.NotDefinedError, match="flat prior"):
+            call(model, {"s": 1.0}, "z")
 
 
 def test_impossible_data():
