@@ -69,8 +69,8 @@ def find_mle(
     tolerance
         Stop within this many standard errors of the optimum.
     restarts
-        How many more starts to try. By default 4 for a mixture or discrete latents unless `start`
-        is given, and otherwise none. A search that ends on a saddle always starts again.
+        How many more starts to try. By default 4 to 16 for a mixture or discrete latents unless
+        `start` is given, and otherwise none. A search that ends on a saddle always starts again.
     random_seed
         Seeds the restarts and any simulation.
     progressbar

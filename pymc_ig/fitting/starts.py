@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.fitting.ascent import Limits, Rule, Run, climb, is_degenerate
+from pymc_ig.fitting.ascent import Limits, Rule, Run, climb, is_degenerate, m_projection
 from pymc_ig.fitting.objective import Objective, State, plus_diagonal
-from pymc_ig.fitting.steps import height, settled, solver
+from pymc_ig.fitting.steps import direction, height, search, settled, solver
 from pymc_ig.model.mixtures import has_components
 from pymc_ig.model.points import At
 
@@ -54,29 +54,47 @@ def first_state(objective: Objective, u: np.ndarray, given: bool) -> State:
 def best_run(
     state: State, rule: Callable[[], Rule], limits: Limits, restarts: int | None
 ) -> tuple[Run, list[str]]:
-    """Climb from the start, then from points around the best optimum. Return the best, and notes.
+    """Climb from the start, then from other points. Return the best, and notes.
 
     `restarts=None` restarts a mixture, and any search that ends on a saddle or a ridge.
     """
-    runs = [climb(state, rule, limits)]
+    best, objective, patient = climb(state, rule, limits), state.objective, restarts is None
     if restarts is None:
-        objective = state.objective
         several = has_components(objective.integrand) and not objective.sampled
-        restarts = RESTARTS if several and runs[0].outcome != "exhausted" else 0
-    best, spare = runs[0], RESTARTS
-    while len(runs) <= restarts or (spare and _is_saddle(best)):
-        spare -= len(runs) > restarts
-        around = best if best.outcome != "unbounded" else Run(state)
+        restarts = RESTARTS if several and best.outcome != "exhausted" else 0
+    # From a symmetric start, careful steps lead to components that each cover all the data.
+    pooled = _eased(state, 30) if restarts else state
+    values, tried, spare = [best.state.value], 0, RESTARTS
+    while tried < restarts or (spare and _is_saddle(best)):
+        spare -= tried >= restarts
+        tried += 1
+        anew = (tried <= restarts and tried % 3) or is_degenerate(best)
         with suppress(NotDefinedError):
-            if (moved := _kicked(around.state, len(runs))) is not None:
-                runs.append(climb(moved, rule, limits))
-                best = runs[-1] if _better(runs[-1], best) else best
+            if (moved := _kicked(pooled if anew else best.state)) is None:
                 continue
-        runs.append(best)
-    others = {round(r.state.value, 3) for r in runs[1:] if r.outcome == "converged"}
-    several = any(value < best.state.value - 0.01 for value in others)
-    note = f"There are several local optima. This is the best from {len(runs)} starts."
-    return best, [note] * several
+            run = climb(_eased(moved, 6), rule, limits)
+            values += [run.state.value] * (run.outcome == "converged")
+            if patient and run.outcome == "converged" and abs(values[-1] - best.state.value) > 0.01:
+                restarts = min(tried + RESTARTS, 4 * RESTARTS)  # optima differ, so look further
+            best = run if _better(run, best) else best
+    note = f"There are several local optima. This is the best from {tried + 1} starts."
+    return best, [note] * any(value < best.state.value - 0.01 for value in values[1:])
+
+
+def _eased(state: State, steps: int) -> State:
+    """Take some short steps. Long ones from a rough start tend to empty a component."""
+    for _ in range(steps):
+        if state.objective.marginal:
+            new, gain = m_projection(state, 1)
+        else:
+            way = direction(state, state.metric, ridge=1.0)
+            new, gain = search(state, way)[0], way.gain
+        if new is None or not height(new) > state.value or not np.isfinite(new.gradient).all():
+            break
+        state = new
+        if gain < 0.01:
+            break
+    return state
 
 
 def _better(run: Run, other: Run) -> bool:
@@ -97,7 +115,7 @@ def _is_saddle(run: Run) -> bool:
     return solver(plus_diagonal(settled(state), 1e-3 * state.coordinates.bent))[1] > 1e-6
 
 
-def _kicked(state: State, attempt: int) -> State | None:
+def _kicked(state: State) -> State | None:
     """Move each coordinate by about the standard error that one observation would give it."""
     objective, bent = state.objective, state.coordinates.bent
     matrix = state.metric
@@ -105,7 +123,7 @@ def _kicked(state: State, attempt: int) -> State | None:
         matrix = state.carried(state.conditional.complete_information[0])
     size = abs(matrix.diagonal()) / max(objective.integrand.size["y"], 1)
     spread = np.where(size > 0, size, 1) ** -0.5
-    spread = np.where(bent, 0.3, spread) * (0.5, 1.0, 2.0)[attempt % 3]
+    spread = np.where(bent, 0.3, spread)
     # A weight or a scale that has gone to an edge comes back from it.
     centre = np.where(bent & (size < 1e-6), 0, state.u)
     step = spread * objective.rng.standard_normal(len(spread))

@@ -115,6 +115,15 @@ def test_the_discrete_mean_field_bound():
     assert_allclose([found.point["mu"], found.lower_bound], [best.x[0], -best.fun], atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_three_components_from_the_default_start(seed):
+    rng, truth = np.random.default_rng(seed), {"w": [0.5, 0.3, 0.2], "sd": np.array([1, 0.7, 1.5])}
+    truth["mu"], z = np.array([0, 4, 9]) + 20 * seed, rng.choice(3, 300, p=truth["w"])
+    model = cases.mixture(rng.normal(truth["mu"][z], truth["sd"][z]), 3)
+    best = ig.find_mle(model, "z", start=truth).log_likelihood
+    assert ig.find_mle(model, "z").log_likelihood == pytest.approx(best)
+
+
 def test_the_same_seed_gives_the_same_result():
     model = cases.mixture(chain_data(50))
     first, second = (ig.find_mle(model, "z", restarts=1).summary() for _ in range(2))
