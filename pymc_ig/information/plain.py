@@ -11,7 +11,7 @@ from pymc_ig.model.integrand import Integrand
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
 
-_integrand = per_reading(Integrand)
+_integrand = per_reading(Integrand)  # type: ignore[arg-type]
 
 
 class Plain(Conditional):

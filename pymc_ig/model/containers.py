@@ -19,8 +19,7 @@ def containers(reading: Reading) -> dict[str, str]:
         value: Any = reading._observed[v.rv]
         while value.owner and len(value.owner.inputs) == 1:  # a cast
             (value,) = value.owner.inputs
-        if reading.data_vars.get(value.name) is value:
-            found[v.name] = value.name
+        found |= {v.name: name for name, data in reading.data_vars.items() if data is value}
     return found
 
 
