@@ -199,12 +199,12 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
 def _is_blurred(run: Run) -> bool:
     """Say whether a run stopped short, with a coordinate lost in rounding at an edge."""
     state = run.state
-    if run.outcome not in ("converged", "stalled") or run.exact or is_degenerate(run):
+    if run.outcome not in ("converged", "stalled") or is_degenerate(run):
         return False
     moving = state.coordinates.bent & ~faded(state, state.curvature)
     if run.outcome == "stalled":
         return state.has_hessian and bool((abs(state.u - run.path[0])[moving] > 3).any())
-    return bool((abs(state.curvature.diagonal()[moving]) < 0.1).any())
+    return bool((abs(state.curvature.diagonal()[moving]) < (1e-3 if run.exact else 0.1)).any())
 
 
 def _retreated(run: Run, negligible: float) -> Run:

@@ -27,9 +27,12 @@ def round_corners(state: State, add: Callable[[State], None], iterations: int) -
         errors = abs(values + (gradients * offsets).sum(axis=1) - state.value)
         errors = np.maximum(errors, 0.01 * (offsets * (offsets @ metric)).sum(axis=1))
         steps = reach * solve(gradients.T).T
-        weights = _weights(gradients @ steps.T, errors, 10 * allowed)
+        gram = gradients @ steps.T
+        if not (abs(gram).max() < 1e100 and errors.max() < 1e100):
+            return False
+        weights = _weights(gram, errors, 10 * allowed)
         step = weights @ steps
-        allowed = max(float(weights @ gradients @ step + weights @ errors), 1e-300)
+        allowed = float(weights @ gradients @ step + weights @ errors)
         if allowed < _SETTLED * reach:
             return True
         trial = state.at(

@@ -14,12 +14,13 @@ from pymc_ig.model.reading import Reading
 
 def containers(reading: Reading) -> dict[str, str]:
     """Return, for each observed variable whose values are a pm.Data, the name of that."""
-    found = {}
+    found: dict[str, str] = {}
     for v in reading.observed:
         value: Any = reading._observed[v.rv]
         while value.owner and len(value.owner.inputs) == 1:  # a cast
             (value,) = value.owner.inputs
-        found |= {v.name: name for name, data in reading.data_vars.items() if data is value}
+        for name in (name for name, data in reading.data_vars.items() if data is value):
+            found[v.name] = name
     return found
 
 
