@@ -6,7 +6,6 @@ No one gradient vanishes at a corner, but a mean of those around it does.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
 
 from pymc_ig.fitting.objective import State
 from pymc_ig.fitting.steps import STRIDE, height, solver
@@ -54,5 +53,7 @@ def _weights(gram: np.ndarray, errors: np.ndarray, large: float) -> np.ndarray:
     """Minimise ½ wᵀ gram w + errorsᵀ w on the simplex, if the last term is ≪ `large`."""
     values, vectors = np.linalg.eigh((gram + gram.T) / (2 * large))
     rows = np.vstack([(vectors * values.clip(0) ** 0.5).T, 1 + errors / large, np.ones(len(gram))])
-    weights = optimize.nnls(rows, np.arange(len(rows)) == len(rows) - 1, maxiter=100 * len(rows))[0]
+    from scipy.optimize import nnls
+
+    weights = nnls(rows, np.arange(len(rows)) == len(rows) - 1, maxiter=100 * len(rows))[0]
     return weights / weights.sum()

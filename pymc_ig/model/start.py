@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.model.cache import read
 from pymc_ig.model.density import density
 from pymc_ig.model.engine.kernels import Stream
 from pymc_ig.model.engine.program import Program
+from pymc_ig.model.engine.rewrite import rebuild, scalar_op
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.layout import labels
 from pymc_ig.model.reading import Reading
@@ -31,7 +35,16 @@ def initial_values(model: Any, reading: Reading) -> dict[str, np.ndarray]:
         jitter_rvs=set(),
         return_transformed=True,
     )
-    program = Program(reading.freeze(graphs))
+    shapes = {v.name: v.layout.shape for v in reading.free}
+
+    def undrawn(node: Apply) -> list[Variable] | None:
+        """A support point written as `zeros_like(rv)` needs the shape, and no draw."""
+        if not (isinstance(scalar_op(node), ps.Second) and node.inputs[0].name in shapes):
+            return None
+        like, value = node.inputs
+        return [node.outputs[0].type.filter_variable(pt.broadcast_to(value, shapes[like.name]))]
+
+    program = Program(rebuild(reading.freeze(graphs), visit=undrawn))
     random = [v for v in program.inputs if isinstance(v.type, RandomType)]
     values = program(dict.fromkeys(random, Stream(np.random.default_rng(0), ())))
     return {v.u.name: value for v, value in zip(reading.free, values, strict=True)}

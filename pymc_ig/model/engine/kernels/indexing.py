@@ -24,6 +24,7 @@ from pymc_ig.model.engine.kernels.batch import (
     spread,
     unless_batched,
 )
+from pymc_ig.model.engine.rewrite import free_inputs
 from pymc_ig.model.engine.scalars import Kernel, working_dtype
 
 
@@ -76,6 +77,20 @@ def positions(op: Op, shape: Dims, indices: Sequence[Any], vs: Sequence[Variable
     return select(*(_align(i, v, ndim) for i, v in zip(indices, vs, strict=True)))
 
 
+def _locator(op: Op, vs: Sequence[Variable]) -> Kernel:
+    """Return `positions` for one node, computed only once where the indices are constant."""
+    constant, known = not free_inputs(vs), dict[Dims, np.ndarray]()
+
+    def locate(shape: Dims, indices: Sequence[Any]) -> np.ndarray:
+        if not constant:
+            return positions(op, shape, indices, vs)
+        if shape not in known:
+            known[shape] = positions(op, shape, indices, vs)
+        return known[shape]
+
+    return locate
+
+
 def _flat_offsets(batch: Dims, size: int, ndim: int) -> np.ndarray:
     return size * np.arange(np.prod(batch, dtype=int)).reshape(batch + (1,) * ndim)
 
@@ -83,11 +98,12 @@ def _flat_offsets(batch: Dims, size: int, ndim: int) -> np.ndarray:
 @kernel.register(AdvancedSubtensor)
 def _gather(op: AdvancedSubtensor, node: Apply) -> Kernel:
     source, *vs = node.inputs
+    locate = _locator(op, vs)
     ndim = node.outputs[0].type.ndim
 
     def run(x: np.ndarray, *indices: Any) -> np.ndarray:
         batch, core = batch_shape(x, source), core_shape(x, source)
-        at = positions(op, core, indices, vs)
+        at = locate(core, indices)
         flat = x.reshape(*batch, np.prod(core, dtype=int))
         if np.ndim(at) == ndim:
             return flat.take(at, axis=-1)
@@ -99,11 +115,12 @@ def _gather(op: AdvancedSubtensor, node: Apply) -> Kernel:
 @kernel.register(AdvancedIncSubtensor)
 def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Kernel:
     target, update, *vs = node.inputs
+    locate = _locator(op, vs)
     dtype = working_dtype(target.type.dtype)
 
     def run(x: np.ndarray, y: np.ndarray, *indices: Any) -> np.ndarray:
         batch, core = common_batch((x, y, *indices), node.inputs), core_shape(x, target)
-        at = positions(op, core, indices, vs)
+        at = locate(core, indices)
         ndim = np.ndim(at) - len(common_batch(indices, vs))
         at = at + _flat_offsets(batch, np.prod(core, dtype=int), ndim)
         y = np.broadcast_to(_align(y, update, ndim), at.shape)
