@@ -5,6 +5,7 @@ import pymc as pm
 import pytest
 from scipy import special
 
+import pymc_ig as ig
 from pymc_ig.fitting.replicate import projected_draws
 from pymc_ig.model.cache import read
 from pymc_ig.model.refit import refit
@@ -25,3 +26,14 @@ def test_each_data_set_gets_its_own_projection(projection, counts):
     assert not trouble
     assert draws.mean() == pytest.approx(mean - np.log(4), abs=0.03 * variance**0.5)
     assert draws.var() == pytest.approx(variance, rel=0.05)
+
+
+def test_a_study_of_a_gaussian_mean_finds_the_posterior_means_error():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x"), observed=np.zeros(3))
+    estimators = ["e_projection", "m_projection", "map"]
+    study = ig.mse_study(
+        model, estimator=estimators, replicates=20, random_seed=0, progressbar=False
+    )
+    e, m, exact = ig.summary(study)["mse"]
+    assert [e, m] == pytest.approx([exact, exact], rel=0.01)
