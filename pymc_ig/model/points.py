@@ -97,8 +97,8 @@ def mean_point(reading: Reading, draws: Values) -> dict[Variable, np.ndarray]:
         else:
             raise NotDefinedError(
                 f"{v.name!r} is discrete, so its posterior mean is no value of it and there is no "
-                "standard bound there. Sum it out of the model (pm.Mixture does), or pass at= as "
-                "a dict that holds it fixed."
+                f"standard bound there. Give ig.fisher_information marginalize=[{v.name!r}], or "
+                "pass at= as a dict that holds it fixed."
             )
     return point
 
