@@ -114,7 +114,7 @@ def require_known_censoring(reading: Reading, v: Var) -> None:
             continue
         if free_inputs(node.inputs[1:]):
             continue
-        limit, y = np.broadcast_arrays(evaluate(node.inputs[1:])[0], reading.data[v.x])
+        limit, y = np.broadcast_arrays(evaluate(node.inputs[1:])[0], np.asarray(v.data))
         finite = np.isfinite(limit)
         if finite.any() and not finite.all() and np.all(limit[finite] == y[finite]):
             raise NotDefinedError(
