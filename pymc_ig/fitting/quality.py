@@ -38,7 +38,7 @@ def judge(
     if drawn.outside:
         quality.notes.append(f"The Gaussian was cut to the support, less {drawn.outside:.1%}.")
     if found is not None and found.rival is not None:
-        names = _worst(labels([v.layout for v in target.density.variables]), found.rival, 3)
+        names = worst(labels([v.layout for v in target.density.variables]), found.rival, 3)
         quality.faults.append(f"The posterior has a second mode, which differs in {names}.")
     elif found is not None and not found.converged:
         quality.faults.append(_unconverged(target, found))
@@ -55,7 +55,7 @@ def judge(
     return quality._replace(k=drawn.weighted.k if target.exact else max(k, drawn.weighted.k))
 
 
-def _worst(names: list[str], sizes: np.ndarray, limit: float) -> str:
+def worst(names: list[str], sizes: np.ndarray, limit: float) -> str:
     order = np.argsort(-sizes)
     return listing((names[i] for i in order[: max(1, (sizes > limit).sum())]), most=4)
 
@@ -71,11 +71,9 @@ def _unconverged(target: Joint, found: Projected) -> str:
     assert found.start is not None
     names, sd = labels(target.density.layouts), found.q.sd
     if sd.max() > 1e8 * (1 + np.median(abs(found.q.mean))):
-        return (
-            f"The spread of {_worst(names, sd, 1e8)} grew without limit: is the posterior proper?"
-        )
+        return f"The spread of {worst(names, sd, 1e8)} grew without limit: is the posterior proper?"
     return (
-        f"It did not converge: {_worst(names, found.start.moving, 0.1)} kept moving. The "
+        f"It did not converge: {worst(names, found.start.moving, 0.1)} kept moving. The "
         "posterior may be improper, or have a jump or a wall."
     )
 
@@ -105,7 +103,7 @@ def _judge_gaussian(
     elif found.method == "ep" and found.concave:
         notes.append("Expectation propagation is approximate, and was not checked by sampling.")
     elif misfit.max() > (limit := 1 - SD_LIMIT**-2):
-        names = _worst(labels(target.density.layouts), misfit, limit)
+        names = worst(labels(target.density.layouts), misfit, limit)
         faults.append(f"The draws of {names} are probably much too narrow (k̂ is {k:.2f}).")
     elif not k <= K_LIMIT:
         faults.append(
@@ -153,6 +151,6 @@ def _compare(
         return []
     names, i = labels([v.layout for v in density.variables]), excess.argmax()
     return [
-        f"It misses {_worst(names, excess, 1)}: the mean of {names[i]} is off by about "
+        f"It misses {worst(names, excess, 1)}: the mean of {names[i]} is off by about "
         f"{shift[i]:.2f} sd, and its sd is about {ratio[i]:.2f} of the posterior's."
     ]

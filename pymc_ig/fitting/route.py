@@ -10,7 +10,9 @@ import numpy as np
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.fitting.draw import Drawn, draw, draw_latents, require_room, resample
 from pymc_ig.fitting.e_projection import Projection
+from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.importance import FEW_COORDINATES, MOST_COORDINATES, importance_sample
+from pymc_ig.fitting.large import fit_large, suits
 from pymc_ig.fitting.project import Projected, Projector
 from pymc_ig.fitting.quality import Quality, judge
 from pymc_ig.fitting.targets import Collapsed, Joint, predicted
@@ -18,7 +20,7 @@ from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.reading import Reading
 
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
-_AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which that is done
+_AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which each has its own integral
 _CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
 
 
@@ -52,7 +54,7 @@ class Job:
         target = Collapsed(reading, named) if named else Joint(reading)
         require_room(target, self.draws)
         unasked = all(x is None for x in (marginalize, self.family, self.method, self.given))
-        if named or not unasked or not target.size or 32 * target.cost > _AFFORDABLE:
+        if named or not unasked or not target.size:
             return self._fit(target)
         stages, tried = self._projector(target).stages(self.start, self.projection == "m"), False
         early = self.projection == "e" or target.size > FEW_COORDINATES
@@ -70,14 +72,23 @@ class Job:
         """Return the fit with the evident latents marginalised, if there are any and it works."""
         if not (names := evident_latents(target.reading)):
             return None
-        with suppress(NotDefinedError, MemoryError):
+        with suppress(NotDefinedError, MemoryError, np.linalg.LinAlgError):
             other, some = Collapsed(target.reading, names), stage.q.mean + stage.sample.offsets[:16]
-            if other.cost * max(other.size, 4) > _AFFORDABLE or other.method == "sampling":
+            if other.method == "sampling":
                 return None
-            if other.method == "gaussian" or not target.density.kinked(some):
-                fitted = self._fit(other)
-                return fitted if fitted.found and fitted.found.converged else None
+            if other.method != "gaussian" and target.density.kinked(some):
+                return None
+            if other.cost * max(other.size, 4) > _AFFORDABLE:
+                return self._large(other, target, stage.q)
+            fitted = self._fit(other)
+            return fitted if fitted.found and fitted.found.converged else None
         return None
+
+    def _large(self, target: Collapsed, whole: Joint, q: Gaussian) -> Fitted | None:
+        if self.projection != "e" or self.resample or not suits(target):
+            return None
+        found = fit_large(target, _margin(whole, q, target), self.draws, self.rng, self.tick)
+        return Fitted(target, *found) if found else None
 
     def _projector(self, target: Joint) -> Projector:
         return Projector(target, self.family, self.rng, self.tick)
@@ -118,6 +129,13 @@ class Job:
 
     def _judged(self, target: Joint, found: Projected | None, drawn: Drawn) -> Fitted:
         return Fitted(target, found, drawn, judge(target, found, drawn, self.rng))
+
+
+def _margin(whole: Joint, q: Gaussian, part: Joint) -> Gaussian:
+    """Return the marginal of q for the coordinates of `part`."""
+    index = part.density.flatten(whole.density.values(np.arange(whole.size)[None]))[0].astype(int)
+    columns = (np.arange(whole.size)[:, None] == index).astype(float)
+    return Gaussian.of_covariance(q.mean[index], q.factor.solve(columns)[index])
 
 
 def _is_funnel(stage: Projection) -> bool:

@@ -60,16 +60,17 @@ class Joint:
         """Draw the other variables. Return all, log p, and the log density of the new draws."""
         if not self._last:
             return self.density.values(u), logp, np.zeros(len(u))
-        values, joint = self._with_missing(u, self.density.point(u), rng)
+        values, joint = self.with_missing(u, self.density.point(u), rng)
         return values, joint, joint - logp
 
     def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
         """Say whether the way that the latents were integrated out agrees with a sample of them."""
         return True
 
-    def _with_missing(
+    def with_missing(
         self, u: np.ndarray, point: Values, rng: np.random.Generator
     ) -> tuple[Values, np.ndarray]:
+        """Draw the missing values given all else. Return all coordinates, and log p."""
         if self._last:
             point = {**point, **Simulator(self.reading, self._last)(point, len(u), rng)}
         whole = density(self.reading, (), ())
@@ -128,19 +129,22 @@ class Collapsed(Joint):
         peak, log_q = np.zeros(len(u)), -(np.vecdot(white, white) + white.shape[1] * _LOG_2PI) / 2
         for part, conditional in self._conditionals(u):
             if isinstance(conditional, Gaussian):
-                new = _coloured(conditional, white[None, part])
+                new = conditional.coloured(white[None, part])
                 peak[part] = conditional.precision.log_pivots.sum(axis=1) / 2
             else:
                 new = conditional.draw(len(u[part]) // conditional.batch, rng)
             for v in latents:
                 drawn[v.x][part] = new[v.name].reshape(-1, *v.layout.shape)
         point = self.density.point(u) | drawn
-        values, joint = self._with_missing(u, point, rng)
+        values, joint = self.with_missing(u, point, rng)
         if self.method != "laplace":
             return values, joint, joint - logp
-        # The missing values are drawn from their own factors.
+        return values, joint, peak + log_q + self.log_missing(values, joint)
+
+    def log_missing(self, values: Values, joint: np.ndarray) -> np.ndarray | float:
+        """Return the log density of the missing values, which are drawn from their own factors."""
         rest = density(self.reading, (), tuple(v.name for v in self._last))
-        return values, joint, peak + log_q + (joint - rest.joint(values) if self._last else 0)
+        return joint - rest.joint(values) if self._last else 0.0
 
     def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
         point = first(self.density.point(np.median(u, axis=0)[None]))
@@ -148,8 +152,3 @@ class Collapsed(Joint):
             return self.marginal.checked(point, rng, order=0).method == self.method
         except NotDefinedError:
             return False
-
-
-def _coloured(conditional: Gaussian, white: np.ndarray) -> dict[str, np.ndarray]:
-    mean = conditional.mean + getattr(conditional, "_shift", 0)
-    return conditional._latents(mean + conditional.precision.colour(white))
