@@ -20,7 +20,8 @@ from pymc_ig.model.experiment import Arrays, DataView, Experiment
 from pymc_ig.model.nuts import Settings, sampler
 from pymc_ig.model.points import left_out
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.refit import Refit, initial_point, portable, refit
+from pymc_ig.model.refit import Refit, portable, refit
+from pymc_ig.model.start import initial_values
 
 Function = Callable[..., Any]
 Choice = str | Function | Sequence[str | Function] | Mapping[str, str | Function]
@@ -259,7 +260,7 @@ def prepare(
     reading, estimators = experiment.reading, {}
     if any(isinstance(one, str) for one in chosen.values()):
         known = tuple(v.name for v in experiment.known)
-        latents, initial = _latents(experiment), initial_point(model)
+        latents, initial = _latents(experiment), initial_values(model, reading)
         problem = Problem(_parcel(reading), tuple(names), known, latents, initial, settings)
     for label, one in chosen.items():
         if isinstance(one, str):

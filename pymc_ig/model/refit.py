@@ -16,7 +16,7 @@ from pymc_ig.model.engine.differentiate import NoGradientError, grad
 from pymc_ig.model.engine.jacobian import SymmetricJacobian
 from pymc_ig.model.engine.program import Program, Values, first, passes, rows, select
 from pymc_ig.model.engine.rewrite import rebuild
-from pymc_ig.model.experiment import Arrays, pymc_model
+from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.layout import blocks
 from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.points import left_out
@@ -90,7 +90,7 @@ class Refit:
         )
 
     def start(self, initial: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return an `initial_point` as a vector."""
+        """Return PyMC's initial values as a vector."""
         return self._flat(initial).astype(float)
 
     def _values(self, u: np.ndarray, data: Arrays) -> dict[Variable, np.ndarray]:
@@ -132,11 +132,6 @@ class Refit:
 
 
 refit = per_reading(Refit)
-
-
-def initial_point(model: Any) -> Arrays:
-    """Return where PyMC would start. It knows nothing of the true values."""
-    return pymc_model(model).initial_point(random_seed=0)
 
 
 def portable(reading: Reading) -> Reading:
