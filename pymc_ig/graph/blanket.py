@@ -12,12 +12,13 @@ from pymc_ig.graph import drawing, files
 from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
+from pymc_ig.graph.svg import Drawn
 from pymc_ig.model.domains import element_ranges
 from pymc_ig.model.structure import UNDIRECTED
 from pymc_ig.model.terms import TermSums, conditionals, local_terms
 
 
-class Blanket(drawing.Drawn):
+class Blanket(Drawn):
     """What a target depends on, given everything else. Observed nodes are included.
 
     Attributes
@@ -119,7 +120,7 @@ class Blanket(drawing.Drawn):
         return drawing.to_graphviz(self._picture(max_size))
 
     def save(self, path: str | PathLike[str], max_size: int = drawing.MAX_SIZE) -> None:
-        """Write that drawing as DOT (`.dot`, `.gv`) or Mermaid (`.mmd`, `.mermaid`)."""
+        """Write that drawing as `.svg`, DOT (`.dot`, `.gv`) or Mermaid (`.mmd`, `.mermaid`)."""
         files.save_picture(path, lambda: self._picture(max_size))
 
     @cached_property

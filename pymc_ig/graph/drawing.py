@@ -1,7 +1,5 @@
 """Drawings in DOT and Mermaid. Nodes get generated ids, so users' names are only ever text."""
 
-import shutil
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,22 +41,6 @@ class Picture:
         for node in self.nodes:
             plates.setdefault(node.plate, []).append(node)
         return plates
-
-
-class Drawn(ABC):
-    """Something that a notebook shows as a drawing where it can, and otherwise as text."""
-
-    @abstractmethod
-    def to_graphviz(self) -> Any: ...
-
-    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        try:
-            drawing = self.to_graphviz()
-        except (ImportError, TooLargeError) as error:
-            return {"text/plain": f"{self!r}\n{error}"}
-        if shutil.which("dot") is None:
-            return {"text/plain": f"{self!r}\nInstall the Graphviz programs to see it drawn."}
-        return {"text/plain": repr(self), "image/svg+xml": drawing.pipe("svg").decode()}
 
 
 def picture(

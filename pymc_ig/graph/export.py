@@ -1,5 +1,6 @@
 """Nodes and edges with their attributes, as networkx and GraphML take them."""
 
+import re
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,12 @@ from pymc_ig.graph.network import Network
 from pymc_ig.model.structure import UNDIRECTED
 
 Attributes = dict[str, Any]
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def for_xml(text: str) -> str:
+    """Spell out the characters that XML cannot hold."""
+    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def extra(name: str) -> Any:

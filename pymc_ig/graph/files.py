@@ -1,7 +1,6 @@
 """Write graphs by the file's suffix, and read JSON back."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
@@ -14,13 +13,19 @@ from scipy import sparse
 
 from pymc_ig.errors import listing
 from pymc_ig.graph.drawing import Picture, to_dot, to_mermaid
-from pymc_ig.graph.export import Attributes, bipartite
+from pymc_ig.graph.export import Attributes, bipartite, for_xml
 from pymc_ig.graph.network import Network, Variable
+from pymc_ig.graph.svg import to_svg
 from pymc_ig.model.layout import Layout
 
 FORMAT, VERSION = "pymc-ig factor graph", 1
-_PICTURES = {".dot": to_dot, ".gv": to_dot, ".mmd": to_mermaid, ".mermaid": to_mermaid}
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_PICTURES = {
+    ".svg": to_svg,
+    ".dot": to_dot,
+    ".gv": to_dot,
+    ".mmd": to_mermaid,
+    ".mermaid": to_mermaid,
+}
 
 
 def save(graph: Network, path: str | PathLike[str], picture: Callable[[], Picture]) -> None:
@@ -34,7 +39,7 @@ def save(graph: Network, path: str | PathLike[str], picture: Callable[[], Pictur
 
 
 def save_picture(path: str | PathLike[str], picture: Callable[[], Picture]) -> None:
-    """Write a picture as DOT or Mermaid."""
+    """Write a picture as SVG, DOT or Mermaid."""
     Path(path).write_text(_PICTURES[_suffix(path, list(_PICTURES))](picture()), encoding="utf-8")
 
 
@@ -43,7 +48,7 @@ def _suffix(path: str | PathLike[str], known: list[str]) -> str:
     if suffix not in known:
         raise ValueError(
             f"Cannot tell the format of {Path(path).name!r}. The suffixes are {listing(known)}. "
-            "For an image, use .to_graphviz().render(outfile=...)."
+            "For another kind of image, use .to_graphviz().render(outfile=...)."
         )
     return suffix
 
@@ -139,16 +144,11 @@ def _graphml(graph: Network) -> Iterator[str]:
         yield f'<key id="{key}" for="{owner}" attr.name="{key}" attr.type="{kind}"/>\n'
     yield '<graph edgedefault="undirected">\n'
     for label, attributes in nodes:
-        yield f"<node id={quoteattr(_xml(label))}>{_data(attributes)}</node>\n"
+        yield f"<node id={quoteattr(for_xml(label))}>{_data(attributes)}</node>\n"
     for a, b, attributes in edges:
-        ends = f"source={quoteattr(_xml(a))} target={quoteattr(_xml(b))}"
+        ends = f"source={quoteattr(for_xml(a))} target={quoteattr(for_xml(b))}"
         yield f"<edge {ends}>{_data(attributes)}</edge>\n"
     yield "</graph>\n</graphml>\n"
-
-
-def _xml(text: str) -> str:
-    """Spell out the characters that XML cannot hold."""
-    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _data(attributes: Attributes) -> str:
@@ -156,6 +156,6 @@ def _data(attributes: Attributes) -> str:
         x if isinstance(x, str) else json.dumps(x, ensure_ascii=False) for x in attributes.values()
     )
     return "".join(
-        f'<data key="{key}">{escape(_xml(text))}</data>'
+        f'<data key="{key}">{escape(for_xml(text))}</data>'
         for key, text in zip(attributes, texts, strict=True)
     )

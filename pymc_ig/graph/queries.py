@@ -13,12 +13,13 @@ from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
 from pymc_ig.graph.separation import Independence, Separation
+from pymc_ig.graph.svg import Drawn
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure import read_whole
 
 
-class FactorGraph(drawing.Drawn):
+class FactorGraph(Drawn):
     """A bipartite graph of variables, or their elements, and the factors of the joint density.
 
     Made by `factor_graph` or `load_graph`. It describes the model as it stood at that time.
@@ -93,7 +94,9 @@ class FactorGraph(drawing.Drawn):
         """Return a `networkx.Graph` that joins the nodes which share a factor."""
         return export.on_variables(self._graph, self._graph.moral(), directed=False)
 
-    def _picture(self, highlight: Labels, max_size: int) -> drawing.Picture:
+    def _picture(
+        self, highlight: Labels = None, max_size: int = drawing.MAX_SIZE
+    ) -> drawing.Picture:
         graph, marked = self._graph, None
         if highlight is not None:
             blanket = highlight if isinstance(highlight, Blanket) else Blanket(graph, highlight)
@@ -127,8 +130,8 @@ class FactorGraph(drawing.Drawn):
         Parameters
         ----------
         path
-            Ends in `.json` (which `load_graph` reads) or `.graphml`; for a drawing, in `.dot`,
-            `.gv`, `.mmd` or `.mermaid`.
+            Ends in `.json` (which `load_graph` reads) or `.graphml`; for a drawing, in `.svg`,
+            `.dot`, `.gv`, `.mmd` or `.mermaid`.
         highlight, max_size
             For drawings, as in `to_graphviz`.
         """

@@ -10,6 +10,7 @@ import pymc as pm
 import pytest
 
 import pymc_ig as ig
+from pymc_ig.graph.layers import place
 from tests.graph.models import hierarchy, ising
 
 NAMES = [
@@ -85,14 +86,33 @@ def test_loader_refuses_other_files(tmp_path):
             ig.load_graph(path)
 
 
-@needs_dot
-def test_names_survive_graphviz(awkward):
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda graph: graph._repr_mimebundle_()["image/svg+xml"],
+        pytest.param(lambda graph: graph.to_graphviz().pipe("svg"), marks=needs_dot),
+    ],
+)
+def test_names_survive_drawing(awkward, draw):
     def texts(graph):
-        svg = ElementTree.fromstring(graph._repr_mimebundle_()["image/svg+xml"])
+        svg = ElementTree.fromstring(draw(graph))
         return {node.text for node in svg.iter("{http://www.w3.org/2000/svg}text")}
 
     assert texts(ig.factor_graph(awkward)) >= {*awkward.named_vars, '<i>"dim" (2)'}
     assert texts(ig.markov_blanket("end", awkward)) >= {"y[<x>]", 'y[é "y"]'}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_layers_keep_nodes_apart_and_edges_forward(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(1, 30)
+    edges = rng.permutation(n)[np.argwhere(np.triu(rng.random((n, n)) < 0.15, 1))].tolist()
+    layer, at, paths = place([40] * n, edges, 10)
+    assert [[path[0], path[-1]] for path in paths] == edges
+    assert all(np.all(np.diff(layer[path]) == 1) for path in paths)
+    half = np.where(np.arange(len(layer)) < n, 20, 5)
+    clash = (layer[:, None] == layer) & (abs(at[:, None] - at) < half[:, None] + half - 1e-6)
+    assert clash.sum() == len(layer)
 
 
 def test_names_survive_mermaid(awkward, tmp_path):
@@ -116,12 +136,12 @@ def test_saving_needs_no_extras(tmp_path, monkeypatch):
     source = graph.to_graphviz().source
     for name in ("networkx", "graphviz"):
         monkeypatch.setitem(sys.modules, name, None)
-    for suffix in ("json", "graphml", "dot", "mmd"):
+    for suffix in ("json", "graphml", "svg", "dot", "mmd"):
         graph.save(tmp_path / f"g.{suffix}")
     assert (tmp_path / "g.dot").read_text() == source
     with pytest.raises(ImportError, match="extra 'graph'"):
         graph.to_networkx()
-    assert list(graph._repr_mimebundle_()) == ["text/plain"]
+    assert graph._repr_mimebundle_()["image/svg+xml"] == (tmp_path / "g.svg").read_text("utf-8")
     with pytest.raises(ValueError, match="suffixes"):
         graph.save(tmp_path / "g.png")
 
