@@ -26,11 +26,18 @@ def listing(names: Iterable[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
 
 
+def _free_memory() -> int:
+    """Return the bytes left to this process, on the machine and under `ulimit -v`."""
+    free, process = psutil.virtual_memory().available, psutil.Process()
+    cap = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    return free if cap < 0 else min(free, cap - process.memory_info().vms)
+
+
 def require_memory(n_bytes: float, job: str, remedy: str) -> None:
     """Refuse a job before it allocates more memory than is free."""
     if n_bytes < 2**27:
         return
-    free = psutil.virtual_memory().available
+    free = _free_memory()
     if n_bytes > free:
         raise MemoryError(
             f"{job} needs about {n_bytes / 1e9:,.1f} GB and {free / 1e9:,.1f} GB is free. {remedy}"
