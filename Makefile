@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo bench
+.PHONY: test test-install lint docs demo bench
 
 test: .venv/ready
 	$(BIN)/pytest -q -n 2
+
+test-install: .venv/ready
+	$(BIN)/pytest -q -m install -k '$(K)' tests/test_install.py
+
+docs: .venv/ready
+	rm -rf docs/api
+	$(BIN)/sphinx-build -q -W -E -b html docs docs/_build
 
 lint: .venv/ready
 	$(BIN)/ruff check .

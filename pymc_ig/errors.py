@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 import psutil
 
@@ -24,6 +26,14 @@ def listing(names: Iterable[str], most: int = 6) -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
+
+
+def optional(library: str, extra: str) -> Any:
+    """Import a library that only an extra installs."""
+    try:
+        return import_module(library)
+    except ImportError as error:
+        raise ImportError(f"This needs the extra {extra!r}: pip install {library}.") from error
 
 
 def _free_memory() -> int:

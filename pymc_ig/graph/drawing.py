@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ig.graph.export import edge_roles, extra, factor_kinds
+from pymc_ig.errors import optional
+from pymc_ig.graph.export import edge_roles, factor_kinds
 from pymc_ig.graph.network import Network
 
 MAX_SIZE = 1500  # nodes, factors and edges together
@@ -119,7 +120,7 @@ def to_dot(drawing: Picture) -> str:
 
 def to_graphviz(drawing: Picture) -> Any:
     """Return a `graphviz.Digraph`."""
-    return extra("graphviz").Digraph(body=_dot_lines(drawing))
+    return optional("graphviz", "graph").Digraph(body=_dot_lines(drawing))
 
 
 def _entities(text: str) -> str:

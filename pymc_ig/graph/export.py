@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import require_memory
+from pymc_ig.errors import optional, require_memory
 from pymc_ig.graph.network import Network
 from pymc_ig.model.structure import UNDIRECTED
 
@@ -19,14 +18,6 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 def for_xml(text: str) -> str:
     """Spell out the characters that XML cannot hold."""
     return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def extra(name: str) -> Any:
-    """Import an optional library."""
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise ImportError(f"This needs the extra 'graph': pip install {name}.") from error
 
 
 def variable_nodes(graph: Network) -> list[tuple[str, Attributes]]:
@@ -114,7 +105,7 @@ def bipartite(
 
 def to_networkx(graph: Network) -> Any:
     """Return the bipartite graph."""
-    result, (nodes, edges) = extra("networkx").Graph(), bipartite(graph)
+    result, (nodes, edges) = optional("networkx", "graph").Graph(), bipartite(graph)
     result.add_nodes_from(nodes)
     result.add_edges_from(edges)
     return result
@@ -123,7 +114,7 @@ def to_networkx(graph: Network) -> Any:
 def on_variables(graph: Network, adjacency: sparse.csr_array, directed: bool) -> Any:
     """Return a networkx graph of the variable nodes alone."""
     _require_room(adjacency.shape[0] + adjacency.nnz)
-    networkx, nodes = extra("networkx"), variable_nodes(graph)
+    networkx, nodes = optional("networkx", "graph"), variable_nodes(graph)
     result = networkx.DiGraph() if directed else networkx.Graph()
     result.add_nodes_from(nodes)
     result.add_edges_from((nodes[a][0], nodes[b][0]) for a, b in np.transpose(adjacency.nonzero()))

@@ -15,7 +15,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from pymc_ig.errors import unknown_name
+from pymc_ig.errors import optional, unknown_name
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.rewrite import rebuild
 from pymc_ig.model.experiment import Arrays
@@ -47,8 +47,8 @@ class Settings:
         settings = replace(cls(nuts_sampler="nutpie" if installed else "pymc"), **given)
         if settings.nuts_sampler not in SAMPLERS:
             raise unknown_name(settings.nuts_sampler, SAMPLERS, "sample_kwargs['nuts_sampler']")
-        if settings.nuts_sampler == "nutpie" and not installed:
-            raise ImportError("nuts_sampler='nutpie' needs nutpie: pip install nutpie.")
+        if settings.nuts_sampler == "nutpie":
+            optional("nutpie", "nutpie")
         for name, least in (("draws", 4), ("tune", 1), ("chains", 1)):
             value = getattr(settings, name)
             if not isinstance(value, Integral) or int(value) < least:

@@ -150,7 +150,7 @@ def test_titled_and_saved(backend, tmp_path):
         ({"var_names": "thetta"}, "Did you mean 'theta'"),
         ({"visuals": {"bounds": False}}, "Did you mean 'bound'"),
         ({"backend": "plotyl"}, "Did you mean 'plotly'"),
-        ({"backend": "none"}, "Install matplotlib"),
+        ({"backend": "none"}, "Pass matplotlib"),
         ({"figure_kwarg": {}}, "Did you mean 'figure_kwargs'"),
         ({"var_names": "theta", "coords": {"school": []}}, "select no element"),
     ],
