@@ -92,11 +92,17 @@ class _Student:
         return self.centre.mean + self.centre.offsets(z)
 
     def logp(self, u: np.ndarray) -> np.ndarray:
-        nu, size, offsets = self._nu, u.shape[1], u - self.centre.mean
+        offsets = u - self.centre.mean
         squares = np.vecdot(offsets, offsets @ self.centre.precision)
-        constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
-        constant += (self.centre.factor.logdet - size * np.log(nu * np.pi)) / 2
-        return constant - (nu + size) / 2 * np.log1p(squares / nu)
+        return student_density(self.centre, self._nu, squares)
+
+
+def student_density(centre: Gaussian, nu: float, squares: np.ndarray) -> np.ndarray:
+    """Return the log density of Student's t at the given squared Mahalanobis distances."""
+    size = len(centre.mean)
+    constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
+    constant += (centre.factor.logdet - size * np.log(nu * np.pi)) / 2
+    return constant - (nu + size) / 2 * np.log1p(squares / nu)
 
 
 def _adapted(found: Weighted, q: Gaussian, last: Gaussian) -> Gaussian:

@@ -15,7 +15,7 @@ from pymc_ig.fitting.importance import FEW_COORDINATES, MOST_COORDINATES, import
 from pymc_ig.fitting.large import fit_large, suits
 from pymc_ig.fitting.project import Projected, Projector
 from pymc_ig.fitting.quality import Quality, judge
-from pymc_ig.fitting.targets import Collapsed, Joint, predicted
+from pymc_ig.fitting.targets import Collapsed, Joint, named, with_discrete
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.reading import Reading
 
@@ -47,14 +47,11 @@ class Job:
 
     def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
         """Fit with the latents that were named, or with those that turn out to be needed."""
-        several = isinstance(marginalize, list | tuple | set | frozenset)
-        given: Any = marginalize if several else [] if marginalize is None else [marginalize]
-        named = [getattr(one, "name", one) for one in given]
-        named += [v.name for v in reading.free if not v.continuous and v not in predicted(reading)]
-        target = Collapsed(reading, named) if named else Joint(reading)
+        names = with_discrete(reading, named(marginalize))
+        target = Collapsed(reading, names) if names else Joint(reading)
         require_room(target, self.draws)
         unasked = all(x is None for x in (marginalize, self.family, self.method, self.given))
-        if named or not unasked or not target.size:
+        if names or not unasked or not target.size:
             return self._fit(target)
         stages, tried = self._projector(target).stages(self.start, self.projection == "m"), False
         early = self.projection == "e" or target.size > FEW_COORDINATES

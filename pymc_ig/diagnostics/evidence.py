@@ -1,0 +1,228 @@
+"""The integral of a model's density as it is written, and the ELBO beneath it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.diagnostics.source import Source
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.fitting.bridge import Integral, Proposal, Ratios, bridge, importance
+from pymc_ig.fitting.gaussian import Gaussian
+from pymc_ig.fitting.importance import FEW_COORDINATES, importance_sample
+from pymc_ig.fitting.m_projection import match_draws, match_weighted
+from pymc_ig.fitting.project import Projector
+from pymc_ig.fitting.symmetry import Folded
+from pymc_ig.fitting.targets import Collapsed, Joint, with_discrete
+from pymc_ig.model.evident import evident_latents
+from pymc_ig.model.layout import labels
+
+_GOAL, _ENOUGH, _USELESS = 0.004, 0.02, 0.25  # standard errors of a log integral
+_WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
+_GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
+FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError)
+
+
+def target_of(source: Source, latents: Sequence[str]) -> Joint:
+    """Return the posterior with these variables integrated out, and all discrete ones."""
+    names = with_discrete(source.reading, latents)
+    return Collapsed(source.reading, names) if names else Joint(source.reading)
+
+
+def stored_gaussian(source: Source, target: Joint) -> Gaussian | None:
+    """Return the Gaussian that `fit` found, if it is in this target's coordinates."""
+    if source.fit is None or not target.size:
+        return None
+    group = {str(key): x.to_numpy() for key, x in source.fit.to_dataset().variables.items()}
+    (kept,) = np.nonzero(group["projected"])
+    if list(group["coordinate"][kept]) != labels(target.density.layouts):
+        return None
+    row, column = (np.searchsorted(kept, group[f"precision_{k}"]) for k in ("row", "column"))
+    upper = sparse.csr_array((group["precision"], (row, column)), shape=(len(kept),) * 2)
+    return Gaussian.of(group["mean"][kept], sparse.csr_array(upper + sparse.triu(upper, 1).T))
+
+
+def _fitted_latents(source: Source) -> list[str]:
+    text = f", {source.fit.attrs['marginalized']}, " if source.fit is not None else ""
+    return [v.name for v in source.reading.free if f", {v.name}, " in text]
+
+
+def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
+    """Return E_q[log p − log q] for the density as it is written, and its error."""
+    fit, found = source.fit, source.approximation
+    if found is None:
+        raise NotDefinedError(
+            "These draws are from a Markov chain, which has no density q. Use ig.fit for an ELBO."
+            if source.is_chain
+            else "These draws have no stored density, and are not independent ones from a "
+            "Gaussian that they determine. Use ig.fit, or more draws of an ADVI fit."
+        )
+    ratios = found.log_p - found.log_q
+    if fit is not None and fit.attrs["latent_method"] in ("loopy", "sampling"):
+        raise NotDefinedError(
+            f"The draws of {fit.attrs['marginalized']} have no known density, being made by the "
+            f"method {fit.attrs['latent_method']!r}. Marginalise fewer variables."
+        )
+    if fit is not None and fit["resampled"]:  # which leaves the draws without a density
+        target = target_of(source, _fitted_latents(source))
+        q = stored_gaussian(source, target)
+        assert q is not None
+        u, log_q = q.sample(min(len(ratios), _pairs(target.cost)), rng)
+        logp = target.logp(u)
+        if not target.exact:
+            _, logp, given = target.complete(u, logp, rng)
+            log_q = log_q + given
+        ratios = (logp - log_q)[logp > -np.inf] + np.log(np.mean(logp > -np.inf))
+    if not np.isfinite(ratios).all():
+        raise NotDefinedError("Some draws have no density under the model, so the ELBO is −∞.")
+    return ratios.mean() - found.bias, np.sqrt(ratios.var() / len(ratios) + found.variance)
+
+
+def _pairs(cost: int) -> int:
+    return int(np.clip(_WORK // cost, _LEAST_PAIRS, _MOST_PAIRS))
+
+
+@dataclass(frozen=True)
+class Integrator:
+    """Finds the integral by whichever route is accurate. `draws` fixes the proposal's draws."""
+
+    source: Source
+    draws: int | None
+    rng: np.random.Generator
+
+    def run(self, latents: Sequence[str]) -> Integral:
+        """Try the targets in turn. `latents` are those that the user would integrate out."""
+        found, causes = list[Integral](), list[str]()
+        for target in self._targets(latents):
+            try:
+                result = self._integrate(target)
+            except (MemoryError, np.linalg.LinAlgError) as error:
+                causes.append(str(error))
+                continue
+            if result.reliable and result.mcse < _USELESS:
+                gone = f", with {listing(target.latents)} integrated out" * bool(target.latents)
+                found.append(result._replace(method=result.method + gone))
+                if result.mcse < _ENOUGH * (2 if target.latents else 1):
+                    break
+        if found:
+            return min(found, key=lambda result: result.mcse)
+        names = listing(repr(v.name) for v in self.source.reading.parameters)
+        raise NotDefinedError(
+            f"The importance weights over {names} are too uneven to average: the posterior is far "
+            "from every Gaussian that was tried. Pass more draws from pm.sample, name latents in "
+            f"marginalize=, or use pm.sample_smc. {' '.join(causes)}".strip()
+        )
+
+    def _targets(self, latents: Sequence[str]) -> Iterator[Joint]:
+        """Yield exact targets, the likeliest to work first."""
+        source, plain = self.source, target_of(self.source, [])
+        if not plain.exact:
+            raise NotDefinedError(
+                f"{listing(map(repr, plain.latents))} cannot be summed out exactly. Write the "
+                "model with fewer ties among them, or use pm.sample_smc."
+            )
+        named = [_fitted_latents(source), list(latents)]
+        first = not plain.size or (not named[0] and self._is_gaussian(plain))
+        if first:
+            yield plain
+        seen = [set(plain.latents)]
+        for names in (*named, None):
+            other = None
+            with suppress(*FAILURES):
+                wanted = evident_latents(source.reading) if names is None else names
+                other = target_of(source, wanted)
+            if other and other.exact and set(other.latents) not in seen:
+                seen.append(set(other.latents))
+                yield other
+        if not first:
+            yield plain
+
+    def _is_gaussian(self, target: Joint) -> bool:
+        u = self.source.coordinates(target)
+        if target.size > min(FEW_COORDINATES, len(u) / 10):
+            return False
+        with suppress(np.linalg.LinAlgError):
+            some = u[:: max(1, len(u) // 200)]
+            return bool(np.std(target.logp(some) - match_draws(u, None).logp(some)) < _GAUSSIAN)
+        return False
+
+    def _integrate(self, target: Joint) -> Integral:
+        source = self.source
+        if not target.size:
+            return Integral(float(target.logp(np.zeros((1, 0)))[0]), 0.0, True, "exact")
+        folded = Folded(target, source.coordinates(target))
+        u = folded.fold(source.coordinates(target))
+        folded.require_no_mirror(u)
+        if source.fit is not None and "second mode" in source.fit.attrs["reason"]:
+            if not folded.folds:
+                raise NotDefinedError(source.fit.attrs["reason"])
+        best = Integral(np.nan, np.inf, False, "")
+        if target.method == "quadrature" and not target.is_accurate(u, self.rng):
+            return best
+        if source.is_chain and not source.doubt:
+            best = self._bridged(folded, u)
+        for q in () if best.reliable and best.mcse < _ENOUGH else self._gaussians(folded, u):
+            new = importance(self._ratios(Proposal(folded, q)))
+            best = new if new.reliable and not (best.reliable and best.mcse < new.mcse) else best
+            if best.reliable and best.mcse < _ENOUGH:
+                break
+        return best
+
+    def _bridged(self, target: Folded, u: np.ndarray) -> Integral:
+        """Fit the proposal to the first half of each chain, and bridge to the second."""
+        chains, length = self.source.shape
+        early, late = np.split(u.reshape(chains, length, -1), [length // 2], axis=1)
+        early = early.reshape(-1, target.size)
+        late = late[:, :: -(-late[..., 0].size // (2 * _pairs(target.cost)))]
+        q = self._matched(early) or self._projected(target, early)
+        proposal = Proposal(target, q)
+        drawn = self._ratios(proposal)
+        found = bridge(drawn, proposal.at(late.reshape(-1, target.size)).reshape(chains, -1))
+        # Importance sampling needs no posterior draws, so a difference is theirs.
+        plain = importance(drawn)
+        if plain.reliable and abs(plain.log - found.log) > 3 * np.hypot(plain.mcse, found.mcse):
+            return plain
+        return found
+
+    def _matched(self, u: np.ndarray) -> Gaussian | None:
+        """Return the draws' Gaussian, if they are enough to determine it."""
+        with suppress(np.linalg.LinAlgError):
+            return match_draws(u, None) if u.shape[1] ** 2 < len(u) else None
+        return None
+
+    def _projected(self, target: Folded, u: np.ndarray) -> Gaussian:
+        """Return the e-projection that is nearest to the draws."""
+        middle = target.target.density.values(np.median(u, axis=0)[None], held=False)
+        start = {symbol.name: x for symbol, x in middle.items()}
+        *_, last = Projector(target.target, None, self.rng).stages(start, whole=True)
+        return last.q
+
+    def _gaussians(self, target: Folded, u: np.ndarray) -> Iterator[Gaussian]:
+        """Yield centres for importance sampling, the cheapest first."""
+        fit = self.source.fit
+        stored = None if target.folds else stored_gaussian(self.source, target.target)
+        whole = fit is not None and fit.attrs["family"] not in ("mean_field", "blocks")
+        if q := stored or self._matched(u):
+            yield self._adapted(target, q)
+        if not (stored and whole):
+            yield self._adapted(target, self._projected(target, u))
+
+    def _adapted(self, target: Folded, q: Gaussian) -> Gaussian:
+        """Move to the posterior's moments, where they can be found."""
+        if target.size > FEW_COORDINATES or _pairs(target.cost) < 1000:
+            return q
+        found = importance_sample(target, q, 600, _WORK // 8, self.rng)
+        return match_weighted(found, q, None) if found.ess > 2 * target.size else q
+
+    def _ratios(self, proposal: Proposal) -> Ratios:
+        """Draw until the error is small, or the work is spent."""
+        if self.draws:
+            return proposal.draw(max(self.draws // 2, 50), self.rng)
+        most = _pairs(proposal.target.cost)
+        drawn = proposal.draw(min(most, 1000), self.rng)
+        wanted = min(most, len(drawn.log) * min(importance(drawn).mcse / _GOAL, 100) ** 2)
+        if (more := int(wanted) - len(drawn.log)) > 100:
+            return drawn.joined(proposal.draw(more, self.rng))
+        return drawn
