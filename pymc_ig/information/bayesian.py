@@ -1,7 +1,7 @@
 """Bayesian and hybrid information: local information, averaged over the prior."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
 from pymc_ig.information.marginalised import Marginalised
 from pymc_ig.information.matrix import Information
+from pymc_ig.information.origin import Gradient, Origin, standing_alone, with_infinities
 from pymc_ig.information.source import (
     Draws,
     Quantities,
@@ -27,10 +28,11 @@ from pymc_ig.information.textbook import Mean, Textbook, diverging
 from pymc_ig.latent import Marginal, marginal
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES, leave_one_out
-from pymc_ig.linalg.squares import Squares
+from pymc_ig.linalg.squares import Squares, product
 from pymc_ig.model import layout
 from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.charts import Chart, Space, chart
+from pymc_ig.model.engine.program import Values
 from pymc_ig.model.metric import Metric, metric
 from pymc_ig.model.points import read_point
 from pymc_ig.model.reading import Reading
@@ -112,7 +114,8 @@ def hybrid_information(
             f"Fixed and unknown: {listing(fixed)}. Bounds hold for estimators whose mean error "
             "does not vary with the fixed values."
         )
-    return Averaged(source, chart(source.reading, space), bool(fixed), draws, random_seed, notes)
+    coordinates, point = chart(source.reading, space), read_point(source.reading, at, partial=True)
+    return Averaged(source, coordinates, bool(fixed), draws, random_seed, notes, point)
 
 
 def joint_distribution(
@@ -158,6 +161,7 @@ class Averaged(Information):
         draws: int | None,
         random_seed: Seed,
         notes: Sequence[str] = (),
+        fixed: Values | None = None,
     ) -> None:
         rng = np.random.default_rng(random_seed)
         self._source, self._draws, self._seed = source, draws, rng.integers(2**63)
@@ -171,11 +175,11 @@ class Averaged(Information):
         infinite = (
             _congruent(textbook.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
         )
-        self._alone = infinite.diagonal()
-        keep = sparse.diags_array(1.0 * (self._alone | ~vanished))
+        self._alone, self._carries = infinite.diagonal(), carries
+        signs = sparse.csr_array(infinite - 2.0 * infinite.multiply(matrix < 0))
 
         def finite(whole: sparse.csr_array) -> sparse.csr_array:
-            return _congruent(whole - whole.multiply(infinite), keep)
+            return sparse.csr_array(whole - whole.multiply(infinite))
 
         batches = []
         if self._mean.draws or len(carries) > 1:
@@ -184,13 +188,39 @@ class Averaged(Information):
                     textbook.symmetric(source, entries), carries[(i + 1) % len(carries)]
                 )
                 batches.append(finite(BATCHES * matrix - (BATCHES - 1) * without))
-        # For the rank and the null space, an infinite row is determined and stands alone.
-        apart = _congruent(matrix, sparse.diags_array(1.0 * ~self._alone))
-        squares = Squares([], sparse.csr_array(apart + sparse.diags_array(1.0 * self._alone)))
         title = "hybrid information" if hybrid else "Bayesian information"
-        super().__init__(title, chart, {}, squares, batches, [*notes, *found])
-        self.matrix = sparse.csr_array(
-            finite(matrix) + (infinite - 2.0 * infinite.multiply(matrix < 0)) * np.inf
+        squares = standing_alone(matrix, self._alone)
+        super().__init__(title, chart, fixed or {}, squares, batches, [*notes, *found])
+        self._finite, self._marks = Squares([], finite(matrix)), (signs, vanished)
+        self.matrix = with_infinities(matrix, *self._marks)[1]
+
+    @cached_property
+    def mcse(self) -> sparse.csr_array:
+        """The Monte Carlo standard error of each finite entry."""
+        return with_infinities(super().mcse, *self._marks)[0]
+
+    def _origin(self) -> Origin:
+        parts = self._chart, self._finite, self._batches, self._point, self._gradient
+        return Origin(*parts, False, *self._marks)
+
+    def _gradient(self, name: str) -> Gradient:
+        """Return E[∇ψ] in the matrix's coordinates."""
+        free = name in [v.name for v in self._chart.reading.parameters]
+        quantities = self._source.targets(None if free else [name])
+        mean, steep, notes = self._slope(quantities)
+        block, carries = layout.blocks(quantities.layouts)[name], self._carries
+
+        def carried(entries: np.ndarray, carry: sparse.csr_array) -> sparse.csr_array:
+            places, shape = (quantities.rows, quantities.cols), (quantities.size, carry.shape[0])
+            return product(sparse.csr_array((entries, places), shape)[block], carry)
+
+        others = leave_one_out(list(mean.batches)) if mean.draws or len(carries) > 1 else ()
+        return Gradient(
+            next(own for own in quantities.layouts if own.name == name),
+            carried(mean.value, carries[0]),
+            [carried(x, carries[(i + 1) % len(carries)]) for i, x in enumerate(others)],
+            carried(1.0 * steep, abs(carries[0])),
+            notes,
         )
 
     def _changes_of_scale(self, chart: Chart) -> tuple[list[sparse.csr_array], np.ndarray]:
@@ -229,14 +259,6 @@ class Averaged(Information):
                 notes.append(f"{listing(names[heavy])}: heavy tails make .mcse too small.")
             self._slopes[quantities] = mean, steep, notes
         return self._slopes[quantities]
-
-    def partial_correlations(self) -> sparse.csr_array:
-        """Return each pair's correlation with all else known; NaN where the entry is infinite."""
-        undefined = self.matrix.copy()
-        undefined.data = np.where(np.isinf(undefined.data), np.nan, 0)
-        undefined.setdiag(1.0 * self._alone)
-        with np.errstate(invalid="ignore"):
-            return sparse.csr_array(super().partial_correlations() + undefined)
 
     def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of quantities with these constant gradients, and their errors."""
@@ -365,8 +387,8 @@ def _average(
 
 
 def _congruent(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:
-    product = change.T @ matrix @ change
-    return sparse.csr_array(product + product.T) / 2
+    changed = change.T @ matrix @ change
+    return sparse.csr_array(changed + changed.T) / 2
 
 
 def _invert(matrix: sparse.csr_array) -> sparse.csr_array:

@@ -32,6 +32,7 @@ class Bound(Shown):
     def summary(self) -> pd.DataFrame:
         """Return a row per element: `variance`, its `mcse`, and its square root `sd`."""
         table = to_frame(variance=self.variance, mcse=self.mcse)
+        table = table[table["variance"].notna()]  # elements that `marginal` dropped
         return table.assign(sd=np.sqrt(table["variance"]))
 
     def _parts(self) -> Parts:

@@ -1,6 +1,6 @@
 """Name what the data cannot see."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,10 +10,11 @@ from scipy.sparse.csgraph import connected_components
 
 from pymc_ig.errors import listing
 from pymc_ig.information.display import Parts, Shown
+from pymc_ig.linalg.complement import Leading
 from pymc_ig.linalg.squares import Inverse
-from pymc_ig.model.charts import Chart
-from pymc_ig.model.layout import blocks, labels
+from pymc_ig.model.layout import Layout, blocks, labels
 from pymc_ig.model.points import is_imputed
+from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import children, sources
 
 _MOST_FINDINGS = 12
@@ -55,14 +56,26 @@ class Identifiability(Shown):
         return heading, None, [f"- {finding}" for finding in self.findings]
 
 
-def identify(chart: Chart, matrix: sparse.csr_array, inverse: Inverse) -> Identifiability:
-    """Describe the null space of an information matrix."""
-    null, scale = inverse.null_space, np.sqrt(matrix.diagonal())
+def identify(
+    layouts: Sequence[Layout],
+    diagonal: np.ndarray,
+    inverse: Inverse | Leading,
+    why: Callable[[str, str | None], str],
+) -> Identifiability:
+    """Describe a matrix's null space. `why(variable, elements)` explains rows that are zero.
+
+    It is given None for the elements where all the variable's rows are.
+    """
+    null, scale = inverse.null_space, np.sqrt(diagonal)
     if not null.shape[1]:
         return Identifiability(inverse.rank, [], [], null)
-    names = np.array(labels(chart.layouts), dtype=object)
-    findings = list(_unseen(chart, names, scale == 0))
-    sizes = [layout.size for layout in chart.layouts]
+    names = np.array(labels(layouts), dtype=object)
+    findings = [
+        why(name, listing(names[block][empty]) if not empty.all() else None)
+        for name, block in blocks(layouts).items()
+        if (empty := scale[block] == 0).any()
+    ]
+    sizes = [layout.size for layout in layouts]
     tied = sparse.csr_array(null[:, scale[inverse.dependent] > 0])
     dependent = inverse.dependent[scale[inverse.dependent] > 0]
     graph = sparse.block_array([[None, tied], [tied.T, None]]) if len(dependent) else tied[:0, :0]
@@ -80,23 +93,16 @@ def identify(chart: Chart, matrix: sparse.csr_array, inverse: Inverse) -> Identi
     return Identifiability(inverse.rank, list(names[np.unique(null.indices)]), findings, null)
 
 
-def _unseen(chart: Chart, names: np.ndarray, empty: np.ndarray) -> Iterator[str]:
-    """Explain the rows that are zero."""
-    reading = chart.reading
-    likelihood = [reading.factors[v.name].logp for v in reading.observed]
-    for v, block in zip(reading.parameters, blocks(chart.layouts).values(), strict=True):
-        if not empty[block].any():
-            continue
-        who = v.name if empty[block].all() else listing(names[block][empty[block]])
-        below = [child.name for child in children(reading, v)]
-        if is_imputed(reading, v):
-            yield f"{who} is imputed, and a missing value carries no information"
-        elif sources(reading, likelihood, [v]):
-            yield f"no observation responds to {who} at this point"
-        elif below:
-            yield f"{who} reaches the data only through {listing(below)}"
-        else:
-            yield f"{who} does not reach the data"
+def why_unseen(reading: Reading, v: Var, who: str | None) -> str:
+    """Explain why the rows of a variable, or those of the elements `who`, are zero."""
+    who = who or v.name
+    if is_imputed(reading, v):
+        return f"{who} is imputed, and a missing value carries no information"
+    if sources(reading, [reading.factors[o.name].logp for o in reading.observed], [v]):
+        return f"no observation responds to {who} at this point"
+    if below := [child.name for child in children(reading, v)]:
+        return f"{who} reaches the data only through {listing(below)}"
+    return f"{who} does not reach the data"
 
 
 def _pivot(null: np.ndarray, scale: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,9 @@ from scipy import sparse
 from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.display import Parts, Shown
-from pymc_ig.information.identifiability import Identifiability, identify
+from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
+from pymc_ig.information.origin import Gradient, Origin
+from pymc_ig.information.rows import Names, listed
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
@@ -26,6 +28,8 @@ class Information(Shown):
     ----------
     matrix
         The matrix, as a SciPy sparse array.
+    space
+        "user" or "unconstrained".
     notes
         What is approximate or held fixed.
     """
@@ -40,7 +44,8 @@ class Information(Shown):
         notes: Sequence[str] = (),
     ) -> None:
         self.title, self.notes = title, tuple(dict.fromkeys(notes))
-        self.matrix = squares.matrix.copy()
+        self.matrix, self.space = squares.matrix.copy(), chart.space
+        self._layouts: Sequence[layout.Layout] = chart.layouts
         self._chart, self._point, self.squares, self._batches = chart, point, squares, batches
         if not np.isfinite(self.matrix.data).all():
             entries = self.matrix.tocoo()
@@ -54,12 +59,12 @@ class Information(Shown):
     @cached_property
     def labels(self) -> list[str]:
         """The names of the rows, as `az.summary` labels elements."""
-        return layout.labels(self._chart.layouts)
+        return layout.labels(self._layouts)
 
     @property
     def blocks(self) -> dict[str, slice]:
         """The rows of each variable."""
-        return layout.blocks(self._chart.layouts)
+        return layout.blocks(self._layouts)
 
     @cached_property
     def mcse(self) -> sparse.csr_array:
@@ -79,24 +84,34 @@ class Information(Shown):
         return xr.DataArray(self.matrix.toarray(), coords, tuple(coords), name=self.title)
 
     def partial_correlations(self) -> sparse.csr_array:
-        """Return the correlation of each pair of estimates when all other parameters are known."""
+        """Return each pair's correlation with all else known; NaN where the entry is infinite."""
         diagonal = self.matrix.diagonal()
         scale = sparse.diags_array(np.where(diagonal > 0, diagonal, np.inf) ** -0.5)
         unit = scale @ self.matrix @ scale
-        return sparse.csr_array(sparse.diags_array(2 * unit.diagonal()) - unit)
+        found = sparse.csr_array(sparse.diags_array(2 * unit.diagonal()) - unit)
+        if np.isinf(self.matrix.data).any():
+            undefined = self.matrix.copy()
+            undefined.data = np.where(np.isinf(undefined.data), np.nan, 0)
+            undefined.setdiag(1.0 * np.isinf(diagonal))
+            found = sparse.csr_array(found + undefined)
+        return found
 
     @cached_property
     def _inverse(self) -> Inverse:
         try:
             return Inverse(self.squares)
         except np.linalg.LinAlgError as error:
+            raise self._no_maximum() from error
+
+    def _no_maximum(self, where: str = "") -> NotDefinedError:
+        if not where:
             negative = [self.labels[i] for i in np.flatnonzero(self.matrix.diagonal() < 0)]
             where = listing(negative) if negative else f"a combination of {listing(self.blocks)}"
-            raise NotDefinedError(
-                f"The log likelihood curves upward in {where}, so this point is no maximum and "
-                "the matrix gives no variances. Use the maximum likelihood estimate for at=, or "
-                "ig.fisher_information, which is valid at any point."
-            ) from error
+        return NotDefinedError(
+            f"The log likelihood curves upward in {where}, so this point is no maximum and "
+            "the matrix gives no variances. Use the maximum likelihood estimate for at=, or "
+            "ig.fisher_information, which is valid at any point."
+        )
 
     def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of quantities with these gradients, a row each, and their errors."""
@@ -136,10 +151,62 @@ class Information(Shown):
 
     def identifiability(self) -> Identifiability:
         """Name the parameters, and the combinations of them, that the data cannot see."""
-        return identify(self._chart, self.squares.matrix, self._inverse)
+        reading = self._chart.reading
+        owners = dict(zip(self.blocks, reading.parameters, strict=True))
+
+        def why(name: str, who: str | None) -> str:
+            return why_unseen(reading, owners[name], who)
+
+        return identify(self._layouts, self.squares.matrix.diagonal(), self._inverse, why)
+
+    def given(self, names: Names) -> "Information":
+        """Return the information about the other parameters when these are known.
+
+        Parameters
+        ----------
+        names
+            Free variables, or labels of elements such as "b[0]". Their rows are dropped.
+        """
+        from pymc_ig.information.derived import given
+
+        return given(self, listed(names))
+
+    def marginal(self, names: Names) -> "Information":
+        """Return the information about these parameters when the others are unknown too.
+
+        It is the Schur complement, so their bounds stay as they are.
+
+        Parameters
+        ----------
+        names
+            Free variables, or labels of elements such as "b[0]". Their rows are kept, in the
+            order that they have now.
+        """
+        from pymc_ig.information.derived import marginal
+
+        return marginal(self, listed(names))
+
+    def __add__(self, other: "Information") -> "Information":
+        """Return the information in two independent experiments, with rows matched by label."""
+        from pymc_ig.information.derived import added
+
+        return added(self, other) if isinstance(other, Information) else NotImplemented
+
+    def __radd__(self, other: int) -> "Information":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+
+    def _origin(self) -> Origin:
+        """Return what `given`, `marginal` and `+` start from."""
+
+        def gradient(name: str) -> Gradient:
+            (own,), rows = self._chart.gradients(self._point, [name])
+            return Gradient(own, rows)
+
+        priors = self.title.endswith("with the priors")
+        return Origin(self._chart, self.squares, self._batches, self._point, gradient, priors)
 
     def _parts(self) -> Parts:
-        n, scale = self.matrix.shape[0], self._chart.space.replace("user", "user's")
+        n, scale = self.matrix.shape[0], self.space.replace("user", "user's")
         heading = f"{self.title[0].upper()}{self.title[1:]}, {n:,} × {n:,}, on the {scale} scale"
         if n <= 10:
             return (

@@ -57,6 +57,10 @@ class Semidefinite:
             variances[self._null.touches(G)] = np.inf
         return variances
 
+    def forms(self, G: Matrix) -> np.ndarray:
+        """Return diag(G A⁻ Gᵀ) for the A⁻ that `solve` applies, which is finite for every row."""
+        return self._solver.variances(scale_columns(G, self._scale))
+
     @cached_property
     def _null(self) -> NullSpace:
         return NullSpace(self._solver, self._noise)

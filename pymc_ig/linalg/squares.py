@@ -63,6 +63,34 @@ class Squares:
         return image, square, 10 * NOISE * size
 
 
+@dataclass(frozen=True)
+class Total:
+    """The matrix Σ Eᵀ A E, over parts (A, E) that each have their own coordinates."""
+
+    parts: Sequence[tuple[Squares, sparse.csr_array]]
+
+    def shifted(self, shift: sparse.csr_array) -> "Total":
+        """Add a matrix in the common coordinates."""
+        identity = sparse.eye_array(shift.shape[0], format="csr")
+        return Total([*self.parts, (Squares([], shift), identity)])
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        first, *others = (_congruent(squares.matrix, place) for squares, place in self.parts)
+        total = sum(others, first)
+        return sparse.csr_array(total + total.T) / 2
+
+    def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return what `Squares.along` does."""
+        found = [(place, *squares.along(place @ basis)) for squares, place in self.parts]
+        terms = zip(*((place.T @ image, *rest) for place, image, *rest in found), strict=True)
+        image, square, noise = (np.sum(some, axis=0) for some in terms)
+        return image, square, noise
+
+
+type Rooted = Squares | Total
+
+
 def _congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
     if matrix.nnz and chart.nnz > 0.1 * max(chart.shape) ** 2:
         full = chart.toarray()
@@ -73,7 +101,7 @@ def _congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_
 class Inverse:
     """A generalised inverse of a positive semidefinite matrix."""
 
-    def __init__(self, squares: Squares) -> None:
+    def __init__(self, squares: Rooted) -> None:
         matrix = squares.matrix
         self._basis: sparse.csr_array | None = None
         self._factor = factorise_semidefinite(matrix, rounding=_DOUBTFUL)
@@ -85,7 +113,7 @@ class Inverse:
             self._measure(squares, dependent[doubtful], self._factor.null_space[:, doubtful])
         self.rank, self.dependent = self._factor.rank, self._factor.dependent
 
-    def _measure(self, squares: Squares, columns: np.ndarray, null: sparse.csc_array) -> None:
+    def _measure(self, squares: Rooted, columns: np.ndarray, null: sparse.csc_array) -> None:
         """Change to a basis in which the doubtful directions that are real stand alone."""
         matrix, n = squares.matrix, squares.matrix.shape[0]
         basis = null.toarray()
@@ -109,6 +137,32 @@ class Inverse:
         if self._basis is not None:
             gradients = product(gradients, self._basis)
         return self._factor.variances(gradients)
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        """Return A⁻ b for a matrix b."""
+        if self._basis is None:
+            return self._factor.solve(b)
+        return self._basis @ self._factor.solve(self._basis.T @ b)
+
+    def covariances(self, G: sparse.csr_array, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Return the entries (i, j) of G A⁻ Gᵀ, from the variances of sums of two rows."""
+        G = G if self._basis is None else product(G, self._basis)
+        used = np.zeros(G.shape[0], bool)
+        used[i] = used[j] = True
+        spread = np.zeros(G.shape[0])
+        spread[used] = np.sqrt(self._factor.forms(G if used.all() else G[used]))
+        out = spread[i] * spread[j]
+        if (apart := (i != j) & (out > 0)).any():
+            unit = sparse.diags_array(1 / np.where(spread > 0, spread, 1)) @ G
+            out[apart] *= self._factor.forms(unit[i[apart]] + unit[j[apart]]) / 2 - 1
+        return out
+
+    def trace(self, matrix: sparse.csr_array) -> float:
+        """Return the trace of A⁻ times a symmetric matrix."""
+        upper = sparse.triu(matrix, format="coo")
+        i, j = upper.coords
+        entries = self.covariances(sparse.eye_array(matrix.shape[0], format="csr"), i, j)
+        return float(entries @ (upper.data * np.where(i == j, 1, 2)))
 
     @cached_property
     def null_space(self) -> sparse.csc_array:

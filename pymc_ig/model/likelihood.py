@@ -19,7 +19,8 @@ from pymc_ig.model.engine.differentiate import grad, uses_differences
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Program, Values, evaluate, passes, select
 from pymc_ig.model.engine.rewrite import free_inputs, is_copy, scalar_op
-from pymc_ig.model.local import ClosedForm, Scores
+from pymc_ig.model.itemised import Itemised, ItemisedForm, ItemisedScalar, owners
+from pymc_ig.model.local import Scores
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import (
     only_by_steps,
@@ -29,7 +30,6 @@ from pymc_ig.model.regularity import (
     singular_cases,
     sources,
 )
-from pymc_ig.model.scalar import ScalarFactor
 from pymc_ig.model.simulate import Simulator
 
 DIFFERENCES = (
@@ -78,8 +78,8 @@ class Observation:
     def __init__(self, reading: Reading, v: Var, point: Values) -> None:
         self.reading, self.var = reading, v
         self._wrt = [p.x for p in reading.parameters]
-        self._closed: ClosedForm | None = None
-        self._scalar: ScalarFactor | None = None
+        self._closed: ItemisedForm | None = None
+        self._scalar: ItemisedScalar | None = None
         self._scores: Scores | None = None
         self._logp = observed_logp(reading, v)
         require_fixed_support(reading, v, point)
@@ -92,8 +92,9 @@ class Observation:
         if self._handwritten:
             self._frequencies, self._logp = _unweighted(self._logp)
         rv, value = families.observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
-        if pieces := families.pieces(rv, value):
-            self._closed = ClosedForm(reading, pieces, v.name, point)
+        self._pieces = families.pieces(rv, value) or []
+        if self._pieces:
+            self._closed = ItemisedForm(reading, self._pieces, v.name, point)
             self.graphs = self._closed.graphs
         else:
             self.graphs = stabilise([self._logp])
@@ -104,7 +105,9 @@ class Observation:
                 matrix.indices, np.arange(v.layout.size)
             )
             if own and sources(reading, self.graphs, reading.observed) == [v]:
-                self._scalar = ScalarFactor(self.graphs[0], v.x, self._wrt, point, reading.backend)
+                self._scalar = ItemisedScalar(
+                    self.graphs[0], v.x, self._wrt, point, reading.backend
+                )
                 self._scalar.frequencies = (self._frequencies * np.ones(v.layout.shape)).ravel()
         self._check = singular_cases(reading, self.graphs)
         self._random = bool(sources(reading, self.graphs, reading.observed))
@@ -133,6 +136,22 @@ class Observation:
         if self._closed:
             return None if self._random else self._closed(point)
         return self._scalar(point, self._handwritten, tangents) if self._scalar else None
+
+    def itemised(self, point: Values, tangents: sparse.csr_array | None) -> Itemised:
+        """Return the information by observation, each given the observed values that it depends on.
+
+        Where only simulation would give that, return the observed information, undivided.
+        """
+        found = self.exact(point, tangents)
+        if self._closed:
+            pairs = zip(self._pieces, self._closed.shapes, strict=True)
+            owner = [owners(self.reading, p, self.var.x, shape, point) for p, shape in pairs]
+            return Itemised(found or self._closed(point), self._closed.terms(owner, point))
+        if self._scalar and found:
+            return Itemised(found, self._scalar.terms(found))
+        require_no_corner(self.reading, self.var.name, self.graphs[0])
+        logp = self.graphs[0] * self._frequencies
+        return Itemised(Hessian([logp], self._wrt, point).negated(point), None)
 
     @property
     def by_quadrature(self) -> bool:
@@ -247,3 +266,10 @@ def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> Cur
     if key not in reading.cache:
         reading.cache[key] = Curvature(reading, potentials, point)
     return reading.cache[key]
+
+
+def potential_information(reading: Reading, name: str, point: Values) -> Squares:
+    """Return minus the Hessian of one Potential."""
+    terms = stabilise([reading.factors[name].logp])
+    require_no_corner(reading, name, terms[0])
+    return Hessian(terms, [v.x for v in reading.parameters], point).negated(point)

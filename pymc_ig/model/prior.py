@@ -5,12 +5,12 @@ Each variable contributes its own information along its standardised value z, su
 same answer as its non-centred twin.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import ZeroSumNormalRV
+from pymc.distributions.multivariate import ZeroSumNormalRV, _LKJCholeskyCovRV
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from scipy import sparse
@@ -21,7 +21,7 @@ from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.engine.hessian import Hessian
-from pymc_ig.model.engine.program import Values
+from pymc_ig.model.engine.program import Values, evaluate
 from pymc_ig.model.engine.rewrite import rebuild
 from pymc_ig.model.families import Piece, squares
 from pymc_ig.model.layout import blocks
@@ -53,12 +53,29 @@ def _standardised(rv: Variable, x: Variable) -> Piece | None:
     ], x)  # fmt: skip
 
 
+def _pieces(rv: Variable, x: Variable) -> list[Piece | None]:
+    """Return a variable's information along standardised values; None for a part that has none."""
+    if not isinstance(rv.owner.op, _LKJCholeskyCovRV):
+        return [_standardised(*part) for part in families.split(rv.owner.op, rv, x)]
+    # The density is not log-concave. But the sds and the partial correlations are independent,
+    # and each of the latter is a symmetric Beta (Lewandowski, Kurowicka and Joe 2009).
+    _, n, eta, sds = rv.owner.inputs
+    k = int(evaluate([n])[0])
+    root, (i, j) = pt.zeros((k, k))[np.tril_indices(k)].inc(x), np.tril_indices(k, -1)
+    tails = root**2 @ np.tril(np.ones((k, k)))
+    logits = 2 * pt.arcsinh(root[i, j] / pt.sqrt(tails[i, j + 1]))
+    shape = disconnected_grad(eta + (k - 2 - j) / 2)
+    partial = Piece(lambda _, b: [[b**2 / (2 * b + 1), 0], [0, 0]], [logits, shape], logits)
+    return [partial, _standardised(sds, pt.sqrt(tails[:, 0]))]
+
+
 def prior_information(
-    reading: Reading, point: Values, potentials: Sequence[str]
+    reading: Reading, point: Values, potentials: Sequence[str], without: Collection[str] = ()
 ) -> tuple[sparse.csr_array, list[str], list[str]]:
     """Return P in the unconstrained coordinates, and the variables for which it falls short.
 
-    Those are the parents whose role is left out, and the variables whose own prior is.
+    Those are the parents whose role is left out, and the variables whose own prior is. The
+    variables in `without` add nothing.
     """
     coordinates = chart(reading, "unconstrained")
     located, where = coordinates.locate(point), blocks(coordinates.layouts).values()
@@ -67,15 +84,17 @@ def prior_information(
     for v, block in zip(reading.parameters, where, strict=True):
         rv, size = reading.distribution(v), block.stop - block.start
         value = v.rv if rv is v.rv else v.x
-        found = [_standardised(*part) for part in families.split(rv.owner.op, rv, value)]
         own.append(sparse.csr_array((size, size)))
+        if v.name in without:
+            continue
+        found = _pieces(rv, value)
         standardised = []
         if None not in found:
             pieces += filter(None, found)
             standardised = reading.on_values([p.params[0] for p in found if p], v.name)
         elif not isinstance(rv.owner.op, pm.Flat.rv_type | pm.HalfFlat.rv_type):
             try:
-                own[-1] = _own_information(reading, v, located)
+                own[-1] = own_information(reading, v, located, [v.u])[0]
             except NoGradientError:
                 unknown.append(v.name)
         seen = [v, *sources(reading, standardised)]
@@ -90,18 +109,25 @@ def prior_information(
     return matrix + sparse.block_diag(own, format="csr"), blind, unknown
 
 
-def _own_information(reading: Reading, v: Var, point: Values) -> sparse.csr_array:
-    """Return E[(∂ log p/∂u)²] given the parents, or for a joint density its curvature in u."""
+def own_information(
+    reading: Reading, v: Var, point: Values, wrt: Sequence[Variable]
+) -> tuple[sparse.csr_array, bool]:
+    """Return E[t tᵀ] given the parents, t being the score of a variable's factor in some `u`.
+
+    For a joint density, return its curvature instead. The flag is true for the expectation.
+    """
     logp = reading.factors[v.name].logp
     if v.transform is not None:
         (logp,) = rebuild([logp], {v.x: reading.transformed(v, "backward", v.u)})
-    terms = stabilise([logp, reading.transformed(v, "log_jac_det", v.u)])
+    terms = [logp, reading.transformed(v, "log_jac_det", v.u)]
+    terms = stabilise(reading.unconstrained(terms) if len(wrt) > 1 else terms)
     if terms[0].ndim == v.u.ndim and terms[1].ndim in (0, v.u.ndim):
         (pattern,) = dependence([terms[0] + terms[1]], [v.u], point)
         if np.array_equal(pattern.matrix().indices, np.arange(np.size(point[v.u]))):
             shift = v.u.type()
             (shifted,) = rebuild([terms[0] + terms[1]], {v.u: v.u + shift})
             values = {**point, shift: np.zeros(np.shape(point[v.u]))}
-            if found := ScalarFactor(shifted, v.u, [shift], values)(values, handwritten=True):
-                return found.matrix
-    return Hessian(terms, [v.u], point).negated(point).matrix
+            factor = ScalarFactor(shifted, v.u, [shift if u is v.u else u for u in wrt], values)
+            if found := factor(values, handwritten=True):
+                return found.matrix, True
+    return Hessian(terms, wrt, point).negated(point).matrix, False

@@ -1,0 +1,457 @@
+"""Information matrices made from others, by `given`, `marginal` and `+`.
+
+Each keeps the experiments that it came from, and the rows that `marginal` hid, after its own. Its
+bounds and rank are read from that whole, so a chain of steps loses no digits.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.information.bound import Bound
+from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
+from pymc_ig.information.matrix import Information
+from pymc_ig.information.origin import Origin, standing_alone, with_infinities
+from pymc_ig.information.rows import elements, marked, restricted, united
+from pymc_ig.linalg.complement import Leading, complement
+from pymc_ig.linalg.jackknife import leave_one_out, standard_error
+from pymc_ig.linalg.squares import Inverse, Squares, Total, product
+from pymc_ig.model import layout
+from pymc_ig.model.layout import Layout
+from pymc_ig.model.reading import Var
+
+
+class Part(NamedTuple):
+    """An experiment, and its coordinates as a function of those of the whole."""
+
+    origin: Origin
+    place: sparse.csr_array
+
+
+class Plan(NamedTuple):
+    """A matrix before it is formed. The rows of `layouts` come first, and then the hidden ones."""
+
+    title: str
+    notes: tuple[str, ...]
+    parts: Sequence[Part]
+    layouts: Sequence[Layout]
+    values: np.ndarray  # at the rows of `layouts`
+    known: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, information: Information) -> "Plan":
+        if isinstance(information, Derived):
+            return information.plan
+        origin = information._origin()
+        part = Part(origin, sparse.eye_array(len(origin.values), format="csr"))
+        return cls(
+            information.title, information.notes, [part], origin.chart.layouts, origin.values
+        )
+
+    @property
+    def width(self) -> int:
+        return self.parts[0].place.shape[1]
+
+    @property
+    def variables(self) -> dict[str, tuple[Origin, Var]]:
+        """The variable behind each layout, hidden ones included."""
+        return {
+            own.name: (origin, v)
+            for origin, _ in self.parts
+            for own, v in zip(origin.chart.layouts, origin.chart.reading.parameters, strict=True)
+        }
+
+    def moved(self, change: sparse.sparray) -> list[Part]:
+        """Return the parts in new coordinates, given ∂ old / ∂ new."""
+        return [Part(origin, sparse.csr_array(place @ change)) for origin, place in self.parts]
+
+
+def given(information: Information, names: list[str]) -> Information:
+    """Drop the rows of what is known."""
+    plan, known = _marked(Plan.of(information), names, "given")
+    if known.all():
+        raise ValueError("given() leaves no parameter unknown. Name fewer.")
+    keep = np.append(~known, np.ones(plan.width - len(known), bool))
+    plan = plan._replace(known=plan.known | set(layout.labels(restricted(plan.layouts, known))))
+    notes = [f"Taken as known: {listing(names)}."] if names else []
+    return _selected(plan, ~known, np.flatnonzero(keep), notes)
+
+
+def marginal(information: Information, names: list[str]) -> Information:
+    """Hide all rows but those named."""
+    plan, kept = _marked(Plan.of(information), names, "marginal")
+    if not kept.any():
+        raise ValueError("marginal() keeps no parameter. Name those to keep.")
+    order = np.append(np.argsort(~kept, kind="stable"), np.arange(len(kept), plan.width))
+    others = [own.name for own in restricted(plan.layouts, ~kept)]
+    notes = [f"Allows for what is unknown in the dropped rows of {listing(others)}."] * bool(others)
+    return _selected(plan, kept, order, notes)
+
+
+def _selected(plan: Plan, rows: np.ndarray, columns: np.ndarray, notes: list[str]) -> Information:
+    return Derived(
+        plan._replace(
+            notes=(*plan.notes, *notes),
+            parts=plan.moved(sparse.eye_array(plan.width, format="csc")[:, columns]),
+            layouts=restricted(plan.layouts, rows),
+            values=plan.values[rows],
+        )
+    )
+
+
+def _marked(plan: Plan, names: list[str], where: str) -> tuple[Plan, np.ndarray]:
+    """Mark the named rows, after giving one to each named element that a constraint determines."""
+    wanted, implied = set(names), set()
+    for i, own in enumerate(plan.layouts):
+        origin, v = plan.variables[own.name]
+        if origin.chart.space == "user" and own.kept is not None and not wanted <= {own.name}:
+            for label in sorted(wanted.intersection(v.layout.labels).difference(own.labels)):
+                swapped = _swapped(plan, i, v.layout.labels.index(label), wanted | {label})
+                plan, implied = swapped or plan, implied | ({label} if swapped is False else set())
+    aliases = {v.name: own for own, (_, v) in plan.variables.items()}
+    for name in wanted.difference(aliases):
+        if any(name in origin.chart.reading.deterministics for origin, _ in plan.parts):
+            raise ValueError(
+                f"{where}() takes free variables and their elements, and {name!r} is a "
+                "Deterministic. Name what it is made of, or ask .crb() for it."
+            )
+    return plan, marked(plan.layouts, aliases, [n for n in names if n not in implied], f"{where}()")
+
+
+def _swapped(plan: Plan, i: int, element: int, wanted: set[str]) -> Plan | bool | None:
+    """Make an element a coordinate in place of one that is not wanted.
+
+    Return False if the wanted ones determine it already, and None if it is hidden or known.
+    """
+    own = plan.layouts[i]
+    origin, v = plan.variables[own.name]
+    place = next(place for other, place in plan.parts if other is origin)
+    row = product(origin.gradient(v.name).rows[[element]], place).toarray().ravel()
+    block = layout.blocks(plan.layouts)[own.name]
+    if not row[block].any() or np.count_nonzero(row) > np.count_nonzero(row[block]):
+        return None
+    spare = abs(row[block]) * [label not in wanted for label in own.labels]
+    if not spare.any():
+        return False
+    j = len(spare) - 1 - np.argmax(spare[::-1])
+    change = sparse.eye_array(plan.width, format="lil")
+    change[block.start + j] = -row / row[block][j]
+    change[block.start + j, block.start + j] = 1 / row[block][j]
+    kept = elements(own).copy()
+    kept[j] = element
+    values = plan.values.copy()
+    values[block.start + j] = origin.element(v)[element]
+    layouts = [replace(own, kept=kept) if other is own else other for other in plan.layouts]
+    return plan._replace(parts=plan.moved(change.tocsr()), layouts=layouts, values=values)
+
+
+def added(first: Information, second: Information) -> Information:
+    """Join two independent experiments."""
+    a, b = Plan.of(first), Plan.of(second)
+    _require_same_coordinates(a, b)
+    layouts = {own.name: own for own in (*a.layouts, *b.layouts)}
+    inside: list[dict[str, np.ndarray]] = [{}, {}]
+    for own in a.layouts:
+        layouts[own.name], inside[0][own.name], inside[1][own.name] = united(own, layouts[own.name])
+    spans, n = layout.blocks(list(layouts.values())), sum(own.size for own in layouts.values())
+    rows = [
+        np.concatenate([spans[v.name].start + at.get(v.name, np.arange(v.size)) for v in p.layouts])
+        for p, at in zip((a, b), inside, strict=True)
+    ]
+    _require_same_point(a, b, *np.intersect1d(*rows, return_indices=True)[1:])
+    hidden = [p.width - len(p.values) for p in (a, b)]
+    identity, values = sparse.eye_array(n + sum(hidden), format="csr"), np.zeros(n)
+    parts = []
+    for p, own_rows, start, count in zip((a, b), rows, (n, n + hidden[0]), hidden, strict=True):
+        parts += p.moved(identity[np.append(own_rows, start + np.arange(count))])
+        values[own_rows] = p.values
+    title = a.title if a.title == b.title else "combined information"
+    notes = (*a.notes, *b.notes, "A sum over experiments that are taken to be independent.")
+    return Derived(Plan(title, notes, parts, list(layouts.values()), values, a.known | b.known))
+
+
+def _require_same_coordinates(a: Plan, b: Plan) -> None:
+    if a.parts[0].origin.chart.space != b.parts[0].origin.chart.space:
+        raise NotDefinedError(
+            "One matrix is on the user's scale and the other on the unconstrained one, so they "
+            "cannot be added. Compute both with the same space=."
+        )
+    shown = [{own.name for own in plan.layouts} for plan in (a, b)]
+    first, second = (
+        {v.name: (own, v, origin) for own, (origin, v) in plan.variables.items() if own in names}
+        for plan, names in zip((a, b), shown, strict=True)
+    )
+    for name in first.keys() & second.keys():
+        (own, v, one), (other, w, two) = first[name], second[name]
+        tied = one.is_constrained(v), two.is_constrained(w)
+        same = not any(tied) or (all(tied) and v.layout.labels == w.layout.labels)
+        if same and any(tied):
+            both = [elements(x) for plan in (a, b) for x in plan.layouts if x.name == own]
+            same = len(np.unique(np.concatenate(both))) <= one.size(v)
+        if own != other or not same:
+            raise NotDefinedError(
+                f"{name!r} has other coordinates in one matrix than in the other: its transform, or "
+                "its constraint and elements, differ. Define it alike in both models, or rename it."
+            )
+    for plan, rival in ((a, b), (b, a)):
+        if plan.known and (clash := [x for x in layout.labels(rival.layouts) if x in plan.known]):
+            raise NotDefinedError(
+                f"{listing(clash)} is known in one matrix and a parameter in the other. Add the "
+                "matrices first, and then call .given()."
+            )
+
+
+def _require_same_point(a: Plan, b: Plan, i: np.ndarray, j: np.ndarray) -> None:
+    """Check the rows that two matrices share: `i` in the first and `j` in the second."""
+
+    def names(mask: np.ndarray) -> str:
+        return listing(np.array(layout.labels(a.layouts), object)[i[mask]])
+
+    twice = [
+        sum(origin.priors * abs(place).sum(axis=0) for origin, place in plan.parts)[rows] > 0
+        for plan, rows in ((a, i), (b, j))
+    ]
+    x, y = a.values[i], b.values[j]
+    if (both := (np.isnan(x) & np.isnan(y)) | (twice[0] & twice[1])).any():
+        raise NotDefinedError(
+            f"Both matrices hold the prior of {names(both)}, and their sum would count it twice. "
+            "Put both data sets in one model."
+        )
+    if (one := np.isnan(x) | np.isnan(y)).any():
+        raise NotDefinedError(
+            f"One matrix is an average over the prior of {names(one)} and the other holds at one "
+            "value, so their sum bounds nothing. Put both data sets in one model."
+        )
+    if (apart := ~np.isclose(x, y, rtol=1e-9, atol=1e-12)).any():
+        raise NotDefinedError(
+            f"The matrices are at different values of {names(apart)}, and information adds only at "
+            "one point. Compute both with the same values in at=."
+        )
+
+
+class Derived(Information):
+    """The result of `given`, `marginal` or `+`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self._layouts = plan, plan.layouts
+        self.title, self.notes = plan.title, tuple(dict.fromkeys(plan.notes))
+        self.space, n = plan.parts[0].origin.chart.space, len(plan.values)
+        self._total = Total([(origin.squares, place) for origin, place in plan.parts])
+        infinite, vanished = sparse.csr_array((plan.width,) * 2), np.zeros(plan.width)
+        for origin, place in plan.parts:
+            if origin.infinite is not None and origin.vanished is not None:
+                mixed = abs(place).T @ abs(origin.infinite) @ abs(place)
+                infinite += mixed.sign() - 2.0 * (place.T @ origin.infinite @ place < 0)
+                vanished += origin.vanished @ abs(place)
+        self._alone, self._marks = infinite.diagonal() != 0, (infinite[:n, :n], vanished[:n] > 0)
+        try:
+            matrix = self._cleaned(complement(self._total, n, self._alone))
+        except np.linalg.LinAlgError as error:
+            raise self._no_maximum("the rows that marginal() drops") from error
+        self.matrix = with_infinities(matrix, *self._marks)[1]
+        self.squares = standing_alone(matrix, self._alone[:n])
+
+    def _cleaned(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        """Set to zero the rows of which the hidden ones leave only rounding."""
+        n = matrix.shape[0]
+        doubtful = abs(matrix.diagonal()) < 1e-9 * self._total.matrix.diagonal()[:n]
+        if not doubtful.any():
+            return matrix
+        null = Leading(Inverse(self._whole()), n).null_space
+        keep = np.ones(n)
+        keep[null[:, np.diff(null.indptr) == 1].indices] = 0
+        return sparse.csr_array(sparse.diags_array(keep) @ matrix @ sparse.diags_array(keep))
+
+    def _whole(self, shift: sparse.csr_array | None = None) -> Total | Squares:
+        """Return the matrix in all rows, with a stand-in for the infinite ones."""
+        total = self._total
+        if shift is not None:
+            total = total.shifted(shift)
+        return standing_alone(total.matrix, self._alone) if self._alone.any() else total
+
+    @cached_property
+    def _inverse(self) -> Inverse:
+        try:
+            return Inverse(self._whole())
+        except np.linalg.LinAlgError as error:
+            raise self._no_maximum() from error
+
+    def _shifts(self) -> Iterator[list[sparse.csr_array]]:
+        """Yield the change in the whole as each batch is left out.
+
+        Experiments with as many batches go together, since they may share their random numbers.
+        """
+        for count in sorted({len(origin.batches) for origin, _ in self.plan.parts} - {0}):
+            parts = [part for part in self.plan.parts if len(part.origin.batches) == count]
+            batches = [
+                sum((p.T @ o.batches[i] @ p for o, p in parts), 0 * self._total.matrix)
+                for i in range(count)
+            ]
+            mean = sum(batches[1:], batches[0]) / count
+            yield [sparse.csr_array(other - mean) for other in leave_one_out(batches)]
+
+    @cached_property
+    def mcse(self) -> sparse.csr_array:
+        """The Monte Carlo standard error of each entry; 0 where nothing was simulated."""
+        n = self.matrix.shape[0]
+        variance, seen = (
+            sparse.csr_array((n, n)),
+            sparse.diags_array(self.squares.matrix.diagonal() != 0, dtype=float),
+        )
+        for shifts in self._shifts():
+            others = [complement(self._total.shifted(s), n, self._alone) for s in shifts]
+            mean = sum(others[1:], others[0]) / len(others)
+            variance = sum(((x - mean).power(2) * (1 - 1 / len(others)) for x in others), variance)
+        return with_infinities(seen @ variance.sqrt() @ seen, *self._marks)[0]
+
+    def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds of quantities with these gradients, a row each, and their errors."""
+        return self._variances(
+            gradients @ sparse.eye_array(gradients.shape[1], self.plan.width), []
+        )
+
+    def _variances(
+        self, rows: sparse.csr_array, left_out: Sequence[sparse.csr_array]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        free = sparse.diags_array(1.0 * ~self._alone)
+        variance = self._inverse.variances(rows @ free)
+        error, groups = np.zeros(len(variance)), list(self._shifts())
+        if left_out and len(left_out) not in map(len, groups):
+            groups.append([0 * self._total.matrix] * len(left_out))
+        for shifts in groups:
+            each = left_out if len(left_out) == len(shifts) else [rows] * len(shifts)
+            pairs = zip(shifts, each, strict=True)
+            others = [Inverse(self._whole(s)).variances(g @ free) for s, g in pairs]
+            error = np.hypot(error, standard_error(np.array(others)))
+        return variance, np.where(np.isinf(variance), 0, error)
+
+    def crb(self, var_names: str | Sequence[str] | None = None) -> Bound:
+        """Return the bound: 0 for what is known, and NaN for an element that has no row.
+
+        Parameters
+        ----------
+        var_names
+            Free variables or Deterministics; by default the variables that have rows. The answer
+            is on the user's scale, whatever the matrix's.
+        """
+        names = [var_names] if isinstance(var_names, str) else var_names
+        if names is None:
+            names = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
+        found = [self._quantity(name) for name in names]
+        count = max((len(q.left_out) for q in found), default=0)
+        rows, *left_out = (
+            sparse.vstack(
+                [q.left_out[i] if q.left_out and i >= 0 else q.rows for q in found], "csr"
+            )
+            for i in range(-1, count)
+        )
+        variance, mcse = self._variances(rows, left_out)
+        notes = [*self.notes, *(note for q in found for note in q.notes)]
+        notes += self._why_infinite(variance)
+        unbounded = np.concatenate([q.unbounded for q in found])
+        variance[unbounded], mcse[unbounded] = np.inf, 0
+        layouts = [q.layout for q in found]
+        if unbounded.any():
+            who = listing(np.array(layout.labels(layouts))[unbounded])
+            notes.append(f"No estimator of {who} has a finite risk: the prior has no mean.")
+        if partly := [own.name for own in layouts if own.kept is not None]:
+            notes.append(f"Some elements of {listing(partly)} have no row here, and are NaN.")
+        datasets = [_dataset(layouts, x) for x in (variance, mcse)]
+        title = f"Cramér-Rao bound from the {self.title}"
+        return Bound(title, datasets[0], datasets[1], tuple(dict.fromkeys(notes)))
+
+    def _quantity(self, name: str) -> "_Quantity":
+        """Gather a quantity's elements from the experiments in which no hidden row moves them."""
+        readings = [origin.chart.reading for origin, _ in self.plan.parts]
+        known = [[*(v.name for v in r.free), *r.deterministics] for r in readings]
+        parts = [part for part, names in zip(self.plan.parts, known, strict=True) if name in names]
+        if not parts:
+            raise unknown_name(
+                name, dict.fromkeys(x for names in known for x in names), "var_names"
+            )
+        found = [self._visible(part, name) for part in parts]
+        total = found[0]
+        for other in found[1:]:
+            total = total.joined(other)
+        if not total.layout.size:
+            raise NotDefinedError(
+                f"{name!r} depends on rows that marginal() dropped. Keep them too, or ask the "
+                "matrix from before that step, whose bound for it allows for the rest as well."
+            )
+        return total
+
+    def _visible(self, part: Part, name: str) -> "_Quantity":
+        found, n = part.origin.gradient(name), self.matrix.shape[0]
+        rows = product(found.rows, part.place)
+        (kept,) = np.nonzero(abs(rows[:, n:]).sum(axis=1) == 0)
+        unbounded = np.zeros(rows.shape[0], bool)
+        if found.steep is not None:
+            unbounded = found.steep @ (abs(part.place) @ ~self._alone) > 0
+        return _Quantity(
+            found.layout if len(kept) == len(unbounded) else replace(found.layout, kept=kept),
+            rows[kept],
+            [product(other[kept], part.place) for other in found.left_out],
+            unbounded[kept],
+            found.notes,
+        )
+
+    def identifiability(self) -> Identifiability:
+        """Name the parameters, and the combinations of them, that the data cannot see."""
+        diagonal, whole = self.squares.matrix.diagonal(), self._total.matrix.diagonal()
+
+        def why(name: str, who: str | None) -> str:
+            block, (origin, v) = self.blocks[name], self.plan.variables[name]
+            who = who or (
+                None if len(diagonal[block]) == origin.size(v) else listing(self.labels[block])
+            )
+            if whole[block][diagonal[block] == 0].any():
+                return f"{who or v.name} cannot be told apart from the rows that marginal() dropped"
+            return why_unseen(origin.chart.reading, v, who)
+
+        return identify(self._layouts, diagonal, Leading(self._inverse, len(diagonal)), why)
+
+
+class _Quantity(NamedTuple):
+    """The elements of a quantity that have a bound, with their gradients in the whole."""
+
+    layout: Layout
+    rows: sparse.csr_array
+    left_out: Sequence[sparse.csr_array]
+    unbounded: np.ndarray
+    notes: Sequence[str]
+
+    def joined(self, other: "_Quantity") -> "_Quantity":
+        """Add the elements that another experiment has."""
+        whole, own, theirs = united(self.layout, other.layout)
+        _, i, j = np.intersect1d(own, theirs, return_indices=True)
+        if (abs(self.rows[i] - other.rows[j]) > 1e-6 * abs(self.rows[i])).nnz:
+            raise NotDefinedError(
+                f"{whole.name!r} is another function of the parameters in each model, so it has no "
+                "one bound. Rename it in one of them."
+            )
+        first = np.unique(np.append(own, theirs), return_index=True)[1]
+        count = max(len(self.left_out), len(other.left_out))
+        rows, *left_out = (
+            sparse.vstack(pair, "csr")[first]
+            for pair in zip(
+                *([q.rows, *(q.left_out or [q.rows] * count)] for q in (self, other)), strict=True
+            )
+        )
+        unbounded = np.append(self.unbounded, other.unbounded)[first]
+        return _Quantity(whole, rows, left_out, unbounded, [*self.notes, *other.notes])
+
+
+def _dataset(layouts: Sequence[Layout], flat: np.ndarray) -> xr.Dataset:
+    """Split values into variables, with NaN for the elements that are not listed."""
+    parts = []
+    for own, block in zip(layouts, layout.blocks(layouts).values(), strict=True):
+        values = np.full(int(np.prod(own.shape)), np.nan)
+        values[elements(own)] = flat[block]
+        parts.append(layout.to_dataset([replace(own, kept=None)], values))
+    return xr.merge(parts, join="outer")

@@ -1,0 +1,278 @@
+"""How a hierarchy holds information, and how that spreads between its levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.information.display import Parts, Shown
+from pymc_ig.information.marginal import held
+from pymc_ig.information.pooling import advice, share, suits, variances_within
+from pymc_ig.information.precision import Precision
+from pymc_ig.model import layout
+from pymc_ig.model.cache import read
+from pymc_ig.model.charts import chart
+from pymc_ig.model.layout import Layout
+from pymc_ig.model.points import At, read_point
+from pymc_ig.model.regularity import Roles, require_parameters
+
+_LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
+_WORDS = ["form", "suits", "variable", "above", "advice"]
+_APPROXIMATE = (
+    "These figures are a Gaussian approximation at this point, with the levels' scales at their "
+    "values there."
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Contributions(Shown):
+    """Where the precision of one quantity comes from.
+
+    The shares of all factors add up to 1.
+
+    Attributes
+    ----------
+    variance
+        The quantity's variance in the Gaussian approximation.
+    factors
+        A row per factor: its `role`, its `share`, and that share of the `precision`.
+    observations
+        The share of each observation, with the model's dims and coords.
+    """
+
+    label: str
+    variance: float
+    factors: pd.DataFrame
+    observations: xr.Dataset
+    notes: tuple[str, ...]
+
+    def _parts(self) -> Parts:
+        heading = f"Sources of the precision of {self.label} (sd {self.variance**0.5:.4g})"
+        return heading, self.factors, self.notes
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Hierarchy(Shown):
+    """Information in a model's levels, at one point. Made by `hierarchy`.
+
+    Attributes
+    ----------
+    levels
+        A row per level: `groups`, `data_share`, `prior_share`, `pooling`, `effective_parameters`,
+        `form`, `suits`, `variable`, `above` and `advice`.
+    groups
+        A row per element of a level: `level`, `data_share`, `prior_share` and `pooling`.
+    parameters
+        A row per element of the other free variables: `variable` and `data_share`.
+    factors
+        A row per factor: its `role`, and how many `parameters` it determines.
+    leverage
+        How many parameters each observation determines, with the model's dims and coords.
+    effective_parameters
+        The trace of (F + P)⁻¹ F, which is the sum of the leverages.
+    n_parameters
+        The number of free coordinates.
+    """
+
+    levels: pd.DataFrame
+    groups: pd.DataFrame
+    parameters: pd.DataFrame
+    factors: pd.DataFrame
+    leverage: xr.Dataset
+    effective_parameters: float
+    n_parameters: int
+    notes: tuple[str, ...]
+    _precision: Precision = field(compare=False)
+
+    def contributions(self, label: str) -> Contributions:
+        """Return each factor's and each observation's share of one quantity's precision.
+
+        Parameters
+        ----------
+        label
+            One element of a free variable or of a Deterministic, such as "mu" or "a[3]".
+        """
+        p = self._precision
+        gradient = _gradient(p, label)
+        (variance,) = p.inverse.variances(gradient)
+        if not 0 < variance < np.inf:
+            cause = "is left free by data and priors" if variance else "does not vary here"
+            raise NotDefinedError(f"{label!r} {cause}, so it has no precision to divide.")
+        x = p.inverse.solve(gradient.T.toarray()).ravel() / np.sqrt(variance)
+        moves, notes = [x], [_APPROXIMATE]
+        data = [name for name, role in p.roles.items() if role == "data"]
+        for name, passed in p.passed.items():
+            if (through := x @ passed @ x) > 1e-12:
+                move = p.conditionals[name].direction(x)
+                cost = sum(move @ p.matrices[d] @ move for d in data)
+                moves += [move * np.sqrt(through / cost)] if cost > 0 else []
+                notes.append(
+                    f"{through:.0%} reaches it through the spread of {name}, and is divided among "
+                    "the observations in proportion to what they say about their groups."
+                )
+        shares = pd.Series(
+            {
+                n: sum(v @ m @ v for v in (moves if n in data else [x]))
+                for n, m in p.matrices.items()
+            }
+        )
+        table = pd.DataFrame(
+            {"role": pd.Series(p.roles), "share": shares, "precision": shares / variance}
+        )
+
+        def pairs(slopes: sparse.csr_array, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+            moved = slopes @ np.transpose(moves)
+            return np.einsum("ik,ik->i", moved[i], moved[j])
+
+        each = {name: rows.divided(p.model.tangents, pairs) for name, rows in p.rows.items()}
+        return Contributions(label, float(variance), table, _dataset(p, each), tuple(notes))
+
+    def _parts(self) -> Parts:
+        count = f"{self.effective_parameters:,.1f} effective parameters of {self.n_parameters:,}"
+        if self.levels.empty:
+            return f"A model without levels, with {count}", self.factors, self.notes
+        heading = f"{len(self.levels)} level{'s' * (len(self.levels) > 1)}, with {count}"
+        return heading, self.levels[_LEVELS + _WORDS[:2]], [*self.levels["advice"], *self.notes]
+
+
+def hierarchy(
+    model: Any = None,
+    at: At | None = None,
+    *,
+    potentials: Roles | None = None,
+    backend: str | None = None,
+) -> Hierarchy:
+    """Return how much each level, group, factor and observation says, and how to write each level.
+
+    The levels are found from the graph. A model gives the same figures centred and non-centred.
+    They describe the Gaussian that approximates the posterior at one point.
+
+    Parameters
+    ----------
+    model
+        A PyMC or Bambi model; by default the one on the context stack.
+    at
+        A value on the user's scale for each free variable (a number stands for all its elements),
+        or a fitted DataTree for its posterior mean.
+    potentials
+        For each Potential that depends on a parameter, "prior" or "likelihood".
+    backend
+        Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
+    """
+    reading = require_parameters(read(model, backend))
+    try:
+        p = Precision(reading, read_point(reading, at), potentials)
+    except np.linalg.LinAlgError as error:
+        raise NotDefinedError(
+            "The log density curves upward at this point, so no Gaussian approximates it there. "
+            "Pass a fitted DataTree for at=."
+        ) from error
+    leverage = {
+        n: rows.divided(p.model.tangents, p.inverse.covariances) for n, rows in p.rows.items()
+    }
+    ties = {level.variable: level.tie for level in p.model.levels}
+    counts = {name: x.sum() for name, x in leverage.items()}
+    for name in p.matrices.keys() - counts.keys():
+        white = ties[name].white if name in ties else None
+        counts[name] = (
+            p.inverse.trace(p.matrices[name]) if white is None else p.inverse.variances(white).sum()
+        )
+    levels, groups = _levels(p, counts)
+    counts |= {name: counts[name] + p.inverse.trace(m) for name, m in p.passed.items()}
+    factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
+    size = p.model.tangents.shape[1]
+    notes = [_APPROXIMATE, *p.notes, *held(p.model.plain)]
+    if p.inverse.rank < size:
+        notes.append(f"Data and priors leave {size - p.inverse.rank:,} of the parameters free.")
+    effective = float(factors["parameters"][factors["role"] == "data"].sum())
+    return Hierarchy(
+        levels,
+        groups,
+        _parameters(p),
+        factors,
+        _dataset(p, leverage),
+        effective,
+        size,
+        tuple(notes),
+        p,
+    )
+
+
+def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the tables of levels and of groups."""
+    rows, layouts, columns = {}, [], [np.zeros((3, 0))]
+    names = {level.variable: level.layout.name for level in p.model.levels}
+    for level in p.model.levels:
+        if level.imputed:
+            continue
+        found, name = p.conditionals[level.variable], level.layout.name
+        each, pooling = found.pooling(p.inverse, level.layout.shape)
+        data = 1 - found.prior_share
+        form, suited = "centred" if level.centred else "non-centred", suits(data)
+        rows[name] = (
+            max(level.layout.shape, default=1),
+            data.mean(),
+            1 - data.mean(),
+            pooling,
+            max(len(p.columns[level.variable]) - counts[level.variable], 0.0),
+            form,
+            suited,
+            level.variable,
+            ", ".join(names.get(above, above) for above in level.above),
+            advice(name, form, suited, data, level.shiftable),
+        )
+        layouts.append(level.layout)
+        columns.append(np.array([data, found.prior_share, each]))
+    groups = _elements(layouts, "level", _LEVELS[1:4], np.hstack(columns))
+    return pd.DataFrame(list(rows.values()), list(rows), _LEVELS + _WORDS), groups
+
+
+def _parameters(p: Precision) -> pd.DataFrame:
+    top = [v for v in p.model.blocks if v.name not in p.conditionals]
+    shares = [np.zeros(0)]
+    for v in top:
+        rows, priors = p.model.elements(v), [p.matrices[v.name]]
+        priors += [p.matrices[n] for n in p.model.plain.potentials if p.roles.get(n) == "prior"]
+        before = variances_within(sum(priors[1:], priors[0]), p.columns[v.name], rows)
+        shares.append(1 - share(p.inverse.variances(rows), before))
+    return _elements(
+        [v.layout for v in top], "variable", ["data_share"], np.concatenate(shares)[None]
+    )
+
+
+def _elements(
+    layouts: Sequence[Layout], key: str, names: Sequence[str], columns: np.ndarray
+) -> pd.DataFrame:
+    """Return a row per element, with its variable's name under `key`."""
+    owner = np.repeat(np.array([v.name for v in layouts], object), [v.size for v in layouts])
+    return pd.DataFrame(
+        {key: owner, **dict(zip(names, columns, strict=True))}, layout.labels(layouts)
+    )
+
+
+def _dataset(p: Precision, values: dict[str, np.ndarray]) -> xr.Dataset:
+    flat = np.concatenate([np.zeros(0), *values.values()])
+    return layout.to_dataset([p.rows[name].layout for name in values], flat)
+
+
+def _gradient(p: Precision, label: str) -> sparse.csr_array:
+    """Return the gradient of one element, as a row."""
+    reading = p.model.reading
+    names = [*(v.name for v in reading.parameters), *reading.deterministics]
+    known = list(names)
+    for name in names:
+        if isinstance(label, str) and (label == name or label.startswith(f"{name}[")):
+            (found,), rows = chart(reading, "unconstrained").gradients(p.model.point, [name])
+            if label in found.labels or (label == name and found.size == 1):
+                return rows[[found.labels.index(label) if found.size > 1 else 0]]
+            if label == name:
+                raise ValueError(
+                    f"{name!r} has several elements. Name one: {listing(found.labels, 3)}."
+                )
+            known = found.labels[:10_000]
+    raise unknown_name(label, known, "contributions")

@@ -1,0 +1,130 @@
+"""One level's figures: where its groups' precision comes from, and what it passes to its scales."""
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.model.levels import Tie
+
+_MOST_DENSE = 4e6  # entries of a dense solve for a level's whole covariance
+
+
+def variances_within(
+    matrix: sparse.csr_array, columns: np.ndarray, rows: sparse.csr_array
+) -> np.ndarray:
+    """Return the variances of quantities when all but these coordinates are known."""
+    return Inverse(Squares([], matrix[columns][:, columns])).variances(rows[:, columns])
+
+
+class Conditional:
+    """A level under the precision `matrix`, with all but the coordinates `free` known."""
+
+    def __init__(
+        self, tie: Tie, matrix: sparse.csr_array, free: np.ndarray, own: np.ndarray
+    ) -> None:
+        self._tie, self._free = tie, free
+        self._inverse = Inverse(Squares([], matrix[free][:, free]))
+        self._prior = Inverse(Squares([], tie.matrix[own][:, own]))
+        self._own, self.before = own, self._prior.variances(tie.residuals[:, own])
+        self.prior_share = share(self._inverse.variances(tie.residuals[:, free]), self.before)
+
+    def pooling(self, whole: Inverse, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
+        """Return Gelman and Pardoe's factor for each group, and for the level.
+
+        The level's is the share of the residuals' expected sample variance that the data leave
+        unknown. The groups lie along the longest axis.
+        """
+        rows = self._tie.residuals
+        each = share(whole.variances(rows), self.before)
+        if len(each) == 1:
+            return each, float(each[0])
+        index = np.moveaxis(np.arange(len(each)).reshape(shape), np.argmax(shape), -1)
+        index, varies = index.reshape(-1, max(shape)), self.before > 0
+        weights = (np.where(varies, self.before, np.inf) * max(shape)) ** -0.5
+        starts = np.arange(len(index) + 1) * max(shape)
+        means = sparse.csr_array((weights[index.ravel()], index.ravel(), starts)) @ rows
+        after = each[varies].sum() - whole.variances(means).sum()
+        before = varies.sum() - self._prior.variances(means[:, self._own]).sum()
+        return each, float(np.clip(after / before, 0, 1))
+
+    def scale_information(self) -> sparse.csr_array:
+        """Return what the data say about the scales through this level: ½ tr(W ∂Σ W ∂Σ).
+
+        W is the share of the independent residuals' covariance that the data remove. In a large
+        level, its entries between groups are left out.
+        """
+        tie = self._tie
+        total = sparse.csr_array(tie.matrix.shape)
+        if tie.lumped is not None:
+            total += tie.lumped * np.mean((1 - self.prior_share) ** 2)
+        if tie.white is None:
+            return total
+        white = tie.white[:, self._free]
+        if tie.spreads:
+            squared = self._removed(white).power(2)
+            total = sum((rows.T @ squared @ rows for rows in tie.spreads), total)
+        if tie.turns:
+            removed = self._blocks(white, next(iter(tie.turns.values())).shape[-1])
+            moved = np.array([removed @ turn for turn in tie.turns.values()])
+            block = np.tensordot(moved, moved.mT, ([1, 2, 3], [1, 2, 3])) / 2
+            place = sparse.eye_array(total.shape[0], format="csr")[list(tie.turns)]
+            total += place.T @ sparse.csr_array(block) @ place
+        return sparse.csr_array(total)
+
+    def direction(self, x: np.ndarray) -> np.ndarray:
+        """Return a move of the effects whose cost in each group is what it says about scales `x`."""
+        tie, kept = self._tie, np.maximum(self.prior_share, 1e-12)
+        weight = (1 - kept) / kept / np.where(self.before > 0, self.before, np.inf)
+        if tie.spreads and tie.spreads[0].shape[0] == len(kept):
+            weight = weight * sum((rows @ x) ** 2 for rows in tie.spreads)
+        pull = (np.sqrt(weight) * (-1) ** np.arange(len(kept))) @ tie.residuals[:, self._free]
+        move = np.zeros(len(x))
+        move[self._free] = self._inverse.solve(pull[:, None]).ravel()
+        return move
+
+    def _removed(self, white: sparse.csr_array) -> sparse.csr_array:
+        n, k = white.shape
+        if n * k > _MOST_DENSE:
+            return sparse.diags_array(1 - self._inverse.variances(white), format="csr")
+        dense = np.eye(n) - white @ self._inverse.solve(white.T.toarray())
+        return sparse.csr_array(np.where(abs(dense) > 1e-12, dense, 0))
+
+    def _blocks(self, white: sparse.csr_array, k: int) -> np.ndarray:
+        """Return W within each group of k rows."""
+        if k == white.shape[0]:
+            return (np.eye(k) - white @ self._inverse.solve(white.T.toarray()))[None]
+        index = np.arange(white.shape[0]).reshape(-1, k)
+        i, j = np.broadcast_arrays(index[:, :, None], index[:, None])
+        return np.eye(k) - self._inverse.covariances(white, i.ravel(), j.ravel()).reshape(i.shape)
+
+
+def share(after: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Return the share of a variance that remains. All remains of one that stays infinite."""
+    known = np.isfinite(after) & (before > 0)
+    return np.divide(after, before, out=np.ones(len(after)), where=known).clip(0, 1)
+
+
+def suits(data_share: np.ndarray) -> str:
+    """Return the form that samples better (Papaspiliopoulos, Roberts and Sköld 2007)."""
+    mean = data_share.mean()
+    return "centred" if mean > 0.7 else "non-centred" if mean < 0.5 else "either"
+
+
+def advice(name: str, form: str, suited: str, data_share: np.ndarray, shiftable: bool) -> str:
+    """Return a sentence on how to write a level."""
+    start = f"The data give the groups of {name} {data_share.mean():.0%} of their precision"
+    low, high = np.quantile(data_share, [0.1, 0.9])
+    if low < 0.3 and high > 0.8:
+        start += f" (from {data_share.min():.0%} to {data_share.max():.0%})"
+    if suited == "either":
+        return f"{start}, so neither form is clearly better: keep it {form} unless NUTS diverges."
+    if suited == form:
+        return f"{start}, so the {form} form, in which it is written, suits it."
+    if suited == "centred":
+        return f"{start}, so write it centred: give the effects their mean and scale directly."
+    if shiftable:
+        return f"{start}, so write it non-centred: mean + scale * z, with a standard z."
+    return (
+        f"{start}, so expect a funnel: its distribution has no non-centred form, so integrate it "
+        "out, or use a non-centred Normal on the log or logit scale."
+    )

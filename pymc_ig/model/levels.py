@@ -1,0 +1,323 @@
+"""The levels of a hierarchy, as arrays in the unconstrained coordinates.
+
+A level's factor has two parts. It ties each group to its mean, by a *residual* such as a − μ. And
+its spread says something about the scales, of which the data reveal only a share.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.linalg import factorise
+from pymc_ig.model import families
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.charts import chart
+from pymc_ig.model.degree import degree
+from pymc_ig.model.engine.dependence import dependence
+from pymc_ig.model.engine.jacobian import Jacobian
+from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.engine.rewrite import depends, is_float
+from pymc_ig.model.families import Piece
+from pymc_ig.model.itemised import owners
+from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.local import form_at, grids, on_values
+from pymc_ig.model.own import own_pieces
+from pymc_ig.model.points import is_imputed
+from pymc_ig.model.prior import own_information
+from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.regularity import sources
+from pymc_ig.model.standard import Held, Scaled, scaled
+
+_STEP = 1e-5  # of central differences in a covariance's root
+
+
+@dataclass
+class Tie:
+    """A factor's information, split into the tie to the mean and what is left for the scales."""
+
+    matrix: sparse.csr_array  # the tie
+    residuals: sparse.csr_array  # a row per element
+    white: sparse.csr_array | None = None  # independent residuals: matrix = whiteᵀ white
+    # What all residuals together would say about the scales, in one of three forms.
+    spreads: list[sparse.csr_array] = field(default_factory=list)  # Σ GᵀG, with white's rows
+    turns: dict[int, np.ndarray] = field(default_factory=dict)  # L⁻¹ ∂Σ L⁻ᵀ: (group, k, k)
+    lumped: sparse.csr_array | None = None
+
+
+@dataclass
+class Level:
+    """A free variable whose distribution, or whose use, has other free variables above it."""
+
+    variable: str
+    layout: Layout  # of the effects, which a Deterministic may name
+    centred: bool
+    above: list[str]
+    shiftable: bool  # it has a non-centred form
+    imputed: bool
+    tie: Tie
+
+
+_visible = per_reading(Reduced)
+_held = per_reading(Held)
+
+
+class Levels:
+    """A model's levels at a point, and the reading in which their scales move no effect."""
+
+    def __init__(self, whole: Reading, point: Values) -> None:
+        self.plain = plain = _visible(whole, ())
+        self.chart = chart(plain, "unconstrained")
+        self.blocks = dict(zip(plain.parameters, blocks(self.chart.layouts).values(), strict=True))
+        self.tangents = self.chart.jacobian(point)
+        self._elements = blocks([v.layout for v in plain.parameters])
+        found = {v: how for v in plain.parameters if (how := scaled(plain, v, point))}
+        self._roots = {
+            v: root
+            for v, how in found.items()
+            if how.effects is not None and (root := _Root.of(plain, v, how.effects, point))
+        }
+        found = {v: how for v, how in found.items() if how.effects is None or v in self._roots}
+        self.reading = _held(whole, tuple(v for v, how in found.items() if how.scales))
+        self.point = self.chart.locate(self.reading.with_copies(point))
+        self.levels: list[Level] = []
+        for v in plain.parameters:
+            if v in found or self._parents(v):
+                self.levels.append(self._level(v, found.get(v)))
+
+    def _parents(self, v: Var) -> list[Var]:
+        return [p for p in sources(self.plain, [self.plain.factors[v.name].logp]) if p is not v]
+
+    def elements(self, v: Var) -> sparse.csr_array:
+        """Return the gradients of a variable's elements in its own coordinates."""
+        return self.tangents[self._elements[v.name]] @ self._own(v).T @ self._own(v)
+
+    def _own(self, v: Var) -> sparse.csr_array:
+        block = self.blocks[v]
+        return sparse.eye_array(
+            block.stop - block.start, self.tangents.shape[1], k=block.start
+        ).tocsr()
+
+    def _level(self, v: Var, how: Scaled | None) -> Level:
+        stretch = None
+        if how and how.stretch is not None:
+            nearest = (
+                abs(self.elements(v)[:, self.blocks[v]]).argmax(axis=0) if v.transform else None
+            )
+            stretch = (how.stretch if nearest is None else how.stretch[nearest]) @ self.tangents
+        rv, pieces = self.reading.distribution(v), own_pieces(self.reading, v)
+        if isinstance(rv.owner.op, pm.MvNormal.rv_type) and v.transform is None:
+            tie = self._correlated(v, rv)
+            tie.spreads = [] if stretch is None else [np.sqrt(2) * stretch]
+        else:
+            tie = (pieces and self._independent(v, pieces, stretch)) or self._joint(v, stretch)
+        layout, above = v.layout, self._parents(v)
+        if how:
+            above += how.scales
+            if root := self._roots.get(v):
+                layout, tie = root.layout, self._rotated(v, tie, root, how.scales)
+            else:
+                layout = _named(self.plain, v, self.point)
+            if layout is not v.layout:
+                above = [p for p in sources(self.plain, [self.plain.quantity(layout.name)])]
+        shiftable = getattr(v.support, "name", None) in (None, "zerosum") or isinstance(
+            rv.owner.op, pm.LogNormal.rv_type
+        )
+        names = [p.name for p in self.plain.parameters if p in above and p is not v]
+        return Level(v.name, layout, not how, names, shiftable, is_imputed(self.plain, v), tie)
+
+    def _independent(
+        self, v: Var, pieces: Sequence[Piece], stretch: sparse.csr_array | None
+    ) -> Tie | None:
+        """Complete the square in each element's own coordinate."""
+        parts = [self._completed(v, piece, stretch) for piece in pieces]
+        found = [part for part in parts if part]
+        owner = np.concatenate([part[0] for part in found] or [[]])
+        if len(found) < len(parts) or not np.array_equal(
+            np.sort(owner), np.arange(self.point[v.u].size)
+        ):
+            return None
+        order = np.argsort(owner)
+        most = max(len(rows) for _, rows in found)
+        padded = [rows + [0 * rows[0]] * (most - len(rows)) for _, rows in found]
+        white, *spreads = (sparse.vstack(some, "csr")[order] for some in zip(*padded, strict=True))
+        same = len(order) == v.layout.size
+        return Tie(white.T.tocsr() @ white, white if same else self.elements(v), white, spreads)
+
+    def _completed(
+        self, v: Var, piece: Piece, stretch: sparse.csr_array | None
+    ) -> tuple[np.ndarray, list[sparse.csr_array]] | None:
+        """Return the elements that a piece covers, and its rows by a Cholesky factorisation."""
+        graphs, shape = on_values(self.reading, piece, v.name, self.point, in_u=True)
+        owner = owners(self.reading, piece, v.u, shape, self.point)
+        own = [i for i, graph in enumerate(graphs) if depends([graph], [v.u])]
+        if len(own) != 1 or len(owner) > self.point[v.u].size:
+            return None
+        values = Program(graphs)(self.point)
+        jacobian = Jacobian([g.astype("float64") for g in graphs], self.chart.symbols, self.point)
+        slopes = jacobian(self.point).mean()
+        rows = [slopes[np.broadcast_to(grid, shape).ravel()] for grid in grids(jacobian)]
+
+        def each(x: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(x, shape).ravel() + 0.0
+
+        scale = next((f.scale for f in families.FAMILIES.values() if f.form is piece.form), None)
+        if stretch is not None and scale is not None:
+            rows[scale] = rows[scale] + sparse.diags_array(each(values[scale])) @ stretch[owner]
+        order = own + [i for i, row in enumerate(rows) if i not in own and row.nnz]
+        form = form_at(piece.form, values, v.name)
+        rest, roots = np.array([[each(form[i][j]) for j in order] for i in order]), []
+        for i in range(len(order)):
+            root = rest[i] / np.sqrt(np.where(rest[i, i] > 0, rest[i, i], np.inf))
+            terms = [sparse.diags_array(root[j]) @ rows[order[j]] for j in range(i, len(order))]
+            roots.append(sparse.csr_array(sum(terms[1:], terms[0])))
+            left = rest - root[:, None] * root
+            rest = np.where(abs(left) > 1e-12 * abs(rest), left, 0)
+        return owner, roots
+
+    def _correlated(self, v: Var, rv: Variable) -> Tie:
+        mean, cov = families.parameters(rv)
+        gap, root = self.reading.on_values([v.x - mean, pt.linalg.cholesky(cov)], v.name)
+        wrt, shape, program = [p.x for p in self.blocks], v.layout.shape, Program([root])
+        residuals = Jacobian([gap], wrt, self.point)(self.point).mean() @ self.tangents
+
+        def roots(point: Values) -> np.ndarray:
+            (x,) = program(point)
+            x = x if x.size == shape[-1] ** 2 else np.broadcast_to(x, (*shape, shape[-1]))
+            return x.reshape(-1, shape[-1], shape[-1])
+
+        white = _diagonal(np.linalg.inv(roots(self.point)), v.layout.size) @ residuals
+        turns = self._turns(roots, sources(self.plain, [root]))
+        return Tie(white.T.tocsr() @ white, residuals, white, turns=turns)
+
+    def _rotated(self, v: Var, tie: Tie, root: "_Root", scales: list[Var]) -> Tie:
+        """Express a standard variable's tie in the correlated effects that are made of it."""
+        if tie.white is None or tie.white.shape[0] != v.layout.size:
+            return Tie(tie.matrix, root.matrix(self.point) @ self.elements(v))
+        white = tie.white[root.columns.ravel()]
+        residuals = root.matrix(self.point) @ self.elements(v)
+        return Tie(tie.matrix, residuals, white, turns=self._turns(root.blocks, scales))
+
+    def _turns(
+        self, roots: Callable[[Values], np.ndarray], scales: Sequence[Var]
+    ) -> dict[int, np.ndarray]:
+        """Return L⁻¹ ∂Σ L⁻ᵀ for each coordinate of the scales, where Σ = L Lᵀ."""
+        root, turns = roots(self.point), {}
+        columns = np.r_[(*(self.blocks[v] for v in scales), slice(0, 0))]
+        require_memory(
+            24 * root.size * len(columns),
+            "The information about this many covariance parameters",
+            "Use a covariance with fewer parameters.",
+        )
+        for column in columns:
+            step = self.tangents[:, [column]].toarray().ravel() * _STEP
+            moves = {v.x: step[self._elements[v.name]].reshape(v.layout.shape) for v in scales}
+            up, down = (
+                roots({**self.point, **{x: self.point[x] + sign * d for x, d in moves.items()}})
+                for sign in (1, -1)
+            )
+            half = np.linalg.solve(root, up - down) / (2 * _STEP)
+            turns[int(column)] = half + half.mT
+        return turns
+
+    def _joint(self, v: Var, stretch: sparse.csr_array | None) -> Tie:
+        """Complete the square in all the variable's coordinates at once."""
+        whole, expected = own_information(self.reading, v, self.point, self.chart.symbols)
+        own = self._own(v)
+        block, cross = own @ whole @ own.T, own @ whole - own @ whole @ own.T @ own
+        parents = np.unique(cross.nonzero()[1])
+        try:
+            factor = factorise(block)
+        except np.linalg.LinAlgError as error:
+            raise NotDefinedError(
+                f"The distribution of {v.name!r} has no definite curvature at this point, so there "
+                "is no Gaussian approximation of it. Move at= to its bulk."
+            ) from error
+        if block.nnz == block.shape[0]:
+            slopes = sparse.diags_array(1 / block.diagonal()) @ cross
+        else:
+            require_memory(32 * own.shape[0] * len(parents), f"The level {v.name!r}", "Use fewer.")
+            place = sparse.eye_array(own.shape[1], format="csr")[parents]
+            slopes = sparse.csr_array(factor.solve(cross[:, parents])) @ place
+        shifted = sparse.csr_array(own + slopes)
+        matrix = sparse.csr_array(shifted.T @ block @ shifted)
+        lumped = 0 * matrix if stretch is None else 2 * stretch.T @ stretch
+        if expected:
+            left = whole - matrix
+            lumped = lumped + left.multiply(abs(left) > 1e-9 * abs(whole))
+        return Tie(matrix, self.elements(v) @ own.T @ shifted, lumped=sparse.csr_array(lumped))
+
+
+def _diagonal(blocks: np.ndarray, size: int) -> sparse.csr_array:
+    """Return the matrix with these square blocks, or this one repeated, along its diagonal."""
+    k = blocks.shape[-1]
+    data, places = np.broadcast_to(blocks, (size // k, k, k)), np.arange(size // k + 1)
+    return sparse.bsr_array((data.copy(), places[:-1], places), (size, size)).tocsr()
+
+
+def _candidates(reading: Reading, v: Var, point: Values) -> list[tuple[Layout, Variable]]:
+    """Return the Deterministics that depend on a variable and have as many elements."""
+    found = []
+    for name in reading.deterministics:
+        try:
+            graph = reading.quantity(name)
+        except NotDefinedError:
+            continue
+        if is_float(graph) and sources(reading, [graph], [v]):
+            (value,) = Program([graph])(point)
+            if value.size == v.layout.size:
+                found.append((reading.layout(name, value.shape), graph))
+    return found
+
+
+def _named(reading: Reading, v: Var, point: Values) -> Layout:
+    """Return the first Deterministic that follows the variable element by element, if any."""
+    for layout, graph in _candidates(reading, v, point):
+        uses = dependence([graph], [v.x], point)[0].matrix()
+        if layout.shape == v.layout.shape and np.array_equal(uses.indices, np.arange(layout.size)):
+            return layout
+    return v.layout
+
+
+class _Root:
+    """Effects that are L z within each group. `rows` and `columns` are (group, k)."""
+
+    def __init__(self, layout: Layout, jacobian: Jacobian, group: np.ndarray, named: bool) -> None:
+        self.layout, self._jacobian, self._named = layout, jacobian, named
+        self.rows, self.columns = (
+            np.argsort(part, kind="stable").reshape(group.max() + 1, -1)
+            for part in np.split(group, 2)
+        )
+
+    @classmethod
+    def of(cls, reading: Reading, v: Var, effects: Variable, point: Values) -> "_Root | None":
+        named = [c for c in _candidates(reading, v, point) if degree([c[1]], [v.x]) == 1]
+        for layout, graph in [*named, (v.layout, effects)]:
+            jacobian = Jacobian([graph], [v.x], point)
+            uses = jacobian.pattern.matrix()
+            group = connected_components(sparse.block_array([[None, uses], [uses.T, None]]))[1]
+            counts = [np.bincount(part, minlength=group.max() + 1) for part in np.split(group, 2)]
+            if np.ptp(counts) == 0 and counts[0][0] > 1:
+                root = cls(layout, jacobian, group, layout is not v.layout)
+                if np.all(np.linalg.slogdet(root.blocks(point)).sign):
+                    return root
+        return None
+
+    def blocks(self, point: Values) -> np.ndarray:
+        """Return L: (group, k, k)."""
+        rows, columns = np.broadcast_arrays(self.rows[:, :, None], self.columns[:, None])
+        return self._jacobian(point).mean()[rows.ravel(), columns.ravel()].reshape(rows.shape)
+
+    def matrix(self, point: Values) -> sparse.csr_array:
+        """Return ∂ effects / ∂ z, with its rows in the order of the layout."""
+        matrix = self._jacobian(point).mean()
+        return (
+            matrix if self._named else matrix[self.rows.ravel()[np.argsort(self.columns.ravel())]]
+        )
