@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
+from pymc_ig.geometry.gaussian import log_density
 from pymc_ig.linalg import Factor, factorise
 from pymc_ig.linalg.roots import root_times
 
@@ -43,7 +44,7 @@ class Gaussian:
 
     def log_density(self, squares: np.ndarray) -> np.ndarray:
         """Return log q at the given squared Mahalanobis distances."""
-        return (self.factor.logdet - len(self.mean) * np.log(2 * np.pi) - squares) / 2
+        return log_density(self.factor.logdet, len(self.mean), squares)
 
     def logp(self, u: np.ndarray) -> np.ndarray:
         offsets = u - self.mean

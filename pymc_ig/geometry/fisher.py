@@ -96,8 +96,8 @@ def binomial(n: Any, p: Any) -> Matrix:
 
 def binomial_logit(n: Any, logit: Any) -> Matrix:
     """Accurate where 1 - p has rounded to 0."""
-    odds = functions(logit).exp(-abs(logit))
-    return _diagonal(0, n * odds / (1 + odds) ** 2)
+    sigmoid = functions(logit).sigmoid
+    return _diagonal(0, n * sigmoid(logit) * sigmoid(-logit))
 
 
 def multinomial(n: Any, p: Any) -> Matrix:
@@ -123,11 +123,13 @@ def negative_binomial(n: Any, mu: Any) -> Matrix:
     f, nodes = functions(mu), 96
     start = f.log(1e-5 / (n + mu + 1))
     step = (f.log(45 / n) - start) / nodes
-    total = 0
-    for i in range(nodes + 1):
+
+    def term(i: Any) -> Any:
         t = f.exp(start + i * step)
         gap = -f.expm1(-t)
         escape = -f.expm1(-n * f.log1p(mu / n * gap))
-        total = total + t * f.exp(-n * t) * (t / gap * escape + f.expm1(-mu * t))
+        return t * f.exp(-n * t) * (t / gap * escape + f.expm1(-mu * t))
+
+    total = f.series(term, nodes + 1, step)
     size = f.where(n < 1e5, total * step, 0.5 * (mu / (n * (n + mu))) ** 2)
     return _diagonal(size, _reciprocal(mu) * n / (n + mu))

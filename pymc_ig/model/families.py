@@ -33,8 +33,10 @@ functions.register(Variable)(
         expm1=pt.expm1,
         log=pt.log,
         log1p=pt.log1p,
+        sigmoid=pt.sigmoid,
         where=pt.where,
         trigamma=pt.tri_gamma,
+        series=lambda term, n, like: term(np.arange(n * 1.0).reshape(n, *[1] * like.ndim)).sum(0),
     )
 )
 

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
@@ -39,10 +40,39 @@ def children(reading: Reading, v: Var) -> list[Var]:
     return [c for c in others if sources(reading, [reading.factors[c.name].logp], [v])]
 
 
+class PriorTerm(TypeCastingOp):
+    """Marks a term as the prior of the variables `names`. Unlike a view, it survives copying."""
+
+    __props__ = ("names",)
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names = names
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [x.type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list:
+        return shapes
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
+        return cotangents
+
+
+def marked_priors(reading: Reading) -> dict[str, tuple[str, ...]]:
+    """Return the Potentials that say they are priors, and of which variables."""
+    ops = {name: v.owner and v.owner.op for name, v in reading.potentials.items()}
+    return {name: op.names for name, op in ops.items() if isinstance(op, PriorTerm)}
+
+
+def known_roles(reading: Reading, roles: Roles | None) -> Roles:
+    """Return the user's roles, checked, and those of the Potentials that say what they are."""
+    check_roles(reading, roles or {})
+    return {**dict.fromkeys(marked_priors(reading), "prior"), **(roles or {})}
+
+
 def potentials_with_role(reading: Reading, roles: Roles | None, role: str) -> list[str]:
     """Return the Potentials that have this role and depend on a parameter."""
-    roles = roles or {}
-    check_roles(reading, roles)
+    roles = known_roles(reading, roles)
     names = [n for n in reading.potentials if sources(reading, [reading.factors[n].logp])]
     if unsaid := [name for name in names if name not in roles]:
         raise NotDefinedError(

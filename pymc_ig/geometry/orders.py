@@ -1,0 +1,161 @@
+"""Amari's (2001) decomposition of a discrete joint distribution into orders of interaction."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb, prod
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.geometry.distribution import real, require
+from pymc_ig.geometry.solvers import solver
+from pymc_ig.geometry.special import mass_kl
+
+_TOLERANCE = 1e-12  # on the probabilities of the margins
+_MOST_NEWTON = 5000  # parameters
+_MOST_WORK = 3e9  # cells visited by proportional fitting in one order
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """KL(p ‖ uniform), split by order of interaction. All divergences are in nats.
+
+    Attributes
+    ----------
+    orders
+        KL(p⁽ᵏ⁾ ‖ p⁽ᵏ⁻¹⁾) for k = 1, …, n. The first is the unevenness of the margins.
+    total
+        KL(p ‖ uniform), which they add up to.
+    dependence
+        KL(p ‖ product of its margins), the multi-information: the sum from order 2 on.
+    projections
+        The tables p⁽ᵏ⁾ along `order`, from the uniform one to p: each has p's k-way margins and no
+        higher interaction.
+    """
+
+    orders: pd.Series
+    total: float
+    dependence: float
+    projections: xr.DataArray
+
+    def __repr__(self) -> str:
+        table = self.orders.to_frame().to_string(float_format="{:.6f}".format)
+        return f"{table}\ntotal {self.total:.6f}, of which dependence {self.dependence:.6f}"
+
+
+def interactions(table: ArrayLike | xr.DataArray) -> Interactions:
+    """Split a joint distribution's divergence from the uniform one into orthogonal orders.
+
+    Parameters
+    ----------
+    table
+        Counts or probabilities, an axis per variable: an array, a DataArray or a two-way
+        DataFrame. Cells may be zero. Counts are taken as the distribution itself, so sampling
+        noise adds about (degrees of freedom)/2N to each order.
+    """
+    labelled = xr.DataArray(table) if isinstance(table, xr.DataArray | pd.DataFrame) else None
+    p = real(table, "table", 1)
+    require(p >= 0, "table must hold counts or probabilities, and has a negative cell.")
+    require(p.sum() > 0, "table is empty: all its cells are zero.")
+    require_memory(16 * p.size * (p.ndim + 6), "This table", "Sum over some variables.")
+    p /= p.sum()
+    tables = [np.full(p.shape, 1 / p.size)]
+    for order in range(1, p.ndim):
+        tables.append(_with_margins(p, tables[-1], order))
+    tables.append(p)
+    like = xr.DataArray(p) if labelled is None else labelled
+    name = "order" if "order" not in (*like.dims, *like.coords) else "interaction_order"
+    projections = xr.DataArray(np.stack(tables), like.coords, (name, *like.dims))
+    orders = pd.Series(map(_kl, tables[1:], tables), pd.RangeIndex(1, len(tables), name="order"))
+    projections = projections.assign_coords({name: np.arange(len(tables))})
+    return Interactions(orders.rename("kl"), _kl(p, tables[0]), _kl(p, tables[1]), projections)
+
+
+def _kl(p: np.ndarray, q: np.ndarray) -> float:
+    log_ratio = np.log(np.maximum(q, 1e-320)) - np.log(np.maximum(p, 1e-320))
+    return float(mass_kl(p, q - p, log_ratio).sum())
+
+
+def design(shape: tuple[int, ...], order: int) -> sparse.csr_array:
+    """Return the indicators (cell, parameter) of a log-linear model, with level 0 as reference."""
+    by_order = [sparse.csr_array(np.ones((1, 1)))] + [sparse.csr_array((1, 0))] * order
+    for n in shape:
+        out, on = np.ones((n, 1)), sparse.eye_array(n, n - 1, k=-1)
+        lower = [sparse.csr_array((by_order[0].shape[0], 0)), *by_order]
+        by_order = [
+            sparse.hstack([sparse.kron(same, out, "csr"), sparse.kron(less, on, "csr")], "csr")
+            for same, less in zip(by_order, lower, strict=False)
+        ]
+    return sparse.hstack(by_order, "csr", float)
+
+
+def _with_margins(p: np.ndarray, start: np.ndarray, order: int) -> np.ndarray:
+    """Return the m-projection of p onto the tables with no interaction above this order.
+
+    Proportional fitting is cheap, but crawls under strong interaction or towards a zero cell.
+    """
+    counts = np.ones(1)
+    for n in p.shape:
+        counts = np.convolve(counts, [1, n - 1])
+    newton, work = counts[: order + 1].sum() <= _MOST_NEWTON, comb(p.ndim, order) * (p.size + 2000)
+    if work > _MOST_WORK / 10:
+        raise NotDefinedError(
+            f"A table of {p.ndim} variables and {p.size:,} cells has too many margins of order "
+            f"{order} to fit. Sum over some variables."
+        )
+    sweeps = 3 + counts[: order + 1].sum() ** 3 / (30 * work) if newton else _MOST_WORK / work
+    q, done = _proportional_fit(p, start, order, int(min(sweeps, 5000)))
+    if not done and newton:
+        q, done = _newton(p, q, design(p.shape, order))
+    if not done:
+        raise NotDefinedError(
+            f"The fit of the margins of order {order} did not converge, as happens in large tables "
+            "with many zero cells. Merge levels, or add a small count to every cell."
+        )
+    return q
+
+
+def _proportional_fit(
+    p: np.ndarray, start: np.ndarray, order: int, sweeps: int
+) -> tuple[np.ndarray, bool]:
+    summed = list(combinations(range(p.ndim), p.ndim - order))
+    q, margins = start.copy(), [p.sum(axes, keepdims=True) for axes in summed]
+    for _ in range(sweeps):
+        worst = 0.0
+        for axes, goal in zip(summed, margins, strict=True):
+            now = q.sum(axes, keepdims=True)
+            worst = max(worst, abs(now - goal).sum())
+            q *= goal / np.where(now > 0, now, 1)
+        if worst < _TOLERANCE:
+            return q, True
+    return q, False
+
+
+def _newton(p: np.ndarray, start: np.ndarray, x: sparse.csr_array) -> tuple[np.ndarray, bool]:
+    """Poisson regression. A cell that tends to zero shrinks by a factor of e in each step."""
+    live = start.ravel() > 0
+    goal, q, x = p.ravel()[live], start.ravel()[live], x[live]
+    x = x[:, x.sum(axis=0) > 0]
+    dense = x.toarray() if x.nnz > 0.03 * prod(x.shape) and prod(x.shape) < 3e7 else None
+    for _ in range(200):
+        residual = (goal - q) @ x
+        if dense is None:
+            gram = (x.T @ (x * q[:, None])).toarray()
+        else:
+            root = dense * np.sqrt(q)[:, None]
+            gram = root.T @ root
+        step = x @ solver(gram)(residual)
+        gain = (goal - q) @ step
+        step *= min(1, 30 / max(abs(step).max(), 1))
+        while q @ (np.expm1(step) - step) > 0.9 * ((goal - q) @ step) > 0:
+            step /= 2
+        q = q * np.exp(step)
+        if gain < 1e-20 or (gain < 1e-12 and abs(residual).max() < _TOLERANCE):
+            break
+    fitted = np.zeros(p.size)
+    fitted[live] = q
+    return fitted.reshape(p.shape), bool(abs((goal - q) @ x).max() < 1e-9)

@@ -1,0 +1,122 @@
+"""Newton's method on a potential, and BFGS for what is not convex."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from pymc_ig.geometry.distribution import DUAL, Chart, Distribution, OutsideError
+
+type Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+type Solve = Callable[[np.ndarray], np.ndarray]
+
+
+def solver(matrix: np.ndarray) -> Solve:
+    """Factorise a positive semidefinite matrix, with the least ridge that it takes."""
+    scale = np.maximum(matrix.diagonal(), 1e-300) ** -0.5
+    unit = matrix * scale * scale[:, None]
+    for ridge in 10.0 ** np.arange(-15, 4, 2):
+        np.fill_diagonal(unit, 1 + ridge)
+        try:
+            factor = linalg.cho_factor(unit)
+            break
+        except ValueError:  # LinAlgError is one
+            continue
+    else:
+        raise OutsideError("The metric overflows.")
+    return lambda b: (scale * linalg.cho_solve(factor, (scale * b.T).T, check_finite=False).T).T
+
+
+def divergence(chart: Chart, new: Distribution, old: Distribution) -> float:
+    """Return the Bregman divergence of the chart's potential, which is convex in `new`."""
+    return float(old._kl(new) if chart == "natural" else new._kl(old))
+
+
+def match[T: Distribution](start: T, chart: Chart, ways: np.ndarray, target: np.ndarray) -> T:
+    """Move from `start` along the rows of `ways` until ways · (dual coordinates) = target.
+
+    That minimises a convex function, whose change is a KL plus a linear term and does not cancel.
+    """
+    point, x, before = start, getattr(start, chart), np.inf
+    for _ in range(500 if len(ways) else 0):
+        with np.errstate(all="ignore"):
+            residual = target - ways @ getattr(point, DUAL[chart])
+            weights = solver(ways @ point.metric(chart) @ ways.T)(residual)
+            gain, step = residual @ weights, weights @ ways
+            if gain < 1e-28 or before / 4 < gain < 1e-15:
+                break
+            moved = _step(point, x, chart, step, gain)
+        if moved is None:
+            if gain < 1e-12:
+                break
+            raise OutsideError("The search ran into the family's edge.")
+        (point, x), before = moved, gain
+    else:
+        if len(ways):
+            raise OutsideError("The search did not converge.")
+    # Towards an edge the gain vanishes while the steps stay long.
+    if len(ways) and np.any(abs(step) > 1e-3 * (1 + abs(x))):
+        raise OutsideError("The search ran towards the family's edge.")
+    return point
+
+
+def _step[T: Distribution](
+    point: T, x: np.ndarray, chart: Chart, step: np.ndarray, gain: float
+) -> tuple[T, np.ndarray] | None:
+    size = 1.0
+    while np.isfinite(step).all() and np.any(x + size * step != x):
+        try:
+            new = point.at(chart, x + size * step)
+            if divergence(chart, new, point) <= 0.75 * size * gain:
+                return new, x + size * step
+        except OutsideError:
+            pass
+        size /= 2
+    return None
+
+
+def minimise(
+    objective: Objective, x: np.ndarray, metric: Callable[[np.ndarray], np.ndarray] | None = None
+) -> tuple[np.ndarray, float, float]:
+    """Return a local minimum of a positive function, its value, and how much may be left to gain.
+
+    BFGS starts, and starts again, from `metric`. The objective is infinite outside its domain.
+    """
+    value, gradient = objective(x)
+    for _ in range(20):
+        solve, first = solver(metric(x)) if metric else np.copy, value
+        pairs: list[tuple[np.ndarray, np.ndarray]] = []
+        for _ in range(50):
+            step = -_inverse_times(gradient, pairs, solve)
+            left = abs(gradient @ step)
+            if left <= 1e-15 * value:
+                break
+            for size in 0.3 ** np.arange(25 if left > 1e-12 * value else 2):
+                new, slope = objective(x + size * step)
+                if new < value - 1e-4 * size * left:
+                    break
+            else:
+                break
+            if step @ (slope - gradient) > 0:
+                pairs.append((size * step, slope - gradient))
+            x, value, gradient = x + size * step, new, slope
+        if first - value <= 1e-12 * value:
+            break
+    return x, value, left + first - value
+
+
+def _inverse_times(
+    v: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], solve: Solve
+) -> np.ndarray:
+    """Apply BFGS's inverse Hessian by its two loops."""
+    shares = []
+    for s, y in reversed(pairs):
+        shares.append(s @ v / (s @ y))
+        v = v - shares[-1] * y
+    v = solve(v)
+    if pairs:
+        s, y = pairs[-1]
+        v = v * (s @ y) / (y @ solve(y))
+    for s, y in pairs:
+        v = v + (shares.pop() - y @ v / (s @ y)) * s
+    return v
