@@ -13,10 +13,11 @@ from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.fitting.mle import find_mle
-from pymc_ig.fitting.mode import laplace, require_near
+from pymc_ig.fitting.mode import laplace
 from pymc_ig.fitting.symmetry import Folded
 from pymc_ig.fitting.targets import Joint
-from pymc_ig.information.fisher import expected, require_sampling_distribution
+from pymc_ig.information.fisher import require_sampling_distribution
+from pymc_ig.information.hierarchy import hierarchy
 from pymc_ig.information.marginal import marginal_expected
 from pymc_ig.information.plain import without_latents
 from pymc_ig.latent import marginal
@@ -27,7 +28,7 @@ from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.pointwise import pointwise
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reduced import Reduced, reduced
-from pymc_ig.model.regularity import Roles, children, potentials_with_role
+from pymc_ig.model.regularity import Roles, children, potentials_with_role, sources
 from pymc_ig.model.standardised import standardised_effects
 
 
@@ -87,7 +88,6 @@ class Criteria:
         folded, u = self._folded
         folded.require_no_mirror(u)
         q = laplace(self._target, u)
-        require_near(self._target, q.mean, u)
         if not np.isfinite(peak := folded.logp(folded.fold(q.mean[None]))[0]):
             raise NotDefinedError("At the mode, some components coincide. Use log_evidence.")
         return float(peak - q.log_density(np.zeros(1))[0])
@@ -105,7 +105,9 @@ class Criteria:
                 "The number of observations is unknown without observed variables that hold the "
                 "whole likelihood. Write it with observed=, as CustomDist allows."
             )
-        effects = [c.name for v in reading.parameters for c in children(reading, v)]
+        seen = sources(reading, [reading.factors[v.name].logp for v in reading.observed])
+        above = [v for v in reading.parameters if v not in seen]
+        effects = [c.name for v in above for c in children(reading, v)]
         effects += [
             name for name in standardised_effects(reading.whole) if name not in self.latents
         ]
@@ -167,16 +169,18 @@ class Criteria:
 
     def effective_parameters(self) -> float:
         """Return tr[(F + P)⁻¹F] at the posterior mean."""
-        whole, reading = self.source.reading, self._reading
-        require_sampling_distribution(whole, self.roles)
+        source, reading = self.source, self._reading
+        if not self.latents:
+            found = hierarchy(
+                source.model, self._mean, potentials=self.roles, backend=reading.backend
+            )
+            return found.effective_parameters
+        require_sampling_distribution(source.reading, self.roles)
         point, coordinates = reading.point(self._mean), chart(reading, "unconstrained")
-        if self.latents:
-            m = marginal(whole, list(self.latents), self.roles)
-            fisher = marginal_expected(m, coordinates, point, self.rng, tolerance=0.05)
-        else:
-            fisher = expected(coordinates, point, self.rng, tolerance=0.05)
+        m = marginal(source.reading, list(self.latents), self.roles)
+        fisher = marginal_expected(m, coordinates, point, self.rng, tolerance=0.05)
         priors = potentials_with_role(reading, self.roles, "prior")
-        priors = [name for name in priors if not self.latents or name not in m.integrand.names]
+        priors = [name for name in priors if name not in m.integrand.names]
         prior, _, unknown = prior_information(reading, point, priors)
         if unknown:
             raise NotDefinedError(f"The prior of {unknown[0]!r} has no second derivative. Use p.")

@@ -13,16 +13,20 @@ from pymc_ig.fitting.bridge import Integral, Proposal, Ratios, bridge, importanc
 from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.importance import FEW_COORDINATES, importance_sample
 from pymc_ig.fitting.m_projection import match_draws, match_weighted
+from pymc_ig.fitting.mode import FAR, climb
+from pymc_ig.fitting.patchwork import MOST_COORDINATES, Patchwork, patchwork
 from pymc_ig.fitting.project import Projector
 from pymc_ig.fitting.symmetry import Folded
-from pymc_ig.fitting.targets import Collapsed, Joint, with_discrete
+from pymc_ig.fitting.targets import Collapsed, Joint, Weighed, with_discrete
+from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.layout import labels
+from pymc_ig.model.regularity import children
 
-_GOAL, _ENOUGH, _USELESS = 0.004, 0.02, 0.25  # standard errors of a log integral
+_GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
 _WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
 _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
-FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError)
+FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
 
 
 def target_of(source: Source, latents: Sequence[str]) -> Joint:
@@ -80,6 +84,20 @@ def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
     return ratios.mean() - found.bias, np.sqrt(ratios.var() / len(ratios) + found.variance)
 
 
+def _levels(target: Joint) -> list[str]:
+    """Name the vectors among the target's variables whose priors have free parents."""
+    variables = target.density.variables
+    below = {child for v in variables for child in children(target.reading, v)}
+    return [v.name for v in variables if v in below and v.layout.size > 1]
+
+
+def _has_neck(target: Joint, u: np.ndarray) -> bool:
+    """Say whether the density climbs into a funnel, whose mass no proposal or chain would see."""
+    with suppress(NoGradientError):
+        return bool(climb(target, u)[1].max() > FAR)
+    return False
+
+
 def _pairs(cost: int) -> int:
     return int(np.clip(_WORK // cost, _LEAST_PAIRS, _MOST_PAIRS))
 
@@ -98,13 +116,13 @@ class Integrator:
         for target in self._targets(latents):
             try:
                 result = self._integrate(target)
-            except (MemoryError, np.linalg.LinAlgError) as error:
+            except (MemoryError, np.linalg.LinAlgError, NoGradientError) as error:
                 causes.append(str(error))
                 continue
             if result.reliable and result.mcse < _USELESS:
                 gone = f", with {listing(target.latents)} integrated out" * bool(target.latents)
                 found.append(result._replace(method=result.method + gone))
-                if result.mcse < _ENOUGH * (2 if target.latents else 1):
+                if self._suffices(result, target.cost):
                     break
         if found:
             return min(found, key=lambda result: result.mcse)
@@ -116,7 +134,7 @@ class Integrator:
         )
 
     def _targets(self, latents: Sequence[str]) -> Iterator[Joint]:
-        """Yield exact targets, the likeliest to work first."""
+        """Yield targets with the right integral, the likeliest to work first."""
         source, plain = self.source, target_of(self.source, [])
         if not plain.exact:
             raise NotDefinedError(
@@ -124,18 +142,22 @@ class Integrator:
                 "model with fewer ties among them, or use pm.sample_smc."
             )
         named = [_fitted_latents(source), list(latents)]
-        first = not plain.size or (not named[0] and self._is_gaussian(plain))
+        levels = _levels(plain)
+        first = not plain.size or (not (named[0] or levels) and self._is_gaussian(plain))
         if first:
             yield plain
         seen = [set(plain.latents)]
-        for names in (*named, None):
+        for names in (*named, None, levels):
             other = None
             with suppress(*FAILURES):
                 wanted = evident_latents(source.reading) if names is None else names
                 other = target_of(source, wanted)
-            if other and other.exact and set(other.latents) not in seen:
+            if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
-                yield other
+                if other.exact:
+                    yield other
+                elif other.method == "laplace" and other.size:
+                    yield Weighed(source.reading, other.latents, self.rng)
         if not first:
             yield plain
 
@@ -155,20 +177,27 @@ class Integrator:
         folded = Folded(target, source.coordinates(target))
         u = folded.fold(source.coordinates(target))
         folded.require_no_mirror(u)
-        if source.fit is not None and "second mode" in source.fit.attrs["reason"]:
-            if not folded.folds:
-                raise NotDefinedError(source.fit.attrs["reason"])
+        reason = "" if source.fit is None else source.fit.attrs["reason"]
+        if "second mode" in reason and not folded.folds:
+            raise NotDefinedError(reason)
         best = Integral(np.nan, np.inf, False, "")
         if target.method == "quadrature" and not target.is_accurate(u, self.rng):
             return best
-        if source.is_chain and not source.doubt:
+        if _levels(target) and _has_neck(target, u):
+            return best
+        if source.is_chain and not source.doubt and target.exact:
             best = self._bridged(folded, u)
-        for q in () if best.reliable and best.mcse < _ENOUGH else self._gaussians(folded, u):
-            new = importance(self._ratios(Proposal(folded, q)))
+        proposals = self._proposals(folded, u)
+        while not self._suffices(best, folded.cost) and (proposal := next(proposals, None)):
+            new = importance(self._ratios(proposal))
             best = new if new.reliable and not (best.reliable and best.mcse < new.mcse) else best
-            if best.reliable and best.mcse < _ENOUGH:
-                break
         return best
+
+    def _suffices(self, found: Integral, cost: int) -> bool:
+        """Say whether the error is small, or no more than fairly even weights would leave."""
+        pairs = self.draws // 2 if self.draws else _pairs(cost)
+        allowed = 0.02 if found.method.startswith("bridge") else 2 * _GOAL
+        return found.reliable and found.mcse < max(allowed, pairs**-0.5)
 
     def _bridged(self, target: Folded, u: np.ndarray) -> Integral:
         """Fit the proposal to the first half of each chain, and bridge to the second."""
@@ -199,15 +228,18 @@ class Integrator:
         *_, last = Projector(target.target, None, self.rng).stages(start, whole=True)
         return last.q
 
-    def _gaussians(self, target: Folded, u: np.ndarray) -> Iterator[Gaussian]:
-        """Yield centres for importance sampling, the cheapest first."""
-        fit = self.source.fit
+    def _proposals(self, target: Folded, u: np.ndarray) -> Iterator[Proposal | Patchwork]:
+        """Yield proposals for importance sampling, the cheapest first."""
+        fit, few = self.source.fit, target.size <= MOST_COORDINATES
         stored = None if target.folds else stored_gaussian(self.source, target.target)
         whole = fit is not None and fit.attrs["family"] not in ("mean_field", "blocks")
         if q := stored or self._matched(u):
-            yield self._adapted(target, q)
+            yield Proposal(target, q := self._adapted(target, q))
         if not (stored and whole):
-            yield self._adapted(target, self._projected(target, u))
+            with suppress(NotDefinedError, NoGradientError):
+                yield Proposal(target, q := self._adapted(target, self._projected(target, u)))
+        if q and few and (n := min(_pairs(target.cost) // 2, 3000)) >= 250:
+            yield patchwork(target, q, n, self.rng)
 
     def _adapted(self, target: Folded, q: Gaussian) -> Gaussian:
         """Move to the posterior's moments, where they can be found."""
@@ -216,7 +248,7 @@ class Integrator:
         found = importance_sample(target, q, 600, _WORK // 8, self.rng)
         return match_weighted(found, q, None) if found.ess > 2 * target.size else q
 
-    def _ratios(self, proposal: Proposal) -> Ratios:
+    def _ratios(self, proposal: Proposal | Patchwork) -> Ratios:
         """Draw until the error is small, or the work is spent."""
         if self.draws:
             return proposal.draw(max(self.draws // 2, 50), self.rng)

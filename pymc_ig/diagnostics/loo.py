@@ -60,7 +60,7 @@ def loo_table(results: Mapping[str, Loo]) -> pd.DataFrame:
         good = min(1 - 1 / np.log10(r.draws), 0.7)
         data[name] = ELPDDataLOO(
             elpd=r.elpd.sum(),
-            se=np.sqrt(len(r.elpd) * r.elpd.var()),
+            se=np.sqrt(len(r.elpd) * r.elpd.var(ddof=1)),
             p=r.p.sum(),
             n_samples=r.draws,
             n_data_points=len(r.elpd),

@@ -41,6 +41,9 @@ def _rows(log_lik: np.ndarray, log_ratios: np.ndarray | float, size: int) -> np.
         elpd[i] = special.logsumexp(log_lik[i], b=weights[i] / weights[i].sum())
     one_draw = weights.max(axis=1) > 0.5 * weights.sum(axis=1)
     k = np.where(tied | np.isnan(k), np.where(one_draw, np.inf, 0), k)
+    if np.ndim(log_ratios):  # nearly equal weights can have any shape of tail, and it is harmless
+        even = weights.sum(axis=1) ** 2 > 0.7 * weights.shape[1] * np.vecdot(weights, weights)
+        k = np.where(even, k.clip(max=0.5), k)
     return np.stack([elpd, np.log(likelihood.mean(axis=1)) + peak - elpd, k])
 
 

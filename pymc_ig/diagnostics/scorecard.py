@@ -14,7 +14,6 @@ from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.fitting.bridge import Integral
 from pymc_ig.fitting.targets import with_discrete
-from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.engine.program import first
 from pymc_ig.model.handwritten import require_normalised
 from pymc_ig.model.mass import Mass, prior_mass
@@ -41,7 +40,7 @@ class Scorecard:
         if key not in self._done:
             try:
                 self._done[key] = work()
-            except (*FAILURES, NoGradientError) as error:
+            except FAILURES as error:
                 self._done[key] = error
         if isinstance(self._done[key], Exception):
             raise self._done[key]
@@ -50,7 +49,7 @@ class Scorecard:
     def _fill(self, columns: Sequence[str], work: Callable[[], Sequence[Any]]) -> None:
         try:
             self.cells.update(zip(columns, work(), strict=False))
-        except (*FAILURES, NoGradientError) as error:
+        except FAILURES as error:
             self.reasons |= dict.fromkeys(columns, str(error))
 
     def _require_likelihood(self) -> None:
@@ -96,7 +95,7 @@ class Scorecard:
 
         def integral() -> Integral:
             for card in (self, *twins):
-                with suppress(*FAILURES, NoGradientError):
+                with suppress(*FAILURES):
                     return own(card)
             return own(self)
 

@@ -14,6 +14,7 @@ from pymc_ig.fitting.targets import Joint
 from pymc_ig.linalg.tails import centre_and_spread, off_zero, stein_terms
 from pymc_ig.model.density import density
 from pymc_ig.model.draws import OTHER_MODEL, read_draws
+from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.engine.program import Values, thinned
 from pymc_ig.model.posterior import posterior
 from pymc_ig.model.reading import Reading
@@ -136,7 +137,7 @@ class Source:
         some = thinned(self.located, 400 if found.size < 2000 else 100)
         try:
             score = found.score(some)
-        except (NotImplementedError, ValueError):
+        except NoGradientError:
             return False
         u = found.flatten(some).T
         terms = stein_terms(score.T, 1.0, u, *centre_and_spread(u))

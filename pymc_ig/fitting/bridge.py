@@ -92,7 +92,8 @@ def importance(drawn: Ratios) -> Integral:
     ess, slight = weights.sum() ** 2 / (weights @ weights), weights.max() < 0.01 * weights.sum()
     k = pareto_shape(weights[None])[0]
     reliable = ess > min(200, n / 4) and (k < 0.5 or (slight and k < 0.7))
-    mcse = terms.std(ddof=3) / terms.mean() / np.sqrt(n)
+    # However even the weights, n draws cannot rule out a share of about 1 / n in the far tails.
+    mcse = np.hypot(terms.std(ddof=3) / terms.mean() / np.sqrt(n), 1 / n)
     return Integral(float(top + np.log(terms.mean())), mcse, bool(reliable), "importance sampling")
 
 
@@ -114,6 +115,7 @@ def bridge(drawn: Ratios, chains: np.ndarray) -> Integral:
     log = optimize.brentq(imbalance, middle - 50, middle + 50, xtol=1e-10)
     ours, theirs = sides(log)
     mcse = np.sqrt(ours.var() / n + theirs.var() / effective_size(theirs)) / theirs.mean()
+    mcse = np.hypot(mcse, 1 / n)
     overlap = theirs.mean() * effective  # about how many draws lie where both densities do
     return Integral(float(log), float(mcse), bool(overlap > 30), "bridge sampling")
 

@@ -166,3 +166,24 @@ class Collapsed(Joint):
             return self.marginal.checked(point, rng, order=0).method == self.method
         except NotDefinedError:
             return False
+
+
+class Weighed(Collapsed):
+    """Laplace's marginal, made exact on average: `logp` is the weight of a draw of the latents.
+
+    Its exponential is unbiased, which is all that importance sampling needs. The value and gradient
+    that guide a fit are still Laplace's.
+    """
+
+    def __init__(self, reading: Reading, names: Sequence[str], rng: np.random.Generator) -> None:
+        super().__init__(reading, names)
+        self._rng = rng
+
+    def logp(self, u: np.ndarray) -> np.ndarray:
+        logp = self.density.logp(u)
+        (allowed,) = np.nonzero(logp > -np.inf)
+        for part in passes(len(allowed), self.marginal.width // 16):
+            at = allowed[part]
+            _, joint, given = self.complete(u[at], logp[at], self._rng)
+            logp[at] = joint - given
+        return np.where(np.isfinite(logp), logp, -np.inf)

@@ -1,0 +1,119 @@
+"""The log evidence: whether its errors are honest, its time beside SMC's, and large models.
+
+python benchmarks/evidence.py [errors [RUNS] | smc | large]
+"""
+
+import logging
+import sys
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pymc as pm
+from common import glmm
+
+import pymc_ig as ig
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests import shared
+from tests.compare import cases
+
+
+def radon(centred):
+    """Use the Minnesota survey where it is at hand, and otherwise data simulated to be like it."""
+    if not shared.ROOT.is_dir():
+        return cases.radon(centred)
+    data = shared.module("posteriors").load_data("radon_mn")
+    return cases.radon(centred, (data["floor_measure"], data["county_idx"] - 1, data["log_radon"]))
+
+
+MODELS = {
+    "regression": cases.regression,
+    "beta-binomial": cases.beta_binomial,
+    "schools, centred": partial(cases.schools, True),
+    "schools, non-centred": partial(cases.schools, False),
+    "radon, centred": partial(radon, True),
+    "radon, non-centred": partial(radon, False),
+}
+
+
+def timed(work, *args, **kwargs):
+    """Return the CPU seconds that a call takes, and its result."""
+    start = time.process_time()
+    result = work(*args, **kwargs)
+    return time.process_time() - start, result
+
+
+def evidence(entry, seed):
+    return cases.row(entry, random_seed=seed)[0]
+
+
+def errors(runs=40, *names):
+    """Repeat everything, the sampling included, and count the errors within two standard errors."""
+    import nutpie
+
+    print("| Model | Draws | Bridged | Mean error | RMSE | Mean mcse | Within 2 mcse |")
+    for name in names or MODELS:
+        model, truth = MODELS[name]()
+        sample = partial(nutpie.sample, nutpie.compile_pymc_model(model), chains=4, cores=1)
+        for kind in ("NUTS", "ig.fit"):
+            found = [
+                evidence(
+                    (model, sample(seed=seed + 1, progress_bar=False)) if kind == "NUTS" else model,
+                    seed,
+                )
+                for seed in range(int(runs))
+            ]
+            error = np.array([row.log_evidence - truth for row in found])
+            mcse = np.array([row.log_evidence_mcse for row in found])
+            bridged = sum("bridge" in row.evidence_method for row in found)
+            print(
+                f"| {name} | {kind} | {bridged} | {error.mean():.4f} | {_rms(error):.4f} | "
+                f"{mcse.mean():.4f} | {(abs(error) < 2 * mcse).sum()} of {len(error)} |",
+                flush=True,
+            )
+
+
+def _rms(x):
+    return np.sqrt(np.mean(np.square(x)))
+
+
+def smc(*names):
+    """Time the whole table from a new model, its fit included, beside SMC with its defaults."""
+    ig.compare({"imports": cases.beta_binomial()[0]}, progressbar=False)
+    print("| Model | compare, s | RMSE | sample_smc, s | RMSE | Ratio |")
+    for name in names or MODELS:
+        ours, theirs, truth = [], [], MODELS[name]()[1]
+        for seed in range(3):
+            seconds, row = timed(evidence, MODELS[name]()[0], seed)
+            ours.append((seconds, row.log_evidence - truth))
+            options = {"chains": 4, "cores": 1, "random_seed": seed, "progressbar": False}
+            seconds, idata = timed(pm.sample_smc, model=MODELS[name]()[0], **options)
+            stages = idata["sample_stats"]["log_marginal_likelihood"].to_numpy().reshape(4, -1)
+            last = [np.hstack(chain).astype(float) for chain in stages]
+            last = [chain[np.isfinite(chain)][-1] for chain in last]
+            theirs.append((seconds, np.logaddexp.reduce(last) - np.log(4) - truth))
+        (a, e), (b, f) = ((np.median(t), _rms(x)) for t, x in map(np.transpose, (ours, theirs)))
+        print(f"| {name} | {a:.2f} | {e:.4f} | {b:.1f} | {f:.3f} | {b / a:.0f} |", flush=True)
+
+
+def large():
+    """Time the table on 10⁵ rows and 10⁴ groups, after `ig.fit`."""
+    floor, county, y = cases.grouped_data(100_000, 10_000)
+    with pm.Model() as normal:
+        a = pm.Normal("a0", pm.Normal("mu"), pm.HalfNormal("tau"), shape=10_000)
+        pm.Normal("y", a[county] + pm.Normal("b") * floor, pm.HalfNormal("s"), observed=y)
+    for name, model in {"normal": normal, "logistic": glmm(100_000, 10_000)[0]}.items():
+        fitting, idata = timed(cases.fit, model)
+        seconds, (row, _) = timed(cases.row, (model, idata), marginalize="a0")
+        print(f"{name}: fit {fitting:.0f} s, compare {seconds:.0f} s\n{row}", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    jobs = {"errors": errors, "smc": smc, "large": large}
+    for job in sys.argv[1:2] or jobs:
+        jobs[job](*sys.argv[2:])

@@ -1,0 +1,84 @@
+"""The arguments of a comparison, checked and sorted by model."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from pymc_ig.errors import unknown_name
+from pymc_ig.fitting.fit import PoorFitWarning, fit
+from pymc_ig.fitting.targets import named
+from pymc_ig.model.reading import Reading
+from pymc_ig.model.reduced import reduced
+from pymc_ig.model.regularity import Roles, check_roles
+
+
+def read_entries(models: Any) -> dict[Any, tuple[Any, xr.DataTree | None]]:
+    """Return each name's model, and its draws if it has any."""
+    if not isinstance(models, Mapping) or isinstance(models, xr.DataTree) or not models:
+        raise TypeError("Expected a dict that maps names to (model, idata), or to models.")
+    entries = {}
+    for name, entry in models.items():
+        entry = tuple(entry) if isinstance(entry, tuple | list) else (entry, None)
+        if len(entry) != 2 or entry[0] is None or isinstance(entry[0], xr.DataTree):
+            raise TypeError(f"{name!r} needs its model: pass (model, idata), or a model alone.")
+        entries[name] = entry
+    return entries
+
+
+def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: str) -> dict:
+    for name in given.keys() - readings.keys():
+        raise unknown_name(name, map(str, readings), where)
+    return {name: given.get(name) for name in readings}
+
+
+def read_latents(marginalize: Any, readings: Mapping[Any, Reading]) -> dict[Any, list[str]]:
+    """Return `marginalize=` by model."""
+    if isinstance(marginalize, Mapping):
+        found = {k: named(x) for k, x in _by_model(marginalize, readings, "marginalize=").items()}
+    else:
+        wanted, free = (
+            named(marginalize),
+            {k: [v.name for v in r.free] for k, r in readings.items()},
+        )
+        found = {k: [name for name in wanted if name in free[k]] for k in readings}
+        for name in set(wanted).difference(*found.values()):
+            for reading in readings.values():
+                if name in reading.deterministics:
+                    reduced(reading, name)  # which says what to name instead
+            raise unknown_name(name, sorted(set().union(*free.values())), "marginalize=")
+    for name, latents in found.items():
+        if latents:
+            reduced(readings[name], latents)
+    return found
+
+
+def read_roles(potentials: Any, readings: Mapping[Any, Reading]) -> dict[Any, Roles]:
+    """Return `potentials=` by model."""
+    given = dict(potentials or {})
+    if any(isinstance(x, Mapping) for x in given.values()):
+        found = {k: x or {} for k, x in _by_model(given, readings, "potentials=").items()}
+    else:
+        found = {k: {n: given[n] for n in r.potentials if n in given} for k, r in readings.items()}
+        for name in set(given).difference(*found.values()):
+            raise unknown_name(
+                name, (n for r in readings.values() for n in r.potentials), "potentials="
+            )
+    for name, roles in found.items():
+        check_roles(readings[name], roles)
+    return found
+
+
+def fitted(model: Any, reading: Reading, draws: int | None, rng: Any) -> xr.DataTree:
+    """Fit a model that came without draws."""
+    size = sum(v.layout.size for v in reading.free)
+    with warnings.catch_warnings(action="ignore", category=PoorFitWarning):  # the table says so
+        return fit(
+            model,
+            draws=draws or (2000 if size < 1000 else 1000),
+            var_names=[v.name for v in reading.free],
+            random_seed=rng,
+            progressbar=False,
+            backend=reading.backend,
+        )

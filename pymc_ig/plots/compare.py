@@ -1,0 +1,154 @@
+"""The criteria of a comparison, side by side."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_ig.plots.axes import Axis, text_widths
+from pymc_ig.plots.canvas import Canvas, Mark, Visuals, with_defaults
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+VISUALS = dict.fromkeys(["estimate", "error", "reference", "missing", "caption", "legend"], True)
+_BLUE, _RED, _GREEN, _PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+_LONGEST_NAME = 32
+
+
+class _Series(NamedTuple):
+    column: str
+    label: str
+    mark: Mark
+    error: str | None = None
+    factor: float = 1.0  # that makes it nats, with higher better
+
+
+_PANELS = {
+    "elpd − best": [_Series("elpd", "LOO", Mark("circle", _BLUE, 9), "dse")],
+    "log evidence − best": [
+        _Series("log_evidence", "evidence", Mark("circle", _RED, 9), "log_evidence_mcse"),
+        _Series("laplace_evidence", "Laplace", Mark("diamond", _RED, 7, alpha=0.6)),
+        _Series("elbo", "ELBO", Mark("triangle", _RED, 7, alpha=0.6), "elbo_mcse"),
+    ],
+    "(best − criterion) / 2": [
+        _Series("bic", "BIC", Mark("square", _GREEN, 8), factor=-0.5),
+        _Series("tic", "Takeuchi", Mark("diamond", _GREEN, 8), factor=-0.5),
+    ],
+    "parameters": [
+        _Series("p", "p (LOO)", Mark("circle", _PINK, 8)),
+        _Series("p_eff", "p_eff", Mark("diamond", _PINK, 8)),
+        _Series("n_parameters", "counted by BIC", Mark("square", _PINK, 7, alpha=0.6)),
+    ],
+}
+_DOUBTFUL = Mark("x", "B1", 11)
+
+
+def plot_compare(
+    table: pd.DataFrame,
+    *,
+    backend: str | None = None,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot each model's LOO, evidence and information criteria against the best, and its size.
+
+    The criteria are all in nats, and further right is better. A bar is two standard errors.
+
+    Parameters
+    ----------
+    table : DataFrame
+        What `ig.compare` returned, or some of its rows.
+    backend : {"matplotlib", "plotly", "bokeh"}, optional
+    visuals : mapping, optional
+        False, True or keywords for "estimate", "error", "reference", "missing" and "legend"; False
+        for "caption".
+    **pc_kwargs
+        `figure_kwargs`, as in `PlotCollection.grid`.
+
+    Returns
+    -------
+    PlotCollection
+    """
+    columns = [s.column for series in _PANELS.values() for s in series]
+    if not isinstance(table, pd.DataFrame) or table.empty or not set(columns) <= set(table):
+        raise TypeError("Expected the table that ig.compare returns.")
+    panels = {
+        title: shown
+        for title, series in _PANELS.items()
+        if (shown := [s for s in series if table[s.column].notna().any()])
+    }
+    if not panels:
+        raise ValueError("Every criterion in this table is empty. Its column `notes` says why.")
+    names = [_shortened(str(name)) for name in table.index]
+    data = xr.Dataset({c: ("model", table[c].to_numpy(float)) for c in columns})
+    width = max(700, 60 + text_widths(names).max() + 210 * len(panels))
+    size = (width, 110 + max(16, min(48, 900 // len(names))) * max(len(names), 2))
+    visuals = with_defaults(visuals, VISUALS)
+    data = data.assign_coords(model=list(map(str, table.index)))
+    canvas = Canvas.create(data, visuals, backend, size, pc_kwargs, list(panels))
+    key: dict[str, tuple[str, Mark]] = {}
+    for i, (title, series) in enumerate(panels.items()):
+        target = canvas.collection.get_viz("plot", panel=title)
+        x_axis = _panel(canvas, target, table, title, series, key)
+        rows = list(range(0, -len(names), -1))
+        canvas.axes(target, x_axis, Axis((0.4 - len(names), 0.6), rows, [] if i else names))
+    caption = "Criteria are in nats, and further right is better. Bars are two standard errors."
+    canvas.legend(key, textwrap.wrap(caption, 100) if canvas.shows("caption") else ())
+    return canvas.collection
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:18]}…{name[-13:]}"
+
+
+def _panel(
+    canvas: Canvas,
+    target: Any,
+    table: pd.DataFrame,
+    title: str,
+    series: list[_Series],
+    key: dict[str, tuple[str, Mark]],
+) -> Axis:
+    """Draw one panel, add to the key, and return its x axis."""
+    rows, ends, drawn = -np.arange(len(table)), [np.zeros(1)], np.zeros(len(table), bool)
+    canvas.segments("reference", target, (0, 0), (0.4 - len(table), 0.6), color="B3", width=1)
+    for i, s in enumerate(series):
+        values = table[s.column].to_numpy(float)
+        # The evidence and its approximations share an origin, so that their gaps show.
+        origin = s if s.factor < 0 else series[0]
+        best = 0 if title == "parameters" else (table[origin.column] * s.factor).max()
+        x, y = values * s.factor - best, rows - 0.2 * (i - (len(series) - 1) / 2)
+        has = np.isfinite(x)
+        error = 2 * np.nan_to_num(table[s.error].to_numpy(float)) if s.error else 0 * x
+        x, y, error = x[has], y[has], error[has]
+        if s.error:
+            canvas.segments("error", target, (x - error, x + error), (y, y), color=s.mark.color)
+        tips = [
+            f"{n}: {s.column} {v:.6g}" for n, v in zip(table.index[has], values[has], strict=True)
+        ]
+        canvas.points("estimate", target, x, y, s.mark, tips)
+        key[s.label] = ("estimate", s.mark)
+        if s.column == "elpd" and (flagged := table["diag_elpd"].to_numpy()[has] != "").any():
+            canvas.points("estimate", target, x[flagged], y[flagged], _DOUBTFUL)
+            key["LOO in doubt"] = ("estimate", _DOUBTFUL)
+        ends += [x - error, x + error]
+        drawn |= has
+    low, high = np.concatenate(ends).min(), np.concatenate(ends).max()
+    low = min(low, high - 1) if title != "parameters" else low
+    pad = 0.08 * (high - low) or 1.0
+    for row in rows[~drawn]:
+        canvas.text("missing", target, (low + high) / 2, row, "n/a", color="B2")
+    ticks = _ticks(low - pad, high + pad)
+    labels = [f"{t:,g}".replace("-", "−") for t in ticks]
+    return Axis((low - pad, high + pad), ticks, labels, title, grid=True)
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    power = 10 ** np.floor(np.log10((high - low) / 4))
+    step = next(d * power for d in (1, 2, 5, 10) if (high - low) / (d * power) <= 4.5)
+    return (np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0).tolist()
