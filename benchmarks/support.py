@@ -10,14 +10,14 @@ The references need JAX (the group `bench`), and the draws nutpie.
 
 import argparse
 import json
+import logging
 import os
 import re
-import signal
-import subprocess
 import sys
 import tempfile
 import warnings
 from collections import Counter
+from multiprocessing import get_context
 from pathlib import Path
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -27,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.breadth import cases
 from tests.breadth.checks import CHECKS, GROUPS
-from tests.breadth.trial import Timeout, Trial
+from tests.breadth.trial import Trial
 
 MARKS = {"checked": "✓", "unchecked": "○", "flagged": "!", "fault": "**✗**"}
 LEGEND = (
@@ -42,6 +42,7 @@ CAUSES = {
     "[Ff]lat|improper": "A prior is improper",
     "Potential": "A Potential cannot be simulated or normalised",
     "discrete": "A discrete variable is not summed out",
+    "moves with": "A fixed variable's range moves with a random one",
     "simulat|random": "A distribution cannot be simulated",
     "overflow|out of range|not finite": "Prior draws overflow or leave a parameter's range",
     "": "Another cause, which the message names",
@@ -57,19 +58,14 @@ def result(options, model, call):
     return json.loads(path.read_text()) if path.exists() else None
 
 
-def work(options):
+def work(options, model, calls):
     """Run the cells of one model in this process."""
-
-    def expire(*_):
-        raise Timeout(f"over {options.timeout} s of CPU")
-
-    signal.signal(signal.SIGPROF, expire)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(options.cache / "jax")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     warnings.simplefilter("ignore")
-    (model,) = options.model
-    for call in options.call:
-        signal.setitimer(signal.ITIMER_PROF, options.timeout)
-        found = Trial(model, options.cache).run(CHECKS[call])
-        signal.setitimer(signal.ITIMER_PROF, 0)
+    logging.disable(logging.WARNING)
+    for call in calls:
+        found = Trial(model, options.cache, options.timeout).run(CHECKS[call])
         cell(options, model, call).write_text(json.dumps(found))
         print(f"{model} {call}: {found['outcome']}, {found['seconds']} s", flush=True)
 
@@ -79,17 +75,14 @@ def run(options, model, calls):
     for call in calls:
         cell(options, model, call).unlink(missing_ok=True)
     while calls:
-        command = [sys.executable, __file__, "--child", "--model", model, "--call", *calls]
-        command += ["--cache", options.cache, "--timeout", str(options.timeout)]
-        try:
-            limit = 4 * options.timeout * len(calls)
-            child = subprocess.run(command, stderr=subprocess.PIPE, text=True, timeout=limit)
-            death = f"the process ended with status {child.returncode}\n{child.stderr[-1500:]}"
-        except subprocess.TimeoutExpired:
-            death = "the process hung"
+        child = get_context("fork").Process(target=work, args=(options, model, calls))
+        child.start()
+        child.join(4 * (options.timeout + 60) * len(calls))
+        death = "hung" if child.is_alive() else f"ended with status {child.exitcode}"
+        child.kill()
         calls = [call for call in calls if not result(options, model, call)]
         if calls:
-            found = {"outcome": "fault", "detail": death, "seconds": 0}
+            found = {"outcome": "fault", "detail": f"the process {death}", "seconds": 0}
             cell(options, model, calls.pop(0)).write_text(json.dumps(found))
 
 
@@ -125,7 +118,7 @@ def main():
         default=Path(tempfile.gettempdir()) / "breadth_cache",
         help="the folder for draws and results",
     )
-    parser.add_argument("--timeout", type=float, default=60, help="CPU seconds for each cell")
+    parser.add_argument("--timeout", type=float, default=60, help="CPU seconds for each call")
     parser.add_argument(
         "--again", nargs="+", metavar="OUTCOME", help="rerun only these; 'new' is no result"
     )
@@ -133,10 +126,7 @@ def main():
         "--show", nargs="+", metavar="OUTCOME", default=["fault"], help="print their details"
     )
     parser.add_argument("--table", action="store_true", help="run nothing")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.child:
-        return work(options)
     (options.cache / "results").mkdir(parents=True, exist_ok=True)
     models, calls = options.model or cases.names(), options.call or list(CHECKS)
     again = options.again or (None if options.model or options.call else ["new"])

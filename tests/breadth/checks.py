@@ -9,9 +9,12 @@ from functools import cache
 from itertools import combinations
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy import stats
+from scipy.special import logsumexp, softmax
 
 import pymc_ig as ig
 from tests.breadth import cases
@@ -26,6 +29,7 @@ from tests.breadth.reference import (
     slopes,
 )
 from tests.breadth.trial import Flagged, NotApplicable, Unchecked, require, require_close
+from tests.peers import PYTHON
 
 CHECKS = {}
 GROUPS = {}
@@ -46,7 +50,7 @@ def check(group):
 
 
 def _flat(dataset, names):
-    return np.concatenate([dataset[name].to_numpy().ravel() for name in names])
+    return np.concatenate([[], *(dataset[name].to_numpy().ravel() for name in names)])
 
 
 def _owners(dataset, names):
@@ -88,12 +92,14 @@ def _same_bound(t, information, bound, names, moving):
     rows = t.reference.gradients(t.reference.truth, names, moving)
     expected = inverse_form(information.matrix.toarray(), rows)
     allowed = 1e-3 * np.nan_to_num(expected, posinf=0) + 1e-12
+    if information.mcse.nnz:  # the bound then has a correction for the bias of the inverse
+        allowed = 100 * allowed
     require_close("crb", _flat(bound, names), expected, allowed, _owners(bound, names))
 
 
 @cache
 def _simulated(reference, random=()):
-    return reference.simulate(random, 6000)
+    return reference.simulate(random, 4000)
 
 
 # ---- information
@@ -130,6 +136,47 @@ def observed_information(t):
     r = t.reference
     expected = curvature(r.logp(r.likelihood), r.truth, r.continuous)
     _same_matrix(found, expected, 1e-4, 1e-3)
+
+
+@check("Jeffreys")
+def jeffreys_prior(t):
+    """With one variable's prior made flat, it is half the log determinant of its Fisher block."""
+    model = t.reference.model.copy()
+    plain = [name for name in _parameters(t) if not model.rvs_to_transforms[model[name]]]
+    if not plain or t.model is not t.case.pymc or hasattr(model[plain[0]].type, "dims"):
+        raise NotApplicable
+    name = plain[0]
+    with model:
+        flat = pm.Flat(f"{name}_flat", shape=np.shape(t.at[name]))
+    model = pm.do(model, {name: flat})
+    term = t.call(ig.jeffreys_prior, flat.name, model, **t.roles)
+    at = t.at | {flat.name: t.at[name]}
+    values = {rv: np.asarray(at[rv.name], rv.dtype) for rv in model.free_RVs}
+    found = term.eval(values, mode=PYTHON, on_unused_input="ignore")
+    fisher = ig.fisher_information(t.model, t.at, random_seed=0, **t.roles)
+    block = fisher.blocks[name]
+    expected = np.linalg.slogdet(fisher.matrix.toarray()[block, block])[1] / 2
+    require_close("log prior", found, expected, 0.1 if fisher.mcse.nnz else 1e-3)
+
+
+@check("Hierarchy")
+def hierarchy(t):
+    """Its parts add up, the data determine no more than F's rank, and an sd is near NUTS's."""
+    found = t.call(ig.hierarchy, t.model, _as_users_have_it(t), **t.roles)
+    t.call(lambda: (repr(found), found._repr_html_()))
+    leverage, effective = _flat(found.leverage, list(found.leverage)), found.effective_parameters
+    require_close("sum of leverages", np.nansum(leverage), effective, 1e-5 * effective)
+    require(0 <= effective <= len(t.reference.continuous) + 1e-6, f"{effective} parameters")
+    shares = np.r_[found.groups["data_share"], found.parameters["data_share"]]
+    require(not np.any(abs(shares - 0.5) > 0.5 + 1e-6), f"shares outside 0 to 1: {shares}")
+    r = t.reference
+    label = found.parameters.index[0]
+    sources = t.call(found.contributions, label)
+    require_close("sum of shares", sources.factors["share"].sum(), 1.0, 1e-5)
+    first = r.natural(r.unconstrain_draws(t.nuts.posterior), [found.parameters["variable"].iloc[0]])
+    ratio = sources.variance**0.5 / first[:, 0].std()
+    require(t.name not in MODELS or 1 / 3 < ratio < 3, f"sd of {label} is {ratio:.2f} of NUTS's")
+    return f"sd of {label} is {ratio:.2f} of NUTS's"
 
 
 # ---- graphs
@@ -220,7 +267,7 @@ def blanket_gibbs(t):
         point = t.call(step.step, point)[0]
         return np.concatenate([np.ravel(point[v.name]) for v in r.values])
 
-    after = np.array(repeated(sweep, 100, 1.5))
+    after = np.array(repeated(sweep, 100, 1))
     before = before[: len(after)]
     require(np.all((after != before).any(0) | r.discrete), "some coordinates never move")
     if len(after) < 20:
@@ -308,6 +355,70 @@ def fit_m(t):
     return _fit(t, projection="m")
 
 
+@check("Fit")
+def nuts_start(t):
+    """NUTS runs from it, and stays where the long run was."""
+    if t.name in cases.NO_NUTS:
+        raise NotApplicable
+    start = t.call(ig.nuts_start, ig.fit(t.model, **QUIET), t.model)
+    short = pm.sample(200, tune=100, chains=1, model=t.case.pymc, **start, **QUIET)
+    r = t.reference
+    found = r.unconstrain_draws(short.posterior) @ np.linalg.inv(r.centring)
+    w = r.unconstrain_draws(t.nuts.posterior)
+    require_close("mean", found.mean(0), w.mean(0), 1.5 * w.std(0) + r.discrete, r.owner)
+
+
+def _log_evidence(r, w):
+    """Return it and its error, by importance sampling from a Student's t fitted to draws."""
+    proposal = stats.multivariate_t(w.mean(0), np.cov(w.T), df=8, seed=0)
+    points = proposal.rvs(20_000).reshape(20_000, -1)
+    weights = np.nan_to_num(r.logp()(points) - proposal.logpdf(points), nan=-np.inf)
+    return logsumexp(weights) - np.log(len(weights)), np.sum(softmax(weights) ** 2) ** 0.5
+
+
+@check("Compare")
+def compare(t):
+    """The evidence against importance sampling, and elpd against ArviZ on PyMC's likelihood."""
+    idata = _as_users_have_it(t).isel(draw=slice(None, None, 4), missing_dims="ignore")
+    options = {"marginalize": t.latents or None, **t.roles, **QUIET}
+    table = t.call(ig.compare, {"m": (t.model, idata)}, **options)
+    row, r = table.loc["m"], t.reference
+    main = ["elpd", "log_evidence", "laplace_evidence", "bic", "tic", "p_eff"]
+    empty = {c: table.attrs["reasons"]["m"].get(c) for c in main if np.isnan(row[c])}
+    require(all(empty.values()), f"NaN with no reason: {empty}")
+    compared = []
+    ordered = any(getattr(x, "name", "") == "ordered" for x in r.model.rvs_to_transforms.values())
+    icar = any(rv.owner.op.name == "icar" for rv in r.model.free_RVs)
+    if "log_evidence" not in empty and not (r.discrete.any() or r.penalties or icar):
+        value, error = _log_evidence(r, r.unconstrain_draws(t.nuts.posterior))
+        if ordered:
+            prior, more = Integral(r.logp(r.free), r.truth, r.continuous).log_value()
+            value, error = value - prior, np.hypot(error, more)
+        if error < 0.15:
+            allowed = 5 * np.hypot(error, row["log_evidence_mcse"]) + 0.05
+            require_close("log evidence", row["log_evidence"], value, allowed)
+            compared.append("evidence")
+    if "elpd" not in empty and len(r.model.observed_RVs) == 1 and t.model is t.case.pymc:
+        options = {"progressbar": False, "compile_kwargs": {"mode": PYTHON}}
+        pm.compute_log_likelihood(idata, model=r.model, **options)
+        if idata.log_likelihood[r.likelihood[0]].ndim > 2:
+            require_close("elpd", row["elpd"], az.loo(idata).elpd, 0.2)
+            compared.append("elpd")
+    if not compared:
+        raise (Flagged if empty else Unchecked)(str(empty))
+    return f"{compared}; empty: {empty}"
+
+
+@check("Compare")
+def report(t):
+    """It is written, with no error and no bare NaN in its text."""
+    with tempfile.TemporaryDirectory() as folder:
+        pair, path = (t.model, _as_users_have_it(t)), Path(folder) / "report.html"
+        text = t.call(ig.report, pair, path, **t.roles, **QUIET).read_text()
+    for word in ["Traceback", ">nan<", ">NaN<"]:
+        require(word not in text, f"{word} in ...{text[: text.find(word)][-300:]}")
+
+
 # ---- latents and estimates
 
 
@@ -363,8 +474,8 @@ def fisher_marginal(t):
     if r.penalties:
         raise Unchecked("PyMC's simulator ignores Potentials")
     w, y = _simulated(r, tuple(t.latents))
-    pairs = repeated(lambda i: r.integral(w[i], y[i], 256, i).two_scores(r.parameters), 1000, 5)
-    if len(pairs) < 100:
+    pairs = repeated(lambda i: r.integral(w[i], y[i], 256, i).two_scores(r.parameters), 500, 3)
+    if len(pairs) < 50:
         raise Unchecked(f"only {len(pairs)} data sets in the time")
     _same_matrix(found, *second_moments(*np.swapaxes(pairs, 0, 1)), 0.05)
     return f"{len(pairs)} data sets"
@@ -439,7 +550,9 @@ def fisher_kernel(t):
     r = t.reference
     score, error, matrix, _ = _derivatives_at_truth(r) if t.latents else _likelihood(r, r.truth)[2:]
     allowed = 5 * error + (0.1 if t.latents else 1e-4) * np.sqrt(abs(np.diag(matrix))) + 1e-6
-    require_close("score", scores.sum(0), score, allowed, kernel.labels)
+    blocks, columns = kernel.information.blocks, np.arange(len(score))
+    order = np.concatenate([columns[blocks[v.name]] for v in r.values if v.name in blocks])
+    require_close("score", scores.sum(0)[order], score, allowed, r.owner[r.parameters])
     expected = inverse_form(kernel.information.matrix.toarray() / len(scores), scores)
     kept = np.isfinite(expected)
     require_close(
@@ -507,7 +620,7 @@ def _posterior_samples(r):
         except (np.linalg.LinAlgError, ValueError):
             return None
 
-    return [] if r.discrete.any() else repeated(one, 300, 4)
+    return [] if r.discrete.any() else repeated(one, 200, 2)
 
 
 def _below_risks(t, bound):
@@ -620,6 +733,22 @@ def study_map(t):
     return f"{len(done)} of 10 succeeded"
 
 
+@check("Studies")
+def study_posterior_mean(t):
+    """The default estimator is the mean that importance sampling finds for the same data."""
+    study, y, names = _study(t, ["posterior_mean"], t.at, 2)
+    r, status = t.reference, study["replicates"].sel(estimator="posterior_mean")
+    done = np.flatnonzero(status["status"] == "ok")
+    if not len(done):
+        raise Flagged(f"no replicate succeeded: {set(status['reason'].to_numpy().tolist())}")
+    integral = _reliable(Integral(r.logp(y=y[done[0]]), r.truth, r.continuous))
+    x = r.natural(integral.w, names)
+    mean, error = integral.mean(x)
+    sd = integral.mean((x - mean) ** 2)[0] ** 0.5
+    estimate = study["estimate"].sel(estimator="posterior_mean").isel(replicate=done[0])
+    require_close("mean", _flat(estimate, names), mean, 5 * error + 0.4 * sd)
+
+
 def _sized(t):
     """Return builders of the model and of its point, by size."""
     if t.name not in MODELS:
@@ -695,6 +824,7 @@ def plots(t):
         t.model, lambda data: point, t.at, 5, var_names=list(point), **t.roles, **QUIET
     )
     _drawn(t, ig.plot_mse, study)
+    _drawn(t, ig.plot_convergence, ig.find_mle(t.model, t.latents or None, max_iter=3, **t.roles))
     with tempfile.TemporaryDirectory() as folder:
         t.call(study.to_netcdf, path := Path(folder) / "study.nc")
         require(

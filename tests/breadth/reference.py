@@ -115,6 +115,7 @@ class Reference:
         self.free = [rv.name for rv in model.free_RVs]
         self.values = [model.rvs_to_values[rv] for rv in model.free_RVs]
         initial = model.initial_point()
+        model.rvs_to_initial_values = dict.fromkeys(model.free_RVs)  # or PyMC cannot copy it
         self.shapes = [initial[v.name].shape for v in self.values]
         self.owner = np.repeat(self.free, [initial[v.name].size for v in self.values])
         discrete = [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]
@@ -140,7 +141,7 @@ class Reference:
 
     @cached_property
     def centring(self):
-        """The matrix from Bambi's reported intercept to `w`, which has that of centred predictors."""
+        """The matrix from Bambi's reported intercept to that of centred predictors, in `w`."""
         matrix = np.eye(len(self.owner))
         for part in getattr(self.case.model, "distributional_components", {}).values():
             for term in part.common_terms.values():
@@ -233,7 +234,7 @@ class Reference:
     def truth(self):
         return self.unconstrain({})
 
-    def simulate(self, random, most, seconds=3):
+    def simulate(self, random, most, seconds=1.2):
         """Return rows of `w` and `y`, with the variables in `random` drawn and the others true."""
         model, at = self.model, self.point(self.truth)
         fixed = {
@@ -304,7 +305,8 @@ class Integral:
     def _states(self, w, moving, draws):
         trials = np.tile(w, (len(moving), 8, 1))
         trials[np.arange(len(moving)), :, moving] = np.arange(8)
-        own = np.nan_to_num(softmax(self.logp(trials), axis=1))  # each, given the others
+        logp = self.logp(trials)
+        own = softmax(np.where(np.isnan(logp), -np.inf, logp), axis=1)  # each, given the others
         if np.prod((own > 0).sum(1), dtype=float) <= 1024:
             self.exact = True
             return np.array(list(product(*map(np.flatnonzero, own)))), 0

@@ -1,6 +1,7 @@
 """Run one check on one case, and say what came of it."""
 
 import re
+import signal
 import time
 import traceback
 import warnings
@@ -71,7 +72,8 @@ def _reference(name):
 class Trial:
     """A new copy of a case, so that each check times a first call, and the case's reference."""
 
-    def __init__(self, name, folder):
+    def __init__(self, name, folder, timeout=60):
+        self.timeout = timeout  # CPU seconds for the library; the whole check gets a minute more
         self.name, self.folder, self.case = name, folder, cases.build(name)
         self.model, self.at, self.latents = self.case.model, self.case.at, self.case.latents
         self.roles = {"potentials": self.case.potentials}
@@ -90,6 +92,7 @@ class Trial:
     def call(self, function, *args, **kwargs):
         """Run the library's code, timing it and keeping its warnings."""
         start, self.calling = time.process_time(), True
+        signal.setitimer(signal.ITIMER_PROF, max(self.timeout - self.seconds, 1e-3))
         try:
             with (
                 warnings.catch_warnings(record=True) as caught,
@@ -98,6 +101,7 @@ class Trial:
                 warnings.simplefilter("always")
                 result = function(*args, **kwargs)
         finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
             self.seconds += time.process_time() - start
             self.warnings += caught
         self.calling = False
@@ -106,6 +110,9 @@ class Trial:
     def _raised(self, error):
         frames = traceback.extract_tb(error.__traceback__)
         trace = "".join(traceback.format_exception(error, limit=-6, chain=False))
+        if isinstance(error, Timeout):  # where the time went says more than the last frames
+            inside = [f.name for f in frames if f.filename.startswith(PACKAGE)]
+            trace = f"Timeout, {error}, in {' > '.join(inside[:14])}"
         if not self.calling and not any(f.filename.startswith(PACKAGE) for f in frames):
             return "unchecked", f"the reference failed\n{trace}"
         ours = frames[-1].filename.startswith(PACKAGE) and frames[-1].line.startswith("raise")
@@ -117,6 +124,13 @@ class Trial:
 
     def run(self, check):
         """Return the outcome, its details, and the library's CPU seconds."""
+
+        def expire(*_):
+            raise Timeout(f"over {self.timeout} s of CPU")
+
+        signal.signal(signal.SIGPROF, expire)
+        signal.signal(signal.SIGVTALRM, expire)
+        signal.setitimer(signal.ITIMER_VIRTUAL, self.timeout + 60)
         try:
             with np.errstate(all="ignore"):
                 outcome, detail = "checked", check(self) or ""
@@ -124,6 +138,7 @@ class Trial:
             outcome, detail = type(error).__name__.lower(), str(error)
         except (Exception, Timeout) as error:
             outcome, detail = self._raised(error)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         noise = {
             f"{w.filename}:{w.lineno}: {w.message}"
             for w in self.warnings
