@@ -17,222 +17,14 @@ from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.matrix import Information
-from pymc_ig.information.origin import Origin, standing_alone, with_infinities
-from pymc_ig.information.rows import elements, marked, restricted, united
+from pymc_ig.information.origin import standing_alone, with_infinities
+from pymc_ig.information.plan import Part, Plan
+from pymc_ig.information.rows import elements, united
 from pymc_ig.linalg.complement import Leading, complement
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares, Total, product
 from pymc_ig.model import layout
 from pymc_ig.model.layout import Layout
-from pymc_ig.model.reading import Var
-
-
-class Part(NamedTuple):
-    """An experiment, and its coordinates as a function of those of the whole."""
-
-    origin: Origin
-    place: sparse.csr_array
-
-
-class Plan(NamedTuple):
-    """A matrix before it is formed. The rows of `layouts` come first, and then the hidden ones."""
-
-    title: str
-    notes: tuple[str, ...]
-    parts: Sequence[Part]
-    layouts: Sequence[Layout]
-    values: np.ndarray  # at the rows of `layouts`
-    known: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, information: Information) -> "Plan":
-        if isinstance(information, Derived):
-            return information.plan
-        origin = information._origin()
-        part = Part(origin, sparse.eye_array(len(origin.values), format="csr"))
-        return cls(
-            information.title, information.notes, [part], origin.chart.layouts, origin.values
-        )
-
-    @property
-    def width(self) -> int:
-        return self.parts[0].place.shape[1]
-
-    @property
-    def variables(self) -> dict[str, tuple[Origin, Var]]:
-        """The variable behind each layout, hidden ones included."""
-        return {
-            own.name: (origin, v)
-            for origin, _ in self.parts
-            for own, v in zip(origin.chart.layouts, origin.chart.reading.parameters, strict=True)
-        }
-
-    def moved(self, change: sparse.sparray) -> list[Part]:
-        """Return the parts in new coordinates, given ∂ old / ∂ new."""
-        return [Part(origin, sparse.csr_array(place @ change)) for origin, place in self.parts]
-
-
-def given(information: Information, names: list[str]) -> Information:
-    """Drop the rows of what is known."""
-    plan, known = _marked(Plan.of(information), names, "given")
-    if known.all():
-        raise ValueError("given() leaves no parameter unknown. Name fewer.")
-    keep = np.append(~known, np.ones(plan.width - len(known), bool))
-    plan = plan._replace(known=plan.known | set(layout.labels(restricted(plan.layouts, known))))
-    notes = [f"Taken as known: {listing(names)}."] if names else []
-    return _selected(plan, ~known, np.flatnonzero(keep), notes)
-
-
-def marginal(information: Information, names: list[str]) -> Information:
-    """Hide all rows but those named."""
-    plan, kept = _marked(Plan.of(information), names, "marginal")
-    if not kept.any():
-        raise ValueError("marginal() keeps no parameter. Name those to keep.")
-    order = np.append(np.argsort(~kept, kind="stable"), np.arange(len(kept), plan.width))
-    others = [own.name for own in restricted(plan.layouts, ~kept)]
-    notes = [f"Allows for what is unknown in the dropped rows of {listing(others)}."] * bool(others)
-    return _selected(plan, kept, order, notes)
-
-
-def _selected(plan: Plan, rows: np.ndarray, columns: np.ndarray, notes: list[str]) -> Information:
-    return Derived(
-        plan._replace(
-            notes=(*plan.notes, *notes),
-            parts=plan.moved(sparse.eye_array(plan.width, format="csc")[:, columns]),
-            layouts=restricted(plan.layouts, rows),
-            values=plan.values[rows],
-        )
-    )
-
-
-def _marked(plan: Plan, names: list[str], where: str) -> tuple[Plan, np.ndarray]:
-    """Mark the named rows, after giving one to each named element that a constraint determines."""
-    wanted, implied = set(names), set()
-    for i, own in enumerate(plan.layouts):
-        origin, v = plan.variables[own.name]
-        if origin.chart.space == "user" and own.kept is not None and not wanted <= {own.name}:
-            for label in sorted(wanted.intersection(v.layout.labels).difference(own.labels)):
-                swapped = _swapped(plan, i, v.layout.labels.index(label), wanted | {label})
-                plan, implied = swapped or plan, implied | ({label} if swapped is False else set())
-    aliases = {v.name: own for own, (_, v) in plan.variables.items()}
-    for name in wanted.difference(aliases):
-        if any(name in origin.chart.reading.deterministics for origin, _ in plan.parts):
-            raise ValueError(
-                f"{where}() takes free variables and their elements, and {name!r} is a "
-                "Deterministic. Name what it is made of, or ask .crb() for it."
-            )
-    return plan, marked(plan.layouts, aliases, [n for n in names if n not in implied], f"{where}()")
-
-
-def _swapped(plan: Plan, i: int, element: int, wanted: set[str]) -> Plan | bool | None:
-    """Make an element a coordinate in place of one that is not wanted.
-
-    Return False if the wanted ones determine it already, and None if it is hidden or known.
-    """
-    own = plan.layouts[i]
-    origin, v = plan.variables[own.name]
-    place = next(place for other, place in plan.parts if other is origin)
-    row = product(origin.gradient(v.name).rows[[element]], place).toarray().ravel()
-    block = layout.blocks(plan.layouts)[own.name]
-    if not row[block].any() or np.count_nonzero(row) > np.count_nonzero(row[block]):
-        return None
-    spare = abs(row[block]) * [label not in wanted for label in own.labels]
-    if not spare.any():
-        return False
-    j = len(spare) - 1 - np.argmax(spare[::-1])
-    change = sparse.eye_array(plan.width, format="lil")
-    change[block.start + j] = -row / row[block][j]
-    change[block.start + j, block.start + j] = 1 / row[block][j]
-    kept = elements(own).copy()
-    kept[j] = element
-    values = plan.values.copy()
-    values[block.start + j] = origin.element(v)[element]
-    layouts = [replace(own, kept=kept) if other is own else other for other in plan.layouts]
-    return plan._replace(parts=plan.moved(change.tocsr()), layouts=layouts, values=values)
-
-
-def added(first: Information, second: Information) -> Information:
-    """Join two independent experiments."""
-    a, b = Plan.of(first), Plan.of(second)
-    _require_same_coordinates(a, b)
-    layouts = {own.name: own for own in (*a.layouts, *b.layouts)}
-    inside: list[dict[str, np.ndarray]] = [{}, {}]
-    for own in a.layouts:
-        layouts[own.name], inside[0][own.name], inside[1][own.name] = united(own, layouts[own.name])
-    spans, n = layout.blocks(list(layouts.values())), sum(own.size for own in layouts.values())
-    rows = [
-        np.concatenate([spans[v.name].start + at.get(v.name, np.arange(v.size)) for v in p.layouts])
-        for p, at in zip((a, b), inside, strict=True)
-    ]
-    _require_same_point(a, b, *np.intersect1d(*rows, return_indices=True)[1:])
-    hidden = [p.width - len(p.values) for p in (a, b)]
-    identity, values = sparse.eye_array(n + sum(hidden), format="csr"), np.zeros(n)
-    parts = []
-    for p, own_rows, start, count in zip((a, b), rows, (n, n + hidden[0]), hidden, strict=True):
-        parts += p.moved(identity[np.append(own_rows, start + np.arange(count))])
-        values[own_rows] = p.values
-    title = a.title if a.title == b.title else "combined information"
-    notes = (*a.notes, *b.notes, "A sum over experiments that are taken to be independent.")
-    return Derived(Plan(title, notes, parts, list(layouts.values()), values, a.known | b.known))
-
-
-def _require_same_coordinates(a: Plan, b: Plan) -> None:
-    if a.parts[0].origin.chart.space != b.parts[0].origin.chart.space:
-        raise NotDefinedError(
-            "One matrix is on the user's scale and the other on the unconstrained one, so they "
-            "cannot be added. Compute both with the same space=."
-        )
-    shown = [{own.name for own in plan.layouts} for plan in (a, b)]
-    first, second = (
-        {v.name: (own, v, origin) for own, (origin, v) in plan.variables.items() if own in names}
-        for plan, names in zip((a, b), shown, strict=True)
-    )
-    for name in first.keys() & second.keys():
-        (own, v, one), (other, w, two) = first[name], second[name]
-        tied = one.is_constrained(v), two.is_constrained(w)
-        same = not any(tied) or (all(tied) and v.layout.labels == w.layout.labels)
-        if same and any(tied):
-            both = [elements(x) for plan in (a, b) for x in plan.layouts if x.name == own]
-            same = len(np.unique(np.concatenate(both))) <= one.size(v)
-        if own != other or not same:
-            raise NotDefinedError(
-                f"{name!r} has other coordinates in one matrix than in the other: its transform, or "
-                "its constraint and elements, differ. Define it alike in both models, or rename it."
-            )
-    for plan, rival in ((a, b), (b, a)):
-        if plan.known and (clash := [x for x in layout.labels(rival.layouts) if x in plan.known]):
-            raise NotDefinedError(
-                f"{listing(clash)} is known in one matrix and a parameter in the other. Add the "
-                "matrices first, and then call .given()."
-            )
-
-
-def _require_same_point(a: Plan, b: Plan, i: np.ndarray, j: np.ndarray) -> None:
-    """Check the rows that two matrices share: `i` in the first and `j` in the second."""
-
-    def names(mask: np.ndarray) -> str:
-        return listing(np.array(layout.labels(a.layouts), object)[i[mask]])
-
-    twice = [
-        sum(origin.priors * abs(place).sum(axis=0) for origin, place in plan.parts)[rows] > 0
-        for plan, rows in ((a, i), (b, j))
-    ]
-    x, y = a.values[i], b.values[j]
-    if (both := (np.isnan(x) & np.isnan(y)) | (twice[0] & twice[1])).any():
-        raise NotDefinedError(
-            f"Both matrices hold the prior of {names(both)}, and their sum would count it twice. "
-            "Put both data sets in one model."
-        )
-    if (one := np.isnan(x) | np.isnan(y)).any():
-        raise NotDefinedError(
-            f"One matrix is an average over the prior of {names(one)} and the other holds at one "
-            "value, so their sum bounds nothing. Put both data sets in one model."
-        )
-    if (apart := ~np.isclose(x, y, rtol=1e-9, atol=1e-12)).any():
-        raise NotDefinedError(
-            f"The matrices are at different values of {names(apart)}, and information adds only at "
-            "one point. Compute both with the same values in at=."
-        )
 
 
 class Derived(Information):
@@ -256,6 +48,9 @@ class Derived(Information):
             raise self._no_maximum("the rows that marginal() drops") from error
         self.matrix = with_infinities(matrix, *self._marks)[1]
         self.squares = standing_alone(matrix, self._alone[:n])
+
+    def _plan(self) -> Plan:
+        return self.plan
 
     def _cleaned(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """Set to zero the rows of which the hidden ones leave only rounding."""

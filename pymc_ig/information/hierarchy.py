@@ -1,7 +1,7 @@
 """How a hierarchy holds information, and how that spreads between its levels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,18 @@ from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.information.display import Parts, Shown
+from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.marginal import held
-from pymc_ig.information.pooling import advice, share, suits, variances_within
+from pymc_ig.information.pooling import advice, share, suits
 from pymc_ig.information.precision import Precision
+from pymc_ig.latent import latent_marginals
+from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
 from pymc_ig.model.cache import read
-from pymc_ig.model.charts import chart
+from pymc_ig.model.charts import chart, project
 from pymc_ig.model.layout import Layout
-from pymc_ig.model.points import At, read_point
+from pymc_ig.model.points import At, left_out, read_point
+from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, require_parameters
 
 _LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
@@ -132,6 +136,25 @@ class Hierarchy(Shown):
         each = {name: rows.divided(p.model.tangents, pairs) for name, rows in p.rows.items()}
         return Contributions(label, float(variance), table, _dataset(p, each), tuple(notes))
 
+    def identifiability(self) -> Identifiability:
+        """Name what the data and the levels leave to the top priors alone.
+
+        Each scale is judged with the others known. `fisher_information(marginalize=)` also finds
+        scales that only the sum of their squares determines.
+        """
+        p, reading = self._precision, self._precision.model.plain
+        names = [name for name, role in p.roles.items() if role != "prior"]
+        total, owners = p.total(names, p.model.from_user()), {v.name: v for v in p.model.blocks}
+
+        def why(name: str, who: str | None) -> str:
+            return why_unseen(reading, owners[name], who)
+
+        layouts = chart(reading, "user").layouts
+        try:
+            return identify(layouts, total.matrix.diagonal(), Inverse(total), why)
+        except np.linalg.LinAlgError as error:
+            raise _curves_upward("likelihood") from error
+
     def _parts(self) -> Parts:
         count = f"{self.effective_parameters:,.1f} effective parameters of {self.n_parameters:,}"
         if self.levels.empty:
@@ -158,48 +181,69 @@ def hierarchy(
         A PyMC or Bambi model; by default the one on the context stack.
     at
         A value on the user's scale for each free variable (a number stands for all its elements),
-        or a fitted DataTree for its posterior mean.
+        or a fitted DataTree for its posterior mean. Effects that a dict leaves out, as the
+        `.point` of a marginal estimate does, are put at their mean given the data and the rest.
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     reading = require_parameters(read(model, backend))
+    at, filled = _completed(model, reading, at, potentials)
     try:
         p = Precision(reading, read_point(reading, at), potentials)
     except np.linalg.LinAlgError as error:
-        raise NotDefinedError(
-            "The log density curves upward at this point, so no Gaussian approximates it there. "
-            "Pass a fitted DataTree for at=."
-        ) from error
+        raise _curves_upward("density") from error
+    tangents, size = p.model.tangents, p.model.tangents.shape[1]
     leverage = {
-        n: rows.divided(p.model.tangents, p.inverse.covariances) for n, rows in p.rows.items()
+        name: rows.divided(tangents, p.inverse.covariances) for name, rows in p.rows.items()
     }
-    ties = {level.variable: level.tie for level in p.model.levels}
-    counts = {name: x.sum() for name, x in leverage.items()}
-    for name in p.matrices.keys() - counts.keys():
-        white = ties[name].white if name in ties else None
-        counts[name] = (
-            p.inverse.trace(p.matrices[name]) if white is None else p.inverse.variances(white).sum()
-        )
+    counts = _counts(p, leverage)
     levels, groups = _levels(p, counts)
     counts |= {name: counts[name] + p.inverse.trace(m) for name, m in p.passed.items()}
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
-    size = p.model.tangents.shape[1]
-    notes = [_APPROXIMATE, *p.notes, *held(p.model.plain)]
+    notes = [_APPROXIMATE, *filled, *p.notes, *held(p.model.plain)]
     if p.inverse.rank < size:
         notes.append(f"Data and priors leave {size - p.inverse.rank:,} of the parameters free.")
     effective = float(factors["parameters"][factors["role"] == "data"].sum())
-    return Hierarchy(
-        levels,
-        groups,
-        _parameters(p),
-        factors,
-        _dataset(p, leverage),
-        effective,
-        size,
-        tuple(notes),
-        p,
+    tables = levels, groups, _parameters(p), factors
+    return Hierarchy(*tables, _dataset(p, leverage), effective, size, tuple(notes), p)
+
+
+def _completed(
+    model: Any, reading: Reading, at: At | None, potentials: Roles | None
+) -> tuple[At | None, list[str]]:
+    """Put the effects that a dict leaves out, as a marginal estimate does, at their means."""
+    if isinstance(at, xr.DataTree) or not isinstance(at, Mapping):
+        return at, []
+    missing = [v for v in reading.free if v.name not in at and v not in left_out(reading)]
+    if not (at and missing and all(v.continuous and v.layout.size > 1 for v in missing)):
+        return at, []
+    names = [v.name for v in missing]
+    found = latent_marginals(
+        model, at, names, potentials=potentials, random_seed=0, backend=reading.backend
+    )
+    means = {v.name: project(v, found["mean"][v.name].to_numpy()) for v in missing}
+    how = "" if found.attrs["exact"] else "approximate "
+    return {**at, **means}, [f"{listing(names)}: at the {how}mean given the data and at=."]
+
+
+def _counts(p: Precision, leverage: dict[str, np.ndarray]) -> dict[str, float]:
+    """Return how many parameters each factor determines, apart from the scales."""
+    counts = {name: float(x.sum()) for name, x in leverage.items()}
+    for level in p.model.levels:
+        if level.tie.white is not None:
+            counts[level.variable] = float(p.inverse.variances(level.tie.white).sum())
+    counts |= {name: p.inverse.trace(m) for name, m in p.matrices.items() if name not in counts}
+    if negative := [repr(name) for name, count in counts.items() if count < -1e-3]:
+        raise _curves_upward(f"density of {listing(negative)}")
+    return counts
+
+
+def _curves_upward(what: str) -> NotDefinedError:
+    return NotDefinedError(
+        f"The log {what} curves upward at this point, so no Gaussian approximates it there. "
+        "Choose a point nearer the posterior's mode for at=."
     )
 
 
@@ -213,9 +257,11 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
         found, name = p.conditionals[level.variable], level.layout.name
         each, pooling = found.pooling(p.inverse, level.layout.shape)
         data = 1 - found.prior_share
-        form, suited = "centred" if level.centred else "non-centred", suits(data)
+        form = "centred" if level.centred else "non-centred"
+        count = max(level.layout.shape, default=1)
+        suited = suits(data, count if p.passed[level.variable].count_nonzero() else np.inf)
         rows[name] = (
-            max(level.layout.shape, default=1),
+            count,
             data.mean(),
             1 - data.mean(),
             pooling,
@@ -233,16 +279,22 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
 
 
 def _parameters(p: Precision) -> pd.DataFrame:
+    """Return the data's share for the elements of the variables that are no level."""
     top = [v for v in p.model.blocks if v.name not in p.conditionals]
-    shares = [np.zeros(0)]
+    own = np.concatenate([np.zeros(0, int), *(p.columns[v.name] for v in top)])
+    priors = [p.matrices[name] for name, role in p.roles.items() if role == "prior"]
+    try:
+        prior = Inverse(Squares([], sum(priors[1:], priors[0])[own][:, own])) if top else p.inverse
+    except np.linalg.LinAlgError as error:
+        raise _curves_upward("prior") from error
+    layouts, shares = [], [np.zeros(0)]
     for v in top:
-        rows, priors = p.model.elements(v), [p.matrices[v.name]]
-        priors += [p.matrices[n] for n in p.model.plain.potentials if p.roles.get(n) == "prior"]
-        before = variances_within(sum(priors[1:], priors[0]), p.columns[v.name], rows)
-        shares.append(1 - share(p.inverse.variances(rows), before))
-    return _elements(
-        [v.layout for v in top], "variable", ["data_share"], np.concatenate(shares)[None]
-    )
+        rows = p.model.gradients(v)
+        (varying,) = np.nonzero(abs(rows).sum(axis=1))
+        before = prior.variances(rows[varying][:, own])
+        shares.append(1 - share(p.inverse.variances(rows[varying]), before))
+        layouts.append(replace(v.layout, kept=varying))
+    return _elements(layouts, "variable", ["data_share"], np.concatenate(shares)[None])
 
 
 def _elements(

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.information import plan
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
@@ -167,9 +168,7 @@ class Information(Shown):
         names
             Free variables, or labels of elements such as "b[0]". Their rows are dropped.
         """
-        from pymc_ig.information.derived import given
-
-        return given(self, listed(names))
+        return _formed(plan.given(self._plan(), listed(names)))
 
     def marginal(self, names: Names) -> "Information":
         """Return the information about these parameters when the others are unknown too.
@@ -182,18 +181,19 @@ class Information(Shown):
             Free variables, or labels of elements such as "b[0]". Their rows are kept, in the
             order that they have now.
         """
-        from pymc_ig.information.derived import marginal
-
-        return marginal(self, listed(names))
+        return _formed(plan.marginal(self._plan(), listed(names)))
 
     def __add__(self, other: "Information") -> "Information":
         """Return the information in two independent experiments, with rows matched by label."""
-        from pymc_ig.information.derived import added
-
-        return added(self, other) if isinstance(other, Information) else NotImplemented
+        if not isinstance(other, Information):
+            return NotImplemented
+        return _formed(plan.added(self._plan(), other._plan()))
 
     def __radd__(self, other: int) -> "Information":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+
+    def _plan(self) -> plan.Plan:
+        return plan.Plan.of(self.title, self.notes, self._origin())
 
     def _origin(self) -> Origin:
         """Return what `given`, `marginal` and `+` start from."""
@@ -222,3 +222,9 @@ class Information(Shown):
         }
         table = pd.DataFrame.from_dict(rows, "index", None, ["rows", "least diagonal", "greatest"])
         return f"{heading}, {self.matrix.nnz:,} entries stored", table, self.notes
+
+
+def _formed(steps: plan.Plan) -> Information:
+    from pymc_ig.information.derived import Derived  # a subclass, which imports this module
+
+    return Derived(steps)

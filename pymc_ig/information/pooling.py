@@ -9,21 +9,11 @@ from pymc_ig.model.levels import Tie
 _MOST_DENSE = 4e6  # entries of a dense solve for a level's whole covariance
 
 
-def variances_within(
-    matrix: sparse.csr_array, columns: np.ndarray, rows: sparse.csr_array
-) -> np.ndarray:
-    """Return the variances of quantities when all but these coordinates are known."""
-    return Inverse(Squares([], matrix[columns][:, columns])).variances(rows[:, columns])
-
-
 class Conditional:
-    """A level under the precision `matrix`, with all but the coordinates `free` known."""
+    """A level given all but the coordinates `free`, whose covariance is `inverse`."""
 
-    def __init__(
-        self, tie: Tie, matrix: sparse.csr_array, free: np.ndarray, own: np.ndarray
-    ) -> None:
-        self._tie, self._free = tie, free
-        self._inverse = Inverse(Squares([], matrix[free][:, free]))
+    def __init__(self, tie: Tie, inverse: Inverse, free: np.ndarray, own: np.ndarray) -> None:
+        self._tie, self._inverse, self._free = tie, inverse, free
         self._prior = Inverse(Squares([], tie.matrix[own][:, own]))
         self._own, self.before = own, self._prior.variances(tie.residuals[:, own])
         self.prior_share = share(self._inverse.variances(tie.residuals[:, free]), self.before)
@@ -56,7 +46,7 @@ class Conditional:
         tie = self._tie
         total = sparse.csr_array(tie.matrix.shape)
         if tie.lumped is not None:
-            total += tie.lumped * np.mean((1 - self.prior_share) ** 2)
+            total += tie.lumped * np.mean(_exact(1 - self.prior_share) ** 2)
         if tie.white is None:
             return total
         white = tie.white[:, self._free]
@@ -65,14 +55,14 @@ class Conditional:
             total = sum((rows.T @ squared @ rows for rows in tie.spreads), total)
         if tie.turns:
             removed = self._blocks(white, next(iter(tie.turns.values())).shape[-1])
-            moved = np.array([removed @ turn for turn in tie.turns.values()])
+            moved = np.array([_exact(removed) @ turn for turn in tie.turns.values()])
             block = np.tensordot(moved, moved.mT, ([1, 2, 3], [1, 2, 3])) / 2
             place = sparse.eye_array(total.shape[0], format="csr")[list(tie.turns)]
             total += place.T @ sparse.csr_array(block) @ place
         return sparse.csr_array(total)
 
     def direction(self, x: np.ndarray) -> np.ndarray:
-        """Return a move of the effects whose cost in each group is what it says about scales `x`."""
+        """Return a move of the effects that costs each group what it says about scales `x`."""
         tie, kept = self._tie, np.maximum(self.prior_share, 1e-12)
         weight = (1 - kept) / kept / np.where(self.before > 0, self.before, np.inf)
         if tie.spreads and tie.spreads[0].shape[0] == len(kept):
@@ -85,9 +75,9 @@ class Conditional:
     def _removed(self, white: sparse.csr_array) -> sparse.csr_array:
         n, k = white.shape
         if n * k > _MOST_DENSE:
-            return sparse.diags_array(1 - self._inverse.variances(white), format="csr")
+            return sparse.diags_array(_exact(1 - self._inverse.variances(white)), format="csr")
         dense = np.eye(n) - white @ self._inverse.solve(white.T.toarray())
-        return sparse.csr_array(np.where(abs(dense) > 1e-12, dense, 0))
+        return sparse.csr_array(_exact(dense))
 
     def _blocks(self, white: sparse.csr_array, k: int) -> np.ndarray:
         """Return W within each group of k rows."""
@@ -98,16 +88,28 @@ class Conditional:
         return np.eye(k) - self._inverse.covariances(white, i.ravel(), j.ravel()).reshape(i.shape)
 
 
+def _exact(removed: np.ndarray) -> np.ndarray:
+    """Set to zero the shares that are only rounding."""
+    return np.where(abs(removed) > 1e-12, removed, 0)
+
+
 def share(after: np.ndarray, before: np.ndarray) -> np.ndarray:
     """Return the share of a variance that remains. All remains of one that stays infinite."""
     known = np.isfinite(after) & (before > 0)
     return np.divide(after, before, out=np.ones(len(after)), where=known).clip(0, 1)
 
 
-def suits(data_share: np.ndarray) -> str:
-    """Return the form that samples better (Papaspiliopoulos, Roberts and Sköld 2007)."""
-    mean = data_share.mean()
-    return "centred" if mean > 0.7 else "non-centred" if mean < 0.5 else "either"
+def suits(data_share: np.ndarray, groups: float) -> str:
+    """Return the form that samples better.
+
+    The two are level where the data give half the precision (Papaspiliopoulos, Roberts and Sköld
+    2007). An unknown scale with few `groups` may lie far below its value at the point, where
+    the centred form has a funnel. The margins for that come from benchmarks/hierarchy.py.
+    """
+    mean, margin = data_share.mean(), 1 + groups**-0.5
+    if mean > min(0.6 * margin, 0.95):
+        return "centred"
+    return "non-centred" if mean < min(0.5 * margin, 0.8) else "either"
 
 
 def advice(name: str, form: str, suited: str, data_share: np.ndarray, shiftable: bool) -> str:

@@ -1,6 +1,6 @@
 """The precision F + P of the Gaussian that approximates a posterior, kept factor by factor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,15 +9,15 @@ from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.information.pooling import Conditional
-from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.linalg.squares import Inverse, Squares, Total
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.itemised import Itemised
 from pymc_ig.model.layout import Layout, labels
 from pymc_ig.model.levels import Level, Levels
-from pymc_ig.model.likelihood import likelihood, potential_information
+from pymc_ig.model.likelihood import Observation, likelihood, potential_information
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, potentials_with_role
+from pymc_ig.model.regularity import Roles, potentials_with_role, sources
 
 Pairs = Callable[[sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
 
@@ -48,27 +48,37 @@ class Precision:
     def __init__(self, whole: Reading, point: Values, potentials: Roles | None) -> None:
         self.model = model = Levels(whole, point)
         self.columns = {v.name: np.r_[block] for v, block in model.blocks.items()}
+        self._none = Squares([], sparse.csr_array((model.tangents.shape[1],) * 2))
         self.notes: list[str] = []
         self.rows: dict[str, Rows] = {}
         self.roles: dict[str, str] = {}
-        self.matrices: dict[str, sparse.csr_array] = {}
+        self.squares: dict[str, Squares] = {}
         self._add_priors()
-        data = self._add_data(potentials)
-        total = sum(self.matrices.values(), 0 * data.rest)
-        if (bad := ~np.isfinite(abs(total).sum(axis=0))).any():
+        self._add_data(potentials)
+        self.matrices = {name: squares.matrix for name, squares in self.squares.items()}
+        if (bad := ~np.isfinite(sum(abs(m).sum(axis=0) for m in self.matrices.values()))).any():
             raise NotDefinedError(
                 f"The information about {listing(np.array(labels(model.chart.layouts))[bad])} is "
                 "infinite or undefined at this point. Choose another point for at=."
             )
         self.conditionals: dict[str, Conditional] = {}
         self.passed: dict[str, sparse.csr_array] = {}  # by each level to its scales
+        identity = sparse.eye_array(len(bad), format="csc")
         for level in sorted(model.levels, key=lambda level: len(self._below(level))):
-            name, free = level.variable, [self.columns[b] for b in self._below(level)]
-            found = Conditional(level.tie, total, np.concatenate(free), self.columns[name])
+            name, free = (
+                level.variable,
+                np.concatenate([self.columns[b] for b in self._below(level)]),
+            )
+            inverse = Inverse(self.total(self.squares, identity[:, free]))
+            found = Conditional(level.tie, inverse, free, self.columns[name])
             self.conditionals[name], self.passed[name] = found, found.scale_information()
-            total = total + self.passed[name]
-        others = [m for name, m in self.matrices.items() if name not in self.rows]
-        self.inverse = Inverse(data + Squares([], sum([*others, *self.passed.values()], 0 * total)))
+        self.inverse = Inverse(self.total(self.squares, identity))
+
+    def total(self, names: Iterable[str], change: sparse.sparray) -> Total:
+        """Return these factors' information, and the scales', given ∂u / ∂ coordinates."""
+        parts = [self.squares[name] for name in names]
+        parts += [Squares([], matrix) for matrix in self.passed.values()]
+        return Total([(part, sparse.csr_array(change)) for part in parts or [self._none]])
 
     def _add_priors(self) -> None:
         model, ties = self.model, {level.variable: level.tie for level in self.model.levels}
@@ -79,39 +89,47 @@ class Precision:
                 "precision is not known. Use a distribution whose density has one."
             )
         for name, columns in self.columns.items():
+            self.roles[name] = "level" if name in ties else "prior"
+            if tie := ties.get(name):
+                rooted = tie.white is not None
+                self.squares[name] = (
+                    Squares.of_rows(tie.white) if rooted else Squares([], tie.matrix)
+                )
+                continue
             own = sparse.diags_array(np.bincount(columns, minlength=top.shape[0]) + 0.0)
-            self.matrices[name] = ties[name].matrix if name in ties else own @ top @ own
-            if name not in ties and (bent := _reflected(self.matrices[name], columns)) is not None:
-                self.matrices[name] = bent
+            matrix = own @ top @ own
+            if (bent := _reflected(matrix, columns)) is not None:
                 self.notes.append(
                     f"The prior of {name} curves upward here, so the size of its curvature stands "
                     "in for its precision, and its own data_share is rough."
                 )
-            self.roles[name] = "level" if name in ties else "prior"
+            self.squares[name] = Squares([], matrix if bent is None else bent)
 
-    def _add_data(self, potentials: Roles | None) -> Squares:
-        """Add the observed variables and Potentials, and return the former with their roots."""
+    def _add_data(self, potentials: Roles | None) -> None:
+        """Add the observed variables and Potentials."""
         model, reading = self.model, self.model.reading
-        total = Squares([], sparse.csr_array((model.tangents.shape[0],) * 2))
-        for observation in likelihood(reading, model.point).observations:
+        known = [  # a discrete variable that is held is data for its parents
+            Observation(reading, v, model.point)
+            for v in reading.free
+            if not v.continuous and sources(reading, [reading.factors[v.name].logp])
+        ]
+        for observation in likelihood(reading, model.point).observations + known:
             v, found = observation.var, observation.itemised(model.point, model.tangents)
             self._add(v.name, "data", found.squares)
             if found.terms is not None:
                 self.rows[v.name] = Rows(v.layout, found)
-                total += found.squares
             self.notes += observation.notes
         for role in ("likelihood", "prior"):
             for name in potentials_with_role(model.plain, potentials, role):
-                found_ = potential_information(reading, name, model.point)
-                self._add(name, role.replace("likelihood", "data"), found_)
+                curvature = potential_information(reading, name, model.point)
+                self._add(name, role.replace("likelihood", "data"), curvature)
         if whole := [n for n, role in self.roles.items() if role == "data" and n not in self.rows]:
             self.notes.append(
                 f"{listing(whole)}: by observed information, and not divided among observations."
             )
-        return total.carried(model.tangents)
 
     def _add(self, name: str, role: str, squares: Squares) -> None:
-        self.matrices[name] = squares.carried(self.model.tangents).matrix
+        self.squares[name] = squares.carried(self.model.tangents)
         self.roles[name] = role
 
     @cached_property

@@ -31,6 +31,14 @@ class Squares:
     def of(cls, jacobian: Tall, weights: Entries) -> "Squares":
         return cls([(jacobian, weights)], sparse.csr_array((jacobian.rest.shape[1],) * 2))
 
+    @classmethod
+    def of_rows(cls, rows: sparse.csr_array) -> "Squares":
+        """Return Dᵀ D."""
+        entries, n = rows.tocoo(), rows.shape[0]
+        rest = Entries(*entries.coords, entries.data[None], rows.shape)
+        identity = Entries(np.arange(n), np.arange(n), np.ones((1, n)), (n, n))
+        return cls.of(Tall(np.zeros((1, n, 0)), np.zeros(0, int), rest), identity)
+
     def __add__(self, other: "Squares") -> "Squares":
         assert self.chart is other.chart or not other.parts
         return Squares([*self.parts, *other.parts], self.rest + other.rest, self.chart)

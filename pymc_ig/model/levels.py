@@ -11,19 +11,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from pymc_ig.errors import NotDefinedError, require_memory
 from pymc_ig.linalg import factorise
 from pymc_ig.model import families
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
-from pymc_ig.model.degree import degree
-from pymc_ig.model.engine.dependence import dependence
+from pymc_ig.model.effects import Root, named_layout
 from pymc_ig.model.engine.jacobian import Jacobian
 from pymc_ig.model.engine.program import Program, Values
-from pymc_ig.model.engine.rewrite import depends, is_float
+from pymc_ig.model.engine.rewrite import depends
 from pymc_ig.model.families import Piece
 from pymc_ig.model.itemised import owners
 from pymc_ig.model.layout import Layout, blocks
@@ -82,7 +81,7 @@ class Levels:
         self._roots = {
             v: root
             for v, how in found.items()
-            if how.effects is not None and (root := _Root.of(plain, v, how.effects, point))
+            if how.effects is not None and (root := Root.of(plain, v, how.effects, point))
         }
         found = {v: how for v, how in found.items() if how.effects is None or v in self._roots}
         self.reading = _held(whole, tuple(v for v, how in found.items() if how.scales))
@@ -93,11 +92,23 @@ class Levels:
                 self.levels.append(self._level(v, found.get(v)))
 
     def _parents(self, v: Var) -> list[Var]:
-        return [p for p in sources(self.plain, [self.plain.factors[v.name].logp]) if p is not v]
+        """Return what a distribution depends on, leaving out the slopes in Bambi's intercept."""
+        used = sources(self.plain, [self.plain.factors[v.name].logp])
+        written = set(ancestors(v.rv.owner.inputs))
+        return [p for p in used if p is not v and p.rv in written]
+
+    def gradients(self, v: Var) -> sparse.csr_array:
+        """Return the gradients of a variable's elements."""
+        return self.tangents[self._elements[v.name]]
 
     def elements(self, v: Var) -> sparse.csr_array:
         """Return the gradients of a variable's elements in its own coordinates."""
-        return self.tangents[self._elements[v.name]] @ self._own(v).T @ self._own(v)
+        return self.gradients(v) @ self._own(v).T @ self._own(v)
+
+    def from_user(self) -> sparse.csr_array:
+        """Return ∂u / ∂ the coordinates on the user's scale."""
+        forward = Jacobian(self.plain.forward.outputs, [v.x for v in self.blocks], self.point)
+        return forward(self.point).mean() @ chart(self.plain, "user").jacobian(self.point)
 
     def _own(self, v: Var) -> sparse.csr_array:
         block = self.blocks[v]
@@ -124,9 +135,9 @@ class Levels:
             if root := self._roots.get(v):
                 layout, tie = root.layout, self._rotated(v, tie, root, how.scales)
             else:
-                layout = _named(self.plain, v, self.point)
+                layout = named_layout(self.plain, v, self.point)
             if layout is not v.layout:
-                above = [p for p in sources(self.plain, [self.plain.quantity(layout.name)])]
+                above = sources(self.plain, [self.plain.quantity(layout.name)])
         shiftable = getattr(v.support, "name", None) in (None, "zerosum") or isinstance(
             rv.owner.op, pm.LogNormal.rv_type
         )
@@ -197,7 +208,7 @@ class Levels:
         turns = self._turns(roots, sources(self.plain, [root]))
         return Tie(white.T.tocsr() @ white, residuals, white, turns=turns)
 
-    def _rotated(self, v: Var, tie: Tie, root: "_Root", scales: list[Var]) -> Tie:
+    def _rotated(self, v: Var, tie: Tie, root: Root, scales: list[Var]) -> Tie:
         """Express a standard variable's tie in the correlated effects that are made of it."""
         if tie.white is None or tie.white.shape[0] != v.layout.size:
             return Tie(tie.matrix, root.matrix(self.point) @ self.elements(v))
@@ -260,64 +271,3 @@ def _diagonal(blocks: np.ndarray, size: int) -> sparse.csr_array:
     k = blocks.shape[-1]
     data, places = np.broadcast_to(blocks, (size // k, k, k)), np.arange(size // k + 1)
     return sparse.bsr_array((data.copy(), places[:-1], places), (size, size)).tocsr()
-
-
-def _candidates(reading: Reading, v: Var, point: Values) -> list[tuple[Layout, Variable]]:
-    """Return the Deterministics that depend on a variable and have as many elements."""
-    found = []
-    for name in reading.deterministics:
-        try:
-            graph = reading.quantity(name)
-        except NotDefinedError:
-            continue
-        if is_float(graph) and sources(reading, [graph], [v]):
-            (value,) = Program([graph])(point)
-            if value.size == v.layout.size:
-                found.append((reading.layout(name, value.shape), graph))
-    return found
-
-
-def _named(reading: Reading, v: Var, point: Values) -> Layout:
-    """Return the first Deterministic that follows the variable element by element, if any."""
-    for layout, graph in _candidates(reading, v, point):
-        uses = dependence([graph], [v.x], point)[0].matrix()
-        if layout.shape == v.layout.shape and np.array_equal(uses.indices, np.arange(layout.size)):
-            return layout
-    return v.layout
-
-
-class _Root:
-    """Effects that are L z within each group. `rows` and `columns` are (group, k)."""
-
-    def __init__(self, layout: Layout, jacobian: Jacobian, group: np.ndarray, named: bool) -> None:
-        self.layout, self._jacobian, self._named = layout, jacobian, named
-        self.rows, self.columns = (
-            np.argsort(part, kind="stable").reshape(group.max() + 1, -1)
-            for part in np.split(group, 2)
-        )
-
-    @classmethod
-    def of(cls, reading: Reading, v: Var, effects: Variable, point: Values) -> "_Root | None":
-        named = [c for c in _candidates(reading, v, point) if degree([c[1]], [v.x]) == 1]
-        for layout, graph in [*named, (v.layout, effects)]:
-            jacobian = Jacobian([graph], [v.x], point)
-            uses = jacobian.pattern.matrix()
-            group = connected_components(sparse.block_array([[None, uses], [uses.T, None]]))[1]
-            counts = [np.bincount(part, minlength=group.max() + 1) for part in np.split(group, 2)]
-            if np.ptp(counts) == 0 and counts[0][0] > 1:
-                root = cls(layout, jacobian, group, layout is not v.layout)
-                if np.all(np.linalg.slogdet(root.blocks(point)).sign):
-                    return root
-        return None
-
-    def blocks(self, point: Values) -> np.ndarray:
-        """Return L: (group, k, k)."""
-        rows, columns = np.broadcast_arrays(self.rows[:, :, None], self.columns[:, None])
-        return self._jacobian(point).mean()[rows.ravel(), columns.ravel()].reshape(rows.shape)
-
-    def matrix(self, point: Values) -> sparse.csr_array:
-        """Return ∂ effects / ∂ z, with its rows in the order of the layout."""
-        matrix = self._jacobian(point).mean()
-        return (
-            matrix if self._named else matrix[self.rows.ravel()[np.argsort(self.columns.ravel())]]
-        )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytensor.scalar as ps
+from pymc.distributions.timeseries import AutoRegressiveRV
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
@@ -20,6 +21,7 @@ from pytensor.tensor.subtensor import BaseSubtensor
 from scipy import sparse
 
 from pymc_ig.model import families
+from pymc_ig.model.charts import project
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.jacobian import Jacobian
 from pymc_ig.model.engine.program import Values, evaluate
@@ -27,7 +29,6 @@ from pymc_ig.model.engine.rewrite import (
     affine,
     clone,
     downstream,
-    free_inputs,
     is_copy,
     rebuild,
     scalar_op,
@@ -101,30 +102,36 @@ def _moves(node: Apply) -> bool:
     )
 
 
-def _is_standard(reading: Reading, v: Var) -> bool:
-    """Say whether the variable lies about zero, with no free location or scale."""
+def _standard_scale(reading: Reading, v: Var, point: Values) -> np.ndarray | None:
+    """Return the fixed scale of a variable that lies about zero, or None for any other."""
     if is_imputed(reading, v) or getattr(v.support, "name", None) not in (None, "zerosum"):
-        return False
-    rv = reading.distribution(v)
+        return None
+    rv, logp = reading.distribution(v), reading.factors[v.name].logp
     family = families.FAMILIES.get(type(rv.owner.op))
     if family is None or family.location is None or family.scale is None:
-        flat = not sources(reading, [reading.factors[v.name].logp], [v])
-        return not flat and sources(reading, [reading.factors[v.name].logp]) == [v]
+        used = sources(reading, [logp])
+        if used != [v] and not isinstance(rv.owner.op, AutoRegressiveRV):
+            return None
+        probe = project(v, np.cos(np.arange(v.layout.size)).reshape(v.layout.shape))
+        up, down = (evaluate([logp], {**point, v.x: sign * probe})[0] for sign in (1, -1))
+        return np.ones(()) if np.allclose(up, down) else None
     params = families.parameters(rv)
     graphs = reading.on_values([params[family.location], params[family.scale]], v.name)
-    return not sources(reading, graphs, reading.free + reading.observed) and not (
-        free_inputs(graphs[:1]) or np.any(evaluate(graphs[:1])[0])
-    )
+    if sources(reading, graphs, reading.free + reading.observed):
+        return None
+    location, scale = evaluate(graphs, point)
+    return None if location.any() else scale
 
 
 def scaled(reading: Reading, v: Var, point: Values) -> Scaled | None:
     """Return how `v` is scaled, or None if it is not the standard part of a level."""
-    if not _is_standard(reading, v):
+    fixed = _standard_scale(reading, v, point)
+    if fixed is None or not ((unit := np.all(fixed == 1)) or v.layout.size > 1):
         return None
     graphs = [f.logp for name, f in reading.factors.items() if name != v.name]
     chain = _Chain(graphs, v.x, reading.parameters)
     if not chain.products:
-        return Scaled([]) if _is_shifted(reading, chain, v, point) else None
+        return Scaled([]) if unit and _is_shifted(reading, chain, v, point) else None
     if sources(reading, rebuild(graphs, {end: end.type() for end in chain.ends}), [v]):
         return None
     scales = sources(reading, [s for some in chain.products.values() for s in some])
@@ -132,13 +139,28 @@ def scaled(reading: Reading, v: Var, point: Values) -> Scaled | None:
         stretch = _stretch(reading, v, chain.ends, point)
         if stretch is not None:
             return Scaled(scales, stretch)
-    whole = [
-        m for m in chain.members if set(chain.products) & {m, *chain.before(m)} >= {*chain.ends}
-    ]
-    for member in whole or chain.ends:
-        if evaluate([member], point)[0].size == v.layout.size > 1:
+    last = [m for m in chain.members if {m, *chain.before(m)} >= {*chain.ends}] or chain.ends
+    for member in [*last, *(_before_indexing(chain, end) for end in chain.ends)]:
+        if member is not None and evaluate([member], point)[0].size == v.layout.size > 1:
             return Scaled(scales, effects=member)
     return None
+
+
+def _before_indexing(chain: _Chain, end: Variable) -> Variable | None:
+    """Return z @ L for z[group] @ L: the effects of each group, not those of each observation."""
+    path = [end, *chain.before(end)][::-1]
+    if len(path) < 3 or not isinstance(path[1].owner.op, BaseSubtensor) or path[1].ndim != 2:
+        return None
+    steps = [v.owner for v in path[2:]]
+    if path[0].ndim != 2 or not all(_is_dot(n) or isinstance(n.op, DimShuffle) for n in steps):
+        return None
+    value = path[0]
+    try:
+        for node, old in zip(steps, path[1:], strict=False):
+            value = node.op(*(value if x is old else x for x in node.inputs))
+    except (TypeError, ValueError):  # the index was along the axis that the matrix sums
+        return None
+    return value
 
 
 def _is_shifted(reading: Reading, chain: _Chain, v: Var, point: Values) -> bool:

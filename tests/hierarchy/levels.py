@@ -52,7 +52,8 @@ def correlated(form):
             ab = pm.Deterministic("ab", mu + pt.dot(chol, z).T)
         else:
             ab, at["z"] = mu + pm.Normal("z", shape=(8, 2)) @ chol.T, Z
-        pm.Normal("y", ab[GROUP, 0] + ab[GROUP, 1] * X, SIGMA, observed=X)
+        rows = mu + model["z"][GROUP] @ chol.T if form == "indexed" else ab[GROUP]
+        pm.Normal("y", rows[:, 0] + rows[:, 1] * X, SIGMA, observed=X)
     return model, at
 
 
