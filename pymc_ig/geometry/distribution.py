@@ -68,10 +68,10 @@ class Distribution(ABC):
 
     @abstractmethod
     def at(self, chart: Chart, coordinates: ArrayLike) -> Self:
-        """Return the member of the same family with these "natural" or "expectation" coordinates."""
+        """Return the member of this family with these "natural" or "expectation" coordinates."""
 
     def metric(self, chart: Chart | Literal["parameters"] = "natural") -> np.ndarray:
-        """Return the Fisher metric in "natural" or "expectation" coordinates, or in "parameters"."""
+        """Return the Fisher metric in the chart "natural", "expectation" or "parameters"."""
         check_chart(chart, "parameters")
         size = np.prod(self.shape) * float(self.dimension) ** 2
         require_memory(40 * size, "This metric", "Use fewer or smaller distributions.")

@@ -15,7 +15,8 @@ from pymc_ig.geometry.distribution import real, require
 from pymc_ig.geometry.solvers import solver
 from pymc_ig.geometry.special import mass_kl
 
-_TOLERANCE = 1e-12  # on the probabilities of the margins
+_TOLERANCE = 1e-11  # on the probabilities of the margins
+_MEMORY = 20
 _MOST_NEWTON = 5000  # parameters
 _MOST_WORK = 3e9  # cells visited by proportional fitting in one order
 
@@ -107,8 +108,9 @@ def _with_margins(p: np.ndarray, start: np.ndarray, order: int) -> np.ndarray:
             f"A table of {p.ndim} variables and {p.size:,} cells has too many margins of order "
             f"{order} to fit. Sum over some variables."
         )
-    sweeps = 3 + counts[: order + 1].sum() ** 3 / (30 * work) if newton else _MOST_WORK / work
-    q, done = _proportional_fit(p, start, order, int(min(sweeps, 5000)))
+    q, done = _proportional_fit(
+        p, start, order, int(min(_MOST_WORK / work, 500 if newton else 5000))
+    )
     if not done and newton:
         q, done = _newton(p, q, design(p.shape, order))
     if not done:
@@ -122,17 +124,37 @@ def _with_margins(p: np.ndarray, start: np.ndarray, order: int) -> np.ndarray:
 def _proportional_fit(
     p: np.ndarray, start: np.ndarray, order: int, sweeps: int
 ) -> tuple[np.ndarray, bool]:
-    summed = list(combinations(range(p.ndim), p.ndim - order))
-    q, margins = start.copy(), [p.sum(axes, keepdims=True) for axes in summed]
+    """Scale to each margin in turn, and extrapolate the logarithms by Anderson's method."""
+    q = start
+    margins = [(axes, _sum(p, axes)) for axes in combinations(range(p.ndim), p.ndim - order)]
+    history: list[tuple[np.ndarray, np.ndarray]] = []
     for _ in range(sweeps):
-        worst = 0.0
-        for axes, goal in zip(summed, margins, strict=True):
-            now = q.sum(axes, keepdims=True)
+        new, worst = q.copy(), 0.0
+        for axes, goal in margins:
+            now = _sum(new, axes)
             worst = max(worst, abs(now - goal).sum())
-            q *= goal / np.where(now > 0, now, 1)
+            new *= goal / np.where(now > 0, now, 1)
         if worst < _TOLERANCE:
-            return q, True
+            return new, True
+        logs = np.log(np.maximum(new, 1e-300)).ravel()
+        history = [*history[-_MEMORY:], (logs, logs - np.log(np.maximum(q, 1e-300)).ravel())]
+        q = new
+        if len(history) > 2:
+            ends, moves = (np.diff(x, axis=0) for x in zip(*history, strict=True))
+            weighted = moves * q.ravel()
+            gram = weighted @ moves.T
+            step = -(solver(gram)(weighted @ history[-1][1]) @ ends).reshape(p.shape) * (q > 0)
+            step *= 10 / max(abs(step).max(), 10)
+            if np.sum(q * (np.expm1(step) - step)) < np.sum((p - q) * step):  # the likelihood rises
+                q = q * np.exp(step)
     return q, False
+
+
+def _sum(table: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """One axis at a time, outermost first, is several times faster than all at once."""
+    for axis in axes:
+        table = table.sum(axis, keepdims=True)
+    return table
 
 
 def _newton(p: np.ndarray, start: np.ndarray, x: sparse.csr_array) -> tuple[np.ndarray, bool]:

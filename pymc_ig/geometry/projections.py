@@ -19,7 +19,7 @@ from pymc_ig.geometry.distribution import (
     real,
     require_one_family,
 )
-from pymc_ig.geometry.gaussian import MvNormal
+from pymc_ig.geometry.gaussian import MvNormal, Normal
 from pymc_ig.geometry.orders import design
 from pymc_ig.geometry.solvers import divergence, match, minimise, solver
 
@@ -173,6 +173,11 @@ def _project(p: Any, onto: Submanifold, convex_in: Chart) -> Any:
     if p.shape:
         found = [getattr(_project(p[i], onto, convex_in), onto.chart) for i in np.ndindex(p.shape)]
         return p.at(onto.chart, np.reshape(found, (*p.shape, p.dimension)))
+    if isinstance(p, Normal | MvNormal) and np.any(p.logp(0 * p.mu) - p.logp(p.mu) < -1e11):
+        raise NotDefinedError(
+            f"{p!r} lies so many standard deviations from 0 that E x² does not hold its variance "
+            "in double precision. Shift the variable towards 0."
+        )
     try:
         q = _orthogonal(p, onto)
         return q if onto.chart == convex_in else _search(p, q, onto)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from scipy import special
 
 from pymc_ig.errors import require_memory
 from pymc_ig.geometry.solvers import minimise
@@ -13,6 +14,7 @@ from pymc_ig.geometry.special import gauss_legendre
 type Speed = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _MOST_UNKNOWNS = 1300
+_MOST_GAUSSIAN = 60  # dimensions up to which the search is preconditioned
 _STEP = 1e-5
 
 
@@ -103,7 +105,7 @@ def gaussian_path(mu: np.ndarray, sd: np.ndarray) -> Path:
     that picks the nearest matrix standing for the end point.
     """
     d, below = len(mu), np.tril_indices(len(mu), -1)
-    units = np.outer(*[np.sqrt(1 + sd**2 + mu**2)] * 2)[below]
+    units = np.sqrt(special.exprel(2 * np.log(np.outer(sd, sd))))[below]
 
     def lifted(k: np.ndarray) -> np.ndarray:
         skew, m = np.zeros((d, d)), np.eye(2 * d + 1)
@@ -117,7 +119,18 @@ def gaussian_path(mu: np.ndarray, sd: np.ndarray) -> Path:
         slope = (u[d + 1 :, :d] * (4 * logs / s[:d])) @ vt[:d, :d] / sd
         return 2 * logs @ logs, (slope - slope.T)[below] * units
 
-    k, value, left = minimise(squared_length, np.zeros(len(units)))
+    def curvature(k: np.ndarray) -> np.ndarray:
+        """The Hessian in the singular vectors, less the terms that join mirrored entries."""
+        u, s, vt = np.linalg.svd(lifted(k))
+        s = np.r_[s[:d], 1, 1 / s[:d][::-1]]
+        weights = 1 / (s**2 * special.exprel(2 * np.log(s[:, None] / s)))
+        a, b = ((x[:, None] * x).reshape(d * d, -1) for x in (u[d + 1 :], vt.T[:d] / sd[:, None]))
+        full = (a @ weights @ b.T).reshape(d, d, d, d).transpose(0, 2, 1, 3)
+        half = full[below] - full[below[::-1]]
+        return (half[:, *below] - half[:, *below[::-1]]) * np.outer(units, units)
+
+    metric = curvature if 1 < d <= _MOST_GAUSSIAN else None
+    k, value, left = minimise(squared_length, np.zeros(len(units)), metric)
     u, s, _ = np.linalg.svd(lifted(k))
     # Reversing the blocks turns each leading vector into that of the reciprocal value.
     flipped = u[np.r_[d + 1 : 2 * d + 1, d, :d], :d]

@@ -37,27 +37,26 @@ def match[T: Distribution](start: T, chart: Chart, ways: np.ndarray, target: np.
 
     That minimises a convex function, whose change is a KL plus a linear term and does not cancel.
     """
+    if not len(ways):
+        return start
     point, x, before = start, getattr(start, chart), np.inf
-    for _ in range(500 if len(ways) else 0):
+    for _ in range(500):
         with np.errstate(all="ignore"):
             residual = target - ways @ getattr(point, DUAL[chart])
             weights = solver(ways @ point.metric(chart) @ ways.T)(residual)
             gain, step = residual @ weights, weights @ ways
-            if gain < 1e-28 or before / 4 < gain < 1e-15:
-                break
-            moved = _step(point, x, chart, step, gain)
+            # Towards an edge the gain vanishes while the steps stay long.
+            short = np.all(abs(step) <= 1e-4 * (1 + abs(x)))
+            if short and (gain < 1e-28 or before / 4 < gain < 1e-15):
+                return point
+            spent = not short and np.all(abs(residual) <= 1e-14 * abs(target))
+            moved = None if spent else _step(point, x, chart, step, gain)
         if moved is None:
-            if gain < 1e-12:
-                break
-            raise OutsideError("The search ran into the family's edge.")
+            if short and gain < 1e-12:
+                return point
+            break
         (point, x), before = moved, gain
-    else:
-        if len(ways):
-            raise OutsideError("The search did not converge.")
-    # Towards an edge the gain vanishes while the steps stay long.
-    if len(ways) and np.any(abs(step) > 1e-3 * (1 + abs(x))):
-        raise OutsideError("The search ran towards the family's edge.")
-    return point
+    raise OutsideError("The search ran towards the family's edge.")
 
 
 def _step[T: Distribution](
@@ -83,10 +82,10 @@ def minimise(
     BFGS starts, and starts again, from `metric`. The objective is infinite outside its domain.
     """
     value, gradient = objective(x)
-    for _ in range(20):
+    for _ in range(40):
         solve, first = solver(metric(x)) if metric else np.copy, value
         pairs: list[tuple[np.ndarray, np.ndarray]] = []
-        for _ in range(50):
+        for _ in range(25):
             step = -_inverse_times(gradient, pairs, solve)
             left = abs(gradient @ step)
             if left <= 1e-15 * value:
@@ -102,7 +101,8 @@ def minimise(
             x, value, gradient = x + size * step, new, slope
         if first - value <= 1e-12 * value:
             break
-    return x, value, left + first - value
+    # A search that was still gaining may go on doing so for long.
+    return x, value, left + 100 * (first - value)
 
 
 def _inverse_times(

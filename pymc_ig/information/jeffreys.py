@@ -93,7 +93,7 @@ def _named(reading: Reading, var_names: Any) -> list[Var]:
     if var_names is None:
         return [v for v in reading.parameters if not is_imputed(reading, v)]
     given = var_names if isinstance(var_names, list | tuple | set) else [var_names]
-    names, free = [getattr(v, "name", v) for v in given], {v.name: v for v in reading.free}
+    names, free = [str(getattr(v, "name", v)) for v in given], {v.name: v for v in reading.free}
     if not names:
         raise ValueError("var_names is empty. Name a free variable, or leave it out for all.")
     for name in names:

@@ -41,7 +41,7 @@ def from_pymc(distribution: Any) -> Distribution:
     ----------
     distribution
         The result of `.dist(...)`, or a variable of a model, whose parameters are constants or
-        `pm.Data`. Its shape becomes the batch's. A `pm.Mixture` becomes a Mixture of its components.
+        `pm.Data`. Its shape becomes the batch's. A `pm.Mixture` keeps its components.
     """
     node = getattr(distribution, "owner", None) if isinstance(distribution, Variable) else None
     if node is None or not hasattr(node.op, "dist_params"):

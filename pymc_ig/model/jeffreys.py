@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 def trial_points(model: Any, reading: Reading) -> list[Values]:
     """Return the initial point and a few others, nearer and farther, with the data."""
     start, rng = initial_values(model, reading), np.random.default_rng(0)
-    graphs, points = reading.unconstrained([v.x for v in reading.free]), []
+    graphs, points = reading.unconstrained([v.x for v in reading.free]), list[Values]()
     for scale in (0, 1e-4, 0.1, 1):
         u = {v.u: start[v.u.name] for v in reading.free}
         u |= {v.u: u[v.u] + scale * rng.normal(size=u[v.u].shape) for v in reading.parameters}
@@ -70,7 +70,7 @@ class SymbolicFisher:
         model = pymc_model(model)
         self._originals = {v.x: v.rv for v in reading.free}
         self._originals |= {v.x: model.rvs_to_values[v.rv] for v in reading.observed}
-        entries = []
+        entries: list[Entry] = []
         for v in reading.observed:
             if sources(reading, [reading.factors[v.name].logp], list(named)):
                 require_fixed_support(reading, v, point)

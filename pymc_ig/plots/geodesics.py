@@ -140,8 +140,8 @@ def _panel(
     x_axis, y_axis = _axis(x, x_title), _axis(y, y_title)
     canvas.points("end", target, x[0, [0, -1]], y[0, [0, -1]], Mark("circle", "B1", 9), ["p", "q"])
     for i, name in (0, "p"), (-1, "q"):
-        side = 1 if y[0, i] > y[0, -1 - i] else -1
-        canvas.text("label", target, x[0, i], y[0, i] + side * 0.05 * np.ptp(y_axis.limits), name)
+        side = 1 if (x[0, i], i) > (x[0, -1 - i], -1 - i) else -1
+        canvas.text("label", target, x[0, i] + side * 0.05 * np.ptp(x_axis.limits), y[0, i], name)
     canvas.axes(target, x_axis, y_axis)
 
 
@@ -151,8 +151,8 @@ def _axis(values: np.ndarray, title: str) -> Axis:
     flat = high - low <= 1e-9 * max(abs(low), abs(high), 1e-6)
     pad = 0.1 * ((abs(high) > 1e-12) * abs(high) or 1) if flat else 0.12 * (high - low)
     low, high = low - pad, high + pad
-    power = 10 ** np.floor(np.log10((high - low) / 5))
-    step = next(s * power for s in (1, 2, 5, 10) if (high - low) / (s * power) <= 5.5)
+    power = 10 ** np.floor(np.log10((high - low) / 7))
+    step = next(s * power for s in (1, 2, 5, 10) if (high - low) / (s * power) <= 7)
     ticks = np.arange(np.ceil(low / step), high / step) * step + 0.0
     labels = [f"{tick:.10g}".replace("-", "−") for tick in ticks]
     return Axis((low, high), ticks.tolist(), labels, title, grid=True)

@@ -66,6 +66,18 @@ def test_independence_in_a_table():
     assert q.p.max() == pytest.approx(((1 + m) / 2) ** 2, rel=1e-6)
 
 
+def test_projections_near_an_edge():
+    assert g.e_projection(g.Poisson(1), g.fixed_moments([1], 1e-30)).mu / 1e-30 == pytest.approx(1)
+    rare = np.outer([1, 1e-20], [0.3, 0.7]).ravel()
+    found = g.m_projection(g.Categorical(rare), g.independence(g.Categorical, (2, 2)))
+    np.testing.assert_allclose(found.p, rare, 1e-6)
+    for p, rows, values in (g.Bernoulli(0.5), [1], 1), (g.Normal(), np.eye(2), [1, 1]):
+        with pytest.raises(ig.NotDefinedError, match="no projection"):
+            g.e_projection(p, g.fixed_moments(rows, values))
+    with pytest.raises(ig.NotDefinedError, match="Shift the variable"):
+        g.m_projection(g.Normal(1e5, 1e-2), g.fixed_moments([1, 0], 0))
+
+
 def test_constraints():
     die = g.e_projection(g.Categorical(np.full(6, 1 / 6)), g.fixed_moments([1, 2, 3, 4, 5], 3.5))
     jaynes = [0.05435, 0.07877, 0.11416, 0.16545, 0.23977, 0.34749]  # a die whose mean is 4.5
@@ -186,3 +198,12 @@ def test_batches_broadcast():
         g.fisher_rao(g.Bernoulli(p), g.Bernoulli(0.5)).value, abs(np.arcsin(2 * p - 1))
     )
     assert g.geodesic(g.Poisson([1, 2]), g.Poisson(3), [0, 0.5, 1]).shape == (3, 2)
+
+
+def test_distant_multivariate_normals_are_as_far_one_way_as_the_other():
+    rng = np.random.default_rng(0)
+    for d, shift in (3, 1000), (10, 100), (20, 10):
+        p = g.MvNormal(0, np.eye(d))
+        q = g.MvNormal(shift * rng.normal(size=d), np.diag(rng.lognormal(0, 4, d)))
+        there, back = g.fisher_rao(p, q), g.fisher_rao(q, p)
+        assert abs(there.value - back.value) <= there.error + back.error < 1e-5
