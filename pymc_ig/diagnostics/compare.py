@@ -137,8 +137,9 @@ def _table(cards: Mapping[Any, Scorecard], pairings: Pairings) -> pd.DataFrame:
         source = card.source
         if source.doubt:
             card.notes.append(f"The draws are doubtful: {source.doubt}.")
-            if "elpd" not in card.reasons and source.approximation is None:
-                cells["diag_elpd"] = "; ".join(filter(None, [cells["diag_elpd"], source.doubt]))
+        if card.loo and not card.loo.corrected and "elpd" not in card.reasons:
+            doubt = "approximate draws, not reweighted" if source.approximation else source.doubt
+            cells["diag_elpd"] = "; ".join(filter(None, [cells["diag_elpd"], doubt]))
         if "k̂" in cells["diag_elpd"]:
             card.notes.append(f"elpd is unreliable, with {cells['diag_elpd'].split(';')[0]}.")
         if len(cards) > 1 and ("likelihood" in card.roles.values() or pairings[name] is None):

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.diagnostics.evidence import target_of
+from pymc_ig.diagnostics.evidence import require_one_mode, target_of
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.estimate import Estimate
@@ -30,6 +30,8 @@ from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reduced import Reduced, reduced
 from pymc_ig.model.regularity import Roles, children, potentials_with_role, sources
 from pymc_ig.model.standardised import standardised_effects
+
+_LEAST_UNITS = 5
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Criteria:
     def laplace(self) -> float:
         """Return Laplace's approximation to the integral of the density as it is written."""
         folded, u = self._folded
-        folded.require_no_mirror(u)
+        require_one_mode(self.source, folded, u, self.rng)
         q = laplace(self._target, u)
         if not np.isfinite(peak := folded.logp(folded.fold(q.mean[None]))[0]):
             raise NotDefinedError("At the mode, some components coincide. Use log_evidence.")
@@ -164,6 +166,13 @@ class Criteria:
                 f" unit(s), too few to estimate the variance of {k:,} scores. Use bic or elpd."
             )
         gradients = scores @ information._chart.jacobian(state.point)
+        # A parameter that fits its few units exactly has no score there, and would cost nothing.
+        if len(thin := np.flatnonzero((gradients != 0).sum(axis=0) < _LEAST_UNITS)):
+            raise NotDefinedError(
+                f"Fewer than {_LEAST_UNITS} observations bear on "
+                f"{listing(information.labels[i] for i in thin)}, too few to estimate the variance "
+                "of the score. Use bic or elpd."
+            )
         trace = float(information.variances(sparse.csr_array(gradients))[0].sum())
         return 2 * (trace - found.log_likelihood), trace
 

@@ -16,12 +16,14 @@ from pymc_ig.fitting.m_projection import match_draws, match_weighted
 from pymc_ig.fitting.mode import FAR, climb
 from pymc_ig.fitting.patchwork import MOST_COORDINATES, Patchwork, patchwork
 from pymc_ig.fitting.project import Projector
+from pymc_ig.fitting.quality import worst
 from pymc_ig.fitting.symmetry import Folded
 from pymc_ig.fitting.targets import Collapsed, Joint, Weighed, with_discrete
 from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.layout import labels
 from pymc_ig.model.regularity import children
+from pymc_ig.model.start import initial_values
 
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
 _WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
@@ -82,6 +84,44 @@ def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
     if not np.isfinite(ratios).all():
         raise NotDefinedError("Some draws have no density under the model, so the ELBO is −∞.")
     return ratios.mean() - found.bias, np.sqrt(ratios.var() / len(ratios) + found.variance)
+
+
+def require_one_mode(
+    source: Source, folded: Folded, u: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Refuse a posterior in which a mode is found that neither the draws nor folding cover."""
+    folded.require_no_mirror(u)
+    if folded.has_copies:
+        return
+    if source.fit is not None and "second mode" in (reason := source.fit.attrs["reason"]):
+        raise NotDefinedError(reason)
+    if source.fit is None and not source.rivals:
+        source.rivals.append(_rival(source, folded.target, u, rng))
+    if any(source.rivals):
+        raise NotDefinedError(
+            f"The posterior has a second mode, which differs in {source.rivals[0]}. Break the "
+            "symmetry with an ordered transform or a narrower prior, or use pm.sample_smc."
+        )
+
+
+def _rival(source: Source, target: Joint, u: np.ndarray, rng: np.random.Generator) -> str:
+    """Look for another mode as `fit` does, where that is cheap. Name the elements that differ."""
+    projector = Projector(target, None, rng)
+    with suppress(*FAILURES):
+        if projector.explores and (near := next(projector.stages(_middle(target, u), True))):
+            initial = initial_values(source.model, source.reading)
+            best, distance = projector.explore(near, initial, whole=True)
+            if distance is None and best is not near:
+                distance = abs(best.q.mean - near.q.mean) / near.q.sd
+                return worst(labels(target.density.layouts), distance, 3)
+            if distance is not None:
+                return worst(labels([v.layout for v in target.density.variables]), distance, 3)
+    return ""
+
+
+def _middle(target: Joint, u: np.ndarray) -> dict[str, np.ndarray]:
+    values = target.density.values(np.median(u, axis=0)[None], held=False)
+    return {str(symbol.name): x for symbol, x in values.items()}
 
 
 def _levels(target: Joint) -> list[str]:
@@ -176,10 +216,7 @@ class Integrator:
             return Integral(float(target.logp(np.zeros((1, 0)))[0]), 0.0, True, "exact")
         folded = Folded(target, source.coordinates(target))
         u = folded.fold(source.coordinates(target))
-        folded.require_no_mirror(u)
-        reason = "" if source.fit is None else source.fit.attrs["reason"]
-        if "second mode" in reason and not folded.folds:
-            raise NotDefinedError(reason)
+        require_one_mode(source, folded, u, self.rng)
         best = Integral(np.nan, np.inf, False, "")
         if target.method == "quadrature" and not target.is_accurate(u, self.rng):
             return best
@@ -223,8 +260,7 @@ class Integrator:
 
     def _projected(self, target: Folded, u: np.ndarray) -> Gaussian:
         """Return the e-projection that is nearest to the draws."""
-        middle = target.target.density.values(np.median(u, axis=0)[None], held=False)
-        start = {symbol.name: x for symbol, x in middle.items()}
+        start = _middle(target.target, u)
         *_, last = Projector(target.target, None, self.rng).stages(start, whole=True)
         return last.q
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from pymc_ig.diagnostics.psis import leave_one_out
 from pymc_ig.diagnostics.source import Source
@@ -14,6 +15,7 @@ from pymc_ig.model.engine.program import select
 from pymc_ig.model.pointwise import pointwise
 
 _MOST_VALUES, _LEAST_DRAWS = 2**26, 1000  # beyond the first, draws are thinned towards the second
+_LEAST_EFFECTIVE = 30
 
 
 class Loo(NamedTuple):
@@ -23,9 +25,10 @@ class Loo(NamedTuple):
     p: np.ndarray
     k: np.ndarray
     draws: int
+    corrected: bool = False  # by log p − log q
 
     def ordered(self, order: np.ndarray) -> "Loo":
-        return Loo(self.elpd[order], self.p[order], self.k[order], self.draws)
+        return self._replace(elpd=self.elpd[order], p=self.p[order], k=self.k[order])
 
 
 def loo(source: Source) -> Loo:
@@ -41,11 +44,14 @@ def loo(source: Source) -> Loo:
     log_lik = terms(select(source.draws, kept))
     if not np.isfinite(log_lik.sum()):
         raise NotDefinedError(f"The log likelihood of {names} is not finite at some draws. Refit.")
-    if found := source.approximation:
-        figures = leave_one_out(log_lik, (found.log_p - found.log_q)[kept])
+    ratios = (found.log_p - found.log_q)[kept] if (found := source.approximation) else None
+    # A correction that rests on a few draws would turn LOO into their log likelihood.
+    corrected = ratios is not None and np.sum(special.softmax(ratios) ** 2) < 1 / _LEAST_EFFECTIVE
+    if corrected and ratios is not None:
+        figures = leave_one_out(log_lik, ratios)
     else:
         figures = leave_one_out(log_lik, 0.0, source.efficiency)
-    return Loo(figures[0], figures[1], figures[2], log_lik.shape[1])
+    return Loo(figures[0], figures[1], figures[2], log_lik.shape[1], bool(corrected))
 
 
 def loo_table(results: Mapping[str, Loo]) -> pd.DataFrame:

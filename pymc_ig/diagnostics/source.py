@@ -1,6 +1,6 @@
 """What kind of draws a DataTree holds: from a Markov chain, from `fit`, or from some Gaussian."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Source:
     model: Any
     reading: Reading
     idata: xr.DataTree
+    rivals: list[str] = field(default_factory=list)  # what a search for other modes has found
 
     @cached_property
     def draws(self) -> Values:

@@ -92,6 +92,11 @@ class Projector:
             + ". Check that the data are in the support, or set initval."
         )
 
+    @property
+    def explores(self) -> bool:
+        """Whether the target is cheap enough to seek other optima."""
+        return self.target.size * self.target.cost <= _EXPLORED
+
     def explore(
         self, found: Projection, initial: Mapping[str, np.ndarray], whole: bool
     ) -> tuple[Projection, np.ndarray | None]:
@@ -99,7 +104,7 @@ class Projector:
 
         The mirror image of the first about the initial point finds symmetries of sign and label.
         """
-        if self.target.size * self.target.cost > _EXPLORED or not found.converged:
+        if not self.explores or not found.converged:
             return found, None
         centre = self._centre(initial)
         for mean in (2 * centre - found.q.mean, centre + self.rng.uniform(-2, 2, len(centre))):

@@ -7,16 +7,12 @@ from scipy import special
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.targets import Joint
-from pymc_ig.model.components import component_counts
+from pymc_ig.model.components import component_counts, interchangeable, transform_names
 from pymc_ig.model.layout import blocks
 from pymc_ig.model.reading import Var
 
 _MOST_LABELS = 5  # whose orders are all evaluated, where the priors tell them apart
 _NEGLIGIBLE = 8.0  # in the log density
-
-
-def _transforms(v: Var) -> list[str]:
-    return [t.name for t in getattr(v.transform, "transform_list", [v.transform]) if t]
 
 
 class Folded:
@@ -31,10 +27,12 @@ class Folded:
         self._where = dict(zip(density.variables, blocks(density.layouts).values(), strict=True))
         self._angles = np.zeros(self.size, bool)
         for v, at in self._where.items():
-            self._angles[at] = "circular" in _transforms(v)
+            self._angles[at] = "circular" in transform_names(v)
         self._centre = np.angle(np.exp(1j * u[:, self._angles]).mean(axis=0))
         self.labels, self._axes = self._labelled()
+        self._odds = self._weight(u[:: max(1, len(u) // 4)]) if self.labels == 2 else slice(0)
         self._orders, self._log_copies = [np.arange(self.labels)], 0.0
+        self.has_copies = bool(self._angles.any())  # that hold some of the mass
         if self._axes:
             self._choose(u[:: max(1, len(u) // 200)])
 
@@ -51,27 +49,44 @@ class Folded:
         for k in component_counts(self.target.reading):
             axes = {v: [i for i, n in enumerate(v.layout.shape) if n == k] for v in self._where}
             axes = {v: found for v, found in axes.items() if found}
-            kinds = {name for v in axes for name in _transforms(v)}
+            kinds = {name for v in axes for name in transform_names(v)}
             if axes and kinds <= {"log", "logodds", "interval", "simplex"}:
                 return k, axes
         return 1, {}
 
+    def _weight(self, u: np.ndarray) -> slice:
+        """Find the log odds of two components, whose sign changes when they change places."""
+        swapped = u.copy()
+        self._relabel(swapped, np.array([1, 0]))
+        best, most = slice(0), self.target.logp(swapped).sum()
+        for v, at in self._where.items():
+            if v.layout.size == 1 and transform_names(v) in (["logodds"], ["interval"]):
+                flipped = swapped.copy()
+                flipped[:, at] *= -1
+                if (logp := self.target.logp(flipped).sum()) > most:
+                    best, most = at, logp
+        return best
+
     def _permuted(self, u: np.ndarray, order: np.ndarray) -> np.ndarray:
         """Relabel the components. The map is linear, and keeps volumes."""
         out = u.copy()
+        self._relabel(out, order)
+        out[:, self._odds] *= -1 if order[0] else 1
+        return out
+
+    def _relabel(self, u: np.ndarray, order: np.ndarray) -> None:
         for v, axes in self._axes.items():
-            x, simplex = u[:, self._where[v]], "simplex" in _transforms(v)
+            x, simplex = u[:, self._where[v]], "simplex" in transform_names(v)
             x = x.reshape(len(u), *v.layout.shape[:-1], -1)
             x = np.concatenate([x, -x.sum(axis=-1, keepdims=True)], axis=-1) if simplex else x
             for axis in axes:
                 x = x.take(order, axis=axis + 1)
-            out[:, self._where[v]] = (x[..., :-1] if simplex else x).reshape(len(u), -1)
-        return out
+            u[:, self._where[v]] = (x[..., :-1] if simplex else x).reshape(len(u), -1)
 
     def _keys(self, u: np.ndarray, v: Var) -> np.ndarray:
         """Return a number for each component, which goes with it when the labels change."""
         x = u[:, self._where[v]].reshape(len(u), *v.layout.shape[:-1], -1)
-        if "simplex" in _transforms(v):
+        if "simplex" in transform_names(v):
             x = np.concatenate([x, -x.sum(axis=-1, keepdims=True)], axis=-1)
         x = np.moveaxis(x, self._axes[v][0] + 1, 1)
         return x.reshape(len(u), self.labels, -1).mean(axis=2)
@@ -85,7 +100,9 @@ class Folded:
         some = u[:: max(1, len(u) // 4)]
         swaps = [np.roll(np.arange(k), 1), np.r_[1, 0, 2:k]]  # which generate all orders
         own = self.target.logp(some)
-        if all(np.allclose(self.target.logp(self._permuted(some, s)), own, 1e-9) for s in swaps):
+        others = [self.target.logp(self._permuted(some, s)) for s in swaps]
+        self.has_copies |= bool(max(np.median(x - own) for x in others) > -_NEGLIGIBLE)
+        if all(np.allclose(x, own, 1e-9) for x in others):
             self._log_copies = float(special.gammaln(k + 1))
         elif k <= _MOST_LABELS:
             self._orders = list(map(np.array, permutations(range(k))))
@@ -126,7 +143,12 @@ class Folded:
         return self.target(u)
 
     def require_no_mirror(self, u: np.ndarray) -> None:
-        """Refuse a posterior with another mode at the opposite sign of some variables."""
+        """Refuse a posterior with another mode at the opposite sign, or in swapped variables."""
+        if names := interchangeable(self.target.reading):
+            raise NotDefinedError(
+                f"The components with {listing(map(repr, names))} can change places, which makes "
+                "modes that the draws may miss. Hold each of their parameters in one vector."
+            )
         mean, sd = u.mean(axis=0), u.std(axis=0)
         signed = [
             v

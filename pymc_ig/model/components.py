@@ -1,13 +1,16 @@
 """How many components a model's mixtures have, whose labels may change places."""
 
+from itertools import combinations
+
 import pymc as pm
+from pytensor.graph.traversal import ancestors
 
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.domains import example_values, value_range
 from pymc_ig.model.engine.program import evaluate
 from pymc_ig.model.handwritten import parts
 from pymc_ig.model.points import left_out
-from pymc_ig.model.reading import Reading
+from pymc_ig.model.reading import Reading, Var
 
 
 @per_reading
@@ -23,3 +26,24 @@ def component_counts(reading: Reading) -> list[int]:
             low, high = value_range(reading, v)
             counts += [int(span) + 1] if (span := (high - low).max()) < 50 else []
     return [k for k in dict.fromkeys(counts) if k > 1]
+
+
+@per_reading
+def interchangeable(reading: Reading) -> list[str]:
+    """Name variables of their own that two like, unordered components of a mixture could swap."""
+    free = {v.rv: v for v in reading.free}
+    for v in (*reading.observed, *reading.free):
+        for x in parts(reading, v):
+            listed = x.owner.inputs[2:] if isinstance(x.owner.op, pm.Mixture.rv_type) else []
+            for a, b in combinations(listed, 2):
+                one, other = ({free[w] for w in ancestors([c], free) if w in free} for c in (a, b))
+                ordered = any("ordered" in transform_names(w) for w in one | other)
+                alike = type(a.owner.op) is type(b.owner.op) and len(one) == len(other)
+                if alike and one != other and not ordered:
+                    return sorted(w.name for w in one ^ other)
+    return []
+
+
+def transform_names(v: Var) -> list[str]:
+    """Name the links of a variable's transform."""
+    return [t.name for t in getattr(v.transform, "transform_list", [v.transform]) if t]

@@ -126,6 +126,12 @@ def test_a_funnel_has_no_laplace_evidence_and_a_boundary_no_takeuchi():
     assert "boundary for tau" in reasons["tic"] and "boundary" in cells.notes
 
 
+def test_takeuchi_needs_several_observations_of_each_parameter():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", shape=2)[(np.arange(60) > 0) * 1], observed=Y)
+    assert "bear on a[0]" in row(model)[1]["tic"]
+
+
 def test_separation_has_no_bic():
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=pm.Normal("b") * X[:, 0], observed=X[:, 0] > 0)
