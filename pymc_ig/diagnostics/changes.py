@@ -16,9 +16,11 @@ def changes(a: Reading, b: Reading) -> tuple[pd.DataFrame, pd.DataFrame]:
     first, second = outline.variables(a), outline.variables(b)
 
     def factor(name: str, x: Formula, y: Formula) -> Iterator[str]:
-        yield from _formula(x, y)
-        if name in first and name in second:
-            yield from _contents(first[name], second[name])
+        both = name in first and name in second
+        contents = list(_contents(first[name], second[name])) if both else []
+        resized = any(words.startswith("shape") for words in contents)  # a shape is a constant
+        yield from (words for words in _formula(x, y) if not resized or words != "other constants")
+        yield from contents
 
     def variable(_: str, x: Entry, y: Entry) -> Iterator[str]:
         if x.kind != y.kind:

@@ -75,7 +75,8 @@ class _Side:
         pair = isinstance(given, tuple | list)
         if pair and not (len(given) == 2 and isinstance(given[1], xr.DataTree | None)):
             raise TypeError(f"{which} must be a model, or a pair (model, fitted DataTree).")
-        self.which, (self.model, self.idata) = which, given if pair else (given, None)
+        self.which, self.model = which, given[0] if pair else given
+        self.idata: Any = given[1] if pair else None
         self.whole = self.reading = read(self.model, backend)
         self.options: dict[str, Any] = {"backend": backend}
         self.notes: list[str] = []
@@ -100,7 +101,7 @@ class _Side:
 
     def table(self, names: list[str], bound: Callable[[list[str]], Bound]) -> pd.DataFrame:
         """Return the bounds by label, leaving out the Deterministics that have none."""
-        self.notes, failures, found = [], {}, None
+        self.notes, failures, found = [], dict[str, str](), None
         free = [name for name in names if name in self.parameters]
         for some in (names, free) if free and free != names else (names,):
             try:
@@ -166,7 +167,7 @@ def diff(
         side.restrict(latents, potentials or {})
     names = _shared(sides, var_names)
     # One seed for both, so that models that are alike get bounds that are alike.
-    random = {
+    random: dict[str, Any] = {
         "draws": draws,
         "random_seed": int(np.random.default_rng(random_seed).integers(2**63)),
     }
@@ -188,6 +189,8 @@ def diff(
                 tables = [_standard(side, names, known, random) for side in sides]
     elif names:
         title, tables = _at_a_point(sides, names, at, random)
+    if tables and title == _BAYESIAN:
+        notes.append("How tight this bound is depends on how a model is written, as well.")
     notes += [f"In {side.which}: {note}" for side in sides for note in side.notes]
     variables, factors = changes(sides[0].whole, sides[1].whole)
     return Diff(variables, factors, _joined(sides, tables), title, tuple(notes))
@@ -210,7 +213,7 @@ def _shared(sides: Sequence[_Side], var_names: str | Sequence[str] | None) -> li
 
 
 def _bayesian(side: _Side, names: list[str], progressbar: bool, random: dict) -> pd.DataFrame:
-    options = side.options | random | {"progressbar": progressbar}
+    options: dict[str, Any] = side.options | random | {"progressbar": progressbar}
     return side.table(names, lambda some: bayesian_crb(side.model, some, **options))
 
 
@@ -260,7 +263,7 @@ def _at_a_point(
 
 def _fitted(sides: Sequence[_Side], idata: xr.DataTree) -> Known:
     """Return the posterior mean, for each model that the draws suit."""
-    found, errors = {}, []
+    found, errors = dict[str, pd.Series](), []
     for side in reversed(sides):
         try:
             found |= side.known(idata)

@@ -142,7 +142,8 @@ def added(a: Plan, b: Plan) -> Plan:
         np.concatenate([spans[v.name].start + at.get(v.name, np.arange(v.size)) for v in p.layouts])
         for p, at in zip((a, b), inside, strict=True)
     ]
-    _require_same_point(a, b, *np.intersect1d(*rows, return_indices=True)[1:])
+    _, i, j = np.intersect1d(rows[0], rows[1], return_indices=True)
+    _require_same_point(a, b, i, j)
     hidden = [p.width - len(p.values) for p in (a, b)]
     identity, values = sparse.eye_array(n + sum(hidden), format="csr"), np.zeros(n)
     parts = []
@@ -192,7 +193,7 @@ def _require_same_point(a: Plan, b: Plan, i: np.ndarray, j: np.ndarray) -> None:
         return listing(np.array(layout.labels(a.layouts), object)[i[mask]])
 
     twice = [
-        sum(origin.priors * abs(place).sum(axis=0) for origin, place in plan.parts)[rows] > 0
+        np.any([o.priors * abs(place).sum(axis=0) for o, place in plan.parts], axis=0)[rows]
         for plan, rows in ((a, i), (b, j))
     ]
     x, y = a.values[i], b.values[j]

@@ -102,7 +102,7 @@ def share(after: np.ndarray, before: np.ndarray) -> np.ndarray:
 def suits(data_share: np.ndarray, groups: float) -> str:
     """Return the form that samples better.
 
-    The two are level where the data give half the precision (Papaspiliopoulos, Roberts and Sköld
+    The two are even where the data give half the precision (Papaspiliopoulos, Roberts and Sköld
     2007). An unknown scale with few `groups` may lie far below its value at the point, where
     the centred form has a funnel. The margins for that come from benchmarks/hierarchy.py.
     """

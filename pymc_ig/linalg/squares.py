@@ -35,7 +35,7 @@ class Squares:
     def of_rows(cls, rows: sparse.csr_array) -> "Squares":
         """Return Dᵀ D."""
         entries, n = rows.tocoo(), rows.shape[0]
-        rest = Entries(*entries.coords, entries.data[None], rows.shape)
+        rest = Entries(entries.row, entries.col, entries.data[None], rows.shape)
         identity = Entries(np.arange(n), np.arange(n), np.ones((1, n)), (n, n))
         return cls.of(Tall(np.zeros((1, n, 0)), np.zeros(0, int), rest), identity)
 

@@ -150,7 +150,7 @@ class Levels:
         """Complete the square in each element's own coordinate."""
         parts = [self._completed(v, piece, stretch) for piece in pieces]
         found = [part for part in parts if part]
-        owner = np.concatenate([part[0] for part in found] or [[]])
+        owner = np.concatenate([part[0] for part in found] or [np.zeros(0)])
         if len(found) < len(parts) or not np.array_equal(
             np.sort(owner), np.arange(self.point[v.u].size)
         ):

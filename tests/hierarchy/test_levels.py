@@ -257,3 +257,20 @@ def test_bambi():
         assert found.identifiability()
         figures.append(found.leverage["y"])
     assert_allclose(*figures)
+
+
+def test_the_lkj_prior_has_the_information_of_its_independent_parts():
+    with pm.Model() as model:
+        pm.LKJCholeskyCov("chol", n=3, eta=2, sd_dist=pm.LogNormal.dist(0, 0.5))
+    found = ig.hierarchy(model, {"chol": [1.0, 0.0, 2.0, 0.0, 0.0, 3.0]})
+    assert_allclose(found.contributions("chol_stds[1]").variance, (2 * 0.5) ** 2)
+    # A correlation is 2 Beta(2.5, 2.5) - 1, whose logit has the information 2.5² / 6.
+    assert_allclose(found.contributions("chol_corr[0, 1]").variance, 6 / 2.5**2 / 4)
+
+
+def test_a_held_discrete_variable_is_data():
+    with pm.Model() as model:
+        k = pm.Bernoulli("k", pm.Beta("w", 1, 1), shape=6)
+        pm.Normal("y", k, 1, observed=np.zeros(6))
+    found = ig.hierarchy(model, {"w": 0.5, "k": 1})
+    assert_allclose(found.parameters["data_share"], 1.5 / (1.5 + 1 / 3), rtol=1e-5)
