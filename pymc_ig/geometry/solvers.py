@@ -47,7 +47,8 @@ def match[T: Distribution](start: T, chart: Chart, ways: np.ndarray, target: np.
             gain, step = residual @ weights, weights @ ways
             # Towards an edge the gain vanishes while the steps stay long.
             short = np.all(abs(step) <= 1e-4 * (1 + abs(x)))
-            if short and (gain < 1e-28 or before / 4 < gain < 1e-15):
+            settled = gain < 1e-28 and np.all(abs(step) <= 1e-12 * (1 + abs(x)))
+            if settled or (short and before / 4 <= gain < 1e-15):
                 return point
             spent = not short and np.all(abs(residual) <= 1e-14 * abs(target))
             moved = None if spent else _step(point, x, chart, step, gain)

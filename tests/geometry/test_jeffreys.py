@@ -293,3 +293,21 @@ def test_refusals(message):
         REFUSED[message]()
         with pytest.raises(ValueError, match=message):
             ig.jeffreys_prior("a")
+
+
+def test_the_number_of_columns_may_change():
+    with pm.Model(coords={"column": range(3)}) as model:
+        design = pm.Data("X", X, dims=("row", "column"))
+        pm.Normal("y", design @ pm.Flat("b", dims="column"), observed=POSITIVE)
+        pm.Potential("jeffreys", ig.jeffreys_prior())
+        pm.set_data({"X": X[:, :2]}, coords={"column": range(2)})
+    expected = np.linalg.slogdet(X[:, :2].T @ X[:, :2])[1] / 2
+    assert term(model, {"b": np.ones(2)}) == pytest.approx(expected)
+
+
+def test_a_multinomial_gets_the_dirichlet_of_halves():
+    with pm.Model():
+        MODELS["simplex"]()
+        pm.Potential("jeffreys", ig.jeffreys_prior())
+        mean = ig.fit(random_seed=0, progressbar=False).posterior["w"].mean(("chain", "draw"))
+    np.testing.assert_allclose(mean, np.array([2.5, 3.5, 4.5]) / 10.5, atol=0.005)
