@@ -32,7 +32,8 @@ from tests.breadth.trial import Trial
 MARKS = {"checked": "✓", "unchecked": "○", "flagged": "!", "fault": "**✗**"}
 LEGEND = (
     "✓ checked; ○ answered, with no independent reference; ! answered, with its own warning that "
-    "the answer is poor or missing; ✗ a fault; – does not apply; ? not run. A letter is a refusal:"
+    "the answer is poor or missing; ✗ a fault; ⏱ out of time; – does not apply; ? not run. "
+    "A letter is a refusal:"
 )
 CAUSES = {
     "Minibatch": "The data are a Minibatch",
@@ -92,7 +93,13 @@ def table(options, models):
 
     def mark(found):
         if not found or found["outcome"] != "refused":
-            return MARKS.get(found["outcome"]) if found else "?"
+            return (
+                "?"
+                if not found
+                else "⏱"
+                if "Timeout," in found["detail"]
+                else MARKS.get(found["outcome"])
+            )
         cause = next(text for key, text in CAUSES.items() if re.search(key, found["detail"]))
         return letters.setdefault(cause, chr(ord("a") + len(letters)))
 

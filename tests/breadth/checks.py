@@ -149,8 +149,9 @@ def jeffreys_prior(t):
     with model:
         flat = pm.Flat(f"{name}_flat", shape=np.shape(t.at[name]))
     model = pm.do(model, {name: flat})
-    term = t.call(ig.jeffreys_prior, flat.name, model, **t.roles)
     at = t.at | {flat.name: t.at[name]}
+    model.rvs_to_initial_values = {rv: at[rv.name] for rv in model.free_RVs}
+    term = t.call(ig.jeffreys_prior, flat.name, model, **t.roles)
     values = {rv: np.asarray(at[rv.name], rv.dtype) for rv in model.free_RVs}
     found = term.eval(values, mode=PYTHON, on_unused_input="ignore")
     fisher = ig.fisher_information(t.model, t.at, random_seed=0, **t.roles)
@@ -165,7 +166,10 @@ def hierarchy(t):
     found = t.call(ig.hierarchy, t.model, _as_users_have_it(t), **t.roles)
     t.call(lambda: (repr(found), found._repr_html_()))
     leverage, effective = _flat(found.leverage, list(found.leverage)), found.effective_parameters
-    require_close("sum of leverages", np.nansum(leverage), effective, 1e-5 * effective)
+    absent = [rv.name for rv in t.case.pymc.observed_RVs if rv.name not in found.leverage]
+    require(all(name in str(found.notes) for name in absent), f"no leverage or note for {absent}")
+    if not absent:
+        require_close("sum of leverages", np.nansum(leverage), effective, 1e-5 * effective)
     require(0 <= effective <= len(t.reference.continuous) + 1e-6, f"{effective} parameters")
     shares = np.r_[found.groups["data_share"], found.parameters["data_share"]]
     require(not np.any(abs(shares - 0.5) > 0.5 + 1e-6), f"shares outside 0 to 1: {shares}")
@@ -620,7 +624,7 @@ def _posterior_samples(r):
         except (np.linalg.LinAlgError, ValueError):
             return None
 
-    return [] if r.discrete.any() else repeated(one, 200, 2)
+    return [] if r.discrete.any() else repeated(one, 200, 3)
 
 
 def _below_risks(t, bound):
@@ -631,12 +635,14 @@ def _below_risks(t, bound):
     require(np.all(found >= 0), f"a bound is negative or NaN: {found.min()}")
     prior = r.natural(_simulated(r, tuple(r.free))[0], names)
     squares = {"the prior variance": (prior - prior.mean(0)) ** 2}
+    spread = squares["the prior variance"]
+    light = spread.max(0) < 0.3 * spread.sum(0)  # simulation cannot reach the others' risks
     if len(samples := _posterior_samples(r)) >= 30:
         errors = [s.mean(r.natural(s.w, names))[0] - r.natural(w, names) for w, s in samples]
         squares["a simulated risk"] = np.square(errors)
     for what, values in squares.items():
         risk, error = mean_and_error(values)
-        finite = np.isfinite(found)  # no simulation can refute an infinite risk
+        finite = np.isfinite(found) & light
         excess = np.where(finite, np.maximum(found, risk), risk)
         # A mean of few skewed squares is usually low, and then so is its error.
         allowed = 5 * np.hypot(error, np.where(finite, mcse, 0)) + 8 * risk / np.sqrt(len(values))
@@ -790,7 +796,9 @@ def sample_size(t):
     model, at = _sized(t)
     first, third = (_bound(t, model(n), at(n)).summary()["variance"] for n in (1, 3))
     falling = first.index[np.isfinite(first) & (third.reindex(first.index) < 0.7 * first)]
-    if not len(falling):
+    fixed = [name for name in _parameters(t) if np.shape(at(1)[name]) == np.shape(at(3)[name])]
+    falling = [label for label in falling if label.split("[")[0] in fixed]
+    if not falling:
         raise NotApplicable
     label, target = falling[0], 1.02 * third[falling[0]]
     options = {"variance": {label: target}, "at": at, "n_range": (1, 6), **t.roles, **QUIET}
