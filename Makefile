@@ -21,10 +21,12 @@ lint: .venv/ready
 
 demo: .venv/ready
 	$(BIN)/python examples/eight_schools.py output
+	$(BIN)/python examples/radon.py output
 
 bench: .venv/ready
 	$(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt --group bench
 	$(BIN)/python benchmarks/information.py
+	$(BIN)/python benchmarks/calls.py
 
 .venv/ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Python 3.12 or later is needed: make PYTHON=python3.13")'

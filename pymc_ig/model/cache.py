@@ -15,9 +15,14 @@ from pymc_ig.model.reading import Reading
 _READINGS: WeakKeyDictionary[Any, tuple[list[Any], Reading]] = WeakKeyDictionary()
 
 
+def current(model: Any) -> Any:
+    """Return the model, or for None the one on the context stack."""
+    return pm.modelcontext(None) if model is None else model
+
+
 def read(model: Any = None, backend: str | None = None) -> Reading:
     """Return the reading of a PyMC or Bambi model; by default, of the one on the context stack."""
-    key = pm.modelcontext(None) if model is None else model
+    key = current(model)
     model = bambi.pymc_model(key) if bambi.is_model(key) else key
     if not isinstance(model, pm.model.core.BaseModel):
         raise TypeError(f"Expected a PyMC or Bambi model, got {type(model).__name__}.")
