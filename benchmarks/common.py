@@ -44,14 +44,13 @@ def timed(function, *args):
     return time.perf_counter() - start, result
 
 
-def fresh(job, *args, cold=True):
+def fresh(job, *args, cold=True, timeout=None):
     """Run a function of the calling script in a new process; `cold` empties the compile cache."""
     with tempfile.TemporaryDirectory() as cache:
         flags = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
         command = [sys.executable, sys.argv[0], "--job", job.__name__, json.dumps(args)]
-        out = subprocess.run(
-            command, env=os.environ | (flags if cold else {}), stdout=subprocess.PIPE, check=True
-        )
+        env = os.environ | (flags if cold else {})
+        out = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, timeout=timeout)
     return json.loads(out.stdout.splitlines()[-1])
 
 
