@@ -1,4 +1,4 @@
-"""The code on each page of the manual runs, from top to bottom."""
+"""Every example runs, and so does the code on each page of the manual, from top to bottom."""
 
 import re
 import subprocess
@@ -7,24 +7,39 @@ from pathlib import Path
 
 import pytest
 
+import pymc_ig as ig
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def run(code, folder):
-    result = subprocess.run(
-        [sys.executable, "-c", code], cwd=folder, capture_output=True, text=True
-    )
+def run(folder, *args):
+    result = subprocess.run([sys.executable, *args], cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if "import pymc_ig" in p.read_text()], ids=lambda p: p.name
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_snippets(page, tmp_path):
-    run("\n".join(BLOCK.findall(page.read_text())), tmp_path)
+    (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
+    run(tmp_path, "page.py")
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
+def test_examples(example, tmp_path):
+    assert run(tmp_path, example, "out").strip()
+
+
+def test_no_snippet_escapes_by_another_name():
+    assert [page.name for page in PAGES if re.search(r"```py(?!thon\n)", page.read_text())] == []
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^   (\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(ig.__all__)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
@@ -34,5 +49,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_import_loads_nothing_heavy(tmp_path):
-    loaded = run("import sys, pymc_ig; print(*sys.modules)", tmp_path).split()
-    assert {"arviz", "matplotlib", "numba", "networkx", "nutpie"}.isdisjoint(loaded)
+    loaded = run(tmp_path, "-c", "import sys; from pymc_ig import *; print(*sys.modules)").split()
+    assert {"arviz", "matplotlib", "numba", "networkx", "nutpie", "jinja2"}.isdisjoint(loaded)
