@@ -203,6 +203,8 @@ def hierarchy(
     counts |= {name: counts[name] + p.inverse.trace(m) for name, m in p.passed.items()}
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
     notes = [_APPROXIMATE, *filled, *p.notes, *held(p.model.plain)]
+    if any(matrix.count_nonzero() for matrix in p.passed.values()):
+        notes.append("A scale's data_share takes the other scales, and the noise's, as known.")
     if p.inverse.rank < size:
         notes.append(f"Data and priors leave {size - p.inverse.rank:,} of the parameters free.")
     effective = float(factors["parameters"][factors["role"] == "data"].sum())
