@@ -1,6 +1,6 @@
 """The log evidence: whether its errors are honest, its time beside SMC's, and large models.
 
-python benchmarks/evidence.py [errors [RUNS] | smc | large]
+python benchmarks/evidence.py [errors [RUNS] | smc [RUNS] | large]
 """
 
 import logging
@@ -80,23 +80,44 @@ def _rms(x):
     return np.sqrt(np.mean(np.square(x)))
 
 
-def smc(*names):
-    """Time the whole table from a new model, its fit included, beside SMC with its defaults."""
+def _smc(model, seed, draws):
+    idata = pm.sample_smc(
+        draws, model=model, chains=4, cores=1, random_seed=seed, progressbar=False
+    )
+    stages = idata["sample_stats"]["log_marginal_likelihood"].to_numpy().reshape(4, -1)
+    chains = [np.hstack(chain).astype(float) for chain in stages]
+    return np.logaddexp.reduce([chain[np.isfinite(chain)][-1] for chain in chains]) - np.log(4)
+
+
+def smc(runs=3, *names):
+    """Time the whole table from a new model, its fit included, beside SMC on a warm cache.
+
+    SMC runs with its default 2,000 particles a chain, and with more until it is as accurate or
+    takes ten times as long.
+    """
     ig.compare({"imports": cases.beta_binomial()[0]}, progressbar=False)
-    print("| Model | compare, s | RMSE | sample_smc, s | RMSE | Ratio |")
+
+    def measure(name, work, *args):
+        found = []
+        for seed in range(int(runs)):
+            model, truth = MODELS[name]()
+            seconds, value = timed(work, model, seed, *args)
+            found.append((seconds, value - truth))
+        seconds, error = np.transpose(found)
+        return np.median(seconds), _rms(error)
+
+    print("| Model | compare, s | RMSE | Particles | sample_smc, s | RMSE | Ratio |")
     for name in names or MODELS:
-        ours, theirs, truth = [], [], MODELS[name]()[1]
-        for seed in range(3):
-            seconds, row = timed(evidence, MODELS[name]()[0], seed)
-            ours.append((seconds, row.log_evidence - truth))
-            options = {"chains": 4, "cores": 1, "random_seed": seed, "progressbar": False}
-            seconds, idata = timed(pm.sample_smc, model=MODELS[name]()[0], **options)
-            stages = idata["sample_stats"]["log_marginal_likelihood"].to_numpy().reshape(4, -1)
-            last = [np.hstack(chain).astype(float) for chain in stages]
-            last = [chain[np.isfinite(chain)][-1] for chain in last]
-            theirs.append((seconds, np.logaddexp.reduce(last) - np.log(4) - truth))
-        (a, e), (b, f) = ((np.median(t), _rms(x)) for t, x in map(np.transpose, (ours, theirs)))
-        print(f"| {name} | {a:.2f} | {e:.4f} | {b:.1f} | {f:.3f} | {b / a:.0f} |", flush=True)
+        ours, error = measure(name, lambda model, seed: evidence(model, seed).log_evidence)
+        for draws in (2000, 8000, 32_000):
+            theirs, other = measure(name, _smc, draws)
+            print(
+                f"| {name} | {ours:.2f} | {error:.4f} | {draws:,} | {theirs:.1f} | {other:.4f} | "
+                f"{theirs / ours:.0f} |",
+                flush=True,
+            )
+            if other <= error or theirs > 10 * ours:
+                break
 
 
 def large():

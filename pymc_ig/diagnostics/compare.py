@@ -133,7 +133,8 @@ def _text(reasons: Mapping[str, str], notes: Sequence[str]) -> str:
 def _table(cards: Mapping[Any, Scorecard], pairings: Pairings) -> pd.DataFrame:
     rows, notes = [], {}
     for name, card in cards.items():
-        cells = dict.fromkeys(TEXT, "") | card.cells | dict.fromkeys(card.reasons, np.nan)
+        cells: dict[str, Any] = dict.fromkeys(TEXT, "") | card.cells
+        cells |= dict.fromkeys(card.reasons, np.nan)
         source = card.source
         if source.doubt:
             card.notes.append(f"The draws are doubtful: {source.doubt}.")

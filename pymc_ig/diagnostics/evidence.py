@@ -19,6 +19,7 @@ from pymc_ig.fitting.project import Projector
 from pymc_ig.fitting.quality import worst
 from pymc_ig.fitting.symmetry import Folded
 from pymc_ig.fitting.targets import Collapsed, Joint, Weighed, with_discrete
+from pymc_ig.model.components import transform_names
 from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.layout import labels
@@ -28,6 +29,7 @@ from pymc_ig.model.start import initial_values
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
 _WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
 _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
+_ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±π
 FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
 
 
@@ -65,6 +67,13 @@ def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
             else "These draws have no stored density, and are not independent ones from a "
             "Gaussian that they determine. Use ig.fit, or more draws of an ADVI fit."
         )
+    for v in source.reading.parameters:
+        angles = "circular" in transform_names(v)
+        if angles and abs(np.exp(1j * source.draws[v.x]).mean(axis=0)).min() < _ONE_TURN:
+            raise NotDefinedError(
+                f"The Gaussian for the angle {v.name!r} spans several turns, so its ELBO is no "
+                "bound. Use log_evidence."
+            )
     ratios = found.log_p - found.log_q
     if fit is not None and fit.attrs["latent_method"] in ("loopy", "sampling"):
         raise NotDefinedError(

@@ -155,7 +155,8 @@ class Folded:
             for v, at in self._where.items()
             if v.transform is None and (abs(mean[at]) > 2.5 * sd[at]).any()
         ]
-        flips = [(v,) for v in signed] + list(islice(combinations(signed, 2), 45))
+        flips: list[tuple[Var, ...]] = [(v,) for v in signed]
+        flips += islice(combinations(signed, 2), 45)
         flips += [tuple(signed)] * (len(signed) > 2)
         if not flips:
             return

@@ -18,7 +18,7 @@ class Pairing(NamedTuple):
 
 def values(reading: Reading) -> np.ndarray:
     """Return all observed values, variable after variable."""
-    return np.concatenate([np.zeros(0), *(np.ravel(v.data) for v in reading.observed)])
+    return np.concatenate([np.zeros(0), *(np.asarray(v.data).ravel() for v in reading.observed)])
 
 
 def is_mass(reading: Reading) -> np.ndarray:

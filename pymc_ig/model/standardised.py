@@ -1,5 +1,7 @@
 """Find the effects of a non-centred hierarchy, whose scale the likelihood cannot tell from them."""
 
+from typing import Any
+
 import numpy as np
 
 from pymc_ig.model.cache import per_reading
@@ -19,7 +21,7 @@ def standardised_effects(reading: Reading) -> list[str]:
     if not (vectors and scales and reading.observed):
         return []
     rng, program = np.random.default_rng(0), pointwise(reading).program
-    point = example_values(reading) | reading.data
+    point: dict[Any, Any] = example_values(reading) | reading.data
     point |= {v.x: rng.normal(0, 0.3, v.layout.shape) for v in vectors if v.transform is None}
 
     def terms(changes: dict) -> np.ndarray:

@@ -193,3 +193,29 @@ def test_the_fit_of_another_model_is_refused():
         pm.Binomial("y", 10, pm.Beta("p", 5, 2), observed=[1, 0, 2])
     with pytest.raises(ValueError, match="another model"):
         ig.compare({"m": (cases.beta_binomial()[0], fit(other))}, progressbar=False)
+
+
+def test_a_chain_in_one_of_several_modes_gives_no_evidence():
+    with pm.Model() as model:
+        pm.Normal("y", pm.math.sin(pm.Uniform("a", 0, 20)), 0.1, observed=[0.5] * 3)
+    a = np.random.default_rng(0).normal(13 * np.pi / 6, 0.067, (2, 500))
+    _, reasons = row((model, tree(chain=True, a=a)))
+    assert all("second mode" in reasons[c] for c in ("log_evidence", "laplace_evidence"))
+
+
+def test_the_weight_of_two_components_changes_places_with_them():
+    y = np.array([-4.0, -3.5, *np.linspace(1, 3, 30)])
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", pm.Beta("w", 1, 1), shape=32)
+        pm.Normal("y", pm.Normal("mu", 0, 5, shape=2, initval=[0, 1])[z], 0.5, observed=y)
+    parts = [
+        stats.multivariate_normal(cov=np.eye(len(x)) / 4 + 25).logpdf(x) for x in (y[:2], y[2:])
+    ]
+    assert_right(row(model)[0], np.log(2) + special.betaln(3, 31) + sum(parts))
+
+
+def test_components_in_separate_variables_are_refused():
+    with pm.Model() as model:
+        parts = [pm.Normal.dist(pm.Normal(name, initval=i)) for i, name in enumerate("ab")]
+        pm.Mixture("y", [0.5, 0.5], parts, observed=[-3.0, 3.0])
+    assert "'a' and 'b' can change places" in row(model)[1]["log_evidence"]

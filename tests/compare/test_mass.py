@@ -129,6 +129,7 @@ def test_a_model_without_data_has_evidence_one(build):
         build()
     cells, _ = row(model)
     assert abs(cells.log_evidence) < 4 * cells.log_evidence_mcse + 1e-6 < 0.05
+    assert not cells.elbo > 4 * cells.elbo_mcse + 1e-6
 
 
 REFUSED = {
