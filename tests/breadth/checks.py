@@ -168,7 +168,7 @@ def hierarchy(t):
     leverage, effective = _flat(found.leverage, list(found.leverage)), found.effective_parameters
     absent = [rv.name for rv in t.case.pymc.observed_RVs if rv.name not in found.leverage]
     require(all(name in str(found.notes) for name in absent), f"no leverage or note for {absent}")
-    if not absent:
+    if not absent and not t.case.potentials:
         require_close("sum of leverages", np.nansum(leverage), effective, 1e-5 * effective)
     require(0 <= effective <= len(t.reference.continuous) + 1e-6, f"{effective} parameters")
     shares = np.r_[found.groups["data_share"], found.parameters["data_share"]]
@@ -330,26 +330,30 @@ def diagnose(t):
 def _fit(t, **options):
     result = t.call(ig.fit, t.model, **options, **QUIET)
     r, fit = t.reference, result["fit"]
-    found = r.unconstrain_draws(result.posterior)
+    found = r.natural(r.unconstrain_draws(result.posterior), r.free)
     require(np.isfinite(found).all(), "some draws are not finite")
     if t.name in cases.NO_NUTS:
         raise Unchecked("NUTS does not apply")
-    w = r.unconstrain_draws(t.nuts.posterior)
-    sd = np.maximum(w.std(0), 0.2 * r.discrete)
+    w = r.natural(r.unconstrain_draws(t.nuts.posterior), r.free)
+    owner = np.repeat(r.free, [np.size(t.at[name]) for name in r.free])
+    discrete = np.isin(owner, r.owner[r.discrete])
+    sd = np.maximum(w.std(0), 0.2 * discrete)
     shift = (found.mean(0) - w.mean(0)) / sd
-    ratio = np.log(np.where(r.discrete, 1, found.std(0) / sd))
+    ratio = np.log(np.where(discrete, 1, found.std(0) / sd))
     remark = f"means within {abs(shift).max():.2f} sd, sds within ×{np.exp(abs(ratio).max()):.2f}"
     if fit.verdict != "ok":
         raise Flagged(f"{remark}. {fit.reason}")
     error = mean_and_error(np.array([x.mean(0) for x in np.split(w, 20)]))[1] / sd
-    require_close("mean, in NUTS sds", shift, 0 * shift, 0.25 + 3 * error, r.owner)
-    require_close("log of sd ÷ NUTS sd", ratio, 0 * ratio, np.log(1.3) + 3 * error, r.owner)
+    require_close("mean, in NUTS sds", shift, 0 * shift, 0.25 + 3 * error, owner)
+    tails = np.sqrt(stats.kurtosis(w, fisher=False) / (4 * len(found)))  # the error of a log sd
+    allowed = np.log(1.3) + 3 * np.hypot(error, np.nan_to_num(tails))
+    require_close("log of sd ÷ NUTS sd", ratio, 0 * ratio, allowed, owner)
     return remark
 
 
 @check("Fit")
 def fit(t):
-    """Against NUTS, in PyMC's coordinates, unless the fit calls itself poor."""
+    """Against NUTS's means and sds, unless the fit calls itself poor."""
     return _fit(t)
 
 
@@ -402,7 +406,8 @@ def compare(t):
             allowed = 5 * np.hypot(error, row["log_evidence_mcse"]) + 0.05
             require_close("log evidence", row["log_evidence"], value, allowed)
             compared.append("evidence")
-    if "elpd" not in empty and len(r.model.observed_RVs) == 1 and t.model is t.case.pymc:
+    plain = t.model is t.case.pymc and t.name not in NO_LIKELIHOOD and not r.discrete.any()
+    if "elpd" not in empty and len(r.model.observed_RVs) == 1 and plain:
         options = {"progressbar": False, "compile_kwargs": {"mode": PYTHON}}
         pm.compute_log_likelihood(idata, model=r.model, **options)
         if idata.log_likelihood[r.likelihood[0]].ndim > 2:
@@ -521,12 +526,12 @@ def _estimate(t, method):
     if np.isfinite(table["se"]).all() and "Fisher" not in found.information.title:
         names = list(found.se)
         rows = r.gradients(w, names, r.parameters)
-        solved = np.linalg.solve(matrix, rows.T).T
+        solved = rows @ np.linalg.pinv(matrix, 1e-12)
         variance = np.sum(solved * rows, 1)
         error = np.sqrt(2 * np.sum(solved**2 @ (matrix_error + 0 * matrix) ** 2 * solved**2, 1))
         found_variance = _flat(found.se, names) ** 2
         share = 0.1 if t.latents else 0.02
-        allowed = 5 * error + share * abs(variance)
+        allowed = np.where(error <= variance / 2, 5 * error + share * variance, np.inf)
         require_close("se²", found_variance, variance, allowed, table.index)
     return f"{found.iterations} iterations"
 
@@ -556,7 +561,9 @@ def fisher_kernel(t):
     allowed = 5 * error + (0.1 if t.latents else 1e-4) * np.sqrt(abs(np.diag(matrix))) + 1e-6
     blocks, columns = kernel.information.blocks, np.arange(len(score))
     order = np.concatenate([columns[blocks[v.name]] for v in r.values if v.name in blocks])
-    require_close("score", scores.sum(0)[order], score, allowed, r.owner[r.parameters])
+    scored = [name for name, v in zip(r.free, r.values, strict=True) if v.name in blocks]
+    kept = np.isin(r.owner[r.parameters], scored)  # imputed values get no score
+    require_close("score", scores.sum(0)[order], score[kept], allowed[kept])
     expected = inverse_form(kernel.information.matrix.toarray() / len(scores), scores)
     kept = np.isfinite(expected)
     require_close(

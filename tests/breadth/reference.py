@@ -255,16 +255,19 @@ class Reference:
     def scores(self, names, w, y, moving):
         return slopes(self.logp(names, y[..., None, :]), w, moving)
 
+    @cached_property
+    def _n_states(self):
+        """JAX gives an index out of range a finite density, so the range comes from simulation."""
+        return 1 + int(self.simulate(self.case.latents, 200)[0][:, self.latent].max())
+
     def integral(self, w, y=None, draws=8192, seed=0):
         """Integrate the latents out of the likelihood, at the parameters in `w`."""
         prior = [*self.case.latents, *self.penalties]
-        discrete = self.discrete[self.latent].any()
-        joint = Integral(
-            self.logp(prior + self.likelihood, y), w, self.latent, discrete, draws, seed
-        )
+        states = self._n_states if self.discrete[self.latent].any() else 0
+        joint = Integral(self.logp(prior + self.likelihood, y), w, self.latent, states, draws, seed)
         kinds = {self.model[name].owner.op.name for name in self.case.latents}
         if "flat" not in kinds and (self.penalties or "icar" in kinds):
-            joint.normaliser = Integral(self.logp(prior), w, self.latent, discrete, draws, seed)
+            joint.normaliser = Integral(self.logp(prior), w, self.latent, states, draws, seed)
         return joint
 
 
@@ -287,9 +290,12 @@ class Integral:
 
     normaliser = None
 
-    def __init__(self, logp, w, moving, discrete=False, draws=8192, seed=0):
+    def __init__(self, logp, w, moving, states=0, draws=8192, seed=0):
         self.logp, self.rng, self.exact = logp, np.random.default_rng(seed), False
-        z, log_q = (self._states if discrete else self._around_mode)(w, moving, draws)
+        if states:
+            z, log_q = self._states(w, moving, draws, states)
+        else:
+            z, log_q = self._around_mode(w, moving, draws)
         self.w = np.tile(w, (len(z), 1))
         self.w[:, moving] = z
         self.log_weights = np.nan_to_num(logp(self.w) - log_q, nan=-np.inf, neginf=-np.inf)
@@ -302,9 +308,9 @@ class Integral:
         log_q = stats.t.logpdf(t, 8).sum(1) - np.linalg.slogdet(root)[1]
         return w[moving] + t @ root.T, log_q + np.log(draws)
 
-    def _states(self, w, moving, draws):
-        trials = np.tile(w, (len(moving), 8, 1))
-        trials[np.arange(len(moving)), :, moving] = np.arange(8)
+    def _states(self, w, moving, draws, states):
+        trials = np.tile(w, (len(moving), states, 1))
+        trials[np.arange(len(moving)), :, moving] = np.arange(states)
         logp = self.logp(trials)
         own = softmax(np.where(np.isnan(logp), -np.inf, logp), axis=1)  # each, given the others
         if np.prod((own > 0).sum(1), dtype=float) <= 1024:
