@@ -121,7 +121,7 @@ def negative_binomial(n: Any, mu: Any) -> Matrix:
     rounding. Past n = 10⁵ the terms cancel, and the leading term in 1/n takes over.
     """
     f, nodes = functions(mu), 96
-    start = f.log(1e-5 / (n + mu + 1))
+    start = f.log(1e-10 / (n + 1))
     step = (f.log(45 / n) - start) / nodes
 
     def term(i: Any) -> Any:
@@ -130,6 +130,6 @@ def negative_binomial(n: Any, mu: Any) -> Matrix:
         escape = -f.expm1(-n * f.log1p(mu / n * gap))
         return t * f.exp(-n * t) * (t / gap * escape + f.expm1(-mu * t))
 
-    total = f.series(term, nodes + 1, step)
+    total = f.series(term, nodes + 1, n * mu)
     size = f.where(n < 1e5, total * step, 0.5 * (mu / (n * (n + mu))) ** 2)
     return _diagonal(size, _reciprocal(mu) * n / (n + mu))

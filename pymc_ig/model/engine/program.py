@@ -82,8 +82,12 @@ class Program:
         """Evaluate the outputs under the caller's floating-point error settings."""
         memory = self.start(values)
         for step in self.steps:
-            run_step(step, memory)
-            for i in step[4]:
+            _, function, ins, outs, last_uses = step
+            if len(ins) == 2 and len(outs) == 1:  # most steps, without the cost of a call
+                memory[outs[0]] = function(memory[ins[0]], memory[ins[1]])
+            else:
+                run_step(step, memory)
+            for i in last_uses:
                 memory[i] = None
         return [memory[i] for i in self.results]
 
@@ -106,7 +110,10 @@ class Program:
             zero_absorbs.reset(token)
 
     def width(self, values: Values) -> int:
-        """Return the size of the largest varying array for one batch member."""
+        """Return the size of the largest varying array for one batch member.
+
+        A scan works on one step of that array at a time, so it counts for less.
+        """
         memory, width = self.start(first(values)), 1
         with np.errstate(all="ignore"):
             for step in self.steps:
@@ -114,7 +121,7 @@ class Program:
                 width = max(width, *(getattr(memory[i], "size", 1) for i in step[3]))
                 for i in step[4]:
                     memory[i] = None
-        return width
+        return -(-width // 8) if any(isinstance(s[0].op, Scan) for s in self.steps) else width
 
 
 def run_step(step: tuple[Apply, Kernel, list[int], list[int], list[int]], memory: list) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from pytensor.graph.basic import Apply
 from pytensor.scalar import math as psm
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
+
+from pymc_ig.geometry.functions import polygamma
 
 Kernel = Callable[..., Any]
 
@@ -42,6 +44,31 @@ def _switch(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(condition, x, y)
 
 
+def _polygamma(order: np.ndarray, x: np.ndarray) -> np.ndarray:
+    if order.size == 1 and order.item() >= 1:
+        return polygamma(int(order.item()), x + 0 * order)
+    return special.polygamma(order, x)
+
+
+def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    # NumPy takes 100 ns for each negative base.
+    if y.size == 1 and y.ndim <= x.ndim and y.item() in (1, 2, 3, 4):
+        return reduce(np.multiply, [x] * int(y.item()))
+    return np.power(x, y)
+
+
+def _product(x: Any, y: Any) -> np.ndarray:
+    return _multiply(np.asarray(x, float), y) if zero_absorbs.get() else np.multiply(x, y, dtype=float)
+
+
+# The commonest Ops with the least overhead, which is all the cost inside a scan.
+_DIRECT: dict[tuple[type, int], Kernel] = {
+    (ps.Add, 2): partial(np.add, dtype=float),
+    (ps.Sub, 2): partial(np.subtract, dtype=float),
+    (ps.Neg, 1): partial(np.negative, dtype=float),
+    (ps.Mul, 2): _product,
+}
+
 _FUNCTIONS: dict[type, Any] = {
     ps.Add: lambda *terms: reduce(np.add, terms),
     ps.Mul: _multiply,
@@ -54,13 +81,17 @@ _FUNCTIONS: dict[type, Any] = {
     psm.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     psm.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     psm.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    psm.TriGamma: lambda x: special.polygamma(1, x),
+    psm.TriGamma: partial(polygamma, 1),
+    psm.PolyGamma: _polygamma,
+    ps.Pow: _power,
 }
 
 
 def scalar_kernel(op: ps.ScalarOp, node: Apply) -> Kernel:
     """Return the function that applies `op` to the node's inputs, elementwise."""
     dtypes = [working_dtype(out.type.dtype) for out in node.outputs]
+    if dtypes[0].kind == "f" and (type(op), len(node.inputs)) in _DIRECT:
+        return _DIRECT[type(op), len(node.inputs)]
     spec = getattr(op, "nfunc_spec", None)
     if type(op) in _FUNCTIONS:
         function = _FUNCTIONS[type(op)]
