@@ -92,7 +92,7 @@ class Trial:
     def call(self, function, *args, **kwargs):
         """Run the library's code, timing it and keeping its warnings."""
         start, self.calling = time.process_time(), True
-        signal.setitimer(signal.ITIMER_PROF, max(self.timeout - self.seconds, 1e-3))
+        signal.setitimer(signal.ITIMER_PROF, max(self.timeout - self.seconds, 1e-3), 1)
         try:
             with (
                 warnings.catch_warnings(record=True) as caught,
