@@ -419,6 +419,22 @@ def compare(t):
 
 
 @check("Compare")
+def diff(t):
+    """A model built twice has no changes, and both bounds are the one that `crb` checks."""
+    twin = cases.build(t.name).model
+    found = t.call(ig.diff, t.model, twin, t.at, **t.roles, **QUIET)
+    t.call(repr, found)
+    require(found.variables.empty and found.factors.empty, f"a copy differs:\n{found}")
+    if found.bounds["a"].isna().any():
+        require(all(found.bounds["reason"][found.bounds["a"].isna()]), "NaN with no reason")
+        raise Flagged(found.bounds["reason"].iloc[0])
+    expected = _bound(t, t.model, t.at).summary().loc[found.bounds.index]
+    allowed = 1e-6 * np.nan_to_num(expected["variance"], posinf=0) + 7 * expected["mcse"]
+    for side in "ab":
+        require_close(side, found.bounds[side], expected["variance"], allowed, expected.index)
+
+
+@check("Compare")
 def report(t):
     """It is written, with no error and no bare NaN in its text."""
     with tempfile.TemporaryDirectory() as folder:
