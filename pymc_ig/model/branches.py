@@ -18,6 +18,7 @@ from pytensor.tensor.math import Max, Min
 from pytensor.tensor.sort import SortOp
 
 from pymc_ig.model.engine.dependence import STEPS, dependence
+from pymc_ig.model.engine.kernels import spread
 from pymc_ig.model.engine.program import Program, Values, count, passes, rows, select, thinned
 from pymc_ig.model.engine.rewrite import downstream, is_float, scalar_op
 from pymc_ig.model.regularity import INEQUALITIES, is_impossible
@@ -130,6 +131,7 @@ class Branches:
             for pattern in dependence(jumps, self._wrt, points) if jumps else ():
                 found.broken[i] = found.broken.get(i, False) | (pattern.column_counts() > 0)
         self._width = max(p.width(points) for p in (self._state_program, self._terms))
+        points = {**points, **{v: spread(points[v], v, (count(points),)) for v in self._wrt}}
         points = thinned(points, max(_WORK // self._width, 12))
         probes = [{v: np.roll(points[v], 1, axis=0) for v in self._wrt}] + [
             {v: points[v] + (k - 1) * (points[v] - points[v].mean(axis=0)) for v in self._wrt}

@@ -16,7 +16,8 @@ from pymc_ig.model.engine.program import Program, Values, first, rows
 from pymc_ig.model.engine.rewrite import depends, downstream, is_float, value_inputs
 from pymc_ig.model.joint import Joint
 from pymc_ig.model.reading import Var, stabilise
-from pymc_ig.model.regularity import only_by_steps, require_fixed_support
+from pymc_ig.model.regularity import only_by_steps
+from pymc_ig.model.support import Edges
 
 
 def require_continuous(joint: Joint, sample: Values) -> set[str]:
@@ -26,7 +27,7 @@ def require_continuous(joint: Joint, sample: Values) -> set[str]:
     for v in joint.random:
         conditions.require_unwrapped(v, sample[v.u])
     for v in observed:
-        require_fixed_support(reading, v, point)
+        Edges(reading, v, point).require_fixed()
     heads = [(v, head) for v in joint.pieces for head in _heads(joint, v)]
     found = roughness(reading.unconstrained([head for _, head in heads]), wrt, sample)
     broken = {heads[i][0]: used for i, used in found.broken.items()}

@@ -9,14 +9,14 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model.branches import Branches, Roughness
 from pymc_ig.model.engine.dependence import STEPS
 from pymc_ig.model.engine.program import Values, count, first
-from pymc_ig.model.engine.rewrite import downstream, scalar_op
+from pymc_ig.model.engine.rewrite import depends, downstream, scalar_op
 from pymc_ig.model.integrand import Integrand
 from pymc_ig.model.regularity import (
     INEQUALITIES,
     only_by_steps,
-    require_fixed_support,
     require_no_corner,
 )
+from pymc_ig.model.support import Edges
 
 _BRANCHES = (INEQUALITIES, STEPS, ps.Abs, ps.Maximum, ps.Minimum, ps.Clip)
 
@@ -25,7 +25,10 @@ def require_regular(f: Integrand, point: Values, order: int) -> None:
     """Refuse edges, steps and, for second derivatives, corners that move with a parameter."""
     reading, point = f.reading, {**f.example, **first(point)}
     for v in f.observed + [v for v in f.real if v.transform is None]:
-        require_fixed_support(reading, v, point)
+        edges, latents = Edges(reading, v, point), [w.x for w in f.real + f.discrete]
+        if depends(list(edges.moving), latents):
+            edges.require_fixed()
+        edges.require_gentle(point, simulated=bool(latents))
     if stepped := only_by_steps(reading, f.graphs, point):
         raise NotDefinedError(
             f"The density is a step function of {listing(map(repr, stepped))}, so no gradient "

@@ -38,8 +38,9 @@ from pymc_ig.model.engine.rewrite import (
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.layout import labels
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.regularity import PriorTerm, require_fixed_support, sources
+from pymc_ig.model.regularity import PriorTerm, sources
 from pymc_ig.model.start import initial_values
+from pymc_ig.model.support import Edges
 
 
 class Entry(NamedTuple):
@@ -73,7 +74,7 @@ class SymbolicFisher:
         entries: list[Entry] = []
         for v in reading.observed:
             if sources(reading, [reading.factors[v.name].logp], list(named)):
-                require_fixed_support(reading, v, point)
+                Edges(reading, v, point).require_fixed()
                 entries += self._entries(v)
         self.params = list(dict.fromkeys(v for e in entries for v in (e.left, e.right)))
         self._layouts = [replace(v.layout, kept=(constraint(v) or [None])[0]) for v in named]

@@ -24,13 +24,13 @@ from pymc_ig.model.local import Scores
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import (
     only_by_steps,
-    require_fixed_support,
     require_known_censoring,
     require_no_corner,
     singular_cases,
     sources,
 )
 from pymc_ig.model.simulate import Simulator
+from pymc_ig.model.support import Edges
 
 DIFFERENCES = (
     "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
@@ -82,7 +82,8 @@ class Observation:
         self._scalar: ItemisedScalar | None = None
         self._scores: Scores | None = None
         self._logp = observed_logp(reading, v)
-        require_fixed_support(reading, v, point)
+        self._edges = Edges(reading, v, point)
+        self._edges.require_gentle(point)
         require_known_censoring(reading, v)
         op = v.rv.owner.op
         self._handwritten = isinstance(op, CustomDistRV) or (
@@ -116,6 +117,7 @@ class Observation:
     def exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
         """Return the information, or None if it has to be averaged over simulated data."""
         self._check(point)
+        self._edges.require_gentle(point)
         found = self._exact(point, tangents)
         if found is None or not found.parts:
             return found
@@ -159,6 +161,7 @@ class Observation:
 
     def width(self, point: Values) -> int:
         """Return the array elements that one simulated data set needs."""
+        self._edges.require_gentle(point, simulated=True)
         if not self._closed and not self._scores:
             if self._handwritten and self._scalar:
                 raise NotDefinedError("Write a normalised `logp`, or use ig.observed_information.")
@@ -234,8 +237,9 @@ class Curvature:
 
     def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
         wrt = [v.x for v in reading.parameters]
-        for v in reading.observed:
-            require_fixed_support(reading, v, point)
+        self._edges = [Edges(reading, v, point) for v in reading.observed]
+        for edges in self._edges:
+            edges.require_gentle(point)
         self.names = [*(v.name for v in reading.observed), *potentials]
         terms = [observed_logp(reading, v) for v in reading.observed]
         self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
@@ -257,6 +261,8 @@ class Curvature:
                     "Choose values for at= under which they are possible."
                 )
         self._check(point)
+        for edges in self._edges:
+            edges.require_gentle(point)
         return self._hessian.negated(point)
 
 

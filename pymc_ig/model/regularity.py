@@ -15,7 +15,6 @@ from pymc_ig.model.engine.dependence import STEPS, dependence
 from pymc_ig.model.engine.program import Program, Values, evaluate
 from pymc_ig.model.engine.rewrite import (
     affine,
-    depends,
     downstream,
     free_inputs,
     is_float,
@@ -111,32 +110,6 @@ def is_impossible(v: Variable) -> bool:
     return isinstance(v, Constant) and is_float(v) and not np.any(v.data > -np.inf)
 
 
-def require_fixed_support(reading: Reading, v: Var, point: Values) -> None:
-    """Refuse a likelihood whose edge, a comparison that leads to −inf, moves with a parameter."""
-    factor = reading.factors[v.name]
-    conditions = factor.checks + [
-        node.inputs[0]
-        for node in toposort([factor.logp])
-        if isinstance(scalar_op(node), ps.Switch) and any(map(is_impossible, node.inputs[1:]))
-    ]
-    for test in walk(conditions, _logic):
-        if not isinstance(scalar_op(test.owner), INEQUALITIES):
-            continue
-        margin = test.owner.inputs[0] - test.owner.inputs[1]
-        # The imputed part of the same distribution sits beside the data and moves nothing.
-        movers = [m for m in sources(reading, [margin]) if m.rv.owner is not v.rv.owner]
-        if not movers or not depends([margin], [v.x]) or test in factor.checks:
-            continue
-        # A scale leaves an edge at zero where it is.
-        nudged = {m.x: point[m.x] * 1.01 + 0.01 for m in movers} | {v.x: 0 * point[v.x]}
-        if np.any(evaluate([margin], {**point, **nudged})[0]):
-            raise NotDefinedError(
-                f"The support of {v.name!r} moves with {listing(m.name for m in movers)}, so there "
-                "is no Fisher information or Cramér-Rao bound: estimators of an edge beat any such "
-                "bound. Fix the edge at a constant, or use ig.diagnose for the posterior bound."
-            )
-
-
 def require_known_censoring(reading: Reading, v: Var) -> None:
     """Refuse limits that were copied from the outcomes: they do not describe other data sets."""
     for node in toposort([reading.factors[v.name].logp]):
@@ -160,11 +133,13 @@ def singular_cases(reading: Reading, graphs: list[Variable]) -> Callable[[Values
     cases = {}
     for node in toposort(graphs):
         if isinstance(scalar_op(node), ps.Switch):
-            for test in walk(node.inputs[:1], _logic):
+            for test in walk(node.inputs[:1], logic):
                 equal = isinstance(scalar_op(test.owner), ps.EQ | ps.NEQ)
                 if equal and not direct.isdisjoint(test.owner.inputs):
                     undefined = pt.isnan(node.inputs[1]) | pt.isnan(node.inputs[2])
                     cases[test] = pt.eq(*test.owner.inputs) & undefined
+                elif _is_close(test, direct):
+                    cases[test] = test
     program = Program(list(cases.values()))
 
     def check(point: Values) -> None:
@@ -179,7 +154,18 @@ def singular_cases(reading: Reading, graphs: list[Variable]) -> Callable[[Values
     return check
 
 
-def _logic(v: Variable) -> list[Variable]:
+def _is_close(test: Variable, direct: set[Variable]) -> bool:
+    """Say whether this is `isclose` of a parameter and a constant, as in GenExtreme at ξ = 0."""
+    if not isinstance(scalar_op(test.owner), ps.LE | ps.LT):
+        return False
+    gap, tolerance = test.owner.inputs
+    if not isinstance(scalar_op(gap.owner), ps.Abs) or gap.owner.inputs[0] not in direct:
+        return False
+    return not free_inputs([tolerance]) and bool(np.all(evaluate([tolerance])[0] <= 1e-6))
+
+
+def logic(v: Variable) -> list[Variable]:
+    """Return the inputs of a comparison or a logical Op."""
     return v.owner.inputs if v.owner and not is_float(v) else []
 
 

@@ -146,7 +146,7 @@ def test_a_point_that_breaks_the_likelihood():
         lambda t: pm.TruncatedNormal("y", 0, 1, lower=t, observed=2.0),
         lambda t: pm.Censored("y", pm.Normal.dist(), lower=t, upper=None, observed=2.0),
         lambda t: pm.CustomDist(
-            "y", t, dist=lambda t, size: t + pm.Gamma.dist(5, 1, size=size), observed=2.0
+            "y", t, dist=lambda t, size: t + pm.Gamma.dist(2, 1, size=size), observed=2.0
         ),
     ],
 )

@@ -16,7 +16,7 @@ from pymc_ig.geometry.functions import polygamma
 
 Kernel = Callable[..., Any]
 
-# While set, 0 · inf and 0 / 0 are 0: a zero tangent silences an infinite derivative.
+# While set, 0 · inf, 0 / 0 and inf / inf are 0: a zero tangent silences an infinite derivative.
 zero_absorbs: ContextVar[bool] = ContextVar("zero_absorbs", default=False)
 
 
@@ -33,7 +33,7 @@ def _multiply(*factors: np.ndarray) -> np.ndarray:
 
 
 def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where(x == 0, 0.0, x / y) if zero_absorbs.get() else x / y
+    return np.where((x == 0) | np.isinf(y), 0.0, x / y) if zero_absorbs.get() else x / y
 
 
 def _switch(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
