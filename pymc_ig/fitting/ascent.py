@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from pymc_ig.fitting.corners import MOST_COORDINATES, round_corners
-from pymc_ig.fitting.objective import Completed, State
+from pymc_ig.fitting.objective import Completed, Objective, State
 from pymc_ig.fitting.steps import (
     Direction,
     direction,
@@ -20,6 +20,7 @@ from pymc_ig.fitting.steps import (
     solver,
     structured,
 )
+from pymc_ig.fitting.valleys import eased, way_out
 from pymc_ig.model.coordinates import Matrix
 
 Metric = Literal["fisher", "block", "diagonal", "identity"]
@@ -152,6 +153,8 @@ class Run:
     state: State
     outcome: Outcome = "exhausted"
     exact: bool = False  # whether it met the tolerance, and not only what rounding allows
+    hurried: bool = False  # whether it stops on its way to an edge once little is left to gain
+    heading: np.ndarray | float = 0.0  # where it was then going
     path: list[np.ndarray] = field(default_factory=list)
     rows: list[tuple[str, float, float]] = field(default_factory=list)
 
@@ -159,6 +162,16 @@ class Run:
         self.state = state
         self.path.append(state.u)
         self.rows.append((step, state.log_likelihood, state.log_prior))
+
+    def hurry(self, objective: Objective) -> None:
+        """Go on with an objective that differs only in its coordinates, or in what it neglects."""
+        old, new, conditional = (
+            self.state.coordinates,
+            objective.coordinates,
+            self.state.conditional,
+        )
+        self.path = [new.of_unconstrained(old.unconstrained(u)) for u in self.path]
+        self.state, self.hurried = State(objective, self.path[-1], conditional), True
 
     @property
     def values(self) -> np.ndarray:
@@ -199,7 +212,7 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
 def _is_blurred(run: Run) -> bool:
     """Say whether a run stopped short, with a coordinate lost in rounding at an edge."""
     state = run.state
-    if run.outcome not in ("converged", "stalled") or is_degenerate(run):
+    if run.outcome not in ("converged", "stalled") or run.hurried or is_degenerate(run):
         return False
     moving = state.coordinates.bent & ~faded(state, state.curvature)
     if run.outcome == "stalled":
@@ -234,8 +247,14 @@ def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
             if abs(new.u[new.coordinates.bent]).max(initial=0) > _FARTHEST:
                 run.outcome = "unbounded"
                 break
+            if kind in ("newton", "louis") and (other := eased(new, run.path, run.values)):
+                run.hurry(other)
+                rule.refine()
         # A gain within the objective's rounding error is left, unless that error is large.
         target = max(limits.tolerance**2, min(rounding(run.state), 1e-6))
+        if run.hurried and (heading := way_out(run.state)) is not None:
+            run.outcome, run.heading = "converged", heading
+            break
         if new is not None and gain * caution >= target:
             continue
         left = direction(run.state, run.state.curvature).gain

@@ -32,6 +32,7 @@ class Edges:
 def find_edges(run: Run, initial: np.ndarray) -> Edges | None:
     """Return where a converged run was still heading, if anywhere."""
     state = run.state
+    initial = state.coordinates.of_unconstrained(initial)
     (lower,) = np.nonzero(run.values < state.value - 0.5)
     # Edges are reached at different times, and a start on one leaves no path to go by.
     inward = state.u - 12 * np.sign(state.u) * state.coordinates.bent
@@ -39,6 +40,7 @@ def find_edges(run: Run, initial: np.ndarray) -> Edges | None:
     for origin in (*(run.path[i] for i in lower[-1:]), run.path[0], initial, inward):
         if (away := _away(state, (state.u - origin) * (total == 0))) is not None:
             total += away
+    total = np.where(total == 0, run.heading, total)
     # What has faded is at its edge, however little was gained on the way.
     rest = faded(state, state.curvature) & (total == 0) & (abs(state.gradient) > 1e-9)
     total += rest * np.sign(state.gradient)

@@ -33,7 +33,8 @@ class Objective:
     """The log likelihood, with the latents of `marginal` integrated out, plus the `prior`.
 
     `given` stands in for the marginal's own conditional, as the mean field does. A gain below
-    `negligible` is not pursued towards an edge, where rounding grows.
+    `negligible` is not pursued towards an edge, where rounding grows. `stretched` replaces PyMC's
+    coordinates.
     """
 
     reading: Reduced
@@ -44,6 +45,7 @@ class Objective:
     rng: np.random.Generator
     given: Given | None = None
     negligible: float = 3e-6
+    stretched: Coordinates | None = None
 
     @classmethod
     def of(
@@ -81,13 +83,13 @@ class Objective:
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        return coordinates(self.reading)
+        return self.stretched or coordinates(self.reading)
 
     @property
     def sampled(self) -> bool:
         """Whether values and derivatives have a Monte Carlo error."""
         m = self.marginal
-        return not self.given and any(x and x.method == "sampling" for x in (m, m and m.prior))
+        return not self.given and any(x and x.is_sampled for x in (m, m and m.prior))
 
     @property
     def potentials(self) -> list[str]:
@@ -232,6 +234,7 @@ class State:
             if found is not None:
                 return found
         parts = [{**self.point, **select(data, part)} for part in passes(n, m.width)]
+        m = m.rough(np.inf)
         return np.sum([m.given(values).squared_scores.sum(axis=0) for values in parts], 0) / n
 
 

@@ -14,7 +14,7 @@ from pymc_ig.model.charts import Chart
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integral import unsaid_role
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, sources
+from pymc_ig.model.regularity import Roles, known_roles, sources
 
 _ROUNDING = 1e-13  # of a difference, relative to its terms
 
@@ -37,8 +37,9 @@ def without_distribution(name: str) -> NotDefinedError:
 
 def require_roles(m: Marginal, potentials: Roles | None) -> None:
     """Refuse a Potential under the integral that is, or may be, a likelihood."""
+    roles = known_roles(m.reading, potentials)
     for name in m.integral.names:
-        if name in m.reading.potentials and (role := (potentials or {}).get(name)) != "prior":
+        if name in m.reading.potentials and (role := roles.get(name)) != "prior":
             raise without_distribution(name) if role else unsaid_role(name)
 
 
@@ -63,7 +64,7 @@ def marginal_observed(
     m: Marginal, conditional: Conditional, chart: Chart, point: Values
 ) -> Information:
     """Return the marginal observed information, from the conditional at a checked point."""
-    require_possible(m, conditional.score if m.method == "sampling" else conditional.log_likelihood)
+    require_possible(m, conditional.score if m.is_sampled else conditional.log_likelihood)
     tangents, bend = chart.jacobian(point), 0.0
     if not chart.is_identity:
         bend = chart.curvature(
@@ -73,7 +74,7 @@ def marginal_observed(
     batches = [tangents.T @ batch[0] @ tangents - bend for batch in conditional.information_batches]
     if not batches:
         size = abs(conditional.complete_information[0].diagonal()) @ tangents.power(2)
-        matrix = _cleaned(matrix, size * (1 if m.method in ("gaussian", "sum-product") else 1e5))
+        matrix = _cleaned(matrix, size * (1 if m.recipe.accuracy == "exact" else 1e5))
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     title = "marginal observed information"
     return _information(title, chart, point, matrix, batches, notes + m.notes)

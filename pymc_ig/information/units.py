@@ -52,7 +52,7 @@ class Scorer:
         }
         self.point = unused | self.reading.point(at)
         if self.marginal:
-            self.marginal = self.marginal.checked(self.point, rng)
+            self.marginal = self.marginal.checked(self.point, rng, value=False)
         self.observed = {v.name: v for v in whole.observed}
 
     @cached_property
@@ -119,7 +119,7 @@ class Scorer:
             for name, x in data.items()
         }
         scores = self(same)
-        if self.marginal and self.marginal.method == "sampling":
+        if self.marginal and self.marginal.is_sampled:
             return False
         size = np.nan_to_num(abs(scores)).max(axis=(0, 1))
         return bool((np.ptp(np.nan_to_num(scores), axis=1) <= 1e-6 * size + 1e-12).all())

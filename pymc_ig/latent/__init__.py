@@ -3,7 +3,7 @@
 `m = marginal(reading, names, potentials=None, method=None, posterior=False)` is cached on the
 reading. It picks its method from the graph:
 
-- `m.method`: "gaussian", "sum-product", "quadrature", "laplace", "loopy" or "sampling";
+- `m.method`: the name of `m.recipe`, one of those in `methods.py`; `m.is_sampled`;
   `m.exact`; `m.notes`, which say what is approximate and belong in any result.
 - `m.reading`: the reading without the latents. `m.reading.point(at)` reads `at=`, and
   `chart(m.reading, space)` gives coordinates for the remaining parameters.
@@ -18,8 +18,9 @@ reading. It picks its method from the graph:
   data. `.n` counts them, and `.y` gives the unit of each observed element.
 - `m.checked(point, rng, order=1)`: `m`, or its replacement by sampling where its method is not
   accurate at this point, for derivatives up to `order`. It refuses densities that have no such
-  derivatives. Call it at the point of any result that is reported. `m.solved(...)` returns the
-  conditional there too, and `information.marginal.marginal_observed` makes that an `Information`.
+  derivatives. Call it at the point of any result that is reported, with `value=False` if the log
+  likelihood itself is no part of it. `m.solved(...)` returns the conditional there too, and
+  `information.marginal.marginal_observed` makes that an `Information`.
 
 `c = m.given(values, near=None)` is the conditional. `values` maps the symbols `x` of the other free
 variables and of the data to arrays, any of which may have one leading batch axis. `near` is an
@@ -41,8 +42,9 @@ at one point: `.matrix` (size, size), `.batches` (empty where nothing was simula
 
 from pymc_ig.latent.conditional import Conditional
 from pymc_ig.latent.expected import expected_information
-from pymc_ig.latent.marginal import Marginal, Method, marginal
+from pymc_ig.latent.marginal import Marginal, marginal
 from pymc_ig.latent.marginals import latent_marginals
+from pymc_ig.latent.method import Method
 
 __all__ = [
     "Conditional",

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_ig.errors import require_memory
+from pymc_ig.latent.seeds import seeds_of
 from pymc_ig.model.engine.program import Values, count, passes
 from pymc_ig.model.integrand import Integrand
 
@@ -32,6 +33,16 @@ class Conditional(ABC):
         self.integrand, self.values = integrand, values
         self.batch, self.size = count(values), integrand.size["theta"]
 
+    @property
+    def width(self) -> int:
+        """The array elements that one batch member took, if more than its solver foresaw."""
+        return 0
+
+    @property
+    def obstacle(self) -> str:
+        """Why sampling would do no better, where `error` is large and that is known."""
+        return ""
+
     @abstractmethod
     def _unit_log_likelihood(self) -> np.ndarray: ...
 
@@ -54,6 +65,10 @@ class Conditional(ABC):
     @abstractmethod
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Return joint draws (draw, batch, ...) on the user's scale, by name."""
+
+    def resample(self, n: int, rng: np.random.Generator) -> dict:
+        """Return draws as values of the integrand's inputs. Only continuous latents need it."""
+        raise NotImplementedError
 
     @cached_property
     def unit_log_likelihood(self) -> np.ndarray:
@@ -83,12 +98,13 @@ class Conditional(ABC):
     @cached_property
     @np.errstate(all="ignore")
     def unit_scores(self) -> np.ndarray:
-        units = self.integrand.units
+        units, seeds = self.integrand.units, seeds_of(self.integrand)
         require_memory(24 * self.batch * units.n * self.size, "The scores", "Use less data.")
         total = np.zeros((self.size, self.batch, units.n))
-        for latents, weights in self.nodes(self.size):
-            for part, slopes in self.along_parameters("w", {**self.values, **latents}):
-                total[part] += units.sum("w", weighted(weights, slopes).sum(axis=1))
+        for latents, weights in self.nodes(seeds.n):
+            for part, slopes in self.along(seeds.tangents, "w", {**self.values, **latents}):
+                for which, sums in seeds.by_unit(part, weighted(weights, slopes).sum(axis=1)):
+                    total[which] += sums
         return total.transpose(1, 2, 0)
 
     @property
@@ -136,22 +152,30 @@ class Conditional(ABC):
     def expected_hessian(self, other: Values) -> np.ndarray:
         """Return the Hessian of `expected_log_density`."""
         require_memory(32 * self.batch * self.size**2, "A dense Hessian", "Marginalise more.")
-        f, total = self.integrand, np.zeros((self.size, self.batch, self.size))
-        for latents, weights in self.nodes(self.size):
+        f, probes = self.integrand, seeds_of(self.integrand).hessian
+        tangents = probes.seeds()[:, 0] if probes else np.eye(self.size)
+        total = np.zeros((len(tangents), self.batch, self.size))
+        for latents, weights in self.nodes(len(tangents)):
             values = {**self.values, **other, **latents, **f.put("w", weights)}
             if f.forward:
                 forms = f.bilinear(np.zeros((self.size, 1, 1, 1)), values)
                 total += weighted(weights, forms).sum(axis=(2, 4)).swapaxes(1, 2)
                 continue
-            for part, rows in self.along_parameters("theta", values):
+            for part, rows in self.along(tangents, "theta", values):
                 total[part] += rows.sum(axis=1)
+        if probes:
+            half = np.zeros((self.size, self.batch, self.size))
+            half[probes.rows, :, probes.cols] = (probes.read(total) * probes.times).T
+            total = half
         return (total.transpose(1, 0, 2) + total.transpose(1, 2, 0)) / 2
 
-    def along_parameters(self, group: str, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield some parameters and the derivatives along each: (parameter, node, batch, ...)."""
-        for part in chunks(self.size, self.integrand.width * self.batch):
-            seeds = np.eye(part.stop - part.start, self.size, part.start)[:, None, None]
-            yield part, padded(self.integrand.second("theta", seeds, group, values), 4)
+    def along(
+        self, tangents: np.ndarray, group: str, values: Values
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some tangents in the parameters, and derivatives (tangent, node, batch, ...)."""
+        for part in chunks(len(tangents), self.integrand.width * self.batch):
+            found = self.integrand.second("theta", tangents[part, None, None], group, values)
+            yield part, padded(found, 4)
 
 
 def padded(x: np.ndarray, ndim: int) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_ig.latent.conditional import chunks, padded
 from pymc_ig.linalg.precision import Precision, Probes
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.program import Values, count
 from pymc_ig.model.integrand import Integrand
 
@@ -142,3 +143,11 @@ class Curvature:
                 break
             damping = np.where(failed, 4 * damping + 0.125, damping)
         return precision, damping > 0
+
+
+_shared = per_reading(lambda reading, integrand: Curvature(integrand))
+
+
+def curvature_of(integrand: Integrand) -> Curvature:
+    """Return the curvature in the continuous latents, which all methods share."""
+    return _shared(integrand.reading, integrand)

@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
-from pymc_ig.latent.sum_product import TooWideError
+from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.sum_product import SumProduct, TooWideError
 from pymc_ig.latent.tables import States, Tables
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integrand import Integrand
@@ -16,12 +17,17 @@ from pymc_ig.model.integrand import Integrand
 _MOST_TERMS = 2**26  # evaluated over all nodes
 
 
-class Messages:
+class Messages(Solver):
     """The tables of a density, and a plan for them: `SumProduct` or `Loopy`."""
 
     def __init__(self, integrand: Integrand, planner: Callable[..., Any]) -> None:
-        self.integrand, self._planner, self.states = integrand, planner, States(integrand)
+        super().__init__(integrand)
+        self._planner, self.states = planner, States(integrand)
         self._plan()
+
+    @property
+    def width(self) -> int:
+        return max(self.plan.width, self.tables.gather.shape[1])
 
     def _plan(self) -> None:
         f, states = self.integrand, self.states
@@ -31,7 +37,7 @@ class Messages:
         self.plan = self._planner(
             states.sizes, tables.scopes, tables.starts, (f.units.k, tables.units)
         )
-        self.tables, self.width = tables, max(self.plan.width, tables.gather.shape[1])
+        self.tables = tables
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Discrete":
         while True:
@@ -96,7 +102,7 @@ class Discrete(Conditional):
         require_memory(24 * entries.size * self.size, "The missing information", "Use less data.")
         slopes = np.zeros((self.size, *entries.shape))
         for latents, gather, n in self._passes(self.size):
-            for part, found in self.along_parameters("w", {**self.values, **latents}):
+            for part, found in self.along(np.eye(self.size), "w", {**self.values, **latents}):
                 for i, one in enumerate(
                     np.broadcast_to(found, (len(slopes[part]), *found.shape[1:]))
                 ):
@@ -112,3 +118,20 @@ class Discrete(Conditional):
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         f = self.integrand
         return f.latents(f.put("k", self.states.values(self.beliefs.draw(n, rng))))
+
+
+def planned(integrand: Integrand, planner: Callable[..., Any]) -> Messages | None:
+    """Return the messages, unless their tables are too large."""
+    try:
+        return Messages(integrand, planner)
+    except TooWideError:
+        return None
+
+
+SUM_PRODUCT = Recipe(
+    name="sum-product",
+    wording="exactly, by sum-product",
+    accuracy="exact",
+    applies=lambda f: not f.real,
+    build=lambda f: planned(f, SumProduct),
+)

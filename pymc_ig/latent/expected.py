@@ -52,12 +52,13 @@ def expected_information(
             return Expected(matrix, notes, cancelled=size)
     draw = simulator(m, point, rng)
     pilot = draw(int(np.clip(2**20 // m.integrand.size["y"], 8, _PILOT)))
-    m, near = m.solved({**point, **first(pilot)}, rng, 1 if m.exact else 1 + m.has_hessian(point))
-    require_possible(m, near.score if m.method == "sampling" else near.log_likelihood)
+    order = 1 if m.exact else 1 + m.has_hessian(point)
+    m, near = m.solved({**point, **first(pilot)}, rng, order, value=False)
+    require_possible(m, near.score if m.is_sampled else near.log_likelihood)
     exact = summed(m, point, pilot, near) if m.exact else None
     if exact is not None:
         return Expected(exact, [*m.notes, "Summed over all possible data, to about 1e-6."])
-    m, batches, n = Study(m, m.width_like(near), point, draw, rng).run(draws, tolerance)
+    m, batches, n = Study(m, point, draw, rng).run(draws, tolerance)
     note = f"A Monte Carlo mean over {n:,} simulated data sets; see .mcse."
     return Expected(batches.mean(axis=0), [*m.notes, note], list(batches))
 
@@ -91,7 +92,7 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
     rest = Simulator(
         reading, [v for v in (*m.integral.latents, *reading.observed) if v not in given]
     )
-    if prior and prior.method == "loopy":
+    if prior and prior.recipe.accuracy == "approximate":
         prior = prior.sampled()
     placeholders = {**m.integrand.example, **point}
 

@@ -15,8 +15,10 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.latent.curvature import Curvature
 from pymc_ig.linalg.precision import Precision, Structure
 from pymc_ig.linalg.semidefinite import factorise_semidefinite
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.reading import Reading
 
 _DENSE = 150  # columns that one dense factorisation takes faster than they are planned
 _DIFFUSE = 1e-11  # a pivot this much below its diagonal entry marks a direction without a prior
@@ -45,6 +47,12 @@ class JointCurvature(Curvature):
         between = np.concatenate([changes[..., self._below], changes[..., self._above]], axis=-1)
         both = Precision(self._both, np.pad(blocks, [(0, 0), (0, between.shape[-1])]))
         return both.traces(np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)]))[0]
+
+
+@per_reading
+def joint_curvature(reading: Reading, integrand: Integrand) -> JointCurvature | None:
+    """Return the curvature of latents and data, if they are Gaussian together."""
+    return JointCurvature(integrand) if integrand.is_quadratic("zy") else None
 
 
 def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse, special
 
 from pymc_ig.errors import NotDefinedError
+from pymc_ig.latent.discrete import planned
+from pymc_ig.latent.method import Recipe
 from pymc_ig.latent.sum_product import segment_max
 from pymc_ig.latent.tables import runs, strides
 from pymc_ig.linalg.batched import adder
@@ -100,3 +102,12 @@ class LoopyBeliefs:
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         raise NotDefinedError("Iterative sum-product has no joint draws. Use method='sampling'.")
+
+
+LOOPY = Recipe(
+    name="loopy",
+    wording="by iterative sum-product, an approximation",
+    accuracy="approximate",
+    applies=lambda f: not f.real,
+    build=lambda f: planned(f, Loopy),
+)

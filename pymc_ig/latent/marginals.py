@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.latent.expected import require_possible
-from pymc_ig.latent.marginal import Method, marginal
+from pymc_ig.latent.marginal import marginal
+from pymc_ig.latent.method import Method
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.cache import read
 from pymc_ig.model.layout import Layout

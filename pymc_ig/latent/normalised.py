@@ -20,6 +20,10 @@ class Normalised(Conditional):
         self.joint, self.prior, self._given = joint, prior, given
         self.error = max(joint.error, prior.error)
 
+    @property
+    def width(self) -> int:
+        return self.joint.width
+
     def _in_units(self, x: np.ndarray) -> np.ndarray:
         """Add the prior's units (batch, unit, ...) into those of the whole model."""
         own, whole = self.prior.integrand.latent_units(), self.integrand.latent_units()

@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_ig.errors import require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks, weighted
+from pymc_ig.latent.seeds import seeds_of
 from pymc_ig.latent.tables import States
 
 
@@ -37,25 +39,43 @@ class Particles(Conditional):
 
     def complete_scores(self, nodes: np.ndarray) -> np.ndarray:
         """Return each unit's complete-data score at some nodes: (parameter, node, batch, unit)."""
-        out = np.empty((self.size, *self.weights[nodes].shape))
+        out, seeds = np.empty((self.size, *self.weights[nodes].shape)), seeds_of(self.integrand)
         values = {**self.values, **self._latents(*self.locate(nodes))}
-        for part, slopes in self.along_parameters("w", values):
-            out[part] = self.integrand.units.sum("w", slopes)
+        for part, slopes in self.along(seeds.tangents, "w", values):
+            for which, sums in seeds.by_unit(part, slopes):
+                out[which] = sums
         return out
 
     @cached_property
+    @np.errstate(all="ignore")
+    def _score_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The units' mean scores and the sum of their covariances, merged pass by pass."""
+        p, shape = self.size, self.weights.shape[1:]
+        require_memory(48 * p * (np.prod(shape) + p * self.batch), "The scores", "Use less data.")
+        mass, mean, total = np.zeros(shape), np.zeros((p, *shape)), np.zeros((self.batch, p, p))
+        for part in self._passes(self._copies):
+            weights, scores = self.weights[part], self.complete_scores(part)
+            share = weights.sum(axis=0)
+            own = weighted(weights, scores).sum(axis=1) / share.clip(1e-300)
+            gain = share / (mass + share).clip(1e-300)
+            total += _gram(np.sqrt(weights), scores - own[:, None])
+            total += _gram(np.sqrt(mass * gain), (own - mean)[:, None])
+            mass, mean = mass + share, mean + gain * (own - mean)
+        return mean.transpose(1, 2, 0), total
+
+    @property
+    def _copies(self) -> int:
+        """The room that a node's scores take, in widths of the integrand."""
+        f = self.integrand
+        return max(seeds_of(f).n, self.size * f.units.n // f.width)
+
+    @cached_property
+    def unit_scores(self) -> np.ndarray:
+        return self._score_moments[0]
+
+    @cached_property
     def missing_information(self) -> np.ndarray:
-        total, mean = (
-            np.zeros((self.batch, self.size, self.size)),
-            self.unit_scores.transpose(2, 0, 1),
-        )
-        for part in self._passes(self.size):
-            spread = weighted(
-                np.sqrt(self.weights[part]), self.complete_scores(part) - mean[:, None]
-            )
-            spread = spread.transpose(2, 0, 1, 3).reshape(self.batch, self.size, -1)
-            total += spread @ spread.mT
-        return total
+        return self._score_moments[1]
 
     def moments(self) -> Moments:
         f, units = self.integrand, self.integrand.latent_units()
@@ -100,3 +120,9 @@ class Particles(Conditional):
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return self.integrand.latents({**self.values, **self.resample(n, rng)})
+
+
+def _gram(roots: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Sum the outer products of x (parameter, node, batch, unit) times `roots`, for each batch."""
+    rows = weighted(roots, x).transpose(2, 0, 1, 3).reshape(x.shape[2], len(x), -1)
+    return rows @ rows.mT

@@ -7,16 +7,19 @@ there is a second mode, come trapezoid rules on a stretched axis, which reach fa
 
 from copy import copy
 from functools import cache
+from typing import Self
 
 import numpy as np
 from scipy import special
 
-from pymc_ig.errors import require_memory
+from pymc_ig.errors import listing, require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
-from pymc_ig.latent.curvature import Curvature
+from pymc_ig.latent.curvature import curvature_of
+from pymc_ig.latent.method import Recipe, Solver
 from pymc_ig.latent.particles import Particles
 from pymc_ig.latent.tables import States, strides
 from pymc_ig.model.engine.program import Values
+from pymc_ig.model.integrand import Integrand
 
 # Nodes along each axis, by the dimension of the largest block: Gauss-Hermite, then trapezoid.
 _RULES = {
@@ -26,6 +29,7 @@ _RULES = {
     4: ((5, 7, 9, 11, 13), ()),
 }
 _MOST_STATES, _MOST_WEIGHTS = 64, 2**27
+_AGREED = 1e-6  # between two rules, in every unit's log likelihood
 
 
 @cache
@@ -41,28 +45,38 @@ def _trapezoid(n: int) -> tuple[np.ndarray, np.ndarray]:
     return 2 * np.sinh(t * (1 + bend)), np.log(2 * step * np.cosh(t * (1 + bend)) * (1 + 7 * bend))
 
 
-class Blocks:
-    """The blocks of a density. `suitable` says whether they are small enough."""
+def _has_small_blocks(f: Integrand) -> bool:
+    if not f.real or f.units.counts("z").max() not in _RULES:
+        return False
+    states = States(f)
+    few = states.shape(f.units.places("k")).prod(dtype=float) <= _MOST_STATES
+    return bool(few and not (states.open_above | states.open_below).any())
 
-    tolerance = 1e-6  # between two rules, in a unit's log likelihood
 
-    def __init__(self, curvature: Curvature) -> None:
-        f = curvature.integrand
-        self.curvature, self.states = curvature, States(f)
+class Blocks(Solver):
+    """The blocks of a density, and the joint states of their discrete latents."""
+
+    tolerance = 0.0  # for the mean over units, where that is enough
+
+    def __init__(self, integrand: Integrand) -> None:
+        super().__init__(f := integrand)
+        self.curvature, self.states = curvature_of(f), States(f)
         self.dims, self.axis, places = f.units.counts("z"), f.units.places("z"), f.units.places("k")
         shape, states = self.states.shape(places), self.states
-        self.suitable = (
-            self.dims.max() in _RULES
-            and shape.prod(dtype=float) <= _MOST_STATES
-            and not (states.open_above | states.open_below).any()
-        )
-        if self.suitable:
-            joint = states.joint(places, np.arange(shape.prod()))
-            self.k = states.values(joint)
-            # A unit with fewer states than the largest must not count any of them twice.
-            own = f.units.sum("k", np.minimum(joint, states.sizes - 1) * strides(shape)[places])
-            self.repeated = own != np.arange(len(joint))[:, None]
-            self.width = f.width * len(joint) * 10 ** int(self.dims.max())
+        joint = states.joint(places, np.arange(shape.prod()))
+        self.k = states.values(joint)
+        # A unit with fewer states than the largest must not count any of them twice.
+        own = f.units.sum("k", np.minimum(joint, states.sizes - 1) * strides(shape)[places])
+        self.repeated = own != np.arange(len(joint))[:, None]
+
+    @property
+    def width(self) -> int:
+        return self.integrand.width * len(self.k) * 10 ** int(self.dims.max())
+
+    def rough(self, tolerance: float) -> Self:
+        other = copy(self)
+        other.tolerance = tolerance
+        return other
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Quadrature":
         return Quadrature(self, values, near if isinstance(near, Quadrature) else None)
@@ -76,17 +90,20 @@ class Quadrature(Particles):
     modes: np.ndarray
 
     def __init__(self, blocks: Blocks, values: Values, near: "Quadrature | None") -> None:
-        super().__init__(blocks.curvature.integrand, values)
+        super().__init__(blocks.integrand, values)
         self.blocks, self.states, self._d = blocks, blocks.states, int(blocks.dims.max())
         smooth = self._adapt(near if near and near.batch in (1, self.batch) else None)
         hermite, trapezoid = _RULES[self._d]
         ladder = [_hermite(n) for n in hermite] + [_trapezoid(n) for n in trapezoid]
+        self.error, before = np.inf, None
+        if blocks.tolerance == np.inf:
+            self.far, self.level, self._mass = 0.0, 0, self._integrate(*ladder[0])
+            return
         self.far = 0.0 if near and not near.far else self._second_mode()
         first = max(near.level - 1, 0) if near else 0
         if trapezoid and (self.far or not smooth):
             # The spacing at a distance x is about 13 x / n.
             first = max(first, len(hermite) + sum(n < 8 * self.far for n in trapezoid[:-2]))
-        self.error, before = np.inf, None
         for level in range(min(first, len(ladder) - 2), len(ladder)):
             size = len(ladder[level][0]) ** self._d * blocks.repeated.size * self.batch
             if size > _MOST_WEIGHTS and before is not None:
@@ -95,12 +112,25 @@ class Quadrature(Particles):
             self.level, self._mass = level, self._integrate(*ladder[level])
             if before is not None:
                 live = np.isfinite(self._mass) | np.isfinite(before)
-                self.error = float(abs(self._mass[live] - before[live]).max(initial=0))
-                if self.error < blocks.tolerance:
+                gaps = np.append(abs(self._mass[live] - before[live]), 0)
+                self.error, loose = float(gaps.max()), blocks.tolerance
+                if self.error < _AGREED or (gaps.mean() < loose and self.error < 10 * loose):
                     break
             before = self._mass
         if self.far and not trapezoid:
             self.error = np.inf
+
+    @property
+    def width(self) -> int:
+        return self.integrand.width * len(self.weights)
+
+    @property
+    def obstacle(self) -> str:
+        names = listing(repr(v.name) for v in self.integrand.real + self.integrand.discrete)
+        return (
+            f"Given the data, {names} has modes too narrow and far apart to integrate over. Make "
+            "the choice between them a discrete latent, and marginalise that too."
+        ) * bool(self.far and self._d < 3)
 
     def _adapt(self, near: "Quadrature | None") -> bool:
         """Find the modes and scales, and say whether all that matter were found."""
@@ -195,3 +225,12 @@ class Quadrature(Particles):
             accept = height > level - rng.exponential(size=level.shape)
             z, level = np.where(accept[..., units.z], new, z), np.where(accept, height, level)
         return f.latents(values | f.put("z", z))
+
+
+QUADRATURE = Recipe(
+    name="quadrature",
+    wording="by adaptive quadrature",
+    accuracy="refined",
+    applies=_has_small_blocks,
+    build=Blocks,
+)

@@ -4,15 +4,17 @@ Derivatives are taken with ε held still, not z = mode(θ) + R(θ) ε. That leav
 as they are, and takes out all the noise that a Gaussian conditional would have.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.latent.chains import Chains, bridge
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
-from pymc_ig.latent.curvature import Curvature
+from pymc_ig.latent.curvature import Curvature, curvature_of
+from pymc_ig.latent.method import Recipe, Solver
 from pymc_ig.latent.particles import Particles
 from pymc_ig.latent.tables import States
 from pymc_ig.linalg.jackknife import BATCHES
@@ -25,18 +27,35 @@ _MIXED = 1.2  # the greatest `discord`
 
 
 @dataclass(frozen=True)
-class Sampler:
+class Sampler(Solver):
     """How to sample a density: each of `chains` keeps `length` draws after a warm-up."""
 
     integrand: Integrand
-    curvature: Curvature | None
     seed: int = 0
     chains: int = BATCHES
     length: int = 100
 
     @property
+    def curvature(self) -> Curvature | None:
+        return curvature_of(self.integrand) if self.integrand.real else None
+
+    @property
     def width(self) -> int:
         return self.integrand.width * self.chains
+
+    def rough(self, tolerance: float) -> Self:
+        return replace(self, chains=2, length=self.length // 5)
+
+    def until_mixed(self, point: Values, rng: np.random.Generator) -> "Sampled":
+        """Run the chains for longer, twice if need be, until they agree."""
+        sampler = replace(self, seed=int(rng.integers(2**63)))
+        found = sampler(point)
+        for hopeless in (10, 2.5):
+            if found.mixed or found.discord > hopeless or sampler.width * sampler.length > 2**26:
+                break
+            sampler = replace(sampler, length=4 * sampler.length)
+            found = sampler(point)
+        return found.require_mixed()
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Sampled":
         states: States | None = near.states if isinstance(near, Sampled) else States(self.integrand)
@@ -284,3 +303,12 @@ class Sampled(Particles):
 
 def _mcse(by_chain: np.ndarray) -> np.ndarray:
     return by_chain.std(axis=0, ddof=1) / np.sqrt(len(by_chain))
+
+
+SAMPLING = Recipe(
+    name="sampling",
+    wording="by Markov chains, so the answer has a Monte Carlo error",
+    accuracy="sampled",
+    applies=lambda f: True,
+    build=lambda f: Sampler(f, length=100 if f.real else 200),
+)

@@ -28,16 +28,28 @@ class Coordinates:
 
     def of_initial(self, initial: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the vector of a point that goes by the names of PyMC's value variables."""
-        return _joined([initial[v.u.name] for v in self.reading.parameters])
+        return self.of_unconstrained(_joined([initial[v.u.name] for v in self.reading.parameters]))
+
+    def of_unconstrained(self, u: np.ndarray) -> np.ndarray:
+        """Return the vector of PyMC's coordinates."""
+        return u
+
+    def unconstrained(self, u: np.ndarray) -> np.ndarray:
+        """Return PyMC's coordinates of the vector."""
+        return u
+
+    def stretched(self, scales: np.ndarray) -> "Stretched":
+        """Return these coordinates, with those that have a positive scale made logarithmic."""
+        return Stretched(coordinates(self.reading), scales)
 
     def of_point(self, point: Values) -> np.ndarray:
         """Return the vector of values on the user's scale."""
-        return _joined(self.reading.forward(point))
+        return self.of_unconstrained(_joined(self.reading.forward(point)))
 
     def point(self, u: np.ndarray, data: Values) -> dict[Variable, np.ndarray]:
         """Return the values on the user's scale, beside the data."""
-        parts = dict(zip(self.chart.symbols, _split(self.chart.layouts, u), strict=True))
-        found = self._elements({**data, **parts})
+        parts = _split(self.chart.layouts, self.unconstrained(u))
+        found = self._elements({**data, **dict(zip(self.chart.symbols, parts, strict=True))})
         return {**data, **{v.x: x for v, x in zip(self.reading.parameters, found, strict=True)}}
 
     def elements(self, u: np.ndarray) -> np.ndarray:
@@ -67,6 +79,39 @@ class Coordinates:
         u = np.sin(np.arange(1, self.size + 1))
         a, b = (self.chart.jacobian(self.point(x, self.reading.data)) for x in (u / 3, u / 2))
         return abs(a - b).sum(axis=0) > 1e-9 * abs(a).sum(axis=0)
+
+
+class Stretched(Coordinates):
+    """Coordinates u with PyMC's at scale × sinh(u), where the scale is positive.
+
+    A power law between parameters that run off to an edge is then a straight line.
+    """
+
+    def __init__(self, plain: Coordinates, scales: np.ndarray) -> None:
+        vars(self).update(vars(plain))
+        self._plain, self._scales, self._which = plain, scales, scales > 0
+        self.bent = plain.bent | self._which
+
+    def of_unconstrained(self, u: np.ndarray) -> np.ndarray:
+        return np.where(self._which, np.arcsinh(u / (self._scales + ~self._which)), u)
+
+    def unconstrained(self, u: np.ndarray) -> np.ndarray:
+        return np.where(self._which, self._scales * np.sinh(u * self._which), u)
+
+    def stretched(self, scales: np.ndarray) -> "Stretched":
+        return Stretched(self._plain, np.where(self._which, self._scales, scales))
+
+    def _derivatives(self, point: Values) -> tuple[sparse.dia_array, np.ndarray]:
+        x = np.where(self._which, self._plain.of_point(point), 0)
+        return sparse.diags_array(np.where(self._which, np.hypot(x, self._scales), 1)), x
+
+    def jacobian(self, point: Values) -> Matrix:
+        return self.held(self._plain.jacobian(point) @ self._derivatives(point)[0])
+
+    def bend(self, point: Values, slope: np.ndarray) -> Matrix:
+        once, twice = self._derivatives(point)
+        own = sparse.diags_array(twice * (slope @ self._plain.jacobian(point)))
+        return self.held(once @ self._plain.bend(point, slope) @ once) + self.held(own)
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

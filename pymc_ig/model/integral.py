@@ -7,7 +7,7 @@ import pymc as pm
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
-from pymc_ig.model.regularity import Roles, check_roles, potentials_with_role, sources
+from pymc_ig.model.regularity import Roles, known_roles, potentials_with_role, sources
 from pymc_ig.model.simulate import is_cut
 
 
@@ -43,8 +43,7 @@ def posterior_integral(reading: Reduced) -> Integral:
 
 def likelihood_integral(reading: Reduced, roles: Roles | None) -> Integral:
     """Return the integral that is p(data | parameters)."""
-    roles, latents = roles or {}, list(reading.latents)
-    check_roles(reading, roles)
+    roles, latents = known_roles(reading, roles), list(reading.latents)
     tied = _touching(reading, list(reading.potentials), latents)
     counted = {*tied, *potentials_with_role(reading, roles, "likelihood")}
     names = [v.name for v in (*latents, *reading.observed)]

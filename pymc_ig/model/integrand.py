@@ -224,6 +224,10 @@ class Integrand:
         """Return the pattern of the Hessian in a group."""
         return self._reach(self._gradient(group), self.groups[group], True).matrix()
 
+    def moved(self) -> Pattern:
+        """Return the elements of the parameters in which each term has a derivative."""
+        return self._reach(self.graphs, self.groups["theta"], True)
+
     def movers(self, group: str) -> np.ndarray:
         """Return the elements of the parameters on which the Hessian in a group may depend."""
         graphs = self._second(group, group).outputs

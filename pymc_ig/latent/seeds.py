@@ -1,0 +1,74 @@
+"""Derivatives in many parameters from few passes: those that share no term move together."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.errors import require_memory
+from pymc_ig.linalg.colouring import colour_columns
+from pymc_ig.linalg.precision import Probes
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.integrand import Integrand
+
+_FEW = 8  # parameters, for which a pass each costs less than the analysis
+
+
+class Seeds:
+    """The parameters' `colours`, of which there are `n`."""
+
+    def __init__(self, f: Integrand) -> None:
+        self._f, self.n = f, f.size["theta"]
+        self.colours, self._reach = np.arange(self.n), None
+        if self.n > _FEW and not f.forward and (reach := f.moved()).counts().max() <= self.n // 2:
+            self._reach, self.colours = reach, colour_columns(reach.sets).clip(0)
+            self.n = int(self.colours.max()) + 1
+
+    @cached_property
+    def tangents(self) -> np.ndarray:
+        """A row for each colour."""
+        require_memory(9 * self.n * len(self.colours), "The scores", "Use fewer parameters.")
+        return (self.colours == np.arange(self.n)[:, None]).astype(float)
+
+    @cached_property
+    def _adders(self) -> list[tuple[np.ndarray, sparse.csr_array]]:
+        """For each colour, its parameters and the matrix from terms to (parameter, unit)."""
+        assert self._reach
+        columns, units, found = self._reach.matrix().tocsc(), self._f.units, []
+        for colour in range(self.n):
+            (members,) = np.nonzero(self.colours == colour)
+            term, member = columns[:, members].tocoo().coords
+            places = member.astype(int) * units.n + units.w[term], term
+            shape = len(members) * units.n, len(units.w)
+            found.append((members, sparse.csr_array((np.ones(len(term)), places), shape)))
+        return found
+
+    def by_unit(
+        self, part: slice, slopes: np.ndarray
+    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """Yield parameters, and their units' sums of the slopes (colour, ..., term)."""
+        units = self._f.units
+        if self._reach is None:
+            yield part, units.sum("w", slopes)
+            return
+        slopes = np.broadcast_to(slopes, (part.stop - part.start, *slopes.shape[1:]))
+        for (members, adder), x in zip(self._adders[part], slopes, strict=True):
+            sums = (adder @ x.reshape(-1, x.shape[-1]).T).reshape(-1, units.n, *x.shape[:-1])
+            yield members, np.moveaxis(sums, 1, -1)
+
+    @cached_property
+    def hessian(self) -> Probes | None:
+        """The pattern of the Hessian, if it is sparse."""
+        if self._reach is None:
+            return None
+        sets = self._reach.sets.astype(float)
+        return Probes(sparse.csr_array(sets.T @ sets > 0), len(self.colours))
+
+
+_shared = per_reading(lambda reading, integrand: Seeds(integrand))
+
+
+def seeds_of(integrand: Integrand) -> Seeds:
+    """Return the seeds, which all conditionals share."""
+    return _shared(integrand.reading, integrand)
