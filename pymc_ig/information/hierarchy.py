@@ -11,8 +11,10 @@ from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.information.display import Parts, Shown
+from pymc_ig.information.fisher import fisher_information
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.marginal import held
+from pymc_ig.information.matrix import Information
 from pymc_ig.information.pooling import advice, share, suits
 from pymc_ig.information.precision import Precision
 from pymc_ig.latent import latent_marginals
@@ -27,6 +29,8 @@ from pymc_ig.model.regularity import Roles, require_parameters
 
 _LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
 _WORDS = ["form", "suits", "variable", "above", "advice"]
+_MOST_EXACT = 200  # parameters above the levels
+_GIVEN = "A level's shares take the level above as known; the data_share of ig.summary does not."
 _APPROXIMATE = (
     "These figures are a Gaussian approximation at this point, with the levels' scales at their "
     "values there."
@@ -70,9 +74,12 @@ class Hierarchy(Shown):
         A row per level: `groups`, `data_share`, `prior_share`, `pooling`, `effective_parameters`,
         `form`, `suits`, `variable`, `above` and `advice`.
     groups
-        A row per element of a level: `level`, `data_share`, `prior_share` and `pooling`.
+        A row per element of a level: `level`, `data_share`, `prior_share` and `pooling`. The shares
+        take the level above as known. That of `ig.summary` does not, so it also counts what the
+        other groups say about the common mean.
     parameters
-        A row per element of the other free variables: `variable` and `data_share`.
+        A row per element of the other free variables: `variable`, and `data_share` as
+        `ig.summary` defines it, 1 − posterior ÷ prior variance with nothing else known.
     factors
         A row per factor: its `role`, and how many `parameters` it determines.
     leverage
@@ -92,6 +99,7 @@ class Hierarchy(Shown):
     n_parameters: int
     notes: tuple[str, ...]
     _precision: Precision = field(compare=False)
+    _marginal: Information | None = field(compare=False)
 
     def contributions(self, label: str) -> Contributions:
         """Return each factor's and each observation's share of one quantity's precision.
@@ -108,41 +116,39 @@ class Hierarchy(Shown):
             cause = "is left free by data and priors" if variance else "does not vary here"
             raise NotDefinedError(f"{label!r} {cause}, so it has no precision to divide.")
         x = p.inverse.solve(gradient.T.toarray()).ravel() / np.sqrt(variance)
-        moves, notes = [x], [_APPROXIMATE]
-        data = [name for name, role in p.roles.items() if role == "data"]
-        for name, passed in p.passed.items():
-            if (through := x @ passed @ x) > 1e-12:
+        shares = pd.Series({name: p.along(name, x) for name in p.roles})
+        each = {name: rows.along(p.model.tangents, x) for name, rows in p.rows.items()}
+        notes = [_APPROXIMATE]
+        for name, through in _through_scales(p, x).items():
+            if name in p.noise:
+                weights = {name: p.noise[name].along(p.model.tangents, x)}
+                costs = pd.Series({name: weights[name].sum()})
+            else:
                 move = p.conditionals[name].direction(x)
-                cost = sum(move @ p.matrices[d] @ move for d in data)
-                moves += [move * np.sqrt(through / cost)] if cost > 0 else []
+                weights = {n: rows.along(p.model.tangents, move) for n, rows in p.rows.items()}
+                data = [n for n, role in p.roles.items() if role == "data"]
+                costs = pd.Series({n: p.along(n, move) for n in data})
                 notes.append(
                     f"{through:.0%} reaches it through the spread of {name}, and is divided among "
                     "the observations in proportion to what they say about their groups."
                 )
-        shares = pd.Series(
-            {
-                n: sum(v @ m @ v for v in (moves if n in data else [x]))
-                for n, m in p.matrices.items()
-            }
-        )
+            if (cost := costs.sum()) > 0:
+                shares[costs.index] += costs * through / cost
+                each |= {n: each[n] + w * through / cost for n, w in weights.items()}
         table = pd.DataFrame(
             {"role": pd.Series(p.roles), "share": shares, "precision": shares / variance}
         )
-
-        def pairs(slopes: sparse.csr_array, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-            moved = slopes @ np.transpose(moves)
-            return np.einsum("ik,ik->i", moved[i], moved[j])
-
-        each = {name: rows.divided(p.model.tangents, pairs) for name, rows in p.rows.items()}
         return Contributions(label, float(variance), table, _dataset(p, each), tuple(notes))
 
     def identifiability(self) -> Identifiability:
         """Name what the data and the levels leave to the top priors alone.
 
-        Each scale is judged with the others known. `fisher_information(marginalize=)` also finds
-        scales that only the sum of their squares determines.
+        The levels count as integrated out, so with one row per group it finds that the data
+        cannot tell the groups' scale from the noise's.
         """
         p, reading = self._precision, self._precision.model.plain
+        if self._marginal is not None:
+            return self._marginal.identifiability()
         names = [name for name, role in p.roles.items() if role != "prior"]
         total, owners = p.total(names, p.model.from_user()), {v.name: v for v in p.model.blocks}
 
@@ -160,7 +166,8 @@ class Hierarchy(Shown):
         if self.levels.empty:
             return f"A model without levels, with {count}", self.factors, self.notes
         heading = f"{len(self.levels)} level{'s' * (len(self.levels) > 1)}, with {count}"
-        return heading, self.levels[_LEVELS + _WORDS[:2]], [*self.levels["advice"], *self.notes]
+        lines = [*self.levels["advice"], _GIVEN, *self.notes]
+        return heading, self.levels[_LEVELS + _WORDS[:2]], lines
 
 
 def hierarchy(
@@ -189,6 +196,7 @@ def hierarchy(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     reading = require_parameters(read(model, backend))
+    _require_values(reading, at)
     at, filled = _completed(model, reading, at, potentials)
     try:
         p = Precision(reading, read_point(reading, at), potentials)
@@ -200,16 +208,33 @@ def hierarchy(
     }
     counts = _counts(p, leverage)
     levels, groups = _levels(p, counts)
-    counts |= {name: counts[name] + p.inverse.trace(m) for name, m in p.passed.items()}
+    for name, matrix in p.passed.items():
+        counts[name] += (count := p.inverse.trace(matrix))
+        if name in p.noise:
+            weights = p.noise[name].divided(tangents, p.inverse.covariances)
+            leverage[name] += count * weights / (weights.sum() or 1)
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
     notes = [_APPROXIMATE, *filled, *p.notes, *held(p.model.plain)]
-    if any(matrix.count_nonzero() for matrix in p.passed.values()):
-        notes.append("A scale's data_share takes the other scales, and the noise's, as known.")
+    if (exact := _marginal_information(model, p, potentials)) is not None:
+        notes.append(
+            "A mean is not linear in the parameters, so .parameters and .identifiability() come "
+            "from the marginal Fisher information. The rest takes the effects at their values."
+        )
     if p.inverse.rank < size:
         notes.append(f"Data and priors leave {size - p.inverse.rank:,} of the parameters free.")
     effective = float(factors["parameters"][factors["role"] == "data"].sum())
-    tables = levels, groups, _parameters(p), factors
-    return Hierarchy(*tables, _dataset(p, leverage), effective, size, tuple(notes), p)
+    tables = levels, groups, _parameters(p, exact), factors
+    return Hierarchy(*tables, _dataset(p, leverage), effective, size, tuple(notes), p, exact)
+
+
+def _require_values(reading: Reading, at: At | None) -> None:
+    discrete = [v.name for v in reading.free if not v.continuous and v not in left_out(reading)]
+    if discrete and isinstance(at, xr.DataTree):
+        raise NotDefinedError(
+            f"The posterior mean is no value of the discrete {listing(map(repr, discrete))}, so "
+            "the draws give no point. Sum it out in the model, as pm.Mixture does, or pass at= as "
+            "a dict with a value for each variable; the discrete values then count as data."
+        )
 
 
 def _completed(
@@ -242,6 +267,28 @@ def _counts(p: Precision, leverage: dict[str, np.ndarray]) -> dict[str, float]:
     return counts
 
 
+def _marginal_information(model: Any, p: Precision, potentials: Roles | None) -> Information | None:
+    """Return the exact information about the top variables, where F + P would misjudge them."""
+    plain, names = p.model.plain, [level.variable for level in p.model.levels]
+    size = sum(len(columns) for name, columns in p.columns.items() if name not in names)
+    if not (0 < size <= _MOST_EXACT and p.model.has_coefficients):
+        return None
+    at = {v.name: p.model.point[v.x] for v in plain.free}
+    try:
+        return fisher_information(
+            model, at, names, method="gaussian", potentials=potentials, random_seed=0
+        )
+    except NotDefinedError:
+        return None
+
+
+def _through_scales(p: Precision, x: np.ndarray) -> dict[str, float]:
+    """Divide the scales' information along x among the factors that add to it."""
+    parts = {name: x @ matrix @ x for name, matrix in p.passed.items()}
+    gains = {name: part for name, part in parts.items() if part > 1e-12}
+    return {name: gain * sum(parts.values()) / sum(gains.values()) for name, gain in gains.items()}
+
+
 def _curves_upward(what: str) -> NotDefinedError:
     return NotDefinedError(
         f"The log {what} curves upward at this point, so no Gaussian approximates it there. "
@@ -257,13 +304,13 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
         if level.imputed:
             continue
         found, name = p.conditionals[level.variable], level.layout.name
-        each, pooling = found.pooling(p.inverse, level.layout.shape)
+        each, pooling = found.pooling(p.inverse, level.layout.shape, level.axis)
         data = 1 - found.prior_share
         form = "centred" if level.centred else "non-centred"
-        count = max(level.layout.shape, default=1)
-        suited = suits(data, count if p.passed[level.variable].count_nonzero() else np.inf)
+        independent = found.independent_share
+        suited = suits(independent, level.groups if level.tie.has_scales else np.inf)
         rows[name] = (
-            count,
+            level.groups,
             data.mean(),
             1 - data.mean(),
             pooling,
@@ -272,7 +319,7 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
             suited,
             level.variable,
             ", ".join(names.get(above, above) for above in level.above),
-            advice(name, form, suited, data, level.shiftable),
+            advice(name, form, suited, data, independent, level.shiftable),
         )
         layouts.append(level.layout)
         columns.append(np.array([data, found.prior_share, each]))
@@ -280,21 +327,26 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
     return pd.DataFrame(list(rows.values()), list(rows), _LEVELS + _WORDS), groups
 
 
-def _parameters(p: Precision) -> pd.DataFrame:
+def _parameters(p: Precision, exact: Information | None) -> pd.DataFrame:
     """Return the data's share for the elements of the variables that are no level."""
     top = [v for v in p.model.blocks if v.name not in p.conditionals]
     own = np.concatenate([np.zeros(0, int), *(p.columns[v.name] for v in top)])
     priors = [p.matrices[name] for name, role in p.roles.items() if role == "prior"]
     try:
-        prior = Inverse(Squares([], sum(priors[1:], priors[0])[own][:, own])) if top else p.inverse
+        matrix = sum(priors[1:], priors[0])[own][:, own] if top else None
+        prior = p.inverse if matrix is None else Inverse(Squares([], matrix))
     except np.linalg.LinAlgError as error:
         raise _curves_upward("prior") from error
+    posterior, change = p.inverse, sparse.eye_array(p.model.tangents.shape[1], format="csr")
+    if exact is not None:
+        change = p.model.from_user()[:, own]
+        posterior = Inverse(Squares([], exact.matrix + change[own].T @ matrix @ change[own]))
     layouts, shares = [], [np.zeros(0)]
     for v in top:
         rows = p.model.gradients(v)
         (varying,) = np.nonzero(abs(rows).sum(axis=1))
         before = prior.variances(rows[varying][:, own])
-        shares.append(1 - share(p.inverse.variances(rows[varying]), before))
+        shares.append(1 - share(posterior.variances(rows[varying] @ change), before))
         layouts.append(replace(v.layout, kept=varying))
     return _elements(layouts, "variable", ["data_share"], np.concatenate(shares)[None])
 

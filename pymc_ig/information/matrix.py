@@ -43,8 +43,10 @@ class Information(Shown):
         squares: Squares,
         batches: Sequence[sparse.csr_array] = (),
         notes: Sequence[str] = (),
+        priors: bool = False,
     ) -> None:
         self.title, self.notes = title, tuple(dict.fromkeys(notes))
+        self._priors = priors  # their curvature is in the matrix, and `+` must not count it twice
         self.matrix, self.space = squares.matrix.copy(), chart.space
         self._layouts: Sequence[layout.Layout] = chart.layouts
         self._chart, self._point, self.squares, self._batches = chart, point, squares, batches
@@ -202,7 +204,7 @@ class Information(Shown):
             (own,), rows = self._chart.gradients(self._point, [name])
             return Gradient(own, rows)
 
-        priors = self.title.endswith("with the priors")
+        priors = self._priors or self.title.endswith("with the priors")
         return Origin(self._chart, self.squares, self._batches, self._point, gradient, priors)
 
     def _parts(self) -> Parts:

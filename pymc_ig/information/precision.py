@@ -1,13 +1,14 @@
 """The precision F + P of the Gaussian that approximates a posterior, kept factor by factor."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.information import scales
 from pymc_ig.information.pooling import Conditional
 from pymc_ig.linalg.squares import Inverse, Squares, Total
 from pymc_ig.model.engine.program import Values
@@ -34,12 +35,42 @@ class Rows:
         total = np.zeros(self.layout.size)
         for jacobian, _ in self.found.squares.parts:
             slopes = jacobian.mean() @ tangents
-            for owner, row, col, weight in self.found.terms or ():
+            for owner, row, col, weight, _ in self.found.terms or ():
                 row, col = np.broadcast_arrays(row, col)
                 entries = pairs(slopes, row.ravel(), col.ravel()).reshape(row.shape)
                 owner, values = np.broadcast_arrays(owner, entries * weight)
                 total += np.bincount(owner.ravel(), values.ravel(), len(total))
         return total
+
+    def along(self, tangents: sparse.csr_array, x: np.ndarray) -> np.ndarray:
+        """Return xᵀ Fᵢ x for each observation."""
+        return self.divided(tangents, lambda slopes, i, j: (slopes @ x)[i] * (slopes @ x)[j])
+
+    @property
+    def roles(self) -> list[str]:
+        return [term.role for term in self.found.terms or ()]
+
+    @property
+    def has_several(self) -> bool:
+        """Whether an observation's distribution has several unknown parameters."""
+        terms = self.found.terms or ()
+        return len(terms) > 1 or any(np.any(term.row != term.col) for term in terms)
+
+    def only(self, role: str) -> "Rows":
+        """Return the part that is about a Normal's mean, or its sd."""
+        terms = [term for term in self.found.terms or () if term.role == role]
+        parts = [
+            (jacobian, w._replace(values=w.values * np.isin(w.rows, terms[0].row)))
+            for jacobian, w in self.found.squares.parts
+        ]
+        return Rows(self.layout, Itemised(replace(self.found.squares, parts=parts), terms))
+
+    def roots(self, tangents: sparse.csr_array) -> list[sparse.csr_array]:
+        """Return √weight · D[row] for each term, which must lie on W's diagonal."""
+        ((jacobian, _),) = self.found.squares.parts
+        slopes = jacobian.mean() @ tangents
+        terms = (np.broadcast_arrays(t.owner, t.row, t.weight) for t in self.found.terms or ())
+        return [sparse.diags_array(w.ravel() ** 0.5) @ slopes[row.ravel()] for _, row, w in terms]
 
 
 class Precision:
@@ -51,6 +82,7 @@ class Precision:
         self._none = Squares([], sparse.csr_array((model.tangents.shape[1],) * 2))
         self.notes: list[str] = []
         self.rows: dict[str, Rows] = {}
+        self.noise: dict[str, Rows] = {}  # the part of `rows` that `passed` has replaced
         self.roles: dict[str, str] = {}
         self.squares: dict[str, Squares] = {}
         self._add_priors()
@@ -62,8 +94,10 @@ class Precision:
                 "infinite or undefined at this point. Choose another point for at=."
             )
         self.conditionals: dict[str, Conditional] = {}
-        self.passed: dict[str, sparse.csr_array] = {}  # by each level to its scales
+        self.passed: dict[str, sparse.csr_array] = {}  # by each factor to its scales
         identity = sparse.eye_array(len(bad), format="csc")
+        latent = np.r_[(*(self.columns[level.variable] for level in model.levels), slice(0, 0))]
+        joint = self._normal_levels(latent)
         for level in sorted(model.levels, key=lambda level: len(self._below(level))):
             name, free = (
                 level.variable,
@@ -71,7 +105,11 @@ class Precision:
             )
             inverse = Inverse(self.total(self.squares, identity[:, free]))
             found = Conditional(level.tie, inverse, free, self.columns[name])
-            self.conditionals[name], self.passed[name] = found, found.scale_information()
+            self.conditionals[name] = found
+            if name not in joint:
+                self.passed[name] = found.scale_information(self._silent(name))
+        if model.levels:
+            self._add_scales(joint, latent)
         self.inverse = Inverse(self.total(self.squares, identity))
 
     def total(self, names: Iterable[str], change: sparse.sparray) -> Total:
@@ -79,6 +117,55 @@ class Precision:
         parts = [self.squares[name] for name in names]
         parts += [Squares([], matrix) for matrix in self.passed.values()]
         return Total([(part, sparse.csr_array(change)) for part in parts or [self._none]])
+
+    def along(self, name: str, x: np.ndarray) -> float:
+        """Return a factor's information along x, from its roots: the matrix has half the digits."""
+        return self.squares[name].along(x[:, None])[1].item()
+
+    def _silent(self, level: str) -> np.ndarray:
+        """Mark the coordinates that one 0/1 datum alone bears on: its mean fixes its variance."""
+        seen = np.zeros(self.model.tangents.shape[1])
+        for name, matrix in self.matrices.items():
+            if name in self.rows and self.rows[name].roles == ["binary"]:
+                seen += (self.rows[name].roots(self.model.tangents)[0] != 0).sum(axis=0)
+            elif name != level:
+                seen += 2 * (matrix.diagonal() != 0)
+        return seen == 1
+
+    def _normal_levels(self, latent: np.ndarray) -> dict[str, scales.Residuals]:
+        """Return the levels whose scales can be judged together."""
+        return {
+            level.variable: found
+            for level in self.model.levels
+            if (tie := level.tie).normal and tie.white is not None
+            if (found := scales.residuals(tie.white, tie.spreads, tie.turns, latent))
+        }
+
+    def _add_scales(self, joint: dict[str, scales.Residuals], latent: np.ndarray) -> None:
+        """Add the information about those levels' scales and the noise's, with its cross terms."""
+        tangents = self.model.tangents
+        ties = [level.tie.matrix for level in self.model.levels]
+        alone = [name for name, matrix in self.passed.items() if matrix.count_nonzero()]
+        for name, rows in list(self.rows.items()):
+            if rows.roles == ["binary"] and joint:
+                (white,) = rows.roots(tangents)
+                joint[name] = scales.binary(white, sum(ties[1:], ties[0]), latent)
+            elif rows.roles == ["mean", "sd"]:
+                white, spread = rows.roots(tangents)
+                if found := scales.residuals(white, [spread], {}, latent):
+                    joint[name], self.noise[name] = found, rows.only("sd")
+                    self.rows[name] = rows.only("mean")
+                    self._add(name, "data", self.rows[name].found.squares)
+                    self.matrices[name] = self.squares[name].matrix
+            if name not in joint and rows.has_several:
+                alone.append(name)
+        first, *others = *self.matrices.values(), *self.passed.values()
+        self.passed |= scales.scale_information(joint, sum(others, first), latent)
+        if alone and len({*alone, *(n for n, m in self.passed.items() if m.count_nonzero())}) > 1:
+            self.notes.append(
+                f"The scales and shapes of {listing(alone)} are judged with the other scales "
+                "known, so confounding between them does not show."
+            )
 
     def _add_priors(self) -> None:
         model, ties = self.model, {level.variable: level.tie for level in self.model.levels}
@@ -144,12 +231,11 @@ class Precision:
 
     def _below(self, level: Level) -> list[str]:
         """Return the level, those that hang from it, and those with more groups."""
-        below, groups = self._descendants, max(level.layout.shape, default=1)
+        below, groups = self._descendants, level.groups
         larger = [
             below[other.variable]
             for other in self.model.levels
-            if max(other.layout.shape, default=1) > groups
-            and level.variable not in below[other.variable]
+            if other.groups > groups and level.variable not in below[other.variable]
         ]
         return sorted(below[level.variable].union(*larger))
 

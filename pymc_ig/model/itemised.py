@@ -1,12 +1,13 @@
 """A factor's information, kept apart by the observation that each term comes from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from pymc_ig.geometry import fisher
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.program import Values
@@ -23,6 +24,7 @@ class Term(NamedTuple):
     row: np.ndarray
     col: np.ndarray
     weight: np.ndarray
+    role: str = ""  # "mean" or "sd" of a Normal, or "binary" for the chance of a 0/1 datum
 
 
 class Itemised(NamedTuple):
@@ -43,6 +45,14 @@ def owners(
     return np.broadcast_to(latest, shape).ravel()
 
 
+def _roles(form: Callable, values: Sequence[np.ndarray]) -> list[str]:
+    if form is fisher.normal:
+        return ["mean", "sd"]
+    if form in (fisher.binomial, fisher.binomial_logit) and np.all(values[0] <= 1):
+        return ["", "binary"]
+    return [""] * len(values)
+
+
 class ItemisedForm(ClosedForm):
     """A closed form that can list its terms."""
 
@@ -50,11 +60,11 @@ class ItemisedForm(ClosedForm):
         """Return the terms, given each piece's owners."""
         results, places, terms = iter(self._program(point)), iter(grids(self.jacobian)), []
         for piece, active in enumerate(self._active):
-            matrix = form_at(
-                self.forms[piece], [next(results) for _ in self.params[piece]], self.name
-            )
+            form, values = self.forms[piece], [next(results) for _ in self.params[piece]]
+            matrix, roles = form_at(form, values, self.name), _roles(form, values)
+            owned = owner[piece].reshape(self.shapes[piece])
             terms += [
-                Term(owner[piece].reshape(self.shapes[piece]), row, col, np.asarray(matrix[i][j]))
+                Term(owned, row, col, np.asarray(matrix[i][j]), roles[i])
                 for (i, row), (j, col) in product([(i, next(places)) for i in active], repeat=2)
                 if np.any(matrix[i][j])
             ]

@@ -6,6 +6,7 @@ its spread says something about the scales, of which the data reveal only a shar
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -15,10 +16,12 @@ from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.geometry import fisher
 from pymc_ig.linalg import factorise
 from pymc_ig.model import families
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
+from pymc_ig.model.degree import degree
 from pymc_ig.model.effects import Root, named_layout
 from pymc_ig.model.engine.jacobian import Jacobian
 from pymc_ig.model.engine.program import Program, Values
@@ -49,6 +52,12 @@ class Tie:
     spreads: list[sparse.csr_array] = field(default_factory=list)  # Σ GᵀG, with white's rows
     turns: dict[int, np.ndarray] = field(default_factory=dict)  # L⁻¹ ∂Σ L⁻ᵀ: (group, k, k)
     lumped: sparse.csr_array | None = None
+    normal: bool = False  # the white residuals are Normal
+
+    @property
+    def has_scales(self) -> bool:
+        parts = [*self.spreads, *([] if self.lumped is None else [self.lumped])]
+        return bool(self.turns) or any(part.count_nonzero() for part in parts)
 
 
 @dataclass
@@ -62,6 +71,25 @@ class Level:
     shiftable: bool  # it has a non-centred form
     imputed: bool
     tie: Tie
+
+    @cached_property
+    def axis(self) -> int:
+        """The axis of the groups: the longest along which the scales are shared."""
+        shape, tie = self.layout.shape or (1,), self.tie
+        shared = np.array(shape) > 1
+        if tie.turns:
+            shared &= (
+                self.layout.size // next(iter(tie.turns.values())).shape[-1] % np.array(shape) == 0
+            )
+        elif tie.spreads and tie.spreads[0].shape[0] == self.layout.size:
+            used = sparse.hstack(tie.spreads) != 0
+            marks = (used @ np.cos(np.arange(used.shape[1]))).reshape(shape)
+            shared &= [not np.ptp(marks, axis=axis).any() for axis in range(len(shape))]
+        return int(np.argmax(shape * shared if shared.any() else shape))
+
+    @property
+    def groups(self) -> int:
+        return (self.layout.shape or (1,))[self.axis]
 
 
 _visible = per_reading(Reduced)
@@ -97,6 +125,22 @@ class Levels:
         written = set(ancestors(v.rv.owner.inputs))
         return [p for p in used if p is not v and p.rv in written]
 
+    @property
+    def has_coefficients(self) -> bool:
+        """Whether levels and data are all Normal, with means that are not linear in the parameters.
+
+        A loading or an autoregression then moves the data's covariance, as a scale does.
+        """
+        reading, means = self.reading, []
+        names = {level.variable for level in self.levels}
+        for v in [*(v for v in self.blocks if v.name in names), *reading.observed]:
+            rv = reading.distribution(v)
+            for part, _ in families.split(rv.owner.op, rv, v.x):
+                if not isinstance(part.owner.op, pm.Normal.rv_type | pm.MvNormal.rv_type):
+                    return False
+                means += reading.on_values(families.parameters(part)[:1], v.name)
+        return bool(names) and degree(means, [v.x for v in self.blocks]) > 1
+
     def gradients(self, v: Var) -> sparse.csr_array:
         """Return the gradients of a variable's elements."""
         return self.tangents[self._elements[v.name]]
@@ -128,7 +172,9 @@ class Levels:
             tie = self._correlated(v, rv)
             tie.spreads = [] if stretch is None else [np.sqrt(2) * stretch]
         else:
-            tie = (pieces and self._independent(v, pieces, stretch)) or self._joint(v, stretch)
+            tie = (pieces and self._independent(v, pieces, stretch)) or self._joint(
+                v, pieces, stretch
+            )
         layout, above = v.layout, self._parents(v)
         if how:
             above += how.scales
@@ -160,7 +206,9 @@ class Levels:
         padded = [rows + [0 * rows[0]] * (most - len(rows)) for _, rows in found]
         white, *spreads = (sparse.vstack(some, "csr")[order] for some in zip(*padded, strict=True))
         same = len(order) == v.layout.size
-        return Tie(white.T.tocsr() @ white, white if same else self.elements(v), white, spreads)
+        residuals = white if same else self.elements(v)
+        normal = all(piece.form is fisher.normal for piece in pieces)
+        return Tie(white.T.tocsr() @ white, residuals, white, spreads, normal=normal)
 
     def _completed(
         self, v: Var, piece: Piece, stretch: sparse.csr_array | None
@@ -171,20 +219,12 @@ class Levels:
         own = [i for i, graph in enumerate(graphs) if depends([graph], [v.u])]
         if len(own) != 1 or len(owner) > self.point[v.u].size:
             return None
-        values = Program(graphs)(self.point)
-        jacobian = Jacobian([g.astype("float64") for g in graphs], self.chart.symbols, self.point)
-        slopes = jacobian(self.point).mean()
-        rows = [slopes[np.broadcast_to(grid, shape).ravel()] for grid in grids(jacobian)]
-
-        def each(x: np.ndarray) -> np.ndarray:
-            return np.broadcast_to(x, shape).ravel() + 0.0
-
+        values, rows, form = self._terms(v, piece, graphs, shape)
         scale = next((f.scale for f in families.FAMILIES.values() if f.form is piece.form), None)
         if stretch is not None and scale is not None:
-            rows[scale] = rows[scale] + sparse.diags_array(each(values[scale])) @ stretch[owner]
+            rows[scale] = rows[scale] + sparse.diags_array(values[scale]) @ stretch[owner]
         order = own + [i for i, row in enumerate(rows) if i not in own and row.nnz]
-        form = form_at(piece.form, values, v.name)
-        rest, roots = np.array([[each(form[i][j]) for j in order] for i in order]), []
+        rest, roots = form[np.ix_(order, order)], []
         for i in range(len(order)):
             root = rest[i] / np.sqrt(np.where(rest[i, i] > 0, rest[i, i], np.inf))
             terms = [sparse.diags_array(root[j]) @ rows[order[j]] for j in range(i, len(order))]
@@ -192,6 +232,36 @@ class Levels:
             left = rest - root[:, None] * root
             rest = np.where(abs(left) > 1e-12 * abs(rest), left, 0)
         return owner, roots
+
+    def _terms(
+        self, v: Var, piece: Piece, graphs: list[Variable], shape: tuple[int, ...]
+    ) -> tuple[list[np.ndarray], list[sparse.csr_array], np.ndarray]:
+        """Return a piece's parameters, their gradients and their information, term by term."""
+        values = Program(graphs)(self.point)
+        jacobian = Jacobian([g.astype("float64") for g in graphs], self.chart.symbols, self.point)
+        slopes = jacobian(self.point).mean()
+
+        def each(x: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(x, shape).ravel()
+
+        form = np.array(
+            [list(map(each, row)) for row in form_at(piece.form, values, v.name)], float
+        )
+        return [1.0 * each(x) for x in values], [slopes[each(g)] for g in grids(jacobian)], form
+
+    def _whole(self, v: Var, pieces: Sequence[Piece] | None) -> tuple[sparse.csr_array, bool]:
+        """Return what `own_information` does, from the closed form if there is one."""
+        if not pieces:
+            return own_information(self.reading, v, self.point, self.chart.symbols)
+        parts = []
+        for piece in pieces:
+            graphs, shape = on_values(self.reading, piece, v.name, self.point, in_u=True)
+            _, rows, form = self._terms(v, piece, graphs, shape)
+            parts += [
+                rows[i].T @ sparse.diags_array(form[i, j]) @ rows[j]
+                for i, j in np.argwhere(form.any(axis=-1))
+            ]
+        return sparse.csr_array(sum(parts[1:], parts[0])), True
 
     def _correlated(self, v: Var, rv: Variable) -> Tie:
         mean, cov = families.parameters(rv)
@@ -204,9 +274,9 @@ class Levels:
             x = x if x.size == shape[-1] ** 2 else np.broadcast_to(x, (*shape, shape[-1]))
             return x.reshape(-1, shape[-1], shape[-1])
 
-        white = _diagonal(np.linalg.inv(roots(self.point)), v.layout.size) @ residuals
+        white = block_diagonal(np.linalg.inv(roots(self.point)), v.layout.size) @ residuals
         turns = self._turns(roots, sources(self.plain, [root]))
-        return Tie(white.T.tocsr() @ white, residuals, white, turns=turns)
+        return Tie(white.T.tocsr() @ white, residuals, white, turns=turns, normal=True)
 
     def _rotated(self, v: Var, tie: Tie, root: Root, scales: list[Var]) -> Tie:
         """Express a standard variable's tie in the correlated effects that are made of it."""
@@ -214,7 +284,8 @@ class Levels:
             return Tie(tie.matrix, root.matrix(self.point) @ self.elements(v))
         white = tie.white[root.columns.ravel()]
         residuals = root.matrix(self.point) @ self.elements(v)
-        return Tie(tie.matrix, residuals, white, turns=self._turns(root.blocks, scales))
+        turns = self._turns(root.blocks, scales)
+        return Tie(tie.matrix, residuals, white, turns=turns, normal=tie.normal)
 
     def _turns(
         self, roots: Callable[[Values], np.ndarray], scales: Sequence[Var]
@@ -238,9 +309,11 @@ class Levels:
             turns[int(column)] = half + half.mT
         return turns
 
-    def _joint(self, v: Var, stretch: sparse.csr_array | None) -> Tie:
+    def _joint(
+        self, v: Var, pieces: Sequence[Piece] | None, stretch: sparse.csr_array | None
+    ) -> Tie:
         """Complete the square in all the variable's coordinates at once."""
-        whole, expected = own_information(self.reading, v, self.point, self.chart.symbols)
+        whole, expected = self._whole(v, pieces)
         own = self._own(v)
         block, cross = own @ whole @ own.T, own @ whole - own @ whole @ own.T @ own
         parents = np.unique(cross.nonzero()[1])
@@ -266,7 +339,7 @@ class Levels:
         return Tie(matrix, self.elements(v) @ own.T @ shifted, lumped=sparse.csr_array(lumped))
 
 
-def _diagonal(blocks: np.ndarray, size: int) -> sparse.csr_array:
+def block_diagonal(blocks: np.ndarray, size: int) -> sparse.csr_array:
     """Return the matrix with these square blocks, or this one repeated, along its diagonal."""
     k = blocks.shape[-1]
     data, places = np.broadcast_to(blocks, (size // k, k, k)), np.arange(size // k + 1)

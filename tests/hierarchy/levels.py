@@ -11,6 +11,21 @@ Z = np.random.default_rng(1).normal(size=(8, 2))
 MU, TAU, SIGMA = 0.3, 0.7, 1.2
 
 
+def marginal(parts, coefficients=0):
+    """Return the information about log scales, given each one's part of the data's covariance."""
+    shares = [np.linalg.solve(sum(parts) + coefficients, part) for part in parts]
+    return np.array([[2 * np.sum(a * b.T) for a in shares] for b in shares])
+
+
+def shares(information):
+    """A HalfNormal's information in its logarithm is 2."""
+    return 1 - 2 * np.linalg.inv(information + 2 * np.eye(len(information))).diagonal()
+
+
+def same(index):
+    return index[:, None] == index
+
+
 def one_level(form, family="normal"):
     at = {"mu": MU, "tau": TAU, "b": 0.4}
     with pm.Model(coords={"g": list("ABCDEFGH")}) as model:

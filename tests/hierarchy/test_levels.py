@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from arviz_base import from_dict
 from numpy.testing import assert_allclose
 from scipy.special import polygamma
 
@@ -16,8 +17,11 @@ from tests.hierarchy.levels import (
     TAU,
     X,
     correlated,
+    marginal,
     nested,
     one_level,
+    same,
+    shares,
     simple,
 )
 
@@ -33,6 +37,13 @@ def dense():
     return design, residuals, np.linalg.inv(design.T @ design + prior)
 
 
+def scale_shares():
+    """Return the data's share for tau and sigma in `one_level`."""
+    return shares(
+        marginal([TAU**2 * same(GROUP), SIGMA**2 * np.eye(len(X))], 25 + 4 * np.outer(X, X))
+    )
+
+
 @pytest.mark.parametrize("form", ["centred", "offset", "named", "unnamed", "inline", "matrix"])
 def test_the_normal_hierarchy(form):
     found = ig.hierarchy(*one_level(form))
@@ -45,14 +56,12 @@ def test_the_normal_hierarchy(form):
     errors = residuals @ cov @ residuals.T
     assert_allclose(found.groups["pooling"], errors.diagonal())
     assert_allclose(found.levels["pooling"], (errors.trace() - errors.sum() / 8) / 7)
-    # sigma's own information is 2 for each observation and 2 for its prior.
-    hat = (design @ cov @ design.T).diagonal() + 1 / (len(X) + 1)
+    scale, noise = scale_shares()
+    hat = (design @ cov @ design.T).diagonal() + noise / len(X)
     assert_allclose(found.leverage["y"], hat)
     assert_allclose(found.effective_parameters, hat.sum())
     assert_allclose(found.factors["parameters"].sum(), 12)
-    scale = ((1 - POOLED) ** 2).sum()
-    shares = found.parameters["data_share"][["mu", "tau"]]
-    assert_allclose(shares, [1 - cov[0, 0] / 25, scale / (scale + 1)])
+    assert_allclose(found.parameters["data_share"][["mu", "tau"]], [1 - cov[0, 0] / 25, scale])
     assert found.identifiability()
 
 
@@ -65,7 +74,9 @@ def test_contributions(form):
         assert_allclose(one.observations["y"], (design @ cov[i]) ** 2 / cov[i, i], atol=1e-12)
         assert_allclose(one.factors["share"].sum(), 1)
     scale, squares = found.contributions("tau"), (1 - POOLED) ** 2
-    assert_allclose(np.bincount(GROUP, scale.observations["y"]), squares / (squares.sum() + 1))
+    share = scale.factors["share"]["y"]
+    assert_allclose(scale.factors["share"]["tau"], 1 - scale_shares()[0], rtol=1e-6)
+    assert_allclose(np.bincount(GROUP, scale.observations["y"]), squares / squares.sum() * share)
     with pytest.raises(ValueError, match="several elements"):
         found.contributions("a")
     with pytest.raises(ValueError, match="Did you mean"):
@@ -124,8 +135,7 @@ def test_an_upper_level_learns_through_the_lower():
 
 
 def test_correlated_effects():
-    model, at = correlated("named")
-    found, root = ig.hierarchy(model, at), np.array([[0.9, 0], [0.2, 0.4]])
+    found, root = ig.hierarchy(*correlated("named")), np.array([[0.9, 0], [0.2, 0.4]])
     cov, design = root @ root.T, np.column_stack([1 + 0 * X, X]) / SIGMA
     after = [
         np.linalg.inv(np.linalg.inv(cov) + design[j == GROUP].T @ design[j == GROUP])
@@ -134,8 +144,11 @@ def test_correlated_effects():
     assert_allclose(
         found.groups["prior_share"], np.ravel([c.diagonal() / cov.diagonal() for c in after])
     )
-    marginal = ig.fisher_information(model, at, "z", space="unconstrained").given("mu").matrix
-    assert_allclose(found._precision.passed["z"][2:5, 2:5].toarray(), marginal.toarray(), rtol=1e-5)
+    slopes = [np.diag([0.9, 0]), np.eye(2, k=-1), np.diag([0, 0.4])]  # of the root, unconstrained
+    parts = [same(GROUP) * (design @ (d @ root.T + root @ d.T) @ design.T) / 2 for d in slopes]
+    rest = np.eye(len(X)) + 25 * design @ design.T + same(GROUP) * (design @ cov @ design.T)
+    exact = marginal(parts, rest - sum(parts))
+    assert_allclose(found._precision.passed["z"][2:5, 2:5].toarray(), exact, rtol=1e-5)
 
 
 def test_a_walks_scale_gets_its_marginal_information():
@@ -205,7 +218,8 @@ def test_a_scale_at_zero_pools_completely():
     cov = np.linalg.inv(design.T @ design + np.diag([1 / 25, 1 / 4]))
     assert_allclose(found.contributions("mu").variance, cov[0, 0], rtol=1e-4)
     assert_allclose(found.levels["pooling"], 1, rtol=1e-4)
-    assert_allclose(found.leverage["y"], (design @ cov @ design.T).diagonal() + 1 / 58, rtol=1e-4)
+    hat = (design @ cov @ design.T).diagonal() + 55 / 56 / 57  # sigma has 55 degrees of freedom
+    assert_allclose(found.leverage["y"], hat, rtol=2e-4)
 
 
 def test_a_marginal_estimate_is_a_point():
@@ -274,3 +288,34 @@ def test_a_held_discrete_variable_is_data():
         pm.Normal("y", k, 1, observed=np.zeros(6))
     found = ig.hierarchy(model, {"w": 0.5, "k": 1})
     assert_allclose(found.parameters["data_share"], 1.5 / (1.5 + 1 / 3), rtol=1e-5)
+
+
+def test_draws_of_a_discrete_variable_give_no_point():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Bernoulli("k", pm.Beta("w", 1, 1)), 1, observed=0.0)
+    draws = from_dict({"posterior": {"k": np.ones((2, 9), int), "w": np.full((2, 9), 0.5)}})
+    with pytest.raises(ig.NotDefinedError, match=r"discrete 'k'.*pm\.Mixture"):
+        ig.hierarchy(model, draws)
+
+
+@pytest.mark.parametrize("form", ["centred", "standard", "correlated"])
+def test_fewer_groups_than_effects_in_each(form):
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", 0, 5, shape=6), pm.HalfNormal("tau", shape=6)
+        a = {
+            "centred": lambda: pm.Normal("a", mu, tau, shape=(4, 6)),
+            "standard": lambda: mu + tau * pm.Normal("a", shape=(4, 6)),
+            "correlated": lambda: pm.MvNormal("a", mu, pt.diag(tau**2), shape=(4, 6)),
+        }[form]()
+        pm.Normal("y", a, 2, observed=np.zeros((4, 6)))
+    found = ig.hierarchy(model, {"mu": 0, "tau": 1, "a": 0.1}).levels
+    assert found["groups"].item() == 4
+    assert_allclose(found["pooling"], 4 / 5)
+
+
+def test_contributions_with_a_cubic_in_the_year():
+    design = (2000 + np.arange(40.0)[:, None] / 2) ** [0, 1, 2, 3]
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Flat("b", shape=4), 1, observed=np.zeros(40))
+    found = ig.hierarchy(model, {"b": 0}).contributions("b[3]")
+    assert_allclose(found.factors["share"], [0, 1], rtol=1e-4)

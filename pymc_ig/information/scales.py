@@ -1,0 +1,146 @@
+"""What the data say about the scales of Normal levels and Normal noise, all unknown together.
+
+With the levels integrated out the data have a covariance V, and the information is
+½ tr(V⁻¹ ∂V V⁻¹ ∂V) = −½ ∂ tr(V⁻¹ ∂V). That trace needs only a sparse factorisation, so the outer
+derivative is a central difference. A combination of scales that leaves V unchanged gives a zero
+trace at every step, so confounding is found to rounding, whatever the error of the difference.
+
+The coefficients are integrated out as well, under their priors, as in restricted likelihood.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.information.pooling import hat_blocks
+from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.model.levels import block_diagonal
+
+_MOST_SCALES = 24  # of one factor: each costs two factorisations
+_STEP = 1e-4
+_ROUNDING = 1e-11  # of the differences, as a share of the information with the levels known
+_NUISANCE = -1
+
+
+class Residuals(NamedTuple):
+    """Independent standard residuals in groups of k, and how each scale moves their covariance."""
+
+    rows: sparse.csr_array  # their gradients
+    turns: dict[int, np.ndarray]  # by the scale's coordinate: (group, k, k), or one for all groups
+
+
+def residuals(
+    white: sparse.csr_array,
+    spreads: Sequence[sparse.csr_array],
+    turns: Mapping[int, np.ndarray],
+    latent: np.ndarray,
+) -> Residuals | None:
+    """Return a Normal factor's residuals; None if its scales are fixed, many, or themselves levels.
+
+    A row of `spreads` is √2 times the gradient of a residual's log standard deviation.
+    """
+    own = [np.flatnonzero(abs(rows).sum(axis=0)).tolist() for rows in spreads]
+    columns = set(turns).union(*own)
+    if not 0 < len(columns) <= _MOST_SCALES or np.isin(list(columns), latent).any():
+        return None
+    found, k = dict(turns), next((turn.shape[-1] for turn in turns.values()), 1)
+    for rows, some in zip(spreads, own, strict=True):
+        for column, slopes in zip(some, rows[:, some].toarray().T, strict=True):
+            found[column] = found.get(column, 0) + np.sqrt(2) * slopes.reshape(-1, k, 1) * np.eye(k)
+    return Residuals(white, {c: turn for c, turn in found.items() if turn.any()})
+
+
+def binary(rows: sparse.csr_array, levels: sparse.csr_array, latent: np.ndarray) -> Residuals:
+    """Return the working residuals of 0/1 data, given the precision of the levels alone.
+
+    The mean of such a datum fixes its variance, so spread that is peculiar to one row is unseen.
+    That spread enters as one more scale, which is then allowed for and dropped.
+    """
+    spread = hat_blocks(Inverse(Squares([], levels[latent][:, latent])), rows[:, latent], 1)
+    return Residuals(rows, {_NUISANCE: spread} if spread.any() else {})
+
+
+def scale_information(
+    factors: Mapping[str, Residuals], precision: sparse.csr_array, latent: np.ndarray
+) -> dict[str, sparse.csr_array]:
+    """Return each factor's part of the information, given the `precision` of all the rest.
+
+    Two factors take half of each term that joins them, so only the sum is semidefinite.
+    """
+    scales = [(name, column) for name, found in factors.items() for column in found.turns]
+    names, columns = np.array([s[0] for s in scales]), np.array([s[1] for s in scales], int)
+    real = columns != _NUISANCE
+    if not real.any():
+        return {}
+    complete = [
+        np.mean(factors[n].turns[c] ** 2) * factors[n].turns[c].shape[-1] * factors[n].rows.shape[0]
+        for n, c in scales
+    ]
+    size = precision.shape[0]
+    root = _root(_information(factors, precision, latent), _ROUNDING * np.array(complete))
+    before = (root[:, real] ** 2).sum(axis=0)
+    if len(free := np.setdiff1d(np.arange(size), columns)) > len(latent):
+        root = _lessened(root, _information(factors, precision, free))
+    rest = root[:, real] - root[:, ~real] @ np.linalg.lstsq(root[:, ~real], root[:, real])[0]
+    rest *= (rest**2).sum(axis=0) > 1e-10 * before
+    place = sparse.eye_array(size, format="csr")[columns[real]]
+    halves = {
+        name: place.T @ sparse.csr_array((rest * (names[real] == name)).T @ rest / 2) @ place
+        for name in factors
+        if name in names[real]
+    }
+    return {name: sparse.csr_array(half + half.T) for name, half in halves.items()}
+
+
+def _information(
+    factors: Mapping[str, Residuals], precision: sparse.csr_array, free: np.ndarray
+) -> np.ndarray:
+    """Return the information between all scales, with the coordinates `free` integrated out."""
+    cut = {name: Residuals(rows[:, free], turns) for name, (rows, turns) in factors.items()}
+    block = precision[free][:, free]
+    return np.array([_slopes(cut, block, name, c) for name in cut for c in cut[name].turns])
+
+
+def _slopes(
+    factors: Mapping[str, Residuals], precision: sparse.csr_array, name: str, column: int
+) -> np.ndarray:
+    """Return the information between one scale of the factor `name` and every scale."""
+    moved, turn = factors[name].rows, factors[name].turns[column]
+    step, one, ends = _STEP / abs(turn).sum(axis=-1).max(), np.eye(turn.shape[-1]), []
+    for cov in (one - step * turn, one + step * turn):
+        weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
+        change = moved.T.tocsr() @ (block_diagonal(weight - one, moved.shape[0]) @ moved)
+        inverse, traces = Inverse(Squares([], precision + change)), []
+        for other, (rows, turns) in factors.items():
+            if turns:
+                k = next(iter(turns.values())).shape[-1]
+                hat = hat_blocks(inverse, rows, k)
+                left = weight - weight @ hat @ weight if other == name else np.eye(k) - hat
+                traces += [np.sum(left * each) for each in turns.values()]
+        ends.append(np.array(traces))
+    return (ends[0] - ends[1]) / (4 * step)
+
+
+def _lessened(root: np.ndarray, smaller: np.ndarray) -> np.ndarray:
+    """Return a root of a matrix that lies below rootᵀ root, and so has its null space too.
+
+    Collinear predictors leave that matrix too few digits to show the null space itself.
+    """
+    size = np.linalg.norm(root, axis=0)
+    size[size == 0] = np.inf
+    back = np.linalg.pinv(root / size) / size[:, None]
+    kept, turn = np.linalg.eigh(back.T @ (smaller + smaller.T) @ back / 2)
+    return np.sqrt(kept.clip(0, 1) * (kept > 1e-7))[:, None] * turn.T @ root
+
+
+def _root(matrix: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return R with RᵀR = matrix, from its right singular vectors, less what is only rounding."""
+    seen = matrix.diagonal() > noise
+    size = np.sqrt(np.where(seen, matrix.diagonal(), np.inf))
+    _, values, vectors = np.linalg.svd(matrix / size / size[:, None])
+    kept = values > 1e-9 + vectors**2 @ (noise / size**2)
+    root, null = np.sqrt(values * kept)[:, None] * vectors, vectors[~kept]
+    null = null * (np.linalg.norm(null, axis=0) > 1e-3)  # the other scales take no part in it
+    return (root - root @ np.linalg.pinv(null) @ null) * np.where(seen, size, 0)
