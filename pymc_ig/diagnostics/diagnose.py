@@ -80,7 +80,7 @@ def diagnose(
     unchecked[(figures.mse == 0) & (figures.bound == 0) & (unchecked == "")] = "It is constant."
     unchecked[~np.isfinite(figures.mse)] = "It is NaN or infinite at some draws."
     # Whatever is held at its draws, discrete or excluded, hides its share of the uncertainty.
-    held = ~keep | density.beside_discrete(sample) | figures.one_by_one
+    held = ~keep | (not figures.summed and density.beside_discrete(sample)) | figures.one_by_one
     loose = np.isin(figures.component, figures.component[held])
     coordinates = sparse.vstack([q.coordinates for q in quantities], format="csr")
     verdict, reason = judge(figures, coordinates, keep, loose, unchecked)

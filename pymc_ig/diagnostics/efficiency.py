@@ -43,6 +43,7 @@ class Efficiency:
     log_stein: Estimate  # log −Cov(u, s); 0 for true draws
     log_excess: Estimate  # log E[s²] / E[−∂² log p]; 0 for true draws
     one_by_one: bool  # J was not definite, so each bound takes the other coordinates as known
+    summed: bool  # J is that of the posterior with the discrete latents summed out
     component: np.ndarray  # coordinates with different numbers are independent
 
 
@@ -68,8 +69,9 @@ def efficiency(moments: Moments, keep: np.ndarray, n: int) -> Efficiency:
         np.array(_replicates(list(x))) for x in (m.u, m.uu, m.s, m.ss, m.us, m.q, m.qq)
     )
     slopes, one_by_one = _replicates(m.slopes), False
+    marginal = [a - b for a, b in zip(m.curvature, m.missing, strict=False)]
     with np.errstate(all="ignore"):
-        for matrices in filter(None, (m.curvature, m.covariance)):
+        for matrices in filter(None, (marginal, m.curvature, m.covariance)):
             try:
                 bound, inverse = _joint_bounds(matrices, slopes, keep)
                 break
@@ -93,7 +95,8 @@ def efficiency(moments: Moments, keep: np.ndarray, n: int) -> Efficiency:
             log_stein=_log(u * s - us),
             log_excess=_log(diagonal / ss, -1),
             one_by_one=one_by_one,
-            component=connected_components(m.curvature[0], directed=False)[1],
+            summed=matrices is marginal,
+            component=connected_components((marginal or m.curvature)[0], directed=False)[1],
         )
 
 

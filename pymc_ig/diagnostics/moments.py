@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.diagnostics.summed import Summed
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.engine.program import Values, count, passes, select, thinned
@@ -31,6 +32,7 @@ class Moments:
     slopes: list[sparse.csr_array]  # E[∇ quantity]
     curvature: list[sparse.csr_array]  # E[−∇² log p]
     covariance: list[sparse.csr_array]  # of the scores; empty if there are too few draws
+    missing: list[sparse.csr_array]  # what summing discrete latents out takes from both
     edge: np.ndarray  # coordinates with a draw that was rounded onto the edge of the support
 
 
@@ -57,6 +59,8 @@ def measure(
     require_memory(200 * BATCHES * (size + len(q0)), "Diagnosing this posterior", "Use var_names.")
 
     columns, slopes, curvature, covariance, edge = [], [], [], [], np.zeros(size, bool)
+    summed, missing = Summed.of(density.reading), []
+    most = _LEAST_HESSIANS if summed or not hessian else _HESSIAN_WORK // hessian.width
     for batch in np.array_split(np.arange(n), BATCHES):
         some = select(draws, slice(batch[0], batch[-1] + 1))
         sums, slope, outer, hidden = [], 0.0, 0.0, 0.0
@@ -84,12 +88,14 @@ def measure(
         if pairs is not None:
             matrix = sparse.csr_array((hidden / len(batch), pairs.coords), matrix.shape)
             matrix = (matrix + matrix.T) / 2
+        few = thinned(some, max(most, _LEAST_HESSIANS) // BATCHES)
         if hessian:
-            most = max(_LEAST_HESSIANS, _HESSIAN_WORK // hessian.width) // BATCHES
-            matrix = matrix + hessian.mean_negated(density.locate(thinned(some, most))[0])
+            matrix = matrix + hessian.mean_negated(density.locate(few)[0])
+        if summed:
+            missing.append(summed.missing(few))
         curvature.append(matrix)
     u, uu, s, ss, us, q, qq = (np.array(rows) for rows in zip(*columns, strict=True))
-    return Moments(u, uu, s, ss, us, q0, q, qq, slopes, curvature, covariance, edge)
+    return Moments(u, uu, s, ss, us, q0, q, qq, slopes, curvature, covariance, missing, edge)
 
 
 def _paired(a: np.ndarray, b: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:

@@ -1,12 +1,16 @@
 """The standard bound at the posterior mean, and the share of precision owed to the data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from pymc_ig.diagnostics.summed import Summed, discrete_latents
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.information.fisher import expected, require_sampling_distribution
+from pymc_ig.information.marginal import marginal_expected, reaches_data, require_roles
+from pymc_ig.latent import marginal
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.program import Values
@@ -14,7 +18,7 @@ from pymc_ig.model.layout import Layout, blocks
 from pymc_ig.model.points import mean_point
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, potentials_with_role
+from pymc_ig.model.regularity import Roles, potentials_with_role, sources
 
 
 class Standard(NamedTuple):
@@ -38,12 +42,24 @@ def standard_bound(
     size, where = sum(layout.size for layout in layouts), blocks(layouts)
     missing = np.full(size, np.nan)
     out = Standard(missing, missing.copy(), missing.copy(), np.full(size, "", object))
-    at = np.r_[(*(where[name] for name in smooth), slice(0, 0))]
     try:
         require_sampling_distribution(reading, potentials)
+        information, names = expected, discrete_latents(reading)
+        if names and Summed.of(reading):
+            m = marginal(reading, names, potentials, method="sum-product")
+            require_roles(m, potentials)
+            hidden = [v for v in reading.free if v not in m.reading.free]
+            smooth = [n for n in smooth if not sources(reading, [reading.quantity(n)], hidden)]
+            for name in where.keys() - smooth:
+                out.reason[where[name]] = "No standard bound: it is a latent, or made of one."
+            reading, information = (
+                m.reading,
+                partial(marginal_expected, m) if reaches_data(m) else expected,
+            )
+        at = np.r_[(*(where[name] for name in smooth), slice(0, 0))]
         point = mean_point(reading, draws)
         coordinates = chart(reading, "unconstrained")
-        fisher = expected(coordinates, point, rng, tolerance=0.02)
+        fisher = information(coordinates, point, rng, tolerance=0.02)
         _, gradients = coordinates.gradients(point, smooth)
         out.crb[at], out.crb_mcse[at] = fisher.variances(gradients)
     except NotDefinedError as error:
@@ -65,9 +81,9 @@ def standard_bound(
         out.data_share[at] = np.clip(1 - after / before, 0, 1)
     out.reason[at[np.isinf(after)]] += " No data share: data and priors together leave it free."
     for name in set(blind).intersection(smooth):
-        hidden = np.r_[where[name]][np.isinf(out.crb[where[name]])]
-        out.data_share[hidden] = np.nan
-        out.reason[hidden] += " No data share: it is no location or scale of its children's prior."
+        unseen = np.r_[where[name]][np.isinf(out.crb[where[name]])]
+        out.data_share[unseen] = np.nan
+        out.reason[unseen] += " No data share: it is no location or scale of its children's prior."
     for name in set(unknown).intersection(smooth):
         out.data_share[where[name]] = np.nan
         out.reason[where[name]] += " No data share: its prior has no second derivative."

@@ -189,9 +189,30 @@ def test_smooth_potentials_get_a_posterior_bound(rng):
     assert "potentials={'lik'" in table["reason"]["rate"]
 
 
-def test_discrete_latents_leave_a_loose_bound(rng):
+def test_discrete_latents_are_summed_out(rng):
+    """Each label is seen through noise, so the posterior of the weight is known on a grid."""
+    y, grid = rng.normal(1.0 * (rng.random(80) < 0.4)), np.linspace(0.0005, 0.9995, 1000)
     with pm.Model() as model:
-        pm.Bernoulli("z", pm.Beta("w", 2, 2), shape=40)
+        pm.Normal("y", pm.Bernoulli("z", pm.Beta("w", 2, 2), shape=80), observed=y)
+    with pm.Model() as summed:
+        w = pm.Beta("w", 2, 2)
+        pm.NormalMixture("y", pt.stack([1 - w, w]), [0, 1], observed=y)
+    ratio = np.exp(y - 0.5)
+    weights = grid * (1 - grid) * np.prod(1 + np.outer(grid, ratio - 1), axis=1)
+    w = rng.choice(grid, N, p=weights / weights.sum())
+    z = rng.random((N, 80)) < w[:, None] * ratio / (1 + np.outer(w, ratio - 1))
+    table, same = diagnosed(model, {"w": w, "z": z.astype(int)}), diagnosed(summed, {"w": w})
+    assert table["verdict"].tolist() == ["ok"] + ["unchecked"] * 80
+    assert 0.85 < table["efficiency"]["w"] < 1.05
+    for column in ("bound", "crb", "data_share"):
+        assert table[column]["w"] == pytest.approx(same[column]["w"], rel=0.08)
+    assert "loose" not in table["reason"]["w"]
+
+
+def test_discrete_latents_too_wide_to_sum_leave_a_loose_bound(rng):
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", pm.Beta("w", 2, 2), shape=40)
+        pm.Normal("y", 1e-9 * z.sum(), observed=0.0)
     w = rng.beta(2, 2, N)
     table = diagnosed(model, {"w": w, "z": (rng.random((N, 40)) < w[:, None]).astype(int)})
     assert table["verdict"].tolist() == ["ok"] + ["unchecked"] * 40
