@@ -116,9 +116,8 @@ class Estimate(Shown):
             title, notes = "curvature of the mean-field bound", ()
         title += " with the priors" * self._priors
         notes = (*notes, *self._notes, *self._trouble())
-        return Information(
-            title, coordinates, state.point, squares, found._batches if found else (), notes
-        )
+        batches = found._batches if found else ()
+        return Information(title, coordinates, state.point, squares, batches, notes, self._priors)
 
     def _marginal_or_expected(self) -> Information | None:
         state, objective = self._state, self._state.objective

@@ -19,11 +19,12 @@ from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Values, first, passes, select
 from pymc_ig.model.integrand import Integrand
-from pymc_ig.model.interchange import require_regular
+from pymc_ig.model.interchange import require_derivative, require_regular
 from pymc_ig.model.likelihood import curvature, likelihood
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.regularity import Roles, potentials_with_role, sources
+from pymc_ig.model.support import Edges
 
 Given = Callable[[Values, Conditional | None], Conditional]
 
@@ -104,6 +105,18 @@ class Objective:
         """Refuse a likelihood with a step or a moving edge, which no gradient shows."""
         _require_regular(self.reading, self.integrand)
 
+    def require_gentle(self, point: Values) -> None:
+        """Refuse a point at which the density falls too steeply at an edge that moves."""
+        for edges in _edges(self.reading, self.integrand):
+            edges.require_gentle(point)
+
+    def has_derivative(self, point: Values) -> bool:
+        try:
+            require_derivative(self.integrand, point)
+        except NotDefinedError:
+            return False
+        return True
+
 
 class State:
     """The objective at `u`. Everything is lazy; matrices and `gradient` are in u."""
@@ -170,8 +183,11 @@ class State:
         objective = self.objective
         if objective.marginal:
             return self.conditional.observed_information[0]
-        model = curvature(objective.reading, objective.potentials, self.point)
-        return model.negated_hessian(self.point).matrix
+        try:
+            model = curvature(objective.reading, objective.potentials, self.point)
+            return model.negated_hessian(self.point).matrix
+        except NotDefinedError:  # a point on the way need not be regular; the last one is checked
+            return _hessian(objective.reading, objective.integrand).negated(self.point).matrix
 
     @cached_property
     def has_hessian(self) -> bool:
@@ -300,6 +316,11 @@ def _hessian(reading: Reading, f: Integrand) -> Hessian:
 @per_reading
 def _require_regular(reading: Reading, f: Integrand) -> None:
     require_regular(f, f.example, 1)
+
+
+@per_reading
+def _edges(reading: Reading, f: Integrand) -> list[Edges]:
+    return [Edges(reading, v, f.example) for v in f.observed]
 
 
 @per_reading

@@ -39,6 +39,8 @@ def read_start(objective: Objective, initial: np.ndarray, start: At | None) -> n
 def first_state(objective: Objective, u: np.ndarray, given: bool) -> State:
     """Return the state at the start, or beside a default one at which the data are impossible."""
     objective.require_regular()
+    if not objective.has_derivative(State(objective, u).point):
+        u = u + 1e-3 * (1 + abs(u)) * objective.rng.uniform(0.5, 1, len(u))
     for spread in (0,) if given else (0, *np.repeat([0.01, 0.3, 1, 3], 5)):
         state = State(objective, u + spread * objective.rng.uniform(-1, 1, len(u)))
         if state.value > -np.inf and np.isfinite(state.gradient).all():
@@ -137,9 +139,10 @@ def _kicked(state: State) -> State | None:
 def checked(run: Run, rule: Callable[[], Rule], limits: Limits) -> Run:
     """Test the latents' method at the optimum, and go on with a better one if it fails."""
     objective, point = run.state.objective, run.state.point
-    if objective.marginal is None or objective.given or objective.marginal.method == "gaussian":
+    if objective.marginal is None:
+        objective.require_gentle(point)
         return run
-    if is_degenerate(run):
+    if objective.given or objective.marginal.method == "gaussian" or is_degenerate(run):
         return run
     m = objective.marginal.checked(point, objective.rng, 1 + run.state.has_hessian)
     state = State(replace(objective, marginal=m), run.state.u, run.state.conditional)

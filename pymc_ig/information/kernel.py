@@ -98,7 +98,7 @@ class FisherKernel:
     @cached_property
     def information(self) -> Information:
         """The Fisher information in all the model's units. F is its mean per unit."""
-        return fisher_information(
+        found = fisher_information(
             self._data.model,
             self.at,
             self.marginalize,
@@ -108,6 +108,10 @@ class FisherKernel:
             draws=self.draws,
             random_seed=self.random_seed,
         )
+        # Imputed values on which nothing depends have no score, and no information.
+        kept = {v.name for v in self._data.scorer.reading.parameters}
+        unused = [name for name in found.blocks if name not in kept]
+        return found.given(unused) if unused else found
 
     @cached_property
     def _root(self) -> np.ndarray | sparse.csr_array:

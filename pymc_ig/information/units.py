@@ -14,6 +14,7 @@ from pymc_ig.latent import Conditional, Marginal, Method, marginal
 from pymc_ig.linalg.batched import adder, apply
 from pymc_ig.model.cache import read
 from pymc_ig.model.engine.program import Values, passes, select
+from pymc_ig.model.interchange import require_derivative
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles, potentials_with_role
 
@@ -52,7 +53,10 @@ class Scorer:
         }
         self.point = unused | self.reading.point(at)
         if self.marginal:
-            self.marginal = self.marginal.checked(self.point, rng, value=False)
+            self.marginal, self._own = self.marginal.solved(self.point, rng, value=False)
+        else:
+            require_derivative(self.integrand, self.point)
+            self._own = Plain(self.integrand, self.point)
         self.observed = {v.name: v for v in whole.observed}
 
     @cached_property
@@ -98,28 +102,26 @@ class Scorer:
         values, out = {self.observed[name].x: x for name, x in data.items()}, []
         width = (self.marginal or self.integrand).width
         for part in passes(max(map(len, data.values()), default=1), width):
-            c = self._given({**self.point, **select(values, part)})
+            c = self._given({**self.point, **select(values, part)}) if data else self._own
             if c.error > 0.01:
                 raise NotDefinedError(
                     f"The integral over {listing(v.name for v in self.reading.latents)} does not "
                     "settle for these data. Pass method='sampling'."
                 )
             with np.errstate(all="ignore"):
-                scores = np.where(
-                    np.isfinite(c.unit_log_likelihood)[..., None], c.unit_scores, np.nan
-                )
+                scores = np.where(c.possible[..., None], c.unit_scores, np.nan)
             out.append(apply(self._grouping[0], scores.swapaxes(0, 1)).swapaxes(0, 1))
         return np.concatenate(out)
 
     def rows_are_alike(self) -> bool:
         """Say whether a row would have the same score in any other place."""
+        if self.marginal and self.marginal.is_sampled:
+            return False
         data = {name: np.asarray(v.data) for name, v in self.observed.items()}
         same = {
             name: np.repeat(x[[0, len(x) // 2, -1], None], len(x), axis=1)
             for name, x in data.items()
         }
         scores = self(same)
-        if self.marginal and self.marginal.is_sampled:
-            return False
         size = np.nan_to_num(abs(scores)).max(axis=(0, 1))
         return bool((np.ptp(np.nan_to_num(scores), axis=1) <= 1e-6 * size + 1e-12).all())

@@ -79,6 +79,11 @@ class Conditional(ABC):
         return np.where(allowed[:, None], found, -np.inf)
 
     @property
+    def possible(self) -> np.ndarray:
+        """Mark the units whose data have a density."""
+        return np.isfinite(self.unit_log_likelihood)
+
+    @property
     def log_likelihood(self) -> np.ndarray:
         return self.unit_log_likelihood.sum(axis=-1)
 

@@ -11,7 +11,7 @@ from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.simulated import Study
 from pymc_ig.latent.summed import summed
 from pymc_ig.model.engine.program import Values, first
-from pymc_ig.model.interchange import require_regular
+from pymc_ig.model.interchange import require_derivative, require_regular
 from pymc_ig.model.simulate import Simulator
 
 _PILOT = 100
@@ -41,6 +41,7 @@ def expected_information(
     """Return the covariance of the marginal score over data drawn at `point`."""
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
+        require_derivative(m.integrand, point)
         matrix, size, held = joint_information(m.joint_curvature, point)
         require_possible(m, matrix)
         lost = matrix.diagonal() < 1e-10 * size

@@ -22,7 +22,12 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integral import Integral, likelihood_integral, posterior_integral
 from pymc_ig.model.integrand import Integrand
-from pymc_ig.model.interchange import moving_branches, require_inside, require_regular
+from pymc_ig.model.interchange import (
+    moving_branches,
+    require_derivative,
+    require_inside,
+    require_regular,
+)
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
 from pymc_ig.model.regularity import Roles
@@ -126,7 +131,7 @@ class Marginal:
             other._solver = other.sampler
         return other
 
-    def rough(self, tolerance: float = 1e-3) -> Self:
+    def rough(self, tolerance: float = 2e-4) -> Self:
         """Return this marginal with the accuracy that one of many simulated data sets needs."""
         other = copy(self)
         other._solver = self._solver.rough(tolerance)
@@ -162,6 +167,7 @@ class Marginal:
         f = self.integrand
         if order:
             require_regular(f, point, order)
+            require_derivative(f, point)
         this, joint = self._settled(point, rng, order, value)
         if f.real and (this.is_sampled or np.isfinite(joint.log_likelihood).all()):
             draws = joint.resample(int(np.clip(2**19 // f.width, 4, 256)), rng)

@@ -36,6 +36,10 @@ class Normalised(Conditional):
         return self.joint.unit_log_likelihood - self._in_units(self.prior.unit_log_likelihood)
 
     @property
+    def possible(self) -> np.ndarray:
+        return self.joint.possible
+
+    @property
     def log_likelihood_mcse(self) -> np.ndarray:
         return np.hypot(self.joint.log_likelihood_mcse, self.prior.log_likelihood_mcse)
 

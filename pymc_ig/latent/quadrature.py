@@ -29,6 +29,7 @@ _RULES = {
     4: ((5, 7, 9, 11, 13), ()),
 }
 _MOST_STATES, _MOST_WEIGHTS = 64, 2**27
+_NEGLIGIBLE = 25.0  # below the main mode, in log mass
 _AGREED = 1e-6  # between two rules, in every unit's log likelihood
 
 
@@ -114,7 +115,7 @@ class Quadrature(Particles):
                 live = np.isfinite(self._mass) | np.isfinite(before)
                 gaps = np.append(abs(self._mass[live] - before[live]), 0)
                 self.error, loose = float(gaps.max()), blocks.tolerance
-                if self.error < _AGREED or (gaps.mean() < loose and self.error < 10 * loose):
+                if self.error < _AGREED or (gaps.mean() < loose and self.error < 25 * loose):
                     break
             before = self._mass
         if self.far and not trapezoid:
@@ -168,14 +169,35 @@ class Quadrature(Particles):
         )
 
     def _second_mode(self) -> float:
-        """Return how far out, along an axis, the density last rises again; 0 if it never does."""
-        distance, far = np.append(0, 1.5 ** np.arange(-1, 18)), 0.0
+        """Return how far out, along an axis, the density last rises again; 0 if it never does.
+
+        Rises count only if one of them leads to a mode with some mass.
+        """
+        distance, far, matters = np.append(0, 1.5 ** np.arange(-1, 18)), 0.0, False
         for direction in np.vstack([np.eye(self._d), -np.eye(self._d)]):
             heights = self._heights(distance[:, None] * direction)
             with np.errstate(invalid="ignore"):
                 rises = np.diff(heights, axis=1) > 1e-6 * (1 + abs(heights[:, :-1]))
             far = max(far, distance[1:][rises.any(axis=(0, 2, 3))].max(initial=0))
-        return far
+            peaks = rises & np.diff(rises, axis=1, append=False)
+            for s in np.flatnonzero(peaks.any(axis=(1, 2, 3))):
+                matters = matters or self._has_mass(s, heights[s], peaks[s])
+        return far * matters
+
+    def _has_mass(self, state: int, heights: np.ndarray, peaks: np.ndarray) -> bool:
+        """Climb from the peaks (node, batch, unit) along one axis, and weigh what is found."""
+        f, curvature, rising = self.integrand, self.blocks.curvature, peaks.any(axis=0)
+        floor = heights[0] - _NEGLIGIBLE
+        if peaks.sum(axis=0).max() > 1 or (peaks & (heights[1:] > floor)).any():
+            return True
+        z = self.locate(state * len(self._grid) + np.arange(len(self._grid)))[0]
+        start = np.take_along_axis(z, ((1 + peaks.argmax(0)) * rising)[None, :, f.units.z], 0)[0]
+        values = {**self.values, **f.put("k", self.blocks.k[state])}
+        mode, precision, settled = curvature.mode(values, start, steps=30)
+        height = f.units.sum("w", f.terms(curvature.at(values, mode)))
+        wider = -f.units.sum("z", precision.log_pivots) / 2 - self._volume[state]
+        apart = f.units.sum("z", 1.0 * (abs(mode - z[0]) > 0.01 * precision.sd)) > 0
+        return bool((rising & ~(settled & (~apart | (height + wider < floor)))).any())
 
     def _integrate(self, x: np.ndarray, log_w: np.ndarray) -> np.ndarray:
         index = np.indices((len(x),) * self._d).reshape(self._d, -1).T

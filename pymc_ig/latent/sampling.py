@@ -165,6 +165,13 @@ class Sampled(Particles):
         return self._bridge[0]
 
     @property
+    def possible(self) -> np.ndarray:
+        """The chains tell, without the annealing that the likelihood takes."""
+        f = self.integrand
+        found = np.isfinite(f.units.sum("w", self._chains.terms)).all(axis=0)
+        return found & np.reshape(f.allowed(self.values), (-1, 1))
+
+    @property
     def log_likelihood_mcse(self) -> np.ndarray:
         return np.sqrt(self._bridge[1].sum(axis=-1))
 

@@ -1,9 +1,9 @@
 """The marginal Fisher matrix as a mean over simulated data.
 
 Both the units' squared scores and the observed information have it as their mean. The first suits
-many small units, and the second one long one, so a pilot chooses. The score, whose mean is zero, is a
-control variate: it leaves of the observed information's spread only what is due to the model's
-statistical curvature (Efron and Hinkley 1978).
+many small units, and the second one long one, so a pilot chooses. The score, whose mean is zero,
+is a control variate: of the observed information's spread it leaves only what is due to the
+model's statistical curvature.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,6 +20,7 @@ from pymc_ig.model.engine.program import Values, count, select
 
 _MOST_DRAWS = 20_000
 _LITTLE_WORK, _MOST_WORK = 3e6, 1e8  # in array elements
+_ROUGHNESS = (2e-4, 1e-5, 0.0)  # allowed in a unit's log likelihood
 _BIAS = 0.02  # of an approximation, relative to the diagonal
 
 
@@ -31,10 +32,10 @@ class Study:
     ) -> None:
         self.m, self.point, self.draw, self.rng = m, point, draw, rng
         self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point).toarray(), False
-        self.width = m.width
+        self.width, self.roughness = m.width, _ROUGHNESS[0]
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
-        m, near = m.rough(), None
+        m, near = m.rough(self.roughness), None
         for part in chunks(count(data), (m.width if m.is_sampled else self.width) // 2):
             source = m.sampled(seed=int(self.rng.integers(2**63))) if m.is_sampled else m
             found = source.given({**self.point, **select(data, part)}, near)
@@ -61,10 +62,11 @@ class Study:
         """Choose the estimator. Return its summaries of the pilot, and the work of a data set."""
         m, self.by_hessian = self.m, False
         if m.is_sampled:
-            cost, dearer = 2 * m.sampler.length * m.integrand.width, 1 + m.size / 8
+            entries = len(m.curvature.probes.rows) if m.integrand.real else 0
+            cost, dearer = 2 * m.sampler.length * (m.integrand.width + entries), 1 + m.size / 8
         else:
             cost = self.width = max(map(m.width_like, pilot))
-            dearer = 4 if m.exact else 8
+            dearer = 3
         squares = self._summaries(pilot)
         needed = draws_needed(*squares, tolerance)
         if needed * cost > _LITTLE_WORK and needed > 200 and m.has_hessian(self.point):
@@ -85,25 +87,50 @@ class Study:
             for gap in (diagonals, diagonals - scores @ slopes(*ours))
         )
 
-    def _plan(self, tolerance: float) -> tuple[np.ndarray, float]:
+    def _refine(self, data: Values, summaries: np.ndarray, n: int) -> None:
+        """Take the roughest rule whose error is well below that of a mean of `n` data sets."""
+        diagonals, scores = summaries
+        error = (diagonals - scores @ slopes(*summaries)).std(axis=0) / np.sqrt(n)
+        allowed = np.maximum(0.3 * error, 1e-5 * abs(diagonals.mean(axis=0)))
+        few = min(max(n // BATCHES, 2), 10)
+
+        def mean() -> np.ndarray:
+            found = list(self._conditionals(self.m, select(data, slice(few))))
+            return self._summaries(found)[0].mean(axis=0)
+
+        self.roughness = _ROUGHNESS[-1]
+        best = mean()
+        for self.roughness in _ROUGHNESS:
+            if not self.roughness or (abs(mean() - best) <= allowed).all():
+                return
+
+    def _plan(self, data: Values, tolerance: float) -> tuple[np.ndarray, float]:
         """Settle the method and the estimator on a pilot. Return what `_choose` does."""
-        data = self.draw(int(np.clip(2**17 // self.width, BATCHES, 200)))
-        summaries, cost = self._choose(list(self._conditionals(self.m, data)), tolerance)
-        if self.m.on_trial:
-            sample = list(self._conditionals(self.m.sampled(), data))
-            if not self._accurate(summaries, sample):
-                self.m = self.m.sampled()
-                return self._choose(sample, tolerance)
-        return summaries, cost
+        pilot = list(self._conditionals(self.m, data))
+        summaries, cost = self._choose(pilot, tolerance)
+        if not self.m.on_trial:
+            return summaries, cost
+        sample = list(self._conditionals(self.m.sampled(), data))
+        if self._accurate(summaries, sample):
+            return summaries, cost
+        if self.by_hessian:  # an approximation's scores can be good where its Hessian is not
+            self.by_hessian = False
+            if self._accurate(summaries := self._summaries(pilot), sample):
+                return summaries, self.width
+        self.m = self.m.sampled()
+        return self._choose(sample, tolerance)
 
     def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, np.ndarray, int]:
         """Return the marginal used, the means of equal batches, and the number of data sets."""
-        summaries, cost = self._plan(tolerance)
+        data = self.draw(int(np.clip(2**17 // self.width, BATCHES, 200)))
+        summaries, cost = self._plan(data, tolerance)
         m, p, free = self.m, self.m.size, self.tangents.shape[1]
         require_memory(32 * BATCHES * p**2, "A dense Fisher matrix", "Marginalise more.")
         tally, parts, scores = Tally(p * p, free), list[np.ndarray](), list[np.ndarray]()
         most = max(min(_MOST_WORK / cost, _MOST_DRAWS), 2 * BATCHES)
         wanted = draws or np.clip(1.1 * draws_needed(*summaries, tolerance), 2 * BATCHES, most)
+        if m.recipe.accuracy == "refined":
+            self._refine(data, summaries, int(wanted))
         while wanted > 1.2 * tally.n:  # the pilot may have missed the tails
             for part in chunks(
                 int(-(-wanted // BATCHES) * BATCHES) - tally.n, m.integrand.size["y"] // 8

@@ -37,14 +37,21 @@ def covariates(reading: Reading) -> dict[str, np.ndarray]:
 
 def snapshot(model: Any) -> Any:
     """Return a model that a later `pm.set_data` does not change."""
-    return (
-        model.copy() if not bambi.is_model(model) and getattr(model, "data_vars", False) else model
-    )
+    changeable = not bambi.is_model(model) and getattr(model, "data_vars", False)
+    return _copy(model) if changeable else model
+
+
+def _copy(model: pm.Model) -> pm.Model:
+    """Return a copy with its variables in the same order, which `model.copy()` does not keep."""
+    copy, places = model.copy(), {name: i for i, name in enumerate(model.named_vars)}
+    for variables in copy.free_RVs, copy.observed_RVs:
+        variables.sort(key=lambda v: places[v.name])
+    return copy
 
 
 def with_arrays(model: Any, arrays: Mapping[str, np.ndarray]) -> pm.Model:
     """Return a copy with other values in some pm.Data. A dim that changes length is renumbered."""
-    copy = pymc_model(model).copy()
+    copy = _copy(pymc_model(model))
     for name, x in arrays.items():
         dims = zip(copy.named_vars_to_dims.get(name) or (), x.shape, strict=False)
         labelled = {d: n for d, n in dims if copy.coords.get(d) is not None}

@@ -1,5 +1,7 @@
 """Refuse the marginal likelihoods that cannot be differentiated under the integral sign."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Variable
@@ -7,14 +9,17 @@ from pytensor.graph.traversal import toposort
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model.branches import Branches, Roughness
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.dependence import STEPS
 from pymc_ig.model.engine.program import Values, count, first
 from pymc_ig.model.engine.rewrite import depends, downstream, scalar_op
 from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import (
     INEQUALITIES,
     only_by_steps,
     require_no_corner,
+    singular_cases,
 )
 from pymc_ig.model.support import Edges
 
@@ -36,6 +41,16 @@ def require_regular(f: Integrand, point: Values, order: int) -> None:
         )
     for name, graph in zip(f.owners, f.graphs, strict=True) if order > 1 else ():
         require_no_corner(reading, name, graph)
+
+
+@per_reading
+def _singular_cases(reading: Reading, f: Integrand) -> Callable[[Values], None]:
+    return singular_cases(reading, f.graphs)
+
+
+def require_derivative(f: Integrand, point: Values) -> None:
+    """Refuse a point at which a special case stands in for 0/0, and hides the derivative."""
+    _singular_cases(f.reading, f)({**f.example, **first(point)})
 
 
 def roughness(f: Integrand, points: Values) -> Roughness:
