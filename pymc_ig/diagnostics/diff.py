@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ import xarray as xr
 
 from pymc_ig.diagnostics.changes import changes
 from pymc_ig.diagnostics.common_point import Known, assembled, by_label, from_dict
+from pymc_ig.diagnostics.entries import read_entries, read_latents, read_roles
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.fitting.mle import find_mle
 from pymc_ig.information.bound import Bound
@@ -20,7 +22,9 @@ from pymc_ig.information.rows import listed
 from pymc_ig.information.source import check_draws
 from pymc_ig.information.weighted import bayesian_crb
 from pymc_ig.model.cache import read
+from pymc_ig.model.jeffreys import trial_points
 from pymc_ig.model.layout import to_frame
+from pymc_ig.model.levels import Levels
 from pymc_ig.model.points import At, read_point
 from pymc_ig.model.reduced import reduced
 from pymc_ig.model.regularity import Roles
@@ -71,23 +75,27 @@ class Diff(Shown):
 class _Side:
     """One model, with the options that concern it."""
 
-    def __init__(self, which: str, given: Any, backend: str | None) -> None:
-        pair = isinstance(given, tuple | list)
-        if pair and not (len(given) == 2 and isinstance(given[1], xr.DataTree | None)):
+    def __init__(self, which: str, model: Any, idata: Any, backend: str | None) -> None:
+        if not isinstance(idata, xr.DataTree | None):
             raise TypeError(f"{which} must be a model, or a pair (model, fitted DataTree).")
-        self.which, self.model = which, given[0] if pair else given
-        self.idata: Any = given[1] if pair else None
+        self.which, self.model = which, model
+        self.idata: Any = idata
         self.whole = self.reading = read(self.model, backend)
         self.options: dict[str, Any] = {"backend": backend}
         self.notes: list[str] = []
         self.failures: dict[str, str] = {}  # why a quantity has no bound
 
-    def restrict(self, latents: Sequence[str], potentials: Roles) -> None:
-        """Take the latents and the Potentials' roles that this model has."""
-        own = [v.name for v in self.whole.free if v.name in latents]
-        self.reading = reduced(self.whole, own) if own else self.whole
-        roles = {name: role for name, role in potentials.items() if name in self.whole.potentials}
-        self.options |= {"marginalize": own or None, "potentials": roles}
+    def restrict(self, latents: list[str], roles: Roles) -> None:
+        self.reading = reduced(self.whole, latents) if latents else self.whole
+        self.options |= {"marginalize": latents or None, "potentials": roles}
+
+    def forms(self) -> set[tuple[str, bool]]:
+        """Return each level's variable, and whether it is centred."""
+        try:
+            found = Levels(self.whole, trial_points(self.model, self.whole)[2]).levels
+        except (NotDefinedError, np.linalg.LinAlgError):
+            return set()
+        return {(level.variable, level.centred) for level in found if not level.imputed}
 
     @property
     def parameters(self) -> list[str]:
@@ -125,7 +133,7 @@ def diff(
     *,
     bound: Literal["standard", "bayesian"] | None = None,
     var_names: str | Sequence[str] | None = None,
-    marginalize: str | Sequence[str] | None = None,
+    marginalize: str | Sequence[str] | Mapping[str, Any] | None = None,
     potentials: Roles | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
@@ -148,7 +156,9 @@ def diff(
     var_names
         Free variables or Deterministics of both models. By default, those that are free in one.
     marginalize
-        Latent variables to integrate or sum out of whichever model has them.
+        Latent variables to integrate or sum out of whichever model has them, or a dict of them by
+        "a" and "b". By default none, except that the Bayesian bound integrates out levels that
+        one model centres and the other does not; `[]` keeps them.
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
     draws, random_seed, progressbar, backend
@@ -159,21 +169,27 @@ def diff(
         raise unknown_name(bound, ["standard", "bayesian"], "bound=")
     if bound == "bayesian" and at is not None:
         raise ValueError("The Bayesian bound averages over the prior, so it takes no at=.")
-    sides = _Side("a", a, backend), _Side("b", b, backend)
-    latents = [] if marginalize is None else listed(marginalize)
-    _require_known(latents, [v.name for s in sides for v in s.whole.free], "marginalize=")
-    _require_known(potentials or {}, [n for s in sides for n in s.whole.potentials], "potentials=")
+    sides = [_Side(which, *x, backend) for which, x in read_entries({"a": a, "b": b}).items()]
+    readings = {side.which: side.whole for side in sides}
+    latents, roles = read_latents(marginalize, readings), read_roles(potentials, readings)
+    pointless = at is None and all(side.idata is None for side in sides)
+    bayesian, notes = bound == "bayesian" or (bound is None and pointless), []
+    if bayesian and marginalize is None and (rewritten := _rewritten(sides, var_names)):
+        latents, levels = rewritten, dict.fromkeys([*rewritten["a"], *rewritten["b"]])
+        notes.append(
+            "One model centres a level that the other does not, which alone would move this "
+            f"bound. So these are integrated out: {listing(levels)}."
+        )
     for side in sides:
-        side.restrict(latents, potentials or {})
+        side.restrict(latents[side.which], roles[side.which])
     names = _shared(sides, var_names)
     # One seed for both, so that models that are alike get bounds that are alike.
     random: dict[str, Any] = {
         "draws": draws,
         "random_seed": int(np.random.default_rng(random_seed).integers(2**63)),
     }
-    pointless = at is None and all(side.idata is None for side in sides)
-    title, tables, notes = _BAYESIAN, [], []
-    if names and (bound == "bayesian" or (bound is None and pointless)):
+    title, tables = _BAYESIAN, []
+    if names and bayesian:
         tables = [_bayesian(side, names, progressbar, random) for side in sides]
         if bound is None and any(table.empty for table in tables):
             causes = [
@@ -182,18 +198,37 @@ def diff(
                 for why in set(s.failures.values())
             ]
             if known := _estimates(sides, random["random_seed"]):
-                title, notes = (
-                    _STANDARD.format("the maximum likelihood estimates, a's first"),
-                    causes,
-                )
+                title = _STANDARD.format("the maximum likelihood estimates, a's first")
+                notes += causes
                 tables = [_standard(side, names, known, random) for side in sides]
     elif names:
         title, tables = _at_a_point(sides, names, at, random)
     if tables and title == _BAYESIAN:
-        notes.append("How tight this bound is depends on how a model is written, as well.")
+        notes.append(
+            "A ratio of these bounds also reflects how tight each is, most of all for the scale of "
+            "a level that is not integrated out. The standard bound, with at=, has no such part."
+        )
     notes += [f"In {side.which}: {note}" for side in sides for note in side.notes]
     variables, factors = changes(sides[0].whole, sides[1].whole)
     return Diff(variables, factors, _joined(sides, tables), title, tuple(notes))
+
+
+def _rewritten(sides: Sequence[_Side], var_names: Any) -> dict[str, list[str]]:
+    """Return the levels that each model alone has, if they are in different forms.
+
+    With those integrated out, both forms are one model.
+    """
+    first, second = (side.forms() for side in sides)
+    own = {"a": first - second, "b": second - first}
+    if not any(x != y for (_, x), (_, y) in product(*own.values())):
+        return {}
+    found = {which: sorted(name for name, _ in levels) for which, levels in own.items()}
+    try:
+        for side, name in product(sides, [] if var_names is None else listed(var_names)):
+            reduced(side.whole, found[side.which]).quantity(name)
+    except ValueError:  # the effects themselves are asked for
+        return {}
+    return found
 
 
 def _require_known(names: Any, known: list[str], where: str) -> None:

@@ -145,8 +145,8 @@ def _grid(components: Sequence[Any]) -> Grid:
     parts: list[Any] = [Gamma(1, c.lam) if isinstance(c, Exponential) else c for c in components]
     if len(kinds := set(map(type, parts))) > 1 or not kinds <= {Normal, Gamma, Beta}:
         raise ValueError(
-            "The components must share a support: all Normal, all Beta, all Gamma or Exponential, "
-            "or all Bernoulli, Categorical or Poisson."
+            "The components must be scalar and share a support: all Normal, all Beta, all Gamma or "
+            "Exponential, or all Bernoulli, Categorical or Poisson."
         )
     knots = np.unique(np.concatenate([_knots(c) for c in parts]))
     nodes, weights = gauss_legendre(10)

@@ -54,11 +54,13 @@ def interactions(table: ArrayLike | xr.DataArray) -> Interactions:
     Parameters
     ----------
     table
-        Counts or probabilities, an axis per variable: an array, a DataArray or a two-way
-        DataFrame. Cells may be zero. Counts are taken as the distribution itself, so sampling
-        noise adds about (degrees of freedom)/2N to each order.
+        Counts or probabilities, an axis per variable: an array, a DataArray, or the result of
+        `pd.crosstab` or `value_counts`. Cells may be zero. Counts are taken as the distribution
+        itself, so sampling noise adds about (degrees of freedom)/2N to each order.
     """
-    labelled = xr.DataArray(table) if isinstance(table, xr.DataArray | pd.DataFrame) else None
+    if isinstance(table, pd.Series | pd.DataFrame):
+        table = _unstacked(table)
+    labelled = table if isinstance(table, xr.DataArray) else None
     p = real(table, "table", 1)
     require(p >= 0, "table must hold counts or probabilities, and has a negative cell.")
     require(p.sum() > 0, "table is empty: all its cells are zero.")
@@ -74,6 +76,13 @@ def interactions(table: ArrayLike | xr.DataArray) -> Interactions:
     orders = pd.Series(map(_kl, tables[1:], tables), pd.RangeIndex(1, len(tables), name="order"))
     projections = projections.assign_coords({name: np.arange(len(tables))})
     return Interactions(orders.rename("kl"), _kl(p, tables[0]), _kl(p, tables[1]), projections)
+
+
+def _unstacked(table: pd.Series | pd.DataFrame) -> xr.DataArray:
+    """Give each level of a MultiIndex its own axis. A combination that is not listed is zero."""
+    array = xr.DataArray(table)
+    stacked = [dim for dim in array.dims if isinstance(array.indexes[dim], pd.MultiIndex)]
+    return array.unstack(stacked, fill_value=0) if stacked else array
 
 
 def _kl(p: np.ndarray, q: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """How a hierarchy holds information, and how that spreads between its levels."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,7 +26,7 @@ from pymc_ig.model.charts import chart, project
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import At, left_out, read_point
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, require_parameters
+from pymc_ig.model.regularity import Roles, require_parameters, sources
 
 _LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
 _WORDS = ["form", "suits", "variable", "above", "advice"]
@@ -223,8 +224,9 @@ def hierarchy(
     if p.inverse.rank < size:
         notes.append(f"Data and priors leave {size - p.inverse.rank:,} of the parameters free.")
     effective = float(factors["parameters"][factors["role"] == "data"].sum())
-    tables = levels, groups, _parameters(p, exact), factors
-    return Hierarchy(*tables, _dataset(p, leverage), effective, size, tuple(notes), p, exact)
+    parameters, more = _parameters(p, exact)
+    tables = levels, groups, parameters, factors
+    return Hierarchy(*tables, _dataset(p, leverage), effective, size, (*notes, *more), p, exact)
 
 
 def _require_values(reading: Reading, at: At | None) -> None:
@@ -327,16 +329,11 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
     return pd.DataFrame(list(rows.values()), list(rows), _LEVELS + _WORDS), groups
 
 
-def _parameters(p: Precision, exact: Information | None) -> pd.DataFrame:
-    """Return the data's share for the elements of the variables that are no level."""
+def _parameters(p: Precision, exact: Information | None) -> tuple[pd.DataFrame, list[str]]:
+    """Return the data's share for the elements of the variables that are no level, and notes."""
     top = [v for v in p.model.blocks if v.name not in p.conditionals]
     own = np.concatenate([np.zeros(0, int), *(p.columns[v.name] for v in top)])
-    priors = [p.matrices[name] for name, role in p.roles.items() if role == "prior"]
-    try:
-        matrix = sum(priors[1:], priors[0])[own][:, own] if top else None
-        prior = p.inverse if matrix is None else Inverse(Squares([], matrix))
-    except np.linalg.LinAlgError as error:
-        raise _curves_upward("prior") from error
+    matrix, prior, bent = _prior(p, own) if top else (None, p.inverse, [])
     posterior, change = p.inverse, sparse.eye_array(p.model.tangents.shape[1], format="csr")
     if exact is not None:
         change = p.model.from_user()[:, own]
@@ -346,9 +343,28 @@ def _parameters(p: Precision, exact: Information | None) -> pd.DataFrame:
         rows = p.model.gradients(v)
         (varying,) = np.nonzero(abs(rows).sum(axis=1))
         before = prior.variances(rows[varying][:, own])
-        shares.append(1 - share(posterior.variances(rows[varying] @ change), before))
+        removed = 1 - share(posterior.variances(rows[varying] @ change), before)
+        shares.append(removed + (np.nan if v.name in bent else 0))
         layouts.append(replace(v.layout, kept=varying))
-    return _elements(layouts, "variable", ["data_share"], np.concatenate(shares)[None])
+    note = (
+        f"No data_share for {listing(bent)}: with its Potentials the prior curves upward here, so "
+        "it has no variance. Write a penalty as a distribution, which also makes it a level."
+    )
+    table = _elements(layouts, "variable", ["data_share"], np.concatenate(shares)[None])
+    return table, [note] * bool(bent)
+
+
+def _prior(p: Precision, own: np.ndarray) -> tuple[sparse.csr_array, Inverse, list[str]]:
+    """Return the top variables' prior precision, its inverse, and those for which it fails."""
+    priors = [name for name, role in p.roles.items() if role == "prior"]
+    plain, potentials = p.model.plain, [name for name in priors if name not in p.columns]
+    touched = [v.name for v in sources(plain, [plain.factors[name].logp for name in potentials])]
+    for dropped, bent in ([], []), (potentials, touched):
+        first, *others = (p.matrices[name] for name in priors if name not in dropped)
+        matrix = sum(others, first)[own][:, own]
+        with suppress(np.linalg.LinAlgError):
+            return matrix, Inverse(Squares([], matrix)), bent
+    raise _curves_upward("prior")
 
 
 def _elements(

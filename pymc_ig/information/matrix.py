@@ -204,8 +204,7 @@ class Information(Shown):
             (own,), rows = self._chart.gradients(self._point, [name])
             return Gradient(own, rows)
 
-        priors = self._priors or self.title.endswith("with the priors")
-        return Origin(self._chart, self.squares, self._batches, self._point, gradient, priors)
+        return Origin(self._chart, self.squares, self._batches, self._point, gradient, self._priors)
 
     def _parts(self) -> Parts:
         n, scale = self.matrix.shape[0], self.space.replace("user", "user's")

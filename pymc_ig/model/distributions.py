@@ -54,8 +54,8 @@ def from_pymc(distribution: Any) -> Distribution:
     name = next((n for n in _FAMILIES if type(op) is getattr(pm, n).rv_type), None)
     if name is None:
         raise NotDefinedError(
-            f"{type(op).__name__.removesuffix('RV')} is not a family of ig.geometry. They are "
-            f"{listing([*_FAMILIES, 'Mixture'], 10)}."
+            f"{type(op).__name__.removesuffix('RV').lstrip('_')} is not a family of ig.geometry. "
+            f"They are {listing([*_FAMILIES, 'Mixture'], 10)}."
         )
     graphs, make = parameters(distribution), _FAMILIES[name]
     if name == "Bernoulli" and isinstance(scalar_op(graphs[0].owner), ps.Sigmoid):

@@ -4,6 +4,8 @@ It is Σ Dᵀ I(φ) D over the pieces of the local information, with D symbolic.
 two elements, only the diagonal is built.
 """
 
+import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -12,15 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import DisconnectedGrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar.math import TriGamma
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.geometry.special import trigamma_series
 from pymc_ig.model import families
 from pymc_ig.model.charts import constraint
@@ -68,7 +71,7 @@ class SymbolicFisher:
 
     def __init__(self, model: Any, reading: Reading, named: Sequence[Var], point: Values) -> None:
         self.reading, self.named, self._wrt = reading, named, [v.x for v in named]
-        model = pymc_model(model)
+        self._model = model = pymc_model(model)
         self._originals = {v.x: v.rv for v in reading.free}
         self._originals |= {v.x: model.rvs_to_values[v.rv] for v in reading.observed}
         entries: list[Entry] = []
@@ -187,12 +190,47 @@ class SymbolicFisher:
         if self.graph.ndim == 1:
             term = pt.log(self.graph).sum() / 2
         else:
-            term = pt.log(pt.diagonal(pt.linalg.cholesky(self.graph))).sum()
+            term = _half_log_determinant(self.graph)
         term = pt.switch(pt.isnan(term), -np.inf, term)
         originals = {
             x: getattr(v, "values", v).astype(x.type.dtype) for x, v in self._originals.items()
         }
-        return PriorTerm(tuple(v.name for v in self.named))(rebuild([term], originals)[0])
+        return _Watchful(self._model, self.named)(rebuild([term], originals)[0])
+
+
+class _Watchful(PriorTerm):
+    """Warns of data that were declared after it, once a sampler or optimiser needs its gradient."""
+
+    def __init__(self, model: Any, named: Sequence[Var]) -> None:
+        super().__init__(tuple(v.name for v in named))
+        self._model, self._seen = weakref.ref(model), {rv.name for rv in model.observed_RVs}
+
+    def __reduce__(self) -> tuple:
+        return PriorTerm, (self.names,)
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
+        if model := self._model():
+            named = {rv for rv in model.free_RVs if rv.name in self.names}
+            new = [rv for rv in model.observed_RVs if rv.name not in self._seen]
+            if late := [repr(rv.name) for rv in new if named.intersection(ancestors([rv]))]:
+                warnings.warn(
+                    f"Jeffreys' prior for {listing(map(repr, self.names))} leaves out the "
+                    f"information in {listing(late)}, declared after it. Call jeffreys_prior last.",
+                    stacklevel=1,
+                )
+        return cotangents
+
+
+def _half_log_determinant(matrix: Variable) -> Variable:
+    """Its gradient is ½ F⁻¹, which compiles much faster than one taken through the factor."""
+
+    def gradient(inputs: list[Variable], _: Any, cotangents: list[Variable]) -> list[Variable]:
+        root = pt.linalg.cholesky(inputs[0])
+        return [cotangents[0] / 2 * pt.linalg.cho_solve((root, True), pt.identity_like(root))]
+
+    x = matrix.type()
+    value = pt.log(pt.diagonal(pt.linalg.cholesky(x))).sum()
+    return OpFromGraph([x], [value], inline=True, pullback=gradient)(matrix)
 
 
 def _form_of_tensors(piece: families.Piece, params: list[Variable], name: str) -> Any:

@@ -1,5 +1,6 @@
 import warnings
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -311,3 +312,19 @@ def test_a_multinomial_gets_the_dirichlet_of_halves():
         pm.Potential("jeffreys", ig.jeffreys_prior())
         mean = ig.fit(random_seed=0, progressbar=False).posterior["w"].mean(("chain", "draw"))
     np.testing.assert_allclose(mean, np.array([2.5, 3.5, 4.5]) / 10.5, atol=0.005)
+
+
+def test_data_declared_afterwards_are_named():
+    with pm.Model() as model:
+        rate = pm.HalfFlat("rate")
+        pm.Poisson("y", rate, observed=[1, 2])
+        pm.Potential("jeffreys", ig.jeffreys_prior())
+        pm.Normal("unrelated", pm.Normal("mu"), observed=0.0)
+        with warnings.catch_warnings(action="error"):
+            model.dlogp()
+        pm.Exponential("z", rate, observed=[1.0])
+    with pytest.warns(UserWarning, match="information in 'z', declared after"):
+        model.dlogp()
+    with pytest.warns(UserWarning, match="information in 'z', declared after"):
+        ig.find_mle(model, priors=True)
+    assert "jeffreys" in cloudpickle.loads(cloudpickle.dumps(model)).named_vars

@@ -64,3 +64,11 @@ def test_newton_finishes_what_proportional_fitting_leaves(monkeypatch):
     expected, fit = g.interactions(counts).orders, orders._proportional_fit
     monkeypatch.setattr(orders, "_proportional_fit", lambda p, q, k, _: fit(p, q, k, 1))
     np.testing.assert_allclose(g.interactions(counts).orders, expected, atol=1e-8)
+
+
+def test_pandas_tables_have_an_axis_for_each_level():
+    rows = pd.DataFrame([(a, b, a ^ b) for a in (0, 1) for b in (0, 1)], columns=list("abc"))
+    for table in rows.value_counts(), pd.crosstab([rows["a"], rows["b"]], rows["c"]):
+        found = g.interactions(table)
+        assert set(found.projections.dims) == {"order", "a", "b", "c"}
+        np.testing.assert_allclose(found.orders, [0, 0, np.log(2)], atol=1e-12)

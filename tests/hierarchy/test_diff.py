@@ -8,6 +8,7 @@ from arviz_base import from_dict
 from numpy.testing import assert_allclose
 
 import pymc_ig as ig
+from tests.hierarchy.levels import one_level
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 2)) @ [[1, 0.8], [0, 0.6]]
@@ -124,3 +125,13 @@ def test_names_stay_text():
     found = ig.diff(regression(), other)
     assert found.bounds.empty
     assert "<script>" not in found._repr_html_()
+
+
+def test_centring_a_level_moves_little():
+    """Left in the models, the two forms give tau bounds that differ by half."""
+    twins = [one_level(form)[0] for form in ("centred", "named")]
+    found = ig.diff(*twins, random_seed=0)
+    assert list(found.bounds.index) == ["mu", "tau", "b", "sigma"]
+    assert_allclose(found.bounds["ratio"], 1, rtol=0.2)
+    assert "integrated out" in found.notes[0]
+    assert len(ig.diff(*twins, var_names="a", draws=400, random_seed=0).bounds) == 8

@@ -319,3 +319,14 @@ def test_contributions_with_a_cubic_in_the_year():
         pm.Normal("y", design @ pm.Flat("b", shape=4), 1, observed=np.zeros(40))
     found = ig.hierarchy(model, {"b": 0}).contributions("b[3]")
     assert_allclose(found.factors["share"], [0, 1], rtol=1e-4)
+
+
+def test_a_penalty_with_a_free_scale_costs_only_its_own_shares():
+    with pm.Model() as model:
+        w, tau = pm.Flat("w", shape=8), pm.HalfNormal("tau")
+        pm.Potential("penalty", pm.logp(pm.Normal.dist(0, tau), pt.diff(w)).sum())
+        pm.Normal("y", w[GROUP], pm.HalfNormal("sigma"), observed=X)
+    at = {"w": np.arange(8) % 2, "tau": 1, "sigma": 0.3}
+    found = ig.hierarchy(model, at, potentials={"penalty": "prior"})
+    assert_allclose(found.parameters["data_share"], [np.nan] * 9 + [57 / 58])
+    assert "No data_share for w and tau" in found.notes[-1]
