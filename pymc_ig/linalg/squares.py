@@ -11,12 +11,15 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.errors import require_memory
+from pymc_ig.linalg._arrays import product_lengths
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.linalg.semidefinite import NOISE, factorise_semidefinite
 
 _DOUBTFUL = 1e-9  # curvature at unit diagonal below which a direction is measured again
 _NULL = 1e-23  # and below which it is then null: D's own rounding, squared, with room to spare
 _MOST_DOUBTFUL = 64
+_SMALLER = "Use a smaller simplex or zero-sum variable."
 
 
 @dataclass(frozen=True)
@@ -100,10 +103,14 @@ type Rooted = Squares | Total
 
 
 def _congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
+    job = f"A matrix of {chart.shape[1]:,} coordinates that a constraint ties together"
     if matrix.nnz and chart.nnz > 0.1 * max(chart.shape) ** 2:
+        require_memory(48 * max(chart.shape) ** 2, job, _SMALLER)
         full = chart.toarray()
         return sparse.csr_array(full.T @ (matrix @ full))
-    return chart.T.tocsr() @ matrix @ chart
+    left = chart.T.tocsr() @ matrix
+    require_memory(48 * product_lengths(left, sparse.csr_array(chart)).sum(), job, _SMALLER)
+    return left @ chart
 
 
 class Inverse:
