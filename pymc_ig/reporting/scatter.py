@@ -49,9 +49,10 @@ def arrange(elements: pd.DataFrame) -> Scatter | None:
 
 
 def _labels(placed: pd.DataFrame) -> list[tuple[int, int, str]]:
-    """Name each variable beside its middle element, where there is room."""
+    """Name each variable beside its middle element, where there is room. Alarms go first."""
     labels: list[tuple[int, int, str]] = []
-    for name, rows in placed.sort_values("x").groupby("variable", sort=False):
+    usual = placed.assign(ok=placed["verdict"] == "ok").sort_values(["ok", "x"])
+    for name, rows in usual.groupby("variable", sort=False):
         x, y = rows[["x", "y"]].iloc[len(rows) // 2]
         if len(labels) < _MOST_LABELS and all(abs(y - other) > 12 for _, other, _ in labels):
             labels.append((x, y, name))

@@ -18,12 +18,12 @@ _CRITERIA = [  # heading, column, column of its error
     ("LOO less the best", "elpd_diff", "dse"),
     ("Stacking weight", "weight", None),
     ("Log evidence", "log_evidence", "log_evidence_mcse"),
-    ("Laplace evidence (approximate)", "laplace_evidence", None),
+    ("Laplace evidence (approximate) *", "laplace_evidence", None),
     ("ELBO", "elbo", "elbo_mcse"),
     ("Gap from ELBO to evidence", "elbo_gap", "elbo_gap_mcse"),
-    ("BIC", "bic", None),
-    ("Takeuchi's criterion", "tic", None),
-    ("Effective parameters", "p_eff", None),
+    ("BIC *", "bic", None),
+    ("Takeuchi's criterion *", "tic", None),
+    ("Effective parameters *", "p_eff", None),
     ("Effective parameters by LOO", "p", None),
 ]
 
@@ -65,6 +65,11 @@ def comparison(table: pd.DataFrame) -> Table:
         for heading, x, error in _CRITERIA
         if table[x].notna().any() and (len(table) > 1 or x not in ("elpd_diff", "weight"))
     ]
+    if table["marginalized"].any():
+        names = [Cell(x or EMPTY) for x in table["marginalized"]]
+        rows.append(("Integrated out of the rows marked *", names))
+    else:
+        rows = [(heading.removesuffix(" *"), cells) for heading, cells in rows]
     return Table("", ["", *map(str, table.index)], rows)
 
 
@@ -75,13 +80,13 @@ def _criterion(row: pd.Series, column: str, error: str | None) -> Cell:
 
 def comparison_notes(table: pd.DataFrame) -> list[tuple[str, str]]:
     """Return what qualifies the figures, and why cells are empty, each with its models."""
-    shown = {x: heading for heading, x, _ in _CRITERIA}
+    shown = {x: heading.removesuffix(" *") for heading, x, _ in _CRITERIA}
     notes = []
     for name in table.index:
         reasons = [(why, shown[x]) for x, why in table.attrs["reasons"][name].items() if x in shown]
         said = [f"{listing(headings, 9)}: {why}" for why, headings in _gathered(reasons).items()]
         notes += [(note, str(name)) for note in said + table.attrs["notes"][name]]
-    return [(listing(names), note) for note, names in _gathered(notes).items()]
+    return [(listing(names) * (len(table) > 1), x) for x, names in _gathered(notes).items()]
 
 
 def _gathered(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

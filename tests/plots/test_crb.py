@@ -7,8 +7,8 @@ import xarray as xr
 from arviz_base.labels import MapLabeller
 from numpy.testing import assert_allclose
 
+from pymc_ig import plot_crb
 from pymc_ig.diagnostics.group import VERDICTS
-from pymc_ig.plots import plot_crb
 from tests.plots import drawn
 from tests.plots.synthetic import crowd, diagnosed, schools, variable
 
@@ -166,6 +166,6 @@ def test_undiagnosed():
 
 
 def test_import_loads_no_plotting_library():
-    code = "import sys, pymc_ig.plots; print(*{name.split('.')[0] for name in sys.modules})"
+    code = "import sys, pymc_ig.plots.crb; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not [m for m in loaded if m.startswith(("arviz", "matplotlib", "plotly", "bokeh"))]

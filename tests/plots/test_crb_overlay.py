@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from pymc_ig.plots import plot_crb
+from pymc_ig import plot_crb
 from tests.plots import drawn
 from tests.plots.synthetic import diagnosed, schools, variable
 

@@ -6,7 +6,7 @@ from arviz_plots import PlotCollection
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from pymc_ig.plots import plot_information
+from pymc_ig import plot_information
 from tests.plots import drawn
 from tests.plots.synthetic import arrow, information
 

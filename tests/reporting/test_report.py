@@ -3,20 +3,24 @@
 import html
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
 from arviz_base import from_dict
-from scipy import stats
+from scipy import special, stats
 
 import pymc_ig as ig
 from pymc_ig.reporting.tables import number
+from tests import shared
+from tests.test_docs import ROOT
 
 QUIET = {"random_seed": 0, "progressbar": False}
 RNG = np.random.default_rng(0)
@@ -142,6 +146,25 @@ def test_ten_thousand_parameters_stay_small(tmp_path):
     assert (tmp_path / "r.html").stat().st_size < 60_000
     assert page.tags.count("tr") < 60
     assert page.row("model-1", "a")[0] == "10000"
+
+
+def test_the_example_on_the_minnesota_survey(tmp_path):
+    """Gelman and Hill's conclusion; the pooled model's evidence is a one-dimensional integral."""
+    data = shared.module("posteriors").load_data("radon_mn")
+    survey = pd.DataFrame({"county": data["county_idx"], "floor": data["floor_measure"]})
+    survey["log_radon"] = y = np.array(data["log_radon"])
+    runpy.run_path(str(ROOT / "examples/radon.py"))["main"](tmp_path, survey, "Radon")
+    page = Page((tmp_path / "radon.html").read_text("utf-8"))
+    assert "“partially pooled” predicts new observations best" in page.sections["findings"]
+    u, d, _ = np.linalg.svd(np.c_[np.ones(len(y)), survey["floor"]])
+    sigma = np.linspace(0.65, 0.95, 301)
+    sd = np.sqrt(sigma[:, None] ** 2 + np.r_[4 * d**2, np.zeros(len(y) - 2)])
+    terms = stats.norm(0, sd).logpdf(y @ u).sum(axis=1) + stats.halfnorm.logpdf(sigma)
+    shown = dict(
+        zip(page.row("comparison", ""), page.row("comparison", "Log evidence"), strict=True)
+    )
+    expected = special.logsumexp(terms) + np.log(0.001)
+    assert float(shown["pooled"].split()[0]) == pytest.approx(expected, abs=0.02)
 
 
 def test_a_bad_path_is_refused_before_the_work(tmp_path):
