@@ -20,6 +20,7 @@ from pymc_ig.model.experiment import Arrays, Experiment
 from pymc_ig.model.nuts import CompileError
 
 _BLOCK = 250  # replicates, at most
+_TRIES = 20  # failed simulations in a row, after which a study is refused
 _TASKS = 250  # for an executor, if there are more replicates than that
 _IN_FLIGHT, _IN_FLIGHT_BYTES = 1000, 2**28
 _SIMULATION, _FIT = 101, 102  # streams of random numbers
@@ -145,22 +146,9 @@ def _tasks(
 
 def _simulate(experiment: Experiment, n: int, seed: int, start: int) -> tuple[Arrays, np.ndarray]:
     """Return a block, and which of its replicates could be drawn: a wide prior may overflow."""
-    drawn = np.ones(n, bool)
     try:
-        values = experiment.draw(n, _generator(seed, _SIMULATION, start))
+        return experiment.draw(n, _generator(seed, _SIMULATION, start))
     except NotDefinedError:
-        single: dict[int, Arrays] = {}
-        for i in range(n):
-            try:
-                single[i] = experiment.draw(1, _generator(seed, _SIMULATION, start, i))
-            except NotDefinedError:
-                drawn[i] = False
-                if start == 0 and i >= min(n - 1, 20) and not single:
-                    raise
-        if not single:
-            return {}, drawn
-        filler = next(iter(single.values()))
-        values = {k: np.concatenate([single.get(i, filler)[k] for i in range(n)]) for k in filler}
-    for x in values.values():
-        drawn &= np.isfinite(x).reshape(n, -1).all(axis=1)
-    return values, drawn
+        if start == 0:  # in a short block, that may be bad luck
+            experiment.draw(max(n, _TRIES), _generator(seed, _SIMULATION, start, 0))
+        return {}, np.zeros(n, bool)

@@ -15,6 +15,7 @@ _MEMORY = 12
 # Iterations between looks at the curvature. It is costly, so at first one problem's serves all.
 _SHARED_ROUNDS, _ROUNDS = (2, 3, 30), (10, 20, 40, 80, 160, 320)
 _DONE, _CONVERGED = 1e-10, 1e-6  # in squared standard deviations from the maximum
+_ALIKE = 5.0  # the ratio within which two curvatures are
 
 
 def maximise(
@@ -32,8 +33,14 @@ def maximise(
         converged = np.zeros(len(x), bool)
         gain = np.full(len(x), np.inf)
         for iterations in _SHARED_ROUNDS if len(running) else ():
-            scale = _scale(curvature(x[running[:1]], running[:1])).repeat(len(running), axis=0)
-            _climb(objective, x, f, g, running, scale, longest, iterations)
+            h = curvature(x[running[:1]], running[:1])
+            scale = _scale(h).repeat(len(running), axis=0)
+            stretch = _climb(objective, x, f, g, running, scale, longest, iterations)
+        if len(running) and (h > 0).all():
+            # A problem that is curved like the first and far inside the tolerance needs no look.
+            alike = (stretch[running] > 1 / _ALIKE) & (stretch[running] < _ALIKE)
+            converged[running] = alike & ((g[running] ** 2 * scale).max(axis=1) < _DONE)
+            running = running[~converged[running]]
         for iterations in (*_ROUNDS, 0):
             if not len(running):
                 break
@@ -61,8 +68,12 @@ def _climb(
     scale: np.ndarray,
     longest: np.ndarray,
     iterations: int,
-) -> None:
-    """Update `x`, `f` and `g` in place. A problem drops out when no step improves it."""
+) -> np.ndarray:
+    """Update `x`, `f` and `g` in place. A problem drops out when no step improves it.
+
+    Return the curvature along each problem's last step, over what `scale` expects; 0 with no step.
+    """
+    stretch = np.zeros(len(x))
     history: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     for _ in range(iterations if len(which) else 0):
         step = _direction(g[which], scale, history)
@@ -72,11 +83,13 @@ def _climb(
         s, y = x[which] - x0, g0 - g[which]
         sy = _dot(s, y)
         history = [*history[1 - _MEMORY :], (s, y, np.where(sy > 0, 1 / sy, 0))]
+        stretch[which[moved]] = (sy / _dot(s, s / scale))[moved, 0]
         if not moved.any():
-            return
+            break
         if not moved.all():
             which, scale = which[moved], scale[moved]
             history = [(s[moved], y[moved], rho[moved]) for s, y, rho in history]
+    return stretch
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -20,12 +20,35 @@ _COPIES = 3  # of the integrated data's score
 
 
 class Terms(NamedTuple):
-    """Each is (element, draw)."""
+    """The field's terms at some draws. The last two axes of each are (element, draw)."""
 
     slope: np.ndarray  # c·∇ψ
-    g: np.ndarray  # less the integrated data's part, which has mean zero
-    square: np.ndarray  # an unbiased estimate of g²
-    information: np.ndarray  # J's integrand and ∇ψ, for the textbook bound
+    g: np.ndarray  # two independent estimates, less the integrated data's part
+    bend: np.ndarray  # the same of c·∇ log(slope), which damping needs
+    rest: np.ndarray  # the variance of the integrated data's part, which has mean zero
+
+    @property
+    def square(self) -> np.ndarray:
+        """An unbiased estimate of g²."""
+        return self.g[0] * self.g[1] + self.rest
+
+    def of(self, elements: np.ndarray) -> "Terms":
+        return Terms(*(x[..., elements, :] for x in self))
+
+    def damped(self, cap: np.ndarray) -> "Terms":
+        """Return the terms of c / √(1 + (c·∇ψ / cap)²), which keeps c·∇ψ below each cap."""
+        if np.isinf(cap).all():
+            return self
+        weight = 1 / np.hypot(1, self.slope / cap[:, None])
+        g = weight * (self.g - (1 - weight**2) * self.bend)
+        return Terms(weight * self.slope, g, self.bend, weight**2 * self.rest)
+
+
+class Batch(NamedTuple):
+    """The terms, with J's integrand and ∇ψ for the textbook bound."""
+
+    terms: Terms
+    information: np.ndarray
     gradient: np.ndarray
 
 
@@ -44,26 +67,33 @@ class Field:
         self._plan = Elimination(source.keys, n, also=wanted)
         self._slots, self._to_form = self._plan.slots(wanted), adder(rows[self._a], quantities.size)
         self._long_rows, self._column = np.unique(rows[self._long], return_inverse=True)
-        self._exact, self._probed = self._split()
-        self.directions = len(self._exact) + 2 * self._probed.any()
+        self.split(careful=False)
         self.width = max(
             source.width, self._plan.width, quantities.width, len(wanted), n * len(self._long_rows)
         )
 
-    def _split(self) -> tuple[list[int], np.ndarray]:
-        """Return the coordinates to take one by one, and those to probe. c ignores the others."""
+    def split(self, careful: bool) -> None:
+        """Choose the coordinates to take one by one, and those to probe. c ignores the others.
+
+        Two probes serve for all, but add noise. If `careful`, scalars and short vectors go alone.
+        """
         movers = self.source.metric_movers | self.quantities.movers
         blocks = [block for symbol, block in self.source.blocks.items() if symbol in movers]
-        exact: list[int] = []
+        careful |= sum(block.stop - block.start for block in blocks) <= 3
         room = _EXACT if self.source.width < 2000 else 3
-        probed = np.zeros(self.source.size, bool)
+        self._exact: list[int] = []
+        self._probed = np.zeros(self.source.size, bool)
         for block in sorted(blocks, key=lambda block: block.stop - block.start):
             size = block.stop - block.start
-            if size == 1 or len(exact) + size <= room:
-                exact += range(block.start, block.stop)
+            if careful and (size == 1 or len(self._exact) + size <= room):
+                self._exact += range(block.start, block.stop)
             else:
-                probed[block] = True
-        return exact, probed
+                self._probed[block] = True
+
+    @property
+    def solves(self) -> int:
+        """How often M is formed and factorised for one draw."""
+        return 1 + len(self._exact) + 2 * self._probed.any()
 
     def _directions(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield the exact directions and then two probes: (coordinate, draw), in prior spreads."""
@@ -85,10 +115,8 @@ class Field:
             slope[self._long_rows] = (b * factors.solve(b)).sum(axis=0)
         return slope
 
-    def terms(
-        self, values: Draws, rng: np.random.Generator, cap: np.ndarray | None = None
-    ) -> Terms:
-        """Return the terms of c, or with a `cap` of c / √(1 + (c·∇ψ / cap)²)."""
+    def __call__(self, values: Draws, rng: np.random.Generator, bends: bool) -> Batch:
+        """Return the terms of c. Without `bends` they cannot be damped."""
         source, quantities = self.source, self.quantities
         local, gradient = source.local(values), quantities.gradient(values)
         require_finite(source, local.information)
@@ -96,29 +124,21 @@ class Field:
         n, factors = score.shape[1], self._plan.factorise(local.metric, _RIDGE)
         scores = np.concatenate([score[:, None], source.data_noise(values, rng, _COPIES)], axis=1)
         products = self._along(gradient, factors.solve(scores))
-        slope = self._slope(factors, gradient)
-        weight = damping(slope, cap)
+        slope = np.broadcast_to(self._slope(factors, gradient), (quantities.size, n))
 
-        changes = []
-        for z in self._directions(n, rng):
+        g, bend = np.stack([products[:, 0]] * 2), np.zeros((2, *slope.shape))
+        for i, z in enumerate(self._directions(n, rng), -len(self._exact)):
             there, moved = source.moved(values, _STEP * z * spread)
             metric = source.metric_after(local, there, moved)
             new = factors if metric is None else self._plan.factorise(metric, _RIDGE)
             turned = quantities.gradient(there) if moved & quantities.movers else gradient
-            w = (z / spread)[:, None]
-            before = factors.solve(w)
-            after = self._along(turned, before if metric is None else new.solve(w))[:, 0]
-            if cap is not None:
-                after = after * damping(self._slope(new, turned), cap)
-            changes.append((after - weight * self._along(gradient, before)[:, 0]) / _STEP)
-
-        common = sum(changes[: len(self._exact)], weight * products[:, 0])
-        one, two = (common + probe for probe in changes[len(self._exact) :] or (0, 0))
-        square = one * two + weight**2 * (products[:, 1:] ** 2).mean(axis=1)
-        slope = np.broadcast_to(weight * slope, square.shape)
-        return Terms(slope, (one + two) / 2, square, local.information, gradient)
-
-
-def damping(slope: np.ndarray, cap: np.ndarray | None) -> np.ndarray | float:
-    """Return the smooth factor that keeps c·∇ψ below each element's cap."""
-    return 1.0 if cap is None else 1 / np.hypot(1, slope / cap[:, None])
+            w, copies = (z / spread)[:, None], slice(None) if i < 0 else i
+            solved = factors.solve(w)
+            before = self._along(gradient, solved)[:, 0]
+            after = self._along(turned, solved if metric is None else new.solve(w))[:, 0]
+            g[copies] += (after - before) / _STEP
+            if bends:
+                change = (self._slope(new, turned) - slope) / np.where(slope > 0, slope, np.inf)
+                bend[copies] += before * change / _STEP
+        terms = Terms(slope, g, bend, (products[:, 1:] ** 2).mean(axis=1))
+        return Batch(terms, local.information, gradient)

@@ -59,11 +59,13 @@ class Experiment:
         self.cut_off = _cut_off(reading, list(self.fixed))
         self._layouts = {v.name: v.layout for v in reading.free}
 
-    def draw(self, n: int, rng: np.random.Generator) -> Arrays:
-        """Return every variable, with a leading axis of `n` replicates."""
-        drawn = self._simulator(self._point, n, rng)
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
+        """Return every variable for `n` replicates, and which are usable: a prior may overflow."""
+        drawn, lost = self._simulator.attempt(self._point, n, rng)
+        for x in drawn.values():
+            lost = lost | ~np.isfinite(x).reshape(n, -1).all(axis=1)
         fixed = {v.name: np.broadcast_to(x, (n, *x.shape)) for v, x in self.fixed.items()}
-        return fixed | {v.name: drawn[v.x] for v in self._simulator.variables}
+        return fixed | {v.name: drawn[v.x] for v in self._simulator.variables}, ~lost
 
     def layout(self, name: str) -> Layout:
         """Return the layout of something to estimate: a free variable or a Deterministic."""

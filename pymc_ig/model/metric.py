@@ -19,8 +19,9 @@ from pymc_ig.model.continuity import require_continuous, require_true_draws, rou
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.program import Values, count, first, passes, select
 from pymc_ig.model.engine.rewrite import depends
+from pymc_ig.model.families import Piece
 from pymc_ig.model.joint import Joint
-from pymc_ig.model.near import complete_pieces, normal_pieces
+from pymc_ig.model.near import complete_pieces, normal_pieces, ordered_pieces
 from pymc_ig.model.rays import Ray, rays
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.shares import ClosedShare, Share, StandIn, closed_shares
@@ -54,11 +55,10 @@ class Metric(Joint):
         self.centre, self.spread = tails.centre_and_spread(self.flatten(self._sample))
         self._kinked = require_continuous(self, self._few)
         self._scored: list[Var] = []  # the factors with no closed form
-        self._tilted: list[Var] = []
+        self._together: dict[str, list[Var]] = {}  # those in each share of scores
         with np.errstate(all="ignore"):
             self._shares = [share for share in self._exact_shares() if len(share.keys)]
-            alone = [v for v in self._scored if v not in self._tilted]
-            self._near = {v.name: list(self._near_shares(v)) for v in alone}
+            self._near = {name: self._near_shares(some) for name, some in self._together.items()}
         every = self._shares + [share for some in self._near.values() for share in some]
         diagonal = np.arange(self.size) * (self.size + 1)
         self.keys = np.unique(np.concatenate([diagonal, *(share.keys for share in every)]))
@@ -79,7 +79,7 @@ class Metric(Joint):
             groups = [other for other in groups if not other & group] + [joined]
         for members in ([v for v in self.drawn if v in group] for group in groups):
             self._scored += members
-            self._tilted += members
+            self._together[members[0].name] = members
             total = pt.add(*(self.logp[v].sum() for v in members))
             yield Share(self.reading, members[0].name, stabilise([total]), self._point)
         for v, pieces in self.pieces.items():
@@ -89,6 +89,7 @@ class Metric(Joint):
                 yield from closed_shares(self.reading, v.name, piece, self._point)
             if pieces is None and depends([self.logp[v]], self.wrt):
                 self._scored.append(v)
+                self._together[v.name] = [v]
                 yield Share(self.reading, v.name, [self._independent_rows(v)], self._point)
 
     def _independent_rows(self, v: Var) -> Variable:
@@ -97,11 +98,23 @@ class Metric(Joint):
         (pattern,) = dependence([logp], own, self._point)
         return logp if pattern.column_counts().max(initial=0) <= 1 else logp.sum()
 
-    def _near_shares(self, v: Var) -> Iterator[Share]:
+    def _near_pieces(self, v: Var) -> list[Piece] | None:
         rv = self.reading.distribution(v)
-        pieces = normal_pieces(rv, v.x, v.u) if v in self.random else complete_pieces(rv, v.x)
-        for piece in pieces or ():
-            yield from closed_shares(self.reading, v.name, piece, self._point)
+        if v not in self.random:
+            return complete_pieces(rv, v.x)
+        if is_cut(v):
+            return ordered_pieces(rv, v.x, v.u, v.transform)
+        return self.pieces[v] or normal_pieces(rv, v.x, v.u)
+
+    def _near_shares(self, members: Sequence[Var]) -> list[Share]:
+        """Return closed forms near the information of all these factors, or none."""
+        found = {v.name: self._near_pieces(v) or [] for v in members}
+        return [
+            share
+            for name, pieces in (found if all(found.values()) else {}).items()
+            for piece in pieces
+            for share in closed_shares(self.reading, name, piece, self._point)
+        ]
 
     def in_passes(self, values: Values, width: int = 0) -> Iterator[Values]:
         """Cut draws into batches that fit in cache."""
@@ -111,11 +124,18 @@ class Metric(Joint):
     def _smooth(self) -> list[Share | StandIn]:
         """The shares of M."""
         shares = [s for share in self._shares for s in self._near.get(share.name) or [share]]
-        return [
-            StandIn(s, self.in_passes(self._sample), self.size) if self._is_rough(s) else s
-            for s in shares
-            if len(s.keys)
+        return [self._stand_in(s) if self._is_rough(s) else s for s in shares if len(s.keys)]
+
+    def _stand_in(self, share: Share) -> StandIn:
+        """The share of a prior is scaled by powers of its positive parents."""
+        members = [v for v in self._together.get(share.name, ()) if v in self.random]
+        above = {parent for v in members for parent in self.ancestors(v)[1:]}
+        scales = [
+            v.u
+            for v in self.random
+            if v in above and v.u in share.movers and getattr(v.transform, "name", "") == "log"
         ]
+        return StandIn(share, list(self.in_passes(self._sample)), self.size, scales)
 
     def _is_rough(self, share: Share) -> bool:
         if isinstance(share, ClosedShare):

@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.transforms import Ordered
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
@@ -34,6 +35,17 @@ def normal_pieces(rv: Variable, x: Variable, u: Variable) -> list[Piece] | None:
         return families.pieces(pm.MvNormal.dist(location - x, scale), x)
     edges = [] if u is x else [families.squares(1 / 3, u, u)]
     return [Piece(fisher.normal, [location - x, scale], x), *edges]
+
+
+def ordered_pieces(rv: Variable, x: Variable, u: Variable, transform: Any) -> list[Piece] | None:
+    """Return an ordered variable's information as if it were not, with a floor for its log gaps."""
+    family = families.FAMILIES.get(type(rv.owner.op))
+    if not isinstance(transform, Ordered) or transform.positive or not transform.ascending:
+        return None
+    if family is None or family.location is None or family.of_log:
+        return None
+    params = [p - x if i == family.location else p for i, p in enumerate(families.parameters(rv))]
+    return [Piece(family.form, params, x), families.squares(1 / 3, u[..., 1:], u[..., 1:])]
 
 
 def complete_pieces(rv: Variable, value: Variable) -> list[Piece] | None:

@@ -47,7 +47,7 @@ class Settings:
         settings = replace(cls(nuts_sampler="nutpie" if installed else "pymc"), **given)
         if settings.nuts_sampler not in SAMPLERS:
             raise unknown_name(settings.nuts_sampler, SAMPLERS, "sample_kwargs['nuts_sampler']")
-        if settings.nuts_sampler == "nutpie":
+        if settings.nuts_sampler == "nutpie" and not installed:  # importing it takes seconds
             optional("nutpie", "nutpie")
         for name, least in (("draws", 4), ("tune", 1), ("chains", 1)):
             value = getattr(settings, name)

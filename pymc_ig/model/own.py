@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import ZeroSumNormalRV
+from pymc.distributions.multivariate import ICARRV, ZeroSumNormalRV
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
 from pymc_ig.model import families
+from pymc_ig.model.engine.program import evaluate
+from pymc_ig.model.engine.rewrite import free_inputs
 from pymc_ig.model.families import Family, Piece
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import is_cut
@@ -26,10 +28,22 @@ def own_pieces(reading: Reading, v: Var) -> list[Piece] | None:
     if is_cut(v):
         return None
     rv = reading.distribution(v)
+    if isinstance(rv.owner.op, ICARRV):
+        return _icar(reading, v)
     if v.transform is not None:
         return _transformed(rv, v.u, labelled=rv is not v.rv)
     found = [_unbounded(*part) for part in families.split(rv.owner.op, rv, v.u)]
     return None if None in found else [piece for some in found for piece in some or ()]
+
+
+def _icar(reading: Reading, v: Var) -> list[Piece] | None:
+    """Independent Normal differences between neighbours and a Normal sum, with fixed scales."""
+    adjacency, sigma, sum_sd = params = reading.on_values(families.parameters(v.rv), v.name)
+    if free_inputs(params) or v.u.ndim != 1:
+        return None
+    i, j = np.nonzero(np.tril(evaluate([adjacency])[0]))
+    terms = (v.u[i] - v.u[j]) / sigma, v.u.mean(keepdims=True) / sum_sd
+    return [families.squares(1.0, term, term) for term in terms]
 
 
 def _unbounded(rv: Variable, u: Variable) -> list[Piece] | None:

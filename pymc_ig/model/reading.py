@@ -125,7 +125,7 @@ class Reading:
                 if v not in self.snapshot:
                     self.snapshot[v] = v.type.make_constant(v.get_value(), name=v.name)
                 known.setdefault(v, self.snapshot[v])
-        return _lower(rebuild(graphs, known))
+        return lower(rebuild(graphs, known))
 
     def values_of(self, variables: Sequence[Var]) -> dict[Variable, Variable]:
         """Return what stands for each of these random variables in a graph on values."""
@@ -247,7 +247,8 @@ def _like(value: Variable, like: Variable) -> Variable:
     return as_xtensor(value, dims=like.type.dims)
 
 
-def _lower(graphs: list[Variable]) -> list[Variable]:
+def lower(graphs: list[Variable]) -> list[Variable]:
+    """Rewrite graphs with dims as plain tensors."""
     if not any(map(_is_labelled, ancestors(graphs))):
         return graphs
     return rewrite_graph(rebuild(graphs), include=("lower_xtensor", "canonicalize"))

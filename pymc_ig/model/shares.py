@@ -1,6 +1,6 @@
 """The shares Dᵀ W D whose sum is the local information in `u`, at each of a batch of draws."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -12,7 +12,8 @@ from pymc_ig.linalg.assembly import Assembly, add_transposed
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.model import local
 from pymc_ig.model.engine.jacobian import Jacobian
-from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.engine.kernels import spread
+from pymc_ig.model.engine.program import Program, Values, count
 from pymc_ig.model.engine.rewrite import downstream, free_inputs
 from pymc_ig.model.families import Form, Piece
 from pymc_ig.model.reading import Reading
@@ -124,23 +125,48 @@ class ClosedShare(Share):
 class StandIn:
     """A robust mean of a share over batches of draws, to replace one that jumps or may vanish.
 
-    The weights of a closed form are continuous even at a kink, so their mean still scales it.
+    The weights of a closed form are continuous even at a kink, so their mean still scales it. Any
+    other is scaled by whole powers of the `scales`, which are symbols for logarithms.
     """
 
-    def __init__(self, share: Share, batches: Iterable[Values], size: int) -> None:
+    def __init__(
+        self, share: Share, batches: Sequence[Values], size: int, scales: Sequence[Variable]
+    ) -> None:
         self.keys, self._share = share.keys, share
-        self._scaled = isinstance(share, ClosedShare) and len(share.group) == 1
-        self.movers = share.movers if self._scaled else set()
-        draws = np.hstack([share(values) / self._level(values) for values in batches])
-        draws, diagonal = np.nan_to_num(draws, posinf=0, neginf=0), self.keys % (size + 1) == 0
+        self._weighted = isinstance(share, ClosedShare) and len(share.group) == 1
+        self._scales, diagonal = list(scales), self.keys % (size + 1) == 0
+        parts = [share(values) for values in batches]
+        self._powers = self._fit(batches, np.hstack(parts)[diagonal], size)
+        self.movers = share.movers if self._weighted else set(self._scales)
+        draws = np.hstack([x / self._level(v) for x, v in zip(parts, batches, strict=True)])
+        draws = np.nan_to_num(draws, posinf=0, neginf=0)
         usual = np.quantile(draws[diagonal], 0.8, axis=1, keepdims=True)
         excess = (draws[diagonal] / np.where(usual > 0, usual, np.inf)).mean(axis=0)
         mean = (draws / np.maximum(excess / 10, 1)).mean(axis=1)
         # Few draws of many coordinates would leave it singular.
         self._mean = (mean * (1 + diagonal * diagonal.sum() / len(excess)))[:, None]
 
+    def _logs(self, values: Values) -> np.ndarray:
+        """Return the scales' logarithms: (element, draw)."""
+        n = count(values)
+        return np.hstack([spread(values[u], u, (n,)).reshape(n, -1) for u in self._scales]).T
+
+    def _fit(self, batches: Sequence[Values], diagonal: np.ndarray, size: int) -> np.ndarray:
+        """Return each entry's power of each scale. Scales that explain nothing are dropped."""
+        logs = np.hstack([self._logs(values) for values in batches]) if self._scales else None
+        powers = np.zeros((size, 0 if logs is None else len(logs)))
+        if logs is not None and 16 * len(logs) <= logs.shape[1]:
+            y = np.log(np.nan_to_num(diagonal).clip(1e-100, 1e100))
+            slopes = np.linalg.lstsq((logs - logs.mean(axis=1)[:, None]).T, y.T)[0]
+            powers[self.keys[self.keys % (size + 1) == 0] // size] = slopes.T.round().clip(-2, 2)
+        if not powers.any():
+            self._scales = []
+        return (powers[self.keys // size] + powers[self.keys % size]) / 2
+
     def _level(self, values: Values) -> np.ndarray | float:
-        return self._share.weights(values).values.mean(axis=1) + 1e-300 if self._scaled else 1.0
+        if self._weighted:
+            return self._share.weights(values).values.mean(axis=1) + 1e-300
+        return np.exp(self._powers @ self._logs(values)) if self._scales else 1.0
 
     def __call__(self, values: Values) -> np.ndarray:
         return self._mean * self._level(values)
@@ -156,8 +182,8 @@ def closed_shares(reading: Reading, name: str, piece: Piece, point: Values) -> I
     form = _evaluator(reading, name, piece.form, params, point)
     matrix = form(point)
     linked = np.array([[not _is_zero(matrix[i][j]) for j in active] for i in active])
-    count, labels = connected_components(linked)
-    for members in (labels == label for label in range(count)):
+    n, labels = connected_components(linked)
+    for members in (labels == label for label in range(n)):
         if linked[members].any():
             group = np.array(active)[members].tolist()
             yield ClosedShare(reading, name, form, params, group, shape, point)

@@ -4,18 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.multivariate import ICARRV
 from pymc.distributions.transforms import Ordered, _default_transform
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model.engine.kernels import Stream
-from pymc_ig.model.engine.program import Program, Values, first
-from pymc_ig.model.engine.rewrite import rebuild
-from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.engine.kernels.sampling import OutOfRange, Undrawable, Watched
+from pymc_ig.model.engine.program import Program, Values, count, evaluate, first, select
+from pymc_ig.model.engine.rewrite import free_inputs, is_copy, rebuild
+from pymc_ig.model.reading import Reading, Var, lower
 from pymc_ig.model.regularity import sources
 
+Drawn = dict[Variable, np.ndarray]
 _RANDOM = "Give the distribution a `random` method, or use ig.observed_information."
 _RANGE = "Choose priors or values that keep its parameters in range."
 
@@ -24,14 +28,33 @@ def is_cut(v: Var) -> bool:
     """Say whether the user gave the variable a transform, which may cut its support."""
     if v.transform is None:
         return False
-    default = _default_transform(v.rv.owner.op, v.rv)
     if hasattr(v.rv.type, "dims"):
-        return v.transform.name not in ("log", "logodds", "simplex", "zerosum")
+        return _is_cut_with_dims(v)
+    default = _default_transform(v.rv.owner.op, v.rv)
     codes = [getattr(getattr(t, "args_fn", None), "__code__", None) for t in (v.transform, default)]
     return type(v.transform) is not type(default) or codes[0] is not codes[1]
 
 
-def _exchangeable(v: Var) -> bool:
+def _is_cut_with_dims(v: Var) -> bool:
+    """`pymc.dims` has transforms of its own: compare with that of the plain distribution."""
+    (rv,) = lower([v.rv.values])
+    while isinstance(rv.owner.op, DimShuffle) or is_copy(rv.owner):
+        rv = rv.owner.inputs[0]
+    default = _default_transform(rv.owner.op, rv)
+    if getattr(default, "name", None) != v.transform.name:
+        return True
+    if v.transform.name != "interval":
+        return False
+    ends = zip(default.args_fn(*rv.owner.inputs), (-np.inf, np.inf), strict=True)
+    own = [pt.as_tensor(far if end is None else end) for end, far in ends]
+    if free_inputs(own):  # the transform's ends are constants
+        return True
+    given = v.transform.lower.data, v.transform.upper.data
+    pairs = zip(evaluate(own), given, strict=True)
+    return not all(np.array_equal(np.unique(a), np.unique(b)) for a, b in pairs)
+
+
+def is_exchangeable(v: Var) -> bool:
     """Say whether this is an ordered run of like, independent elements, which sorting draws."""
     last = getattr(v.transform, "transform_list", [v.transform])[-1]
     node = v.rv.owner
@@ -42,6 +65,23 @@ def _exchangeable(v: Var) -> bool:
         and node.op.ndim_supp == 0
         and all(all(p.type.broadcastable[-1:]) for p in node.op.dist_params(node))
     )
+
+
+def _require_untilted(reading: Reading, latent: Sequence[Var]) -> None:
+    """Refuse terms of the density that change a prior behind the back of PyMC's simulation."""
+    for name in reading.potentials:
+        if tilted := sources(reading, [reading.factors[name].logp], latent):
+            raise NotDefinedError(
+                f"The Potential {name!r} changes the distribution of {tilted[0].name!r}, which "
+                "therefore cannot be simulated. Write that prior as a distribution."
+            )
+    for v in (v for v in latent if isinstance(v.rv.owner.op, ICARRV)):
+        if tilted := sources(reading, reading.on_values([v.rv.owner.inputs[3]], v.name), latent):
+            raise NotDefinedError(
+                f"PyMC leaves out the normaliser of {v.name!r}, which changes the prior of "
+                f"{tilted[0].name!r}, so that cannot be simulated. Give the ICAR sigma=1 and "
+                "multiply it by the scale."
+            )
 
 
 def _sort(graphs: list[Variable], names: set[str]) -> list[Variable]:
@@ -63,79 +103,105 @@ class Simulator:
     def __init__(self, reading: Reading, variables: Sequence[Var]) -> None:
         self.variables = list(variables)
         latent = [v for v in variables if v.data is None]
-        for name in reading.potentials:
-            if tilted := sources(reading, [reading.factors[name].logp], latent):
-                raise NotDefinedError(
-                    f"The Potential {name!r} changes the distribution of {tilted[0].name!r}, which "
-                    "therefore cannot be simulated. Write that prior as a distribution."
-                )
+        _require_untilted(reading, latent)
         held = reading.values_of([v for v in reading.free + reading.observed if v not in variables])
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
         graphs = reading.freeze([v.rv for v in variables], held | self._looped)
-        self._program = Program(_sort(graphs, {v.name for v in latent if _exchangeable(v)}))
+        self._program = Program(_sort(graphs, {v.name for v in latent if is_exchangeable(v)}))
         self.slow = bool(self._looped)  # whether Python loops over draws or over whole runs
         self._cut = cut = [v for v in latent if is_cut(v)]
         self._inside = Program([~pt.isnan(reading.transformed(v, "forward", v.x)) for v in cut])
 
-    def __call__(
+    def __call__(self, values: Values, draws: int, rng: np.random.Generator) -> Drawn:
+        """Return the draws, or refuse if one has parameters that are out of range."""
+        return self._inside_cuts(values, draws, rng, tolerant=False)[0]
+
+    def attempt(
         self, values: Values, draws: int, rng: np.random.Generator
-    ) -> dict[Variable, np.ndarray]:
+    ) -> tuple[Drawn, np.ndarray]:
+        """Return the draws, and which of them are meaningless, for parameters out of range."""
+        return self._inside_cuts(values, draws, rng, tolerant=True)
+
+    def _inside_cuts(
+        self, values: Values, draws: int, rng: np.random.Generator, tolerant: bool
+    ) -> tuple[Drawn, np.ndarray]:
         kept, found = [], 0
         for _ in range(1000):
-            new = self._draw(values, draws, rng)
+            new, lost = self._draw(values, draws, rng, tolerant)
             inside = np.ones(draws, bool)
             for test in self._inside({**values, **new}):
                 inside &= test.reshape(draws, -1).all(axis=1)
-            kept.append([x[inside] for x in new.values()])
+            kept.append([x[inside] for x in (*new.values(), lost)])
             found += inside.sum()
             if found >= draws:
-                parts = zip(*kept, strict=True)
-                return {v: np.concatenate(x)[:draws] for v, x in zip(new, parts, strict=True)}
+                *arrays, lost = (np.concatenate(x)[:draws] for x in zip(*kept, strict=True))
+                return dict(zip(new, arrays, strict=True)), lost
         cause = "fewer than 1 in 1,000 draws satisfy their transforms"
         raise self._refusal(cause, "Move the priors to where the transforms allow.", self._cut)
 
     def _draw(
-        self, values: Values, draws: int, rng: np.random.Generator
-    ) -> dict[Variable, np.ndarray]:
+        self, values: Values, draws: int, rng: np.random.Generator, tolerant: bool
+    ) -> tuple[Drawn, np.ndarray]:
         if not self._looped:
-            return self._once(values, draws, rng)
+            return self._once(values, draws, rng, tolerant)
         # Each step of a filter is drawn given the data before it. Feeding the draws back, with
         # the same random numbers, settles one more step each time.
-        seed, new = rng.integers(2**63), dict[Variable, np.ndarray]()
+        seed, new = rng.integers(2**63), Drawn()
         for _ in range(max(np.size(values[x]) for x in self._looped.values()) + 1):
-            old, new = new, self._once({**values, **new}, draws, np.random.default_rng(seed))
+            old = new
+            new, lost = self._once({**values, **old}, draws, np.random.default_rng(seed), tolerant)
             if old and all(np.allclose(old[x], new[x], rtol=1e-9, atol=0) for x in new):
-                return new
+                return new, lost
         raise self._refusal(
             "their parameters depend on their own later values", _RANDOM, self.variables
         )
 
     def _once(
-        self, values: Values, draws: int, rng: np.random.Generator
-    ) -> dict[Variable, np.ndarray]:
-        def run(batch: tuple[int, ...]) -> list[np.ndarray]:
-            random = [v for v in self._program.inputs if isinstance(v.type, RandomType)]
-            out = self._program({**values, **dict.fromkeys(random, Stream(rng, batch))})
-            return [
-                x.reshape(batch + v.layout.shape) for x, v in zip(out, self.variables, strict=True)
-            ]
-
+        self, values: Values, draws: int, rng: np.random.Generator, tolerant: bool
+    ) -> tuple[Drawn, np.ndarray]:
         state = rng.bit_generator.state
         try:
             try:
-                arrays = run((draws,))
-            except (ValueError, IndexError) as error:
-                if "too large" in str(error):  # drawing again would cut off the prior's tail
-                    raise
-                # A rejection loop or a user's `random` may not take a batch: go one by one.
+                *arrays, lost = self._run(values, (draws,), rng, tolerant)
+            except OutOfRange:
+                raise
+            except (ValueError, IndexError):  # a rejection loop takes no batch
                 rng.bit_generator.state = state
                 self.slow = True
-                arrays = list(map(np.array, zip(*(run(()) for _ in range(draws)), strict=True)))
+                *arrays, lost = self._singly(values, draws, rng, tolerant)
         except (NotImplementedError, ValueError) as error:
-            remedy = _RANGE if isinstance(error, ValueError) else _RANDOM
-            cause = str(error).strip().split(". ")[0].rstrip(".")
+            cause, remedy = str(error).strip().split(". ")[0].rstrip("."), _RANDOM
+            if isinstance(error, Undrawable):
+                cause, remedy = error.args
+            remedy = _RANGE if isinstance(error, ValueError) else remedy
             raise self._refusal(cause, remedy, self._culprit(values)) from error
-        return {v.x: x for v, x in zip(self.variables, arrays, strict=True)}
+        return {v.x: x for v, x in zip(self.variables, arrays, strict=True)}, lost
+
+    def _run(
+        self, values: Values, batch: tuple[int, ...], rng: np.random.Generator, tolerant: bool
+    ) -> list[np.ndarray]:
+        """Return each variable, and then which draws are lost."""
+        stream, lost = Watched(rng, batch), np.zeros(batch, bool)
+        stream.lost = lost if tolerant else None
+        random = [v for v in self._program.inputs if isinstance(v.type, RandomType)]
+        out = self._program({**values, **dict.fromkeys(random, stream)})
+        self.slow |= stream.looped and not lost.any()
+        pairs = zip(out, self.variables, strict=True)
+        return [*(x.reshape(batch + v.layout.shape) for x, v in pairs), lost]
+
+    def _singly(
+        self, values: Values, draws: int, rng: np.random.Generator, tolerant: bool
+    ) -> list[np.ndarray]:
+        lost = [np.zeros(v.layout.shape, v.x.type.dtype) for v in self.variables] + [np.array(True)]
+        found = []
+        for i in range(draws):
+            try:
+                found.append(self._run(select(values, i % count(values)), (), rng, False))
+            except OutOfRange:
+                if not tolerant:
+                    raise
+                found.append(lost)
+        return list(map(np.array, zip(*found, strict=True)))
 
     def _culprit(self, values: Values) -> list[Var]:
         """Return the first variable that cannot be drawn, or all if none fails again."""

@@ -3,7 +3,6 @@
 The elements of all variables are numbered in one run, and so are the elements of all terms.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
@@ -24,6 +22,7 @@ from pymc_ig.model.engine.program import PASS_SIZE, Program, passes
 from pymc_ig.model.engine.rewrite import inline, rebuild
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.simulate import is_cut
 from pymc_ig.model.splitting import split
 
 Point = Mapping[str, np.ndarray]
@@ -232,7 +231,7 @@ def _drafts(
     terms += [Term(name, c.all() if c in resized else c, "check") for c in checks]
     if v is None or v.data is not None or not v.continuous:
         return terms
-    restricted = _is_restricted(reading, v)
+    restricted = is_cut(v)
     if restricted:
         inside = pt.isfinite(reading.transformed(v, "forward", v.x))
         terms.append(Term(name, inside, "constraint"))
@@ -247,20 +246,6 @@ def _is_elementwise(logp: Variable, v: Var) -> bool:
     """Say whether there is a term for each element already. CAR's total has shape (1,)."""
     lengths = zip(logp.type.shape, v.layout.shape, strict=False)
     return logp.type.ndim == len(v.layout.shape) and all(n in (None, m) for n, m in lengths)
-
-
-def _is_restricted(reading: Reading, v: Var) -> bool:
-    """Say whether the transform may confine the variable to less than its own support."""
-    if v.transform is None:
-        return False
-    rv = reading.distribution(v)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        default = _default_transform(rv.owner.op, rv)
-    if getattr(default, "name", None) != v.transform.name:
-        return True
-    bounds = [getattr(getattr(t, "args_fn", None), "__code__", 0) for t in (default, v.transform)]
-    return all(bounds) and bounds[0] != bounds[1]
 
 
 def _fold(drafts: list[tuple[Term, Pattern]]) -> list[tuple[Term, Pattern]]:
