@@ -1,68 +1,35 @@
 """How a hierarchy holds information, and how that spreads between its levels."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.information.contributions import Contributions, contributions
 from pymc_ig.information.display import Parts, Shown
-from pymc_ig.information.fisher import fisher_information
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.marginal import held
 from pymc_ig.information.matrix import Information
-from pymc_ig.information.pooling import advice, share, suits
-from pymc_ig.information.precision import Precision
+from pymc_ig.information.pooling import advice, suits
+from pymc_ig.information.precision import APPROXIMATE, Precision, curves_upward
+from pymc_ig.information.top import data_shares, exact_information
 from pymc_ig.latent import latent_marginals
-from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.linalg.squares import Inverse
 from pymc_ig.model import layout
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import chart, project
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import At, left_out, read_point
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, require_parameters, sources
+from pymc_ig.model.regularity import Roles, require_parameters
 
 _LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
 _WORDS = ["form", "suits", "variable", "above", "advice"]
-_MOST_EXACT = 200  # parameters above the levels
 _GIVEN = "A level's shares take the level above as known; the data_share of ig.summary does not."
-_APPROXIMATE = (
-    "These figures are a Gaussian approximation at this point, with the levels' scales at their "
-    "values there."
-)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Contributions(Shown):
-    """Where the precision of one quantity comes from.
-
-    The shares of all factors add up to 1.
-
-    Attributes
-    ----------
-    variance
-        The quantity's variance in the Gaussian approximation.
-    factors
-        A row per factor: its `role`, its `share`, and that share of the `precision`.
-    observations
-        The share of each observation, with the model's dims and coords.
-    """
-
-    label: str
-    variance: float
-    factors: pd.DataFrame
-    observations: xr.Dataset
-    notes: tuple[str, ...]
-
-    def _parts(self) -> Parts:
-        heading = f"Sources of the precision of {self.label} (sd {self.variance**0.5:.4g})"
-        return heading, self.factors, self.notes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,8 +46,8 @@ class Hierarchy(Shown):
         take the level above as known. That of `ig.summary` does not, so it also counts what the
         other groups say about the common mean.
     parameters
-        A row per element of the other free variables: `variable`, and `data_share` as
-        `ig.summary` defines it, 1 − posterior ÷ prior variance with nothing else known.
+        A row per element of the other free variables: `variable`, and `data_share`, which is
+        1 − posterior ÷ prior variance with nothing else known, as in `ig.summary`.
     factors
         A row per factor: its `role`, and how many `parameters` it determines.
     leverage
@@ -110,36 +77,7 @@ class Hierarchy(Shown):
         label
             One element of a free variable or of a Deterministic, such as "mu" or "a[3]".
         """
-        p = self._precision
-        gradient = _gradient(p, label)
-        (variance,) = p.inverse.variances(gradient)
-        if not 0 < variance < np.inf:
-            cause = "is left free by data and priors" if variance else "does not vary here"
-            raise NotDefinedError(f"{label!r} {cause}, so it has no precision to divide.")
-        x = p.inverse.solve(gradient.T.toarray()).ravel() / np.sqrt(variance)
-        shares = pd.Series({name: p.along(name, x) for name in p.roles})
-        each = {name: rows.along(p.model.tangents, x) for name, rows in p.rows.items()}
-        notes = [_APPROXIMATE]
-        for name, through in _through_scales(p, x).items():
-            if name in p.noise:
-                weights = {name: p.noise[name].along(p.model.tangents, x)}
-                costs = pd.Series({name: weights[name].sum()})
-            else:
-                move = p.conditionals[name].direction(x)
-                weights = {n: rows.along(p.model.tangents, move) for n, rows in p.rows.items()}
-                data = [n for n, role in p.roles.items() if role == "data"]
-                costs = pd.Series({n: p.along(n, move) for n in data})
-                notes.append(
-                    f"{through:.0%} reaches it through the spread of {name}, and is divided among "
-                    "the observations in proportion to what they say about their groups."
-                )
-            if (cost := costs.sum()) > 0:
-                shares[costs.index] += costs * through / cost
-                each |= {n: each[n] + w * through / cost for n, w in weights.items()}
-        table = pd.DataFrame(
-            {"role": pd.Series(p.roles), "share": shares, "precision": shares / variance}
-        )
-        return Contributions(label, float(variance), table, _dataset(p, each), tuple(notes))
+        return contributions(self._precision, label)
 
     def identifiability(self) -> Identifiability:
         """Name what the data and the levels leave to the top priors alone.
@@ -160,7 +98,7 @@ class Hierarchy(Shown):
         try:
             return identify(layouts, total.matrix.diagonal(), Inverse(total), why)
         except np.linalg.LinAlgError as error:
-            raise _curves_upward("likelihood") from error
+            raise curves_upward("likelihood") from error
 
     def _parts(self) -> Parts:
         count = f"{self.effective_parameters:,.1f} effective parameters of {self.n_parameters:,}"
@@ -202,7 +140,7 @@ def hierarchy(
     try:
         p = Precision(reading, read_point(reading, at), potentials)
     except np.linalg.LinAlgError as error:
-        raise _curves_upward("density") from error
+        raise curves_upward("density") from error
     tangents, size = p.model.tangents, p.model.tangents.shape[1]
     leverage = {
         name: rows.divided(tangents, p.inverse.covariances) for name, rows in p.rows.items()
@@ -215,8 +153,8 @@ def hierarchy(
             weights = p.noise[name].divided(tangents, p.inverse.covariances)
             leverage[name] += count * weights / (weights.sum() or 1)
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
-    notes = [_APPROXIMATE, *filled, *p.notes, *held(p.model.plain)]
-    if (exact := _marginal_information(model, p, potentials)) is not None:
+    notes = [APPROXIMATE, *filled, *p.notes, *held(p.model.plain)]
+    if (exact := exact_information(model, p, potentials)) is not None:
         notes.append(
             "A mean is not linear in the parameters, so .parameters and .identifiability() come "
             "from the marginal Fisher information. The rest takes the effects at their values."
@@ -224,9 +162,11 @@ def hierarchy(
     if p.inverse.rank < size:
         notes.append(f"Data and priors leave {size - p.inverse.rank:,} of the parameters free.")
     effective = float(factors["parameters"][factors["role"] == "data"].sum())
-    parameters, more = _parameters(p, exact)
-    tables = levels, groups, parameters, factors
-    return Hierarchy(*tables, _dataset(p, leverage), effective, size, (*notes, *more), p, exact)
+    top, shares, more = data_shares(p, exact)
+    tables = levels, groups, _elements(top, "variable", ["data_share"], shares[None]), factors
+    return Hierarchy(
+        *tables, p.by_observation(leverage), effective, size, (*notes, *more), p, exact
+    )
 
 
 def _require_values(reading: Reading, at: At | None) -> None:
@@ -265,37 +205,8 @@ def _counts(p: Precision, leverage: dict[str, np.ndarray]) -> dict[str, float]:
             counts[level.variable] = float(p.inverse.variances(level.tie.white).sum())
     counts |= {name: p.inverse.trace(m) for name, m in p.matrices.items() if name not in counts}
     if negative := [repr(name) for name, count in counts.items() if count < -1e-3]:
-        raise _curves_upward(f"density of {listing(negative)}")
+        raise curves_upward(f"density of {listing(negative)}")
     return counts
-
-
-def _marginal_information(model: Any, p: Precision, potentials: Roles | None) -> Information | None:
-    """Return the exact information about the top variables, where F + P would misjudge them."""
-    plain, names = p.model.plain, [level.variable for level in p.model.levels]
-    size = sum(len(columns) for name, columns in p.columns.items() if name not in names)
-    if not (0 < size <= _MOST_EXACT and p.model.has_coefficients):
-        return None
-    at = {v.name: p.model.point[v.x] for v in plain.free}
-    try:
-        return fisher_information(
-            model, at, names, method="gaussian", potentials=potentials, random_seed=0
-        )
-    except NotDefinedError:
-        return None
-
-
-def _through_scales(p: Precision, x: np.ndarray) -> dict[str, float]:
-    """Divide the scales' information along x among the factors that add to it."""
-    parts = {name: x @ matrix @ x for name, matrix in p.passed.items()}
-    gains = {name: part for name, part in parts.items() if part > 1e-12}
-    return {name: gain * sum(parts.values()) / sum(gains.values()) for name, gain in gains.items()}
-
-
-def _curves_upward(what: str) -> NotDefinedError:
-    return NotDefinedError(
-        f"The log {what} curves upward at this point, so no Gaussian approximates it there. "
-        "Choose a point nearer the posterior's mode for at=."
-    )
 
 
 def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -329,44 +240,6 @@ def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.Da
     return pd.DataFrame(list(rows.values()), list(rows), _LEVELS + _WORDS), groups
 
 
-def _parameters(p: Precision, exact: Information | None) -> tuple[pd.DataFrame, list[str]]:
-    """Return the data's share for the elements of the variables that are no level, and notes."""
-    top = [v for v in p.model.blocks if v.name not in p.conditionals]
-    own = np.concatenate([np.zeros(0, int), *(p.columns[v.name] for v in top)])
-    matrix, prior, bent = _prior(p, own) if top else (None, p.inverse, [])
-    posterior, change = p.inverse, sparse.eye_array(p.model.tangents.shape[1], format="csr")
-    if exact is not None:
-        change = p.model.from_user()[:, own]
-        posterior = Inverse(Squares([], exact.matrix + change[own].T @ matrix @ change[own]))
-    layouts, shares = [], [np.zeros(0)]
-    for v in top:
-        rows = p.model.gradients(v)
-        (varying,) = np.nonzero(abs(rows).sum(axis=1))
-        before = prior.variances(rows[varying][:, own])
-        removed = 1 - share(posterior.variances(rows[varying] @ change), before)
-        shares.append(removed + (np.nan if v.name in bent else 0))
-        layouts.append(replace(v.layout, kept=varying))
-    note = (
-        f"No data_share for {listing(bent)}: with its Potentials the prior curves upward here, so "
-        "it has no variance. Write a penalty as a distribution, which also makes it a level."
-    )
-    table = _elements(layouts, "variable", ["data_share"], np.concatenate(shares)[None])
-    return table, [note] * bool(bent)
-
-
-def _prior(p: Precision, own: np.ndarray) -> tuple[sparse.csr_array, Inverse, list[str]]:
-    """Return the top variables' prior precision, its inverse, and those for which it fails."""
-    priors = [name for name, role in p.roles.items() if role == "prior"]
-    plain, potentials = p.model.plain, [name for name in priors if name not in p.columns]
-    touched = [v.name for v in sources(plain, [plain.factors[name].logp for name in potentials])]
-    for dropped, bent in ([], []), (potentials, touched):
-        first, *others = (p.matrices[name] for name in priors if name not in dropped)
-        matrix = sum(others, first)[own][:, own]
-        with suppress(np.linalg.LinAlgError):
-            return matrix, Inverse(Squares([], matrix)), bent
-    raise _curves_upward("prior")
-
-
 def _elements(
     layouts: Sequence[Layout], key: str, names: Sequence[str], columns: np.ndarray
 ) -> pd.DataFrame:
@@ -375,26 +248,3 @@ def _elements(
     return pd.DataFrame(
         {key: owner, **dict(zip(names, columns, strict=True))}, layout.labels(layouts)
     )
-
-
-def _dataset(p: Precision, values: dict[str, np.ndarray]) -> xr.Dataset:
-    flat = np.concatenate([np.zeros(0), *values.values()])
-    return layout.to_dataset([p.rows[name].layout for name in values], flat)
-
-
-def _gradient(p: Precision, label: str) -> sparse.csr_array:
-    """Return the gradient of one element, as a row."""
-    reading = p.model.reading
-    names = [*(v.name for v in reading.parameters), *reading.deterministics]
-    known = list(names)
-    for name in names:
-        if isinstance(label, str) and (label == name or label.startswith(f"{name}[")):
-            (found,), rows = chart(reading, "unconstrained").gradients(p.model.point, [name])
-            if label in found.labels or (label == name and found.size == 1):
-                return rows[[found.labels.index(label) if found.size > 1 else 0]]
-            if label == name:
-                raise ValueError(
-                    f"{name!r} has several elements. Name one: {listing(found.labels, 3)}."
-                )
-            known = found.labels[:10_000]
-    raise unknown_name(label, known, "contributions")

@@ -176,7 +176,8 @@ def _require_same_coordinates(a: Plan, b: Plan) -> None:
         if own != other or not same:
             raise NotDefinedError(
                 f"{name!r} has other coordinates in one matrix than in the other: its transform, "
-                "or its constraint and elements, differ. Define it alike in both, or rename it."
+                "or its constraint and elements, differ. Define it alike in both, or rename it; "
+                "and add before calling .marginal() on a constrained variable."
             )
     for plan, rival in ((a, b), (b, a)):
         if plan.known and (clash := [x for x in layout.labels(rival.layouts) if x in plan.known]):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import xarray as xr
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing
@@ -13,13 +14,17 @@ from pymc_ig.information.pooling import Conditional
 from pymc_ig.linalg.squares import Inverse, Squares, Total
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.itemised import Itemised
-from pymc_ig.model.layout import Layout, labels
+from pymc_ig.model.layout import Layout, labels, to_dataset
 from pymc_ig.model.levels import Level, Levels
 from pymc_ig.model.likelihood import Observation, likelihood, potential_information
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, potentials_with_role, sources
 
+APPROXIMATE = (
+    "These figures are a Gaussian approximation at this point, with the levels' scales at their "
+    "values there."
+)
 Pairs = Callable[[sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -121,6 +126,11 @@ class Precision:
     def along(self, name: str, x: np.ndarray) -> float:
         """Return a factor's information along x, from its roots: the matrix has half the digits."""
         return self.squares[name].along(x[:, None])[1].item()
+
+    def by_observation(self, values: dict[str, np.ndarray]) -> xr.Dataset:
+        """Label an array for each observed variable."""
+        flat = np.concatenate([np.zeros(0), *values.values()])
+        return to_dataset([self.rows[name].layout for name in values], flat)
 
     def _silent(self, level: str) -> np.ndarray:
         """Mark the coordinates that one 0/1 datum alone bears on: its mean fixes its variance."""
@@ -238,6 +248,13 @@ class Precision:
             if other.groups > groups and level.variable not in below[other.variable]
         ]
         return sorted(below[level.variable].union(*larger))
+
+
+def curves_upward(what: str) -> NotDefinedError:
+    return NotDefinedError(
+        f"The log {what} curves upward at this point, so no Gaussian approximates it there. "
+        "Choose a point nearer the posterior's mode for at=."
+    )
 
 
 def _reflected(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array | None:
