@@ -46,7 +46,7 @@ class Criteria:
 
     @cached_property
     def _target(self) -> Joint:
-        target = target_of(self.source, self.latents)
+        target = target_of(self.source, self.latents, fine=True)
         if not target.size:
             raise NotDefinedError("No continuous parameter is left. Use log_evidence.")
         if target.method in ("sampling", "loopy"):
@@ -146,6 +146,8 @@ class Criteria:
     def bic(self) -> float:
         """Return −2 log L + k log n, where n counts the observed values."""
         n, found = sum(v.layout.size for v in self._reading.observed), self._estimate
+        if 1 < (rows := pointwise(self.source.reading).size) < n:
+            self.notes.append(f"The n of bic is the {n:,} observed values, not the {rows:,} rows.")
         if found.boundary:
             self.notes.append(f"bic counts {listing(found.boundary)}, estimated on a boundary.")
         return -2 * found.log_likelihood + self.n_parameters() * np.log(n)

@@ -33,10 +33,10 @@ _ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within Â±Ï
 FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
 
 
-def target_of(source: Source, latents: Sequence[str]) -> Joint:
+def target_of(source: Source, latents: Sequence[str], fine: bool = False) -> Joint:
     """Return the posterior with these variables integrated out, and all discrete ones."""
     names = with_discrete(source.reading, latents)
-    return Collapsed(source.reading, names) if names else Joint(source.reading)
+    return Collapsed(source.reading, names, fine) if names else Joint(source.reading)
 
 
 def stored_gaussian(source: Source, target: Joint) -> Gaussian | None:

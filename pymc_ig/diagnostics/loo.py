@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from pymc_ig.diagnostics.psis import leave_one_out
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.model.engine.program import select
+from pymc_ig.linalg.tails import pareto_smooth
+from pymc_ig.model.engine.program import passes, select
 from pymc_ig.model.pointwise import pointwise
 
 _MOST_VALUES, _LEAST_DRAWS = 2**26, 1000  # beyond the first, draws are thinned towards the second
@@ -31,6 +31,20 @@ class Loo(NamedTuple):
         return self._replace(elpd=self.elpd[order], p=self.p[order], k=self.k[order])
 
 
+def _leave_out(log_lik: np.ndarray, ratios: np.ndarray | None, efficiency: float) -> np.ndarray:
+    """Return elpd, p and k̂ for each row. `ratios` is log p − log q, by column."""
+    weights, k = pareto_smooth(-log_lik if ratios is None else ratios - log_lik, efficiency)
+    peak, total = log_lik.max(axis=1), weights.sum(axis=1)
+    likelihood = np.exp(log_lik - peak[:, None])
+    elpd = np.log(np.vecdot(weights, likelihood) / total) + peak
+    for i in np.flatnonzero(~(elpd - peak > -600)):  # the product underflows
+        elpd[i] = special.logsumexp(log_lik[i], b=weights[i] / total[i])
+    if ratios is not None:  # nearly equal weights can have any shape of tail, and it is harmless
+        even = total**2 > 0.7 * len(ratios) * np.vecdot(weights, weights)
+        k = np.where(even, k.clip(max=0.5), k)
+    return np.stack([elpd, np.log(likelihood.mean(axis=1)) + peak - elpd, k])
+
+
 def loo(source: Source) -> Loo:
     """Leave out each term of the observed variables in turn."""
     terms, n = pointwise(source.reading), int(np.prod(source.shape))
@@ -46,12 +60,28 @@ def loo(source: Source) -> Loo:
         raise NotDefinedError(f"The log likelihood of {names} is not finite at some draws. Refit.")
     ratios = (found.log_p - found.log_q)[kept] if (found := source.approximation) else None
     # A correction that rests on a few draws would turn LOO into their log likelihood.
-    corrected = ratios is not None and np.sum(special.softmax(ratios) ** 2) < 1 / _LEAST_EFFECTIVE
-    if corrected and ratios is not None:
-        figures = leave_one_out(log_lik, ratios)
-    else:
-        figures = leave_one_out(log_lik, 0.0, source.efficiency)
-    return Loo(figures[0], figures[1], figures[2], log_lik.shape[1], bool(corrected))
+    if ratios is not None and not np.sum(special.softmax(ratios) ** 2) < 1 / _LEAST_EFFECTIVE:
+        ratios = None
+    efficiency = source.efficiency if ratios is None else 1.0
+    blocks = (np.ascontiguousarray(log_lik[at]) for at in passes(*log_lik.shape))
+    elpd, p, k = np.hstack([_leave_out(block, ratios, efficiency) for block in blocks])
+    return Loo(elpd, p, k, log_lik.shape[1], ratios is not None)
+
+
+def stored_otherwise(source: Source) -> list[str]:
+    """Name what the group `log_likelihood` holds that is not the model's own terms."""
+    group, terms = source.idata.children.get("log_likelihood"), pointwise(source.reading)
+    if group is None:
+        return []
+    pieces = np.split(terms(select(source.draws, slice(1)))[:, 0], np.cumsum(terms.sizes))
+    own = {v.name: np.sort(x) for v, x in zip(source.reading.observed, pieces, strict=False)}
+    found = []
+    for name, array in group.data_vars.items():
+        stored = np.sort(array.isel(chain=0, draw=0, missing_dims="ignore").to_numpy(), axis=None)
+        ours = own.get(str(name), np.zeros(0))
+        if stored.shape != ours.shape or not np.allclose(stored, ours, 1e-3, 1e-3):
+            found.append(str(name))
+    return found
 
 
 def loo_table(results: Mapping[str, Loo]) -> pd.DataFrame:
@@ -76,4 +106,4 @@ def loo_table(results: Mapping[str, Loo]) -> pd.DataFrame:
             elpd_i=xr.DataArray(r.elpd - shift),
             pareto_k=xr.DataArray(r.k),
         )
-    return compare(data, round_to="none")
+    return compare(data, method="stacking", round_to="none")

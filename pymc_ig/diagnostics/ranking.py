@@ -11,6 +11,7 @@ from pymc_ig.diagnostics.loo import loo_table
 from pymc_ig.diagnostics.scorecard import LOO, Scorecard
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model import outcomes
+from pymc_ig.model.engine.program import first
 from pymc_ig.model.pointwise import pointwise
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles
@@ -22,35 +23,48 @@ type Pairings = dict[Any, outcomes.Pairing | None]
 
 def pair_data(readings: Mapping[Any, Reading], roles: Mapping[Any, Roles]) -> Pairings:
     """Match each model's data with the fullest one's. None: a Potential may hold the rest."""
-    first = max(readings, key=lambda name: len(outcomes.values(readings[name])))
+    fullest = max(readings, key=lambda name: len(outcomes.values(readings[name])))
     found: Pairings = {}
     for name, reading in readings.items():
-        fewer = len(outcomes.values(reading)) < len(outcomes.values(readings[first]))
+        fewer = len(outcomes.values(reading)) < len(outcomes.values(readings[fullest]))
         hidden = "likelihood" in roles[name].values() or (
             bool(reading.potentials) and not reading.observed
         )
-        if hidden and fewer and outcomes.is_within(reading, readings[first]):
+        if hidden and fewer and outcomes.is_within(reading, readings[fullest]):
             found[name] = None
         else:
-            found[name] = outcomes.pair(readings[first], reading, (first, name))
+            found[name] = outcomes.pair(readings[fullest], reading, (fullest, name))
     return found
 
 
 def require_like_measures(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
     """Refuse a density beside a probability, unless it is wide enough to stand for one."""
     orders = {name: pairing.order for name, pairing in pairings.items() if pairing}
-    masses = {name: outcomes.is_mass(cards[name].source.reading)[at] for name, at in orders.items()}
-    counted = np.any(list(masses.values()), axis=0)
+    if len({id(cards[name].source.reading) for name in orders}) < 2:
+        return
+    discrete, masses = {}, {}
+    for name, at in orders.items():
+        source = cards[name].source
+        discrete[name] = outcomes.is_mass(source.reading)[at]
+        lumps = outcomes.on_point_mass(source.reading, first(source.draws))
+        masses[name] = discrete[name] | lumps[at]
+    counted, whole = (np.any(list(x.values()), axis=0) for x in (masses, discrete))
     for name, mass in masses.items():
         card, mixed = cards[name], counted & ~mass
         if not mixed.any():
             continue
+        others = listing(repr(k) for k, m in masses.items() if (m & mixed).any())
+        if (mixed & ~whole).any():
+            raise NotDefinedError(
+                f"{others} gives {mixed.sum():,} of the values a probability, as censoring or a "
+                f"hurdle does, and {name!r} a density. Their ratio changes with the data's units. "
+                "Give all models the same censoring or hurdle."
+            )
         terms = pointwise(card.source.reading).term_of_value[orders[name]]
         peak = np.inf
         if card.loo is not None:
             peak = ((card.loo.elpd + card.loo.p) / np.bincount(terms))[terms[mixed]].max()
         if peak > np.log(_WIDE):
-            others = listing(repr(k) for k, m in masses.items() if (m & mixed).any())
             raise NotDefinedError(
                 f"{name!r} gives the data a density and {others} a probability. They compare only "
                 "where the density is wide beside the step between whole numbers, and this one is "
@@ -59,9 +73,17 @@ def require_like_measures(cards: Mapping[Any, Scorecard], pairings: Pairings) ->
         card.notes.append("Its density at each whole number is taken as that number's probability.")
 
 
+def _is_in_doubt(name: Any, pairing: outcomes.Pairing | None, elpd: Mapping[Any, Any]) -> bool:
+    """Say whether this model and another both tell apart rows that could not be paired."""
+    assert pairing is not None
+    one_of = np.unique(pairing.ties, return_index=True)[1][pairing.ties]
+    varying = [k for k, x in elpd.items() if not np.allclose(x, x[one_of], 1e-9)]
+    return name in varying and len(varying) > 1
+
+
 def rank(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
     """Fill the LOO cells of the models that leave out the same sets of values."""
-    results, partitions = {}, {}
+    results, partitions, by_value = {}, {}, {}
     for name, card in cards.items():
         if card.loo is not None and (pairing := pairings[name]):
             groups, order = pd.factorize(
@@ -71,12 +93,13 @@ def rank(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
                 card.loo.ordered(order),
                 (len(order), groups.tobytes()),
             )
+            by_value[name] = results[name].elpd[groups]
     if not results:
         return
     votes = Counter(partitions.values())
     usual = max(votes, key=lambda partition: (votes[partition], partition[0]))
     for name in [name for name in results if partitions[name] != usual]:
-        del results[name]
+        del results[name], by_value[name]
         cards[name].reasons |= dict.fromkeys(
             LOO,
             f"Its likelihood has {partitions[name][0]:,} terms and the others' {usual[0]:,}, over "
@@ -88,10 +111,7 @@ def rank(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
         card.cells |= row.to_dict()
         if np.isnan(row["p_worse"]):
             card.reasons["p_worse"] = "No model has a higher elpd."
-    tied = [
-        k for k, pairing in pairings.items() if k in results and pairing and not pairing.certain
-    ]
-    if len(results) > 1 and tied:
+    if tied := [name for name in results if _is_in_doubt(name, pairings[name], by_value)]:
         reason = (
             f"The rows of {listing(map(repr, tied))} are arranged otherwise, and equal values hide "
             "which is which. Put the rows in the same order."

@@ -9,9 +9,9 @@ import numpy as np
 
 from pymc_ig.diagnostics.criteria import Criteria
 from pymc_ig.diagnostics.evidence import FAILURES, Integrator, elbo
-from pymc_ig.diagnostics.loo import Loo, loo
+from pymc_ig.diagnostics.loo import Loo, loo, stored_otherwise
 from pymc_ig.diagnostics.source import Source
-from pymc_ig.errors import NotDefinedError
+from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.bridge import Integral
 from pymc_ig.fitting.targets import with_discrete
 from pymc_ig.model.engine.program import first
@@ -80,6 +80,11 @@ class Scorecard:
             self.loo = loo(self.source)
             if self.loo.draws < np.prod(self.source.shape):
                 self.notes.append(f"LOO used {self.loo.draws:,} of the draws.")
+            if names := stored_otherwise(self.source):
+                self.notes.append(
+                    f"The stored log_likelihood of {listing(map(repr, names))} is not this "
+                    "model's, and was not used: az.loo will differ."
+                )
             if reading.potentials.keys() - self.roles.keys():
                 self.notes.append("LOO takes the Potentials to be priors.")
             return []

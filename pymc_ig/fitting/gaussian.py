@@ -8,7 +8,6 @@ from scipy import sparse, special
 
 from pymc_ig.geometry.gaussian import log_density
 from pymc_ig.linalg import Factor, factorise
-from pymc_ig.linalg.roots import root_times
 
 type Matrix = np.ndarray | sparse.csr_array
 
@@ -40,7 +39,7 @@ class Gaussian:
 
     def offsets(self, z: np.ndarray) -> np.ndarray:
         """Turn standard normal points into this Gaussian's, less its mean."""
-        return np.ascontiguousarray(root_times(self.factor, z.T).T)
+        return np.ascontiguousarray(self.factor.root_times(z.T).T)
 
     def log_density(self, squares: np.ndarray) -> np.ndarray:
         """Return log q at the given squared Mahalanobis distances."""

@@ -13,7 +13,7 @@ from scipy import special
 
 from pymc_ig.fitting.e_projection import Target
 from pymc_ig.fitting.gaussian import Gaussian, stratified
-from pymc_ig.linalg.tails import pareto_shape
+from pymc_ig.linalg.tails import pareto_smooth
 
 K_LIMIT = 0.7
 FEW_COORDINATES, MOST_COORDINATES = 50, 500  # up to which it usually works, and ever does
@@ -22,19 +22,9 @@ _ROUNDS = 6
 
 def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
     """Return normalised, smoothed weights and k̂, which is 0 for equal ratios."""
-    weights, n = np.exp(log_ratios - log_ratios.max()), len(log_ratios)
-    size, k = int(min(n / 5, 3 * np.sqrt(n))), 0.0
-    order = np.argsort(weights)
-    cut, tail = weights[order[-size - 1]], order[-size:]
-    if cut < 1 - 1e-6:
-        k = pareto_shape((weights - weights.mean())[None])[0]  # centred, so no tail is too slight
-        k = (size * k + 5) / (size + 10)  # the paper's weak prior
-        depth = -np.log1p(-(np.arange(size) + 0.5) / size)
-        quantiles = depth * special.exprel(k * depth)
-        weights[tail] = np.fmin(cut + np.median((weights[tail] - cut) / quantiles) * quantiles, 1)
-    if not weights.any() or not np.isfinite(k):  # one draw holds all the weight
-        weights, k = np.exp(log_ratios - log_ratios.max()), np.inf
-    return weights / weights.sum(), float(k)
+    (weights,), (k,) = pareto_smooth(log_ratios[None])
+    equal = np.quantile(weights, 0.8) > 1 - 1e-6  # but for rounding, at least in the tail
+    return weights / weights.sum(), 0.0 if equal else float(k)
 
 
 class Weighted(NamedTuple):

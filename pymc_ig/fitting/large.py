@@ -188,7 +188,7 @@ def _draw(integrals: _Integrals, design: _Design, n: int, rng: np.random.Generat
 def _judge(target: Collapsed, found: Projection, drawn: Drawn, error: float) -> Quality:
     names = listing(map(repr, target.latents))
     note = (
-        f"The model is large, so the draws of {names} are an approximation: Gaussian, with means "
+        f"To save time, the draws of {names} are an approximation: Gaussian, with means "
         f"and sds interpolated between {2 * target.size + 1} integrals. At {2 * _TEST_PAIRS} "
         f"others, the worst element's root mean square error was {error:.3f} sd. The rest are "
         "Gaussian too, and were not resampled. The verdict does not rest on k̂."

@@ -21,6 +21,7 @@ from pymc_ig.model.reading import Reading
 
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
 _AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which each has its own integral
+_BEARABLE = 2**20  # the cost up to which it has all the same, if a few integrals will not do
 _CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
 
 
@@ -77,15 +78,25 @@ class Job:
                 return None
             if other.cost * max(other.size, 4) > _AFFORDABLE:
                 return self._large(other, target, stage.q)
-            fitted = self._fit(other)
-            return fitted if fitted.found and fitted.found.converged else None
+            return self._converged(other)
         return None
 
     def _large(self, target: Collapsed, whole: Joint, q: Gaussian) -> Fitted | None:
-        if self.projection != "e" or self.resample or not suits(target):
-            return None
-        found = fit_large(target, _margin(whole, q, target), self.draws, self.rng, self.tick)
-        return Fitted(target, *found) if found else None
+        """Make do with a few integrals. If that is poor, give each draw its own where bearable."""
+        few = None
+        if self.projection == "e" and not self.resample and suits(target):
+            parts = fit_large(target, _margin(whole, q, target), self.draws, self.rng, self.tick)
+            few = parts and Fitted(target, *parts)
+        bearable = target.cost <= _BEARABLE and target.size <= FEW_COORDINATES
+        if not bearable or (few and not few.quality.faults):
+            return few
+        if few and few.found:
+            return self._resampled(target, few.found) or few
+        return self._converged(target) if target.cost * target.size <= 8 * _BEARABLE else None
+
+    def _converged(self, target: Joint) -> Fitted | None:
+        fitted = self._fit(target)
+        return fitted if fitted.found and fitted.found.converged else None
 
     def _projector(self, target: Joint) -> Projector:
         return Projector(target, self.family, self.rng, self.tick)
@@ -114,15 +125,21 @@ class Job:
         if wanted is None:
             usual = self.projection == "e" and self.family is None and bool(target.latents)
             wanted = usual and float(misfit.max()) > (1e-4 if target.cost < _CHEAP else 0.05)
-        if wanted and target.size <= MOST_COORDINATES:
-            weighted = importance_sample(target, found.q, 3 * self.draws // 2, 2**26, self.rng)
-            if weighted.reliable:
-                drawn = resample(target, weighted, int(misfit.argmax()), self.draws, self.rng)
-                return self._judged(target, found, drawn)
+        if wanted and (corrected := self._resampled(target, found)):
+            return corrected
         fitted = self._judged(target, found, draw(target, found.q, self.draws, self.rng))
         if self.resample:
             fitted.quality.faults.append("Importance sampling failed, so nothing was resampled.")
         return fitted
+
+    def _resampled(self, target: Joint, found: Projected) -> Fitted | None:
+        if target.size > MOST_COORDINATES:
+            return None
+        weighted = importance_sample(target, found.q, 3 * self.draws // 2, 2**26, self.rng)
+        if not weighted.reliable:
+            return None
+        along = int(found.start.misfit.argmax()) if found.start else 0
+        return self._judged(target, found, resample(target, weighted, along, self.draws, self.rng))
 
     def _judged(self, target: Joint, found: Projected | None, drawn: Drawn) -> Fitted:
         return Fitted(target, found, drawn, judge(target, found, drawn, self.rng))

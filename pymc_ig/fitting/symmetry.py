@@ -1,18 +1,20 @@
 """Posteriors with copies of a mode: the turns of an angle, a mixture's labels, and signs."""
 
+from collections.abc import Iterator
 from itertools import combinations, islice, permutations
 
 import numpy as np
 from scipy import special
 
 from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.fitting.relabel import NEGLIGIBLE, VALLEY, Axis, Relabelling, Trial, find_relabelling
 from pymc_ig.fitting.targets import Joint
-from pymc_ig.model.components import component_counts, interchangeable, transform_names
+from pymc_ig.model.components import interchangeable, transform_names
 from pymc_ig.model.layout import blocks
 from pymc_ig.model.reading import Var
 
 _MOST_LABELS = 5  # whose orders are all evaluated, where the priors tell them apart
-_NEGLIGIBLE = 8.0  # in the log density
+_MOST_FLIPS, _WORK = 200, 2**23
 
 
 class Folded:
@@ -29,12 +31,10 @@ class Folded:
         for v, at in self._where.items():
             self._angles[at] = "circular" in transform_names(v)
         self._centre = np.angle(np.exp(1j * u[:, self._angles]).mean(axis=0))
-        self.labels, self._axes = self._labelled()
-        self._odds = self._weight(u[:: max(1, len(u) // 4)]) if self.labels == 2 else slice(0)
-        self._orders, self._log_copies = [np.arange(self.labels)], 0.0
+        self._move, self._orders, self._log_copies = Relabelling(1, ()), [np.arange(1)], 0.0
         self.has_copies = bool(self._angles.any())  # that hold some of the mass
-        if self._axes:
-            self._choose(u[:: max(1, len(u) // 200)])
+        if found := find_relabelling(target, u):
+            self._adopt(found, u[:: max(1, len(u) // 200)])
 
     @property
     def cost(self) -> int:
@@ -42,74 +42,24 @@ class Folded:
 
     @property
     def folds(self) -> bool:
-        return bool(self._axes) or bool(self._angles.any())
+        return bool(self._move.axes) or bool(self._angles.any())
 
-    def _labelled(self) -> tuple[int, dict[Var, list[int]]]:
-        """Return the number of components, and the axes that run over them."""
-        for k in component_counts(self.target.reading):
-            axes = {v: [i for i, n in enumerate(v.layout.shape) if n == k] for v in self._where}
-            axes = {v: found for v, found in axes.items() if found}
-            kinds = {name for v in axes for name in transform_names(v)}
-            if axes and kinds <= {"log", "logodds", "interval", "simplex"}:
-                return k, axes
-        return 1, {}
-
-    def _weight(self, u: np.ndarray) -> slice:
-        """Find the log odds of two components, whose sign changes when they change places."""
-        swapped = u.copy()
-        self._relabel(swapped, np.array([1, 0]))
-        best, most = slice(0), self.target.logp(swapped).sum()
-        for v, at in self._where.items():
-            if v.layout.size == 1 and transform_names(v) in (["logodds"], ["interval"]):
-                flipped = swapped.copy()
-                flipped[:, at] *= -1
-                if (logp := self.target.logp(flipped).sum()) > most:
-                    best, most = at, logp
-        return best
-
-    def _permuted(self, u: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """Relabel the components. The map is linear, and keeps volumes."""
-        out = u.copy()
-        self._relabel(out, order)
-        out[:, self._odds] *= -1 if order[0] else 1
-        return out
-
-    def _relabel(self, u: np.ndarray, order: np.ndarray) -> None:
-        for v, axes in self._axes.items():
-            x, simplex = u[:, self._where[v]], "simplex" in transform_names(v)
-            x = x.reshape(len(u), *v.layout.shape[:-1], -1)
-            x = np.concatenate([x, -x.sum(axis=-1, keepdims=True)], axis=-1) if simplex else x
-            for axis in axes:
-                x = x.take(order, axis=axis + 1)
-            u[:, self._where[v]] = (x[..., :-1] if simplex else x).reshape(len(u), -1)
-
-    def _keys(self, u: np.ndarray, v: Var) -> np.ndarray:
-        """Return a number for each component, which goes with it when the labels change."""
-        x = u[:, self._where[v]].reshape(len(u), *v.layout.shape[:-1], -1)
-        if "simplex" in transform_names(v):
-            x = np.concatenate([x, -x.sum(axis=-1, keepdims=True)], axis=-1)
-        x = np.moveaxis(x, self._axes[v][0] + 1, 1)
-        return x.reshape(len(u), self.labels, -1).mean(axis=2)
-
-    def _choose(self, u: np.ndarray) -> None:
-        def separation(v: Var) -> float:
-            gaps = np.diff(np.sort(self._keys(u, v)))
+    def _adopt(self, found: Trial, u: np.ndarray) -> None:
+        def separation(axis: Axis) -> float:
+            gaps = np.diff(np.sort(axis.keys(u)))
             return float(np.nan_to_num(gaps.mean(axis=0) / gaps.std(axis=0)).min())
 
-        self._sorter, k = max(self._axes, key=separation), self.labels
-        some = u[:: max(1, len(u) // 4)]
-        swaps = [np.roll(np.arange(k), 1), np.r_[1, 0, 2:k]]  # which generate all orders
-        own = self.target.logp(some)
-        others = [self.target.logp(self._permuted(some, s)) for s in swaps]
-        self.has_copies |= bool(max(np.median(x - own) for x in others) > -_NEGLIGIBLE)
-        if all(np.allclose(x, own, 1e-9) for x in others):
-            self._log_copies = float(special.gammaln(k + 1))
+        self._move, k = found.move, found.move.k
+        self._sorter = max(found.move.axes, key=separation)
+        self.has_copies |= bool(found.gains.max() > -NEGLIGIBLE)
+        if found.exact:
+            self._orders, self._log_copies = [np.arange(k)], float(special.gammaln(k + 1))
         elif k <= _MOST_LABELS:
             self._orders = list(map(np.array, permutations(range(k))))
         else:
             raise NotDefinedError(
-                f"The {k} components of {self._sorter.name!r} can change places, and each order "
-                "is a mode of its own. Give them like priors, or an ordered transform."
+                f"The {k} components of {self._sorter.variable.name!r} can change places, and each "
+                "order is a mode of its own. Give them like priors, or an ordered transform."
             )
 
     def fold(self, u: np.ndarray) -> np.ndarray:
@@ -119,28 +69,45 @@ class Folded:
         u = u.copy()
         turned = (u[:, self._angles] - self._centre + np.pi) % (2 * np.pi)
         u[:, self._angles] = turned - np.pi + self._centre
-        if self._axes:
-            keys = np.argsort(self._keys(u, self._sorter))
+        if self._move.axes:
+            keys = np.argsort(self._sorter.keys(u))
             orders, which = np.unique(keys, axis=0, return_inverse=True)
             for i, order in enumerate(orders):
-                u[which == i] = self._permuted(u[which == i], order)
+                u[which == i] = self._move(u[which == i], order)
         return u
 
     def logp(self, u: np.ndarray) -> np.ndarray:
         if not self.folds:
             return self.target.logp(u)
         inside = (abs(u[:, self._angles] - self._centre) <= np.pi).all(axis=1)
-        if self._axes:
-            inside &= (np.diff(self._keys(u, self._sorter)) > 0).all(axis=1)
+        if self._move.axes:
+            inside &= (np.diff(self._sorter.keys(u)) > 0).all(axis=1)
         logp = np.full(len(u), -np.inf)
         if inside.any():
-            copies = [self.target.logp(self._permuted(u[inside], s)) for s in self._orders]
+            copies = [self.target.logp(self._move(u[inside], order)) for order in self._orders]
             logp[inside] = np.logaddexp.reduce(copies) + self._log_copies
         return logp
 
     def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the target's own value and gradient, which belong to one copy."""
         return self.target(u)
+
+    def _flips(self, u: np.ndarray) -> Iterator[dict[Var, np.ndarray]]:
+        """Yield coordinates whose sign might change: whole variables, then slices of them."""
+        clear = abs(u.mean(axis=0)) > 2.5 * u.std(axis=0)
+        signed = {
+            v: np.arange(at.start, at.stop).reshape(v.layout.shape)
+            for v, at in self._where.items()
+            if v.transform is None and clear[at].any()
+        }
+        groups: list[tuple[Var, ...]] = [(v,) for v in signed]
+        groups += islice(combinations(signed, 2), 45)
+        groups += [tuple(signed)] * (len(signed) > 2)
+        yield from ({v: signed[v] for v in group} for group in groups)
+        for k in sorted({n for index in signed.values() for n in index.shape if n > 1}):
+            axes = [(v, i) for v in signed for i, n in enumerate(v.layout.shape) if n == k]
+            for some in [*combinations(axes, 1), *combinations(axes, 2)]:
+                yield from ({v: signed[v].take(j, i) for v, i in some} for j in range(k))
 
     def require_no_mirror(self, u: np.ndarray) -> None:
         """Refuse a posterior with another mode at the opposite sign, or in swapped variables."""
@@ -149,34 +116,23 @@ class Folded:
                 f"The components with {listing(map(repr, names))} can change places, which makes "
                 "modes that the draws may miss. Hold each of their parameters in one vector."
             )
-        mean, sd = u.mean(axis=0), u.std(axis=0)
-        signed = [
-            v
-            for v, at in self._where.items()
-            if v.transform is None and (abs(mean[at]) > 2.5 * sd[at]).any()
-        ]
-        flips: list[tuple[Var, ...]] = [(v,) for v in signed]
-        flips += islice(combinations(signed, 2), 45)
-        flips += [tuple(signed)] * (len(signed) > 2)
-        if not flips:
+        most = int(np.clip(_WORK // self.cost, 8, _MOST_FLIPS))
+        if not (flips := list(islice(self._flips(u), most))):
             return
         some = u[np.linspace(0, len(u) - 1, 3).astype(int)]
         signs = np.ones((len(flips) + 1, 1, self.size))
         for row, flip in zip(signs, flips, strict=False):
-            for v in flip:
-                row[:, self._where[v]] = -1
-        *images, own = self.logp((signs * some).reshape(-1, self.size)).reshape(len(signs), -1)
-        for flip, image in zip(flips, images, strict=True):
-            if np.median(image - own) > -_NEGLIGIBLE and self._is_apart(some, flip, own):
-                raise NotDefinedError(
-                    f"The posterior has another mode at the opposite sign of "
-                    f"{listing(repr(v.name) for v in flip)}, which the draws miss. Fix the sign "
-                    "with a positive prior, or use pm.sample_smc."
-                )
+            row[:, np.concatenate(list(flip.values()), axis=None)] = -1
 
-    def _is_apart(self, u: np.ndarray, flip: tuple[Var, ...], own: np.ndarray) -> bool:
-        """Say whether there is a valley halfway to the mirror image."""
-        halfway = u.copy()
-        for v in flip:
-            halfway[:, self._where[v]] = 0
-        return bool(np.median(self.target.logp(halfway) - own) < -_NEGLIGIBLE / 2)
+        def scaled(factors: np.ndarray) -> np.ndarray:
+            return self.logp((factors * some).reshape(-1, self.size)).reshape(len(factors), -1)
+
+        ends = scaled(signs)  # of which the last is no flip at all
+        (alike,) = np.nonzero(np.median(ends - ends[-1], axis=1) > -NEGLIGIBLE)
+        valleys = np.minimum(ends[alike], ends[-1]) - scaled((signs[alike] + 1) / 2)
+        if len(apart := alike[np.median(valleys, axis=1) > VALLEY]):
+            raise NotDefinedError(
+                f"The posterior has another mode at the opposite sign of "
+                f"{listing(repr(v.name) for v in flips[apart[0]])}, which the draws miss. Fix the "
+                "sign with a positive prior, or use pm.sample_smc."
+            )

@@ -17,6 +17,7 @@ from pymc_ig.model.regularity import sources
 from pymc_ig.model.simulate import Simulator
 
 _SWEEPS = {"gaussian": 1, "sum-product": 2, "laplace": 6, "quadrature": 16}  # relative costs
+_UNIT_GAP, _TOTAL_GAP = 2e-4, 0.05  # between two rules, of which the finer errs far less
 _LOG_2PI = np.log(2 * np.pi)
 
 
@@ -94,14 +95,20 @@ class Joint:
 
 
 class Collapsed(Joint):
-    """The marginal posterior of the continuous variables other than `names`."""
+    """The marginal posterior of the continuous variables other than `names`.
 
-    def __init__(self, reading: Reading, names: Sequence[str]) -> None:
+    Unless it is `fine`, quadrature stops at an error that no Monte Carlo figure would show.
+    """
+
+    def __init__(self, reading: Reading, names: Sequence[str], fine: bool = False) -> None:
         last = [v for v in predicted(reading) if v.name not in names]
         tied = [v.name for v in left_out(reading) if v not in last]
         self.marginal = found = marginal(reading, [*names, *tied], posterior=True)
         self.latents = [v.name for v in found.reading.latents]
         self.method, self.exact, self.notes = found.method, found.exact, list(found.notes)
+        self._solver = found
+        if self.method == "quadrature" and not fine:
+            self._solver = found.rough(min(_UNIT_GAP, _TOTAL_GAP / found.integrand.units.n))
         inside = [name for name in found.integrand.names if name not in [v.name for v in last]]
         self._own(reading, last, found.reading.latents, inside)
 
@@ -114,9 +121,9 @@ class Collapsed(Joint):
     def _conditionals(self, u: np.ndarray) -> Iterator[tuple[slice, Conditional]]:
         near = None
         if self.method in ("laplace", "quadrature") and len(u) > 8:
-            near = self.marginal.given(self.density.point(np.median(u, axis=0)[None]))
+            near = self._solver.given(self.density.point(np.median(u, axis=0)[None]))
         for part in passes(len(u), self.marginal.width // 2):
-            yield part, self.marginal.given(self.density.point(u[part]), near)
+            yield part, self._solver.given(self.density.point(u[part]), near)
 
     def logp(self, u: np.ndarray) -> np.ndarray:
         logp = self.density.logp(u)
@@ -134,9 +141,8 @@ class Collapsed(Joint):
             score[at] += self.density.pull(u[at], conditional.score)
         return np.where(np.isfinite(logp + score.sum(axis=1)), logp, -np.inf), score
 
-    def complete(
-        self, u: np.ndarray, logp: np.ndarray, rng: np.random.Generator
-    ) -> tuple[Values, np.ndarray, np.ndarray]:
+    def _latents(self, u: np.ndarray, rng: np.random.Generator) -> tuple[Values, np.ndarray]:
+        """Draw the latents. Return them, and their log density if they are Gaussian."""
         latents, gaussian = self.marginal.reading.latents, self.method in ("gaussian", "laplace")
         drawn = {v.x: np.empty((len(u), *v.layout.shape), v.x.type.dtype) for v in latents}
         white = stratified(len(u), self.marginal.integrand.size["z"] if gaussian else 0, rng)
@@ -149,11 +155,16 @@ class Collapsed(Joint):
                 new = conditional.draw(len(u[part]) // conditional.batch, rng)
             for v in latents:
                 drawn[v.x][part] = new[v.name].reshape(-1, *v.layout.shape)
-        point = self.density.point(u) | drawn
-        values, joint = self.with_missing(u, point, rng)
+        return drawn, peak + log_q
+
+    def complete(
+        self, u: np.ndarray, logp: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Values, np.ndarray, np.ndarray]:
+        drawn, log_q = self._latents(u, rng)
+        values, joint = self.with_missing(u, {**self.density.point(u), **drawn}, rng)
         if self.method != "laplace":
             return values, joint, joint - logp
-        return values, joint, peak + log_q + self.log_missing(values, joint)
+        return values, joint, log_q + self.log_missing(values, joint)
 
     def log_missing(self, values: Values, joint: np.ndarray) -> np.ndarray | float:
         """Return the log density of the missing values, which are drawn from their own factors."""
@@ -180,10 +191,13 @@ class Weighed(Collapsed):
         self._rng = rng
 
     def logp(self, u: np.ndarray) -> np.ndarray:
-        logp = self.density.logp(u)
-        (allowed,) = np.nonzero(logp > -np.inf)
+        logp, (allowed,) = np.full(len(u), -np.inf), np.nonzero(self.density.logp(u) > -np.inf)
         for part in passes(len(allowed), self.marginal.width // 16):
-            at = allowed[part]
-            _, joint, given = self.complete(u[at], logp[at], self._rng)
-            logp[at] = joint - given
+            drawn, log_q = self._latents(u[allowed[part]], self._rng)
+            # Far out in a proposal's tail, the conditional overflows.
+            found = np.isfinite(log_q + sum(x.reshape(len(x), -1).sum(1) for x in drawn.values()))
+            if len(at := allowed[part][found]):
+                point = self.density.point(u[at]) | {x: z[found] for x, z in drawn.items()}
+                values, joint = self.with_missing(u[at], point, self._rng)
+                logp[at] = joint - log_q[found] - self.log_missing(values, joint)
         return np.where(np.isfinite(logp), logp, -np.inf)

@@ -40,6 +40,9 @@ class Bordered:
         x[self._inside] += self._interior.solve(b[self._inside])
         return x
 
+    def root_times(self, z: np.ndarray) -> np.ndarray:
+        raise not_definite()
+
     def inverse_diagonal(self) -> np.ndarray:
         diagonal = self._border.variances(self._T)
         diagonal[self._inside] += self._interior.inverse_diagonal()

@@ -31,6 +31,9 @@ class Dense:
     def solve(self, b: np.ndarray) -> np.ndarray:
         return self._root @ (self._root.T @ b)
 
+    def root_times(self, z: np.ndarray) -> np.ndarray:
+        return self._root @ z
+
     def inverse_diagonal(self) -> np.ndarray:
         return _squared_norms(self._root)
 

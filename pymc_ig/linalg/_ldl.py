@@ -38,6 +38,13 @@ class SparseLDL:
             x[:, k] = self._solver.solve(np.ascontiguousarray(b[:, k]))
         return x
 
+    def root_times(self, z: np.ndarray) -> np.ndarray:
+        from scipy.sparse.linalg import spsolve_triangular
+
+        scaled = (z / np.sqrt(self.pivots)[:, None])[np.argsort(self._place)]
+        upper = self._lower.T
+        return spsolve_triangular(upper, scaled, lower=False, unit_diagonal=True)[self._place]
+
     def inverse_diagonal(self) -> np.ndarray:
         return self._selected[-1][self._place]
 

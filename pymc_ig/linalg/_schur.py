@@ -60,6 +60,10 @@ class Schur:
     def solve(self, b: np.ndarray) -> np.ndarray:
         return self._weights[:, None] * b + self._T @ self._rest.solve(self._T.T @ b)
 
+    def root_times(self, z: np.ndarray) -> np.ndarray:
+        rest = self._rest.root_times(z[self._kept])
+        return np.sqrt(self._weights)[:, None] * z + self._T @ rest
+
     def inverse_diagonal(self) -> np.ndarray:
         return self._weights + self._rest.variances(self._T)
 

@@ -25,6 +25,9 @@ class Solver(Protocol):
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Return Z b for a matrix b."""
 
+    def root_times(self, z: np.ndarray) -> np.ndarray:
+        """Return R z for a matrix z, where R is square and R Rᵀ = Z. S must be definite."""
+
     def inverse_diagonal(self) -> np.ndarray:
         """Return diag(Z)."""
 

@@ -30,6 +30,10 @@ class Factor:
         columns = b[:, None] if b.ndim == 1 else b
         return (scale * self._solver.solve(scale * columns)).reshape(b.shape)
 
+    def root_times(self, z: np.ndarray) -> np.ndarray:
+        """Return R z for a matrix z, where R is square and R Rᵀ = A⁻¹."""
+        return self._scale[:, None] * self._solver.root_times(z)
+
     def inverse_diagonal(self) -> np.ndarray:
         """Return diag(A⁻¹)."""
         return self._solver.inverse_diagonal() * self._scale**2

@@ -31,6 +31,15 @@ def parts(reading: Reading, v: Var) -> list[Variable]:
     return [x for x in ancestors([v.rv], others) if x.owner and x not in others]
 
 
+def with_insides(outer: list[Variable]) -> list[Variable]:
+    """Add to some parts those inside each `CustomDist(dist=...)` among them."""
+    found = list(outer)
+    for x in found:
+        if isinstance(x.owner.op, CustomSymbolicDistRV) and not is_handwritten(x):
+            found += [y for y in ancestors(x.owner.op.inner_outputs[:1]) if y.owner]
+    return found
+
+
 def _integral(
     program: Program, x: Variable, values: Values, nodes: np.ndarray, log_widths: np.ndarray
 ) -> np.ndarray:
@@ -104,12 +113,13 @@ def require_normalised(reading: Reading, point: Values) -> list[str]:
     notes = []
     for v in reading.observed:
         improper = (pm.Flat.rv_type, pm.HalfFlat.rv_type, pm.ICAR.rv_type, pm.CAR.rv_type)
-        if any(isinstance(x.owner.op, improper) for x in parts(reading, v)):
+        built_of = with_insides(parts(reading, v))
+        if any(isinstance(x.owner.op, improper) for x in built_of):
             raise NotDefinedError(
                 f"The likelihood {v.name!r} is not a normalised density of all its data, having a "
                 "flat, CAR or ICAR part. Give it a proper init_dist, or write it as an MvNormal."
             )
-        if not any(map(is_handwritten, parts(reading, v))):
+        if not any(map(is_handwritten, built_of)):
             continue
         factor, y = reading.factors[v.name], np.asarray(v.data)
         program, values = Program([factor.logp, *factor.checks]), {**point, **reading.data}

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.transforms import Ordered, _default_transform
 from pytensor.graph.basic import Variable
+from pytensor.tensor.random.type import RandomType
 from scipy import sparse, special
 from scipy.sparse import csgraph
 
@@ -23,10 +25,11 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg import factorise
 from pymc_ig.linalg.tails import pareto_shape
 from pymc_ig.model.engine.program import Program, evaluate, passes, rows
-from pymc_ig.model.handwritten import is_handwritten, log_prior_mass, parts
+from pymc_ig.model.engine.rewrite import downstream, scalar_op
+from pymc_ig.model.handwritten import is_handwritten, log_prior_mass, parts, with_insides
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import Roles, sources
-from pymc_ig.model.simulate import Simulator, _exchangeable, is_cut
+from pymc_ig.model.simulate import Simulator, is_cut, is_exchangeable
 
 _MONOTONE = ("log", "logodds", "interval", "log_exp_m1")
 _MOST_DRAWS, _MOST_WORK = 2**21, 2**25
@@ -76,16 +79,35 @@ def _is(rv: Variable, *distributions: Any) -> bool:
     return isinstance(op, tuple(d.rv_type for d in distributions))
 
 
+def _has_point_mass(built_of: Sequence[Variable]) -> bool:
+    """Say whether something random is clipped, or is mixed with a constant."""
+    drawn = [x for x in built_of if any(isinstance(i.type, RandomType) for i in x.owner.inputs)]
+    random = {*drawn, *downstream(built_of, drawn)}
+    for x in built_of:
+        op, varies = scalar_op(x.owner), [i in random for i in x.owner.inputs]
+        clipped = isinstance(op, ps.Clip | ps.Maximum | ps.Minimum) and any(varies)
+        switched = isinstance(op, ps.Switch) and any(varies) and not all(varies[1:])
+        if clipped or switched or _is(x, pm.DiracDelta, pm.Censored):
+            return True
+    return False
+
+
 def _require_proper(reading: Reading, v: Var) -> None:
-    for part in parts(reading, v):
+    built_of = with_insides(parts(reading, v))
+    if v.continuous and _has_point_mass(built_of):
+        raise NotDefinedError(
+            f"The prior of {v.name!r} has a point mass, which no draw can reach, so its density "
+            "does not integrate to 1. Write the choice as a Bernoulli variable, or compare by elpd."
+        )
+    for part in built_of:
         where = repr(v.name) if part is v.rv else f"A part of {v.name!r}, such as its init_dist,"
         if _is(part, pm.Flat, pm.HalfFlat):
             raise NotDefinedError(
                 f"{where} has a flat prior, which is improper, so the evidence is arbitrary. Give "
                 "it a proper prior, or compare by elpd."
             )
-        nested = part is not v.rv and (_is(part, pm.ICAR, pm.CAR) or is_handwritten(part))
-        if nested or (v.continuous and _is(part, pm.Censored)):
+        nested = part.owner is not v.rv.owner
+        if nested and (_is(part, pm.ICAR, pm.CAR) or is_handwritten(part)):
             raise NotDefinedError(
                 f"{where} has a density that need not integrate to 1. Use a built-in continuous "
                 "distribution, or compare by elpd."
@@ -106,6 +128,10 @@ def _log_mass(reading: Reading, v: Var, rng: np.random.Generator) -> float | Non
     if not is_cut(v):
         return 0.0
     chain = getattr(v.transform, "transform_list", [v.transform])
+    if [t.name for t in chain] == ["circular"]:  # the evidence covers one turn
+        ends = [pt.full(v.layout.shape, end) for end in (-np.pi, np.pi)]
+        if (log := _between(reading, v, v.rv, ends[0], ends[1], rng)) is not None:
+            return log
     if any(t.name not in (*_MONOTONE, "ordered") for t in chain):
         raise _unknown_transform(v)
     if _is_sorted(v, chain):
@@ -126,7 +152,7 @@ def _unknown_transform(v: Var) -> NotDefinedError:
 
 def _is_sorted(v: Var, chain: Sequence[Any]) -> bool:
     """Say whether like elements are ordered, and nothing else is cut from their support."""
-    if not _exchangeable(v):
+    if not is_exchangeable(v):
         return False
     default = _default_transform(v.rv.owner.op, v.rv)
     if chain[-1].positive:

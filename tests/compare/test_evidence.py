@@ -219,3 +219,49 @@ def test_components_in_separate_variables_are_refused():
         parts = [pm.Normal.dist(pm.Normal(name, initval=i)) for i, name in enumerate("ab")]
         pm.Mixture("y", [0.5, 0.5], parts, observed=[-3.0, 3.0])
     assert "'a' and 'b' can change places" in row(model)[1]["log_evidence"]
+
+
+def two_clusters():
+    """Return rows of two far clusters in the plane, and the evidence for either labelling."""
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(centre, 1, (n, 2)) for centre, n in [([-5, 2], 900), ([6, 9], 400)]]
+    means = np.array([x.mean(axis=0) for x in parts])
+    truth = special.betaln(901, 401)
+    for x, mean in zip(parts, means, strict=True):
+        truth += stats.norm(mean).logpdf(x).sum() + np.log(2 * np.pi / len(x))
+        truth += stats.norm(0, np.sqrt(100 + 1 / len(x))).logpdf(mean).sum()
+    return np.vstack(parts), means, truth
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_labels_are_told_from_other_axes_of_their_length(by_hand):
+    y, means, truth = two_clusters()
+    with pm.Model() as model:
+        w = pm.Dirichlet("w", np.ones(2))
+        mu = pm.Normal("mu", 0, 10, shape=(2, 2), initval=means)
+        pm.Normal("other", pm.Normal("b", shape=2), observed=[3.0, -3.0])
+        if by_hand:
+            each = pm.logp(pm.Normal.dist(mu), y[:, None]).sum(axis=2) + pm.math.log(w)
+            pm.Potential("y", pm.math.logsumexp(each, axis=1))
+        else:
+            pm.Mixture("y", w, pm.MvNormal.dist(mu, np.eye(2)), observed=y)
+    cells, _ = row(model, potentials={"y": "likelihood"} if by_hand else None)
+    assert_right(cells, truth + np.log(2) + 2 * stats.norm(0, 2**0.5).logpdf(3))
+
+
+def test_two_mixtures_are_refused():
+    y = np.r_[np.linspace(-6, -4, 20), np.linspace(4, 6, 20)]
+    with pm.Model() as model:
+        for name in "ab":
+            mu = pm.Normal(name, 0, 5, shape=2, initval=[-5, 5])
+            pm.NormalMixture(f"y{name}", [0.5, 0.5], mu, 1, observed=y)
+    assert "More than one set of labels" in row(model)[1]["log_evidence"]
+
+
+def test_the_sign_of_one_element_is_tried_in_a_large_model():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=5000)
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, 3, shape=2, initval=[1, 1])
+        pm.Normal("y", b[0] ** 2 + b[1] * x, observed=rng.normal(4 + x))
+    assert "opposite sign of 'b'" in row(model)[1]["log_evidence"]

@@ -27,6 +27,10 @@ def ordered(dist, *args, **kwargs):
     return lambda: dist("x", *args, transform=tr.ordered, **kwargs)
 
 
+def generative(dist):
+    return pm.CustomDist("x", dist=dist)
+
+
 def tilted(tilt):
     return lambda: pm.Potential("t", tilt(pm.Normal("x")))
 
@@ -56,6 +60,8 @@ KNOWN = {
         lambda: pm.Normal("x", transform=tr.Interval(-1, 2)),
         NORM.cdf(2) - NORM.cdf(-1),
     ),
+    "circular": (lambda: pm.Normal("x", 0, 2, transform=tr.circular), 1 - 2 * NORM.sf(np.pi / 2)),
+    "clipped parent": (lambda: pm.Normal("x", pt.clip(pm.Normal("m"), 0, 1)), 1),
     "no transform": (lambda: pm.HalfNormal("x", default_transform=None), 1),
     "hand-written": (
         lambda: pm.CustomDist("x", logp=lambda x: -((x - 3) ** 2) / 8, shape=2),
@@ -142,7 +148,10 @@ REFUSED = {
     "free parent": lambda: pm.CustomDist("x", pm.Normal("m"), logp=lambda x, m: -((x - m) ** 2)),
     "infinite": tilted(lambda x: -pt.log(abs(x))),
     "too few": tilted(lambda x: x**2),
-    "need not integrate": lambda: pm.Censored("x", pm.Normal.dist(), 0, 1),
+    "point mass": lambda: pm.Censored("x", pm.Normal.dist(), 0, 1),
+    "has a point": lambda: pm.HurdleGamma("x", psi=0.5, alpha=2, beta=1),
+    "no draw can": lambda: generative(lambda size: pt.clip(pm.Normal.dist(size=size), -1, 1)),
+    "flat prior, which": lambda: generative(lambda size: pm.Flat.dist(size=size) + 1),
 }
 
 

@@ -170,7 +170,6 @@ def test_the_same_seed_gives_the_same_table():
         (Y + 1e-3, "values differ"),
         (np.exp(Y), "transformed outcome"),
         (Y[1:], "60 and 59"),
-        (Y[::-1], "another order"),
     ],
 )
 def test_different_data_are_refused(other, cause):
@@ -190,11 +189,67 @@ def test_the_same_data_are_accepted_however_they_are_held():
     assert np.ptp(found["log_evidence"]) < 0.03 and found["dse"].max() < 0.3
 
 
-def test_ties_hide_which_row_is_which():
-    y = np.round(Y)
-    found = table({"one": location(y), "split": location(y[::2], y[1::2])})
+def logistic(x, y):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b", shape=x.shape[1]) @ x.T, observed=y)
+    return model
+
+
+def with_draws(x, y, rows=slice(None)):
+    return logistic(x[rows], y[rows]), fit(logistic(x, y)).drop_nodes("observed_data")
+
+
+def test_whole_rows_in_another_order_give_the_same_table():
+    y, order = np.median(Y) < Y, np.random.default_rng(0).permutation(60)
+    plain, moved = (
+        table({"a": with_draws(X[:, :1], y), "b": with_draws(X, y, rows)})
+        for rows in (slice(None), order)
+    )
+    figures = ["elpd", "dse", "weight", "log_evidence", "bic"]
+    pd.testing.assert_frame_equal(plain[figures], moved[figures], atol=1e-4)
+    assert table({"a": location(Y), "b": location(Y[order])})["dse"].max() < 0.3
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(1, None)])
+def test_other_outcomes_with_the_same_counts_are_refused(columns):
+    y = np.median(Y) < Y
+    with pytest.raises(ig.NotDefinedError, match=r"different data.*another order"):
+        table({"a": logistic(X[:, :1], y), "b": logistic(X[:, columns], y[::-1])})
+
+
+def test_ties_hide_which_row_is_which_only_if_both_models_tell_them_apart():
+    y = np.round(3 * Y)
+
+    def slope(x, y):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("b") * x, 2, observed=y)
+        return model
+
+    found = table({"a": slope(X[:, 0], y), "b": slope(X[::-1, 1], y[::-1])})
     assert found["elpd"].notna().all() and found["weight"].isna().all()
     assert np.isnan(found["dse"].iloc[1])
+    assert table({"a": location(y), "b": slope(X[::-1, 1], y[::-1])})["dse"].notna().all()
+
+
+def test_a_point_mass_does_not_compare_with_a_density():
+    y = np.maximum(Y, 0)
+
+    with pm.Model() as hurdle:
+        pm.HurdleGamma("y", psi=pm.Beta("p", 1, 1), alpha=2, beta=1, observed=y)
+    with pm.Model() as tobit:
+        pm.Censored("y", pm.Normal.dist(pm.Normal("mu")), 0, None, observed=y)
+    assert table({"hurdle": hurdle, "tobit": tobit})["log_evidence"].notna().all()
+    for model in (hurdle, tobit):
+        with pytest.raises(ig.NotDefinedError, match=f"{(y == 0).sum()} of the values a prob"):
+            table({"lumpy": model, "normal": location(y)})
+
+
+def test_a_stored_log_likelihood_that_is_not_the_models_is_named():
+    draws, model = cases.regression_draws(np.random.default_rng(0)), cases.regression()[0]
+    for scale in (1, 2):
+        sd = scale * draws["v"][..., None] ** 0.5
+        idata = with_log_likelihood(tree(chain=True, **draws), draws["b"] @ X.T, sd)
+        assert ("az.loo will differ" in row((model, idata))[0].notes) == (scale == 2)
 
 
 def test_a_density_stands_for_a_probability_only_where_it_is_wide():

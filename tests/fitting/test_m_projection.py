@@ -152,5 +152,5 @@ def test_smoothing_agrees_with_arviz(spread):
 
     log_ratios = spread * np.random.default_rng(0).normal(size=4000)
     (weights, k), (theirs, their_k) = smooth(log_ratios), array_stats.psislw(-log_ratios)
-    assert k == pytest.approx(their_k, abs=0.03)
-    np.testing.assert_allclose(weights, np.exp(theirs), rtol=0.15)
+    assert k == pytest.approx(their_k, abs=1e-9)
+    np.testing.assert_allclose(weights, np.exp(theirs), rtol=1e-9)

@@ -11,7 +11,6 @@ from pymc_ig.fitting.result import nuts_start
 from pymc_ig.linalg import factorise
 from pymc_ig.linalg._ldl import SparseLDL
 from pymc_ig.linalg.definite import Factor
-from pymc_ig.linalg.roots import root_times
 from pymc_ig.model.cache import read
 from pymc_ig.model.start import initial_values
 from tests.fitting.helpers import (
@@ -149,5 +148,5 @@ def test_the_root_squares_to_the_inverse(size, ldl):
     factor = (
         Factor(SparseLDL(matrix, np.full(size, 1e-15)), np.ones(size)) if ldl else factorise(matrix)
     )
-    root = root_times(factor, np.eye(size))
+    root = factor.root_times(np.eye(size))
     np.testing.assert_allclose(root @ root.T @ matrix, np.eye(size), atol=1e-10)
