@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export UV_COMPILE_BYTECODE := 1
 
 .PHONY: test test-install lint docs demo bench
 
@@ -25,6 +26,7 @@ demo: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt --group bench
+	$(BIN)/python -m compileall -q pymc_ig
 	$(BIN)/python benchmarks/information.py
 	$(BIN)/python benchmarks/calls.py
 
