@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.errors import require_memory
 from pymc_ig.information.pooling import hat_blocks
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model.levels import block_diagonal
@@ -46,6 +47,8 @@ def residuals(
     if not 0 < len(columns) <= _MOST_SCALES or np.isin(list(columns), latent).any():
         return None
     found, k = dict(turns), next((turn.shape[-1] for turn in turns.values()), 1)
+    need = 16.0 * white.shape[0] * k * len(columns)
+    require_memory(need, "The information about these scales", "Use fewer scales or rows.")
     for rows, some in zip(spreads, own, strict=True):
         for column, slopes in zip(some, rows[:, some].toarray().T, strict=True):
             found[column] = found.get(column, 0) + np.sqrt(2) * slopes.reshape(-1, k, 1) * np.eye(k)
@@ -81,7 +84,11 @@ def scale_information(
     size = precision.shape[0]
     root = _root(_information(factors, precision, latent), _ROUNDING * np.array(complete))
     before = (root[:, real] ** 2).sum(axis=0)
-    if len(free := np.setdiff1d(np.arange(size), columns)) > len(latent):
+    free = np.setdiff1d(np.arange(size), columns)
+    most = (len(free) - len(latent)) * np.array(
+        [_norm(factors[n].turns[c]) for n, c in scales]
+    ) ** 2
+    if np.any(most[real] > 1e-3 * before):  # what not knowing the coefficients can cost
         root = _lessened(root, _information(factors, precision, free))
     rest = root[:, real] - root[:, ~real] @ np.linalg.lstsq(root[:, ~real], root[:, real])[0]
     rest *= (rest**2).sum(axis=0) > 1e-10 * before
@@ -108,7 +115,7 @@ def _slopes(
 ) -> np.ndarray:
     """Return the information between one scale of the factor `name` and every scale."""
     moved, turn = factors[name].rows, factors[name].turns[column]
-    step, one, ends = _STEP / abs(turn).sum(axis=-1).max(), np.eye(turn.shape[-1]), []
+    step, one, ends = _STEP / _norm(turn), np.eye(turn.shape[-1]), []
     for cov in (one - step * turn, one + step * turn):
         weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
         change = moved.T.tocsr() @ (block_diagonal(weight - one, moved.shape[0]) @ moved)
@@ -121,6 +128,10 @@ def _slopes(
                 traces += [np.sum(left * each) for each in turns.values()]
         ends.append(np.array(traces))
     return (ends[0] - ends[1]) / (4 * step)
+
+
+def _norm(turn: np.ndarray) -> float:
+    return abs(turn).sum(axis=-1).max()
 
 
 def _lessened(root: np.ndarray, smaller: np.ndarray) -> np.ndarray:
