@@ -148,7 +148,7 @@ class SymbolicFisher:
         size = sum(v.layout.size for v in self.named)
         rows = max(x.size for x in evaluate(self.reading.freeze(self.params), point))
         rows = max(rows, size, *(v.layout.size for v in self.reading.observed))
-        job = f"Jeffreys' prior for {size:,} elements and {rows:,} observations"
+        job = f"Jeffreys' prior for {size:,} elements that share observations"
         require_memory(64 * size * rows, job, "Name fewer variables.")
         # Variables that reach the same parameters share one block of rows of Dᵀ.
         groups: dict[tuple[Variable, ...], list[int]] = {}
