@@ -10,11 +10,14 @@ from pymc_ig.diagnostics.summed import Summed, discrete_latents
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.information.fisher import expected, require_sampling_distribution
 from pymc_ig.information.marginal import marginal_expected, reaches_data, require_roles
+from pymc_ig.information.precision import Precision
+from pymc_ig.information.top import data_shares
 from pymc_ig.latent import marginal
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.levels import Levels
 from pymc_ig.model.points import mean_point
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reading import Reading
@@ -80,7 +83,10 @@ def standard_bound(
     with np.errstate(invalid="ignore"):
         out.data_share[at] = np.clip(1 - after / before, 0, 1)
     out.reason[at[np.isinf(after)]] += " No data share: data and priors together leave it free."
-    for name in set(blind).intersection(smooth):
+    above = _above_levels(reading, point, potentials) if information is expected else {}
+    for name in above.keys() & set(smooth):
+        out.data_share[where[name]] = above[name]
+    for name in set(blind).intersection(smooth) - above.keys():
         unseen = np.r_[where[name]][np.isinf(out.crb[where[name]])]
         out.data_share[unseen] = np.nan
         out.reason[unseen] += " No data share: it is no location or scale of its children's prior."
@@ -88,3 +94,21 @@ def standard_bound(
         out.data_share[where[name]] = np.nan
         out.reason[where[name]] += " No data share: its prior has no second derivative."
     return out
+
+
+def _above_levels(
+    reading: Reading, point: Values, potentials: Roles | None
+) -> dict[str, np.ndarray]:
+    """Return the shares of the variables that levels depend on, with those levels integrated out.
+
+    F + P has the effects at their shrunken means, which understates what they say of their scale.
+    """
+    try:
+        above = {name for level in Levels(reading, point).levels for name in level.above}
+        if not above:
+            return {}
+        layouts, shares, _ = data_shares(Precision(reading, point, potentials), None)
+    except (NotDefinedError, np.linalg.LinAlgError):
+        return {}
+    found = {v.name: shares[blocks(layouts)[v.name]] for v in layouts if v.size == np.prod(v.shape)}
+    return {name: x for name, x in found.items() if name in above and np.isfinite(x).all()}

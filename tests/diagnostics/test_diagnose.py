@@ -263,7 +263,7 @@ def test_data_share_is_the_same_centred_and_non_centred(rng):
         draws = {k: np.add.outer(noise, v) for k, v in at.items()}
         shares.append(diagnosed(model, draws, var_names=["mu", "tau", "a"])["data_share"])
     np.testing.assert_allclose(*shares)
-    spread = np.sum((at["a"] - at["a"].mean()) ** 2) / (1.5**2 + 1 / 5)
+    spread = 2 * 5 * (1.5**2 / (1.5**2 + 1 / 5)) ** 2  # about log τ, in 5 contrasts of the means
     np.testing.assert_allclose(shares[0][:2], [1, spread / (spread + 2)])
 
 

@@ -82,7 +82,7 @@ class Coloured:
         """Return the elements that one batch member needs, over all colours."""
         if not self._width and self.n_colours:
             self._width = self._program[1].width(self._seeded(values, np.arange(1)))
-        return max(self._width, self.shape[0]) * max(self.n_colours, 1)
+        return max(self._width, *self.shape) * max(self.n_colours, 1)
 
     def compressed(self, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield colours and their derivatives (batch, colour, row), some colours at a time.
