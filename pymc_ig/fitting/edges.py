@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.fitting.ascent import Run
+from pymc_ig.fitting.climb import Run
 from pymc_ig.fitting.objective import State, plus_diagonal
 from pymc_ig.fitting.steps import STRIDE, faded, height, settled, solver
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.layout import blocks
 
 _FLAT = 2e-3  # curvature along the whole distance travelled
+_FAR = 3.0  # on a log scale, for a gain of 0.01
 _PART = 0.02  # of a coordinate's travel
 
 
@@ -32,6 +33,12 @@ class Edges:
 def find_edges(run: Run, initial: np.ndarray) -> Edges | None:
     """Return where a converged run was still heading, if anywhere."""
     state = run.state
+    total = _travelled(run, initial) if not state.objective.sampled else 0 * state.u + run.heading
+    return Edges(total, *_elements(state, total)) if total.any() else None
+
+
+def _travelled(run: Run, initial: np.ndarray) -> np.ndarray:
+    state = run.state
     initial = state.coordinates.of_unconstrained(initial)
     (lower,) = np.nonzero(run.values < state.value - 0.5)
     # Edges are reached at different times, and a start on one leaves no path to go by.
@@ -40,11 +47,13 @@ def find_edges(run: Run, initial: np.ndarray) -> Edges | None:
     for origin in (*(run.path[i] for i in lower[-1:]), run.path[0], initial, inward):
         if (away := _away(state, (state.u - origin) * (total == 0))) is not None:
             total += away
-    total = np.where(total == 0, run.heading, total)
+    if run.hurried:  # it may have gone far down one valley while it finished with another
+        late = state.u - run.path[np.argmax(run.values > state.value - 0.01)]
+        far = state.coordinates.bent & (abs(late) > _FAR)
+        total = np.where(total == 0, np.where(far, np.sign(late), run.heading), total)
     # What has faded is at its edge, however little was gained on the way.
     rest = faded(state, state.curvature) & (total == 0) & (abs(state.gradient) > 1e-9)
-    total += rest * np.sign(state.gradient)
-    return Edges(total, *_elements(state, total)) if total.any() else None
+    return total + rest * np.sign(state.gradient)
 
 
 def _flat_part(matrix: Matrix, scale: np.ndarray, v: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import linalg, sparse
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.fitting.ascent import Run, gradient_noise, is_degenerate
+from pymc_ig.fitting.climb import Run, gradient_noise, is_degenerate
 from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import State, absent, plus_diagonal
 from pymc_ig.fitting.steps import settled, solver
@@ -67,7 +67,7 @@ class Estimate(Shown):
         self.log_posterior = state.value if priors and not objective.given else None
         self._degenerate = is_degenerate(run)
         self.converged = run.outcome == "converged" and not self._degenerate
-        self._edges = find_edges(run, initial) if self.converged and not objective.sampled else None
+        self._edges = find_edges(run, initial) if self.converged else None
         self.boundary = self._named(self._edges.boundary) if self._edges else []
         self.infinite = self._named(self._edges.infinite) if self._edges else []
         name = "lower_bound" if objective.given else "log_posterior" if priors else "log_likelihood"
@@ -219,7 +219,7 @@ class Estimate(Shown):
         state = self._state
         columns = {"estimate": state.coordinates.elements(state.u), "se": self._errors}
         if state.objective.sampled:
-            noise = state.jacobian @ solver(state.curvature)[0](gradient_noise(state))
+            noise = state.jacobian @ solver(settled(state))[0](gradient_noise(state))
             columns["mcse"] = np.linalg.norm(noise, axis=1)
         if state.objective.marginal and not self._degenerate:
             shares = self.missing_information.values()

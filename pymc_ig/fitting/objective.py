@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.information.plain import Plain, factors, require_continuous, without_latents
-from pymc_ig.latent import Conditional, Marginal, Method, marginal
+from pymc_ig.information.plain import Plain, factors, likelihood_terms, require_continuous
+from pymc_ig.latent import Conditional, Marginal, Method
 from pymc_ig.latent.expected import simulator
-from pymc_ig.latent.gaussian import Gaussian
 from pymc_ig.latent.joint_gaussian import joint_information
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
@@ -23,7 +22,7 @@ from pymc_ig.model.interchange import require_derivative, require_regular
 from pymc_ig.model.likelihood import curvature, likelihood
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
-from pymc_ig.model.regularity import Roles, potentials_with_role, sources
+from pymc_ig.model.regularity import Roles, sources
 from pymc_ig.model.support import Edges
 
 Given = Callable[[Values, Conditional | None], Conditional]
@@ -35,7 +34,7 @@ class Objective:
 
     `given` stands in for the marginal's own conditional, as the mean field does. A gain below
     `negligible` is not pursued towards an edge, where rounding grows. `stretched` replaces PyMC's
-    coordinates.
+    coordinates, and those that are `held` stay at an edge.
     """
 
     reading: Reduced
@@ -47,6 +46,7 @@ class Objective:
     given: Given | None = None
     negligible: float = 3e-6
     stretched: Coordinates | None = None
+    held: np.ndarray | bool = False
 
     @classmethod
     def of(
@@ -61,21 +61,9 @@ class Objective:
     ) -> "Objective":
         if not whole.observed and not whole.potentials:
             raise NotDefinedError("The model has no data to fit. Give a variable observed= values.")
-        m, prior = None, None
-        if latents is None or (isinstance(latents, list | tuple) and not latents):
-            if method is not None:
-                raise ValueError("method= says how to marginalise, so it needs marginalize=.")
-            reading = without_latents(whole)
-            require_continuous(reading, known)
-            names = [v.name for v in whole.observed]
-            names += potentials_with_role(reading, roles, "likelihood")
-            if not names:
-                raise NotDefinedError("Every Potential is a prior, so there is no likelihood.")
-            integrand = factors(reading, tuple(names))
-        else:
-            m = marginal(whole, latents, roles, method=method, posterior=priors)
-            reading, integrand = m.reading, m.integrand
-            require_continuous(reading, known)
+        integrand, m = likelihood_terms(whole, latents, roles, method, priors)
+        reading, prior = integrand.reading, None
+        require_continuous(reading, known)
         rest = [*(v.name for v in reading.parameters), *reading.potentials]
         if priors and (rest := [name for name in rest if name not in integrand.names]):
             prior = factors(reading, tuple(rest))
@@ -280,21 +268,27 @@ def _by_two_draws(c: Conditional, rng: np.random.Generator) -> np.ndarray | None
 
     Their mean is the squared marginal score. Differences are good enough for a metric.
     """
-    assert isinstance(c, Gaussian)
-    f, theta = c.integrand, c.integrand.take("theta", c.values)
-    steps, scores = 1e-7 * (abs(theta) + 1e-4), np.empty((2, c.size, f.units.n))
-    for out in scores:
-        z = c.mean + c.precision.colour(rng.standard_normal((1, *c.mean.shape)))[0]
-        values = {**c.values, **f.put("z", z[0])}
-        base = f.units.sum("w", f.terms(values))
-        for i, axis in enumerate(np.eye(c.size)):
-            moved = f.terms(values | f.put("theta", theta + steps * axis))
-            out[i] = (f.units.sum("w", moved) - base) / steps[i]
+    f, draws = c.integrand, [first(c.resample(1, rng)) for _ in range(2)]
+    scores = [_unit_differences(f, {**c.values, **z}) for z in draws]
     product, noise = scores[0] @ scores[1].T, scores[0] @ scores[0].T * (2 / f.units.n**0.5)
     with suppress(np.linalg.LinAlgError):
         np.linalg.cholesky((product := (product + product.T) / 2) - noise)
         return product
     return None
+
+
+def _unit_differences(f: Integrand, values: Values) -> np.ndarray:
+    """Return the complete-data scores (parameter, unit), from only the terms that each moves."""
+    scores = np.zeros((f.size["theta"], f.units.n))
+    for x, start in zip(f.groups["theta"], f.starts["theta"], strict=False):
+        (program, places), theta = f.terms_in(x), np.asarray(values[x])
+        base = program(values)
+        for i, step in enumerate(1e-7 * (abs(theta.ravel()) + 1e-4)):
+            moved = theta + step * (np.arange(theta.size) == i).reshape(theta.shape)
+            for new, old, place in zip(program({**values, x: moved}), base, places, strict=True):
+                change = np.bincount(f.units.w[place], (new - old).ravel(), f.units.n)
+                scores[start + i] += change / step
+    return scores
 
 
 def _draws(size: int, units: int) -> int:

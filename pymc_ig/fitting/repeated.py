@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.fitting.ascent import Limits, Rule, is_degenerate
+from pymc_ig.fitting.ascent import Rule
+from pymc_ig.fitting.climb import Limits, is_degenerate
 from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import Objective, State, absent
 from pymc_ig.fitting.starts import best_run, checked, first_state

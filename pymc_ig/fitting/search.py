@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ig.fitting.ascent import Limits, Rule
+from pymc_ig.fitting.ascent import Rule
+from pymc_ig.fitting.climb import Limits
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.fitting.objective import Objective, State
 from pymc_ig.fitting.starts import best_run, checked, first_state, read_start

@@ -9,7 +9,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.fitting.ascent import Limits, Rule, Run, climb, is_degenerate, m_projection
+from pymc_ig.fitting.ascent import Rule, m_projection
+from pymc_ig.fitting.climb import Limits, Run, climb, is_degenerate
+from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import Objective, State, plus_diagonal
 from pymc_ig.fitting.steps import direction, height, search, settled, solver
 from pymc_ig.model.mixtures import has_components
@@ -78,6 +80,8 @@ def best_run(
             values += [run.state.value] * (run.outcome == "converged")
             if patient and run.outcome == "converged" and abs(values[-1] - best.state.value) > 0.01:
                 restarts = min(tried + RESTARTS, 4 * RESTARTS)  # optima differ, so look further
+            if not has_components(objective.integrand) and _same_top(run, best):
+                spare = 0  # only rounding made it look like a saddle
             best = run if _better(run, best) else best
     note = f"There are several local optima. This is the best from {tried + 1} starts."
     return best, [note] * any(value < best.state.value - 0.01 for value in values[1:])
@@ -97,6 +101,10 @@ def _eased(state: State, steps: int) -> State:
         if gain < 0.01:
             break
     return state
+
+
+def _same_top(run: Run, other: Run) -> bool:
+    return run.outcome == "converged" and abs(run.state.value - other.state.value) < 1e-5
 
 
 def _better(run: Run, other: Run) -> bool:
@@ -147,7 +155,20 @@ def checked(run: Run, rule: Callable[[], Rule], limits: Limits) -> Run:
     m = objective.marginal.checked(point, objective.rng, 1 + run.state.has_hessian)
     state = State(replace(objective, marginal=m), run.state.u, run.state.conditional)
     if state.objective.sampled:
-        rest = climb(state, rule, limits)
-        return replace(rest, path=run.path + rest.path[1:], rows=run.rows + rest.rows[1:])
+        heading = _at_edges(run)
+        rest = climb(State(replace(state.objective, held=heading != 0), state.u), rule, limits)
+        path, rows = run.path + rest.path[1:], run.rows + rest.rows[1:]
+        return replace(rest, heading=heading, path=path, rows=rows)
     run.state.objective = state.objective  # for its notes
     return run
+
+
+def _at_edges(run: Run) -> np.ndarray:
+    """Return the way out for the scales that have vanished, which noisy gradients cannot find."""
+    state = run.state
+    start = state.coordinates.unconstrained(run.path[0])
+    edges = run.outcome == "converged" and find_edges(run, start)
+    if not edges:
+        return np.zeros_like(state.u)
+    flat = np.fmin(abs(state.curvature.diagonal()), abs(state.metric.diagonal())) < 0.1
+    return edges.away * (flat & state.coordinates.bent)

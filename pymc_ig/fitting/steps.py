@@ -49,7 +49,7 @@ def faded(state: State, matrix: Matrix) -> np.ndarray:
     """Mark the coordinates that have gone as far towards an edge as makes any difference."""
     slope = abs(state.gradient)
     flat = (slope < state.objective.negligible) & (abs(matrix.diagonal()) < 10 * slope + 1e-7)
-    return state.coordinates.bent & flat
+    return (state.coordinates.bent & flat) | state.objective.held
 
 
 def direction(state: State, matrix: Matrix, ridge: float = 0.0) -> Direction:

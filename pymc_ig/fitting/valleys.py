@@ -12,7 +12,8 @@ from pymc_ig.fitting.objective import Objective, State
 from pymc_ig.fitting.steps import direction
 
 _STEPS = 6  # over which a crawl is judged
-_LONG = 0.05  # a step on a log scale
+_CLEAR = 0.3  # a squared distance from 0, in standard errors given the rest
+_LONG = 0.15  # a step on a log scale
 _COSTLY = 50  # times the usual width
 _WORTHWHILE = 1e-3  # the least gain for which costly steps go on towards an edge
 
@@ -21,7 +22,12 @@ def eased(state: State, path: Sequence[np.ndarray], values: np.ndarray) -> Objec
     """Return an objective on which the search reaches its edge sooner, if there is need."""
     objective, m = state.objective, state.objective.marginal
     if (running := _running_off(path, values) & ~state.coordinates.bent).any():
-        stretched = state.coordinates.stretched(running * abs(state.u) / 10)
+        running &= state.u**2 * abs(state.curvature.diagonal()) > _CLEAR
+    if running.any():
+        # The scale is where each set out from, so that the whole way is nearly straight.
+        sizes = abs(np.array(path))
+        early = sizes[(sizes > 0).argmax(axis=0), np.arange(len(state.u))]
+        stretched = state.coordinates.stretched(running * np.minimum(early, sizes[-1] / 10))
         return replace(objective, stretched=stretched)
     # Towards an edge, the latents' density may sharpen into a step, which takes ever more nodes.
     if m and objective.negligible < _WORTHWHILE and state.conditional.width > _COSTLY * m.width:
@@ -32,9 +38,11 @@ def eased(state: State, path: Sequence[np.ndarray], values: np.ndarray) -> Objec
 def way_out(state: State) -> np.ndarray | None:
     """Return the long part of a Newton step, if all that it would gain is negligible."""
     way = direction(state, state.curvature)
-    long = state.coordinates.bent & (abs(way.step) > _LONG)
-    if way.gain < state.objective.negligible and abs(way.step[long]).max(initial=0) > 4 * _LONG:
-        return way.step * long
+    size = abs(way.step) * state.coordinates.bent
+    # A step of middling length may end at an optimum. Another step or two will tell.
+    doubt = 10 if ((size > _LONG / 5) & (size <= _LONG)).any() else 1
+    if way.gain * doubt < state.objective.negligible and size.max() > _LONG:
+        return way.step * (size > _LONG)
     return None
 
 

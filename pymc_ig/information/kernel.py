@@ -46,7 +46,7 @@ class FisherKernel:
         its column, or a slice or list of columns.
     space
         The coordinates of the scores. The kernel of the whole F is the same in both.
-    method, potentials, draws, random_seed
+    method, potentials, draws, random_seed, backend
         As in `fisher_information`.
 
     Notes
@@ -54,6 +54,8 @@ class FisherKernel:
     New data X are an array with a row per unit, a list of sequences, or a dict or DataFrame of
     observed variables and pm.Data by name. None stands for the model's own data.
     """
+
+    backend: str | None = None
 
     def __init__(
         self,
@@ -68,13 +70,14 @@ class FisherKernel:
         potentials: Roles | None = None,
         draws: int | None = None,
         random_seed: Seed = 0,
+        backend: str | None = None,
     ) -> None:
         if at is None:
             raise TypeError("FisherKernel needs at=, such as ig.find_mle(model).point.")
         self.model = pymc_model(None) if model is None else model
         self.at, self.marginalize, self.metric, self.columns = at, marginalize, metric, columns
         self.space, self.method, self.potentials = space, method, potentials
-        self.draws, self.random_seed = draws, random_seed
+        self.draws, self.random_seed, self.backend = draws, random_seed, backend
         self._check()
 
     def _check(self) -> None:
@@ -84,7 +87,9 @@ class FisherKernel:
 
     def _score(self, model: Any) -> Scorer:
         rng = np.random.default_rng(self.random_seed)
-        return Scorer(model, self.at, self.marginalize, self.method, self.potentials, rng)
+        return Scorer(
+            model, self.at, self.marginalize, self.method, self.potentials, rng, self.backend
+        )
 
     @cached_property
     def _data(self) -> NewData:
@@ -107,9 +112,10 @@ class FisherKernel:
             potentials=self.potentials,
             draws=self.draws,
             random_seed=self.random_seed,
+            backend=self.backend,
         )
         # Imputed values on which nothing depends have no score, and no information.
-        kept = {v.name for v in self._data.scorer.reading.parameters}
+        kept = {one.name for one in chart(self._data.scorer.reading, self.space).layouts}
         unused = [name for name in found.blocks if name not in kept]
         return found.given(unused) if unused else found
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.latent import Marginal, Method, marginal
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.integrand import Integrand
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.regularity import Roles, potentials_with_role
 
 _integrand = per_reading(Integrand)  # type: ignore[arg-type]
 
@@ -64,3 +66,23 @@ def require_continuous(reading: Reduced, known: Sequence[str] = ()) -> None:
             "No continuous free variable is left to estimate. Marginalise fewer, or use "
             "ig.latent_marginals."
         )
+
+
+def likelihood_terms(
+    whole: Reading,
+    latents: str | Sequence[str] | None,
+    roles: Roles | None,
+    method: Method | None,
+    posterior: bool = False,
+) -> tuple[Integrand, Marginal | None]:
+    """Return the terms of the likelihood, and their marginal if `marginalize=` names any."""
+    if latents is not None and not (isinstance(latents, list | tuple) and not latents):
+        m = marginal(whole, latents, roles, method=method, posterior=posterior)
+        return m.integrand, m
+    if method is not None:
+        raise ValueError("method= says how to marginalise, so it needs marginalize=.")
+    reading = without_latents(whole)
+    names = [v.name for v in whole.observed] + potentials_with_role(reading, roles, "likelihood")
+    if not names:
+        raise NotDefinedError("Every Potential is a prior, so there is no likelihood.")
+    return factors(reading, tuple(names)), None

@@ -9,14 +9,14 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.information.plain import Plain, factors, require_continuous, without_latents
-from pymc_ig.latent import Conditional, Marginal, Method, marginal
+from pymc_ig.information.plain import Plain, likelihood_terms, require_continuous
+from pymc_ig.latent import Conditional, Method
 from pymc_ig.linalg.batched import adder, apply
 from pymc_ig.model.cache import read
 from pymc_ig.model.engine.program import Values, passes, select
 from pymc_ig.model.interchange import require_derivative
 from pymc_ig.model.points import At
-from pymc_ig.model.regularity import Roles, potentials_with_role
+from pymc_ig.model.regularity import Roles
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -32,22 +32,16 @@ class Scorer:
         method: Method | None,
         potentials: Roles | None,
         rng: np.random.Generator,
+        backend: str | None,
     ) -> None:
-        whole = read(model)
-        self.marginal: Marginal | None = None
-        if latents is None or (isinstance(latents, list | tuple) and not latents):
-            self.reading = without_latents(whole)
-            names = [v.name for v in whole.observed]
-            names += potentials_with_role(self.reading, potentials, "likelihood")
-            self.integrand = factors(self.reading, tuple(names))
-        else:
-            self.marginal = m = marginal(whole, latents, potentials, method=method)
-            self.reading, self.integrand = m.reading, m.integrand
-        require_continuous(self.reading)
+        whole = read(model, backend)
         if not whole.observed:
             raise NotDefinedError(
                 "The model has no observed variable, so there is nothing to score."
             )
+        self.integrand, self.marginal = likelihood_terms(whole, latents, potentials, method)
+        self.reading = self.integrand.reading
+        require_continuous(self.reading)
         unused = {
             v.x: self.integrand.example[v.x] for v in whole.free if v not in self.reading.latents
         }

@@ -1,9 +1,11 @@
 """The sparse precision of continuous latents, its derivatives, and the mode."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
+from pymc_ig.errors import require_memory
 from pymc_ig.latent.conditional import chunks, padded
 from pymc_ig.linalg.precision import Precision, Probes
 from pymc_ig.model.cache import per_reading
@@ -40,7 +42,10 @@ class Curvature:
         """Return the mean and the precision of a quadratic density."""
         z = np.zeros((1, self.n))
         precision = Precision(self.probes, self.entries(values, z))
-        for _ in range(2):  # the second step removes the rounding error of the first
+        z = precision.solve(self.slope(values, z))
+        diagonal = precision.entries[:, self.probes.diagonal]
+        loss = np.max(diagonal * np.exp(-precision.log_pivots)) * np.max(abs(z) * diagonal**0.5)
+        if not loss < 1e3:  # a second step removes the rounding error of the first
             z = z + precision.solve(self.slope(values, z))
         return z, precision
 
@@ -51,7 +56,9 @@ class Curvature:
     def mixed(self, values: Values, z: np.ndarray, which: np.ndarray) -> np.ndarray:
         """Return ∂ slope / ∂ parameter at z (node, batch, row): (parameter, node, batch, row)."""
         f = self.integrand
-        out = np.empty((len(which), len(z), max(count(values), z.shape[1]), self.n))
+        shape = len(which), len(z), max(count(values), z.shape[1]), self.n
+        require_memory(40 * math.prod(shape), "A marginal information matrix", "Marginalise fewer.")
+        out = np.empty(shape)
         for rows in chunks(len(which), f.width * out.shape[2]):
             seeds = (which[rows, None, None, None] == np.arange(f.size["theta"])).astype(float)
             for part in chunks(len(z), f.width * out.shape[2] * len(seeds)):
@@ -122,7 +129,8 @@ class Curvature:
                 if not short.any():
                     break
                 length[short] /= 4
-            stuck |= short | (length * gain < 1e-6 * _SETTLED) | ((length < 1e-6) & (new <= level))
+            stuck |= short | (length * gain < 1e-6 * _SETTLED)
+            stuck |= (length < np.where(damped, 1e-6, 1e-2)) & (new < level + 1e-6)  # at a corner
             length[short] = 0
             z, reach = z + step * length[:, units.z], np.where(damped, length, 1.0)
             level = np.where(short, level, new)

@@ -3,7 +3,9 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
+from pymc_ig.errors import require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
 from pymc_ig.latent.curvature import Curvature, curvature_of
 from pymc_ig.latent.method import Recipe, Solver
@@ -14,8 +16,7 @@ from pymc_ig.model.engine.program import Values
 class Gaussian(Conditional):
     """N(mean, precision⁻¹).
 
-    A quadratic f with the precision's pattern has E f = f(mean) + ½ Σ uᵀ ∇²f v over the colours,
-    and each uᵀ ∇²f v is a difference of f at four nodes.
+    The nodes give the exact mean of any quadratic f that has the precision's pattern.
     """
 
     reach = 1.0  # of the nodes, in standard deviations
@@ -33,8 +34,20 @@ class Gaussian(Conditional):
         return peak + f.units.sum("z", np.log(2 * np.pi) - self.precision.log_pivots) / 2
 
     @cached_property
-    @np.errstate(all="ignore")
     def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes less the mean, and their weights, by the rule that has the fewer."""
+        d = self.integrand.units.counts("z").max()
+        return self._on_simplex(d) if d < 4 * self.curvature.probes.n_colours else self._by_colour()
+
+    def _on_simplex(self, d: int) -> tuple[np.ndarray, np.ndarray]:
+        """In units of up to d latents, a regular simplex has their mean and their covariance."""
+        vertices = linalg.helmert(d + 1).T * np.sqrt(d + 1)
+        white = vertices[:, None, self.integrand.units.places("z")]
+        return self.precision.colour(white), np.full((d + 1, 1, 1), 1 / (d + 1))
+
+    @np.errstate(all="ignore")
+    def _by_colour(self) -> tuple[np.ndarray, np.ndarray]:
+        """E f = f(mean) + ½ Σ uᵀ ∇²f v over the colours, each a difference of f at four nodes."""
         probes, sd = self.curvature.probes, self.precision.sd
         u, v = probes.partners(self.precision.covariances / sd[:, probes.cols]), sd * probes.seeds()
         offsets = np.concatenate([np.zeros_like(u[:1]), u + v, -u - v, u - v, v - u]) * self.reach
@@ -62,6 +75,8 @@ class Gaussian(Conditional):
         for v, start, stop in zip(f.real, f.starts["z"], f.starts["z"][1:], strict=False):
             spread = self.precision.sd[:, start:stop]
             if v.transform is not None:  # linear, as a zero sum is, or else to first order
+                size = (stop - start) * self.curvature.n * self.batch
+                require_memory(64 * size, f"The sd of {v.name!r}", "Write it without a transform.")
                 rows = np.eye(stop - start, self.curvature.n, start)[:, None]
                 step = self.reach * spread.T[..., None]
                 moved = self._latents(self.mean + step * rows)[v.name] - mean[v.name]

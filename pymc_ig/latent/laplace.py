@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_ig.latent.conditional import Conditional, Moments, Nodes
+from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
 from pymc_ig.latent.curvature import Curvature, curvature_of
 from pymc_ig.latent.gaussian import Gaussian
 from pymc_ig.latent.method import Recipe, Solver
@@ -31,6 +31,10 @@ class Laplace(Gaussian):
         return np.where(self.settled, super()._unit_log_likelihood(), -np.inf)
 
     @cached_property
+    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._by_colour()
+
+    @cached_property
     def _shift(self) -> np.ndarray:
         f, total = self.integrand, np.zeros_like(self.mean)
         for latents, weights in super().nodes():
@@ -45,17 +49,32 @@ class Laplace(Gaussian):
 
     @cached_property
     def missing_information(self) -> np.ndarray:
-        """The complete information less the Hessian's, which is a difference of scores."""
-        f, complete = self.integrand, self.complete_information
-        theta, steps = f.take("theta", self.values), self.curvature.steps(self.values, self.mean)
-        rows = np.empty_like(complete)
-        for i, axis in enumerate(np.eye(self.size)):
-            up, down = (
-                Laplace(self.curvature, {**self.values, **f.put("theta", theta + h * axis)}, self)
-                for h in (steps[:, i, None], -steps[:, i, None])
-            )
-            rows[:, i] = (up.score - down.score) / (2 * steps[:, i, None])
+        """The complete information less the observed, which is a difference of scores."""
+        complete, steps = self.complete_information, self.curvature.steps(self.values, self.mean)
+        rows, theta = self._differences(steps), self.integrand.take("theta", self.values)
+        # Where nearly all is missing, steps that suit the complete data leave only rounding.
+        for growth in (300, 3, 3, 3):
+            size = abs(rows.diagonal(0, 1, 2)).clip(1e-300)
+            longer = 0.01 * np.minimum(size**-0.5, 1 + abs(theta))
+            if not (short := longer > growth * steps).any():
+                break
+            new = self._differences(steps := np.where(short, longer, steps))
+            rows = np.where(np.isfinite(new), new, rows)
         return complete + (rows + rows.mT) / 2
+
+    def _differences(self, steps: np.ndarray) -> np.ndarray:
+        """Return the derivatives of the score (batch, along, size); NaN out of range."""
+        f, scores = self.integrand, []
+        theta, width = f.take("theta", self.values), f.whole_width * self.curvature.probes.n_colours
+        moves = np.multiply.outer([1, -1], np.eye(self.size)[:, None] * steps)
+        moves = moves.reshape(-1, self.batch, self.size)
+        for part in moves if self.batch > 1 else (moves[p, 0] for p in chunks(len(moves), width)):
+            moved = Laplace(self.curvature, {**self.values, **f.put("theta", theta + part)}, self)
+            scores.append(
+                np.where(np.reshape(f.allowed(moved.values), (-1, 1)), moved.score, np.nan)
+            )
+        up, down = np.concatenate(scores).reshape(2, self.size, self.batch, self.size)
+        return (up - down).swapaxes(0, 1) / (2 * steps[..., None])
 
     @property
     def _centre(self) -> np.ndarray:

@@ -109,7 +109,6 @@ class Quadrature(Particles):
             size = len(ladder[level][0]) ** self._d * blocks.repeated.size * self.batch
             if size > _MOST_WEIGHTS and before is not None:
                 break
-            require_memory(32 * size, "Quadrature", "Use fewer groups, or method='laplace'.")
             self.level, self._mass = level, self._integrate(*ladder[level])
             if before is not None:
                 live = np.isfinite(self._mass) | np.isfinite(before)
@@ -180,9 +179,24 @@ class Quadrature(Particles):
                 rises = np.diff(heights, axis=1) > 1e-6 * (1 + abs(heights[:, :-1]))
             far = max(far, distance[1:][rises.any(axis=(0, 2, 3))].max(initial=0))
             peaks = rises & np.diff(rises, axis=1, append=False)
-            for s in np.flatnonzero(peaks.any(axis=(1, 2, 3))):
+            for s in np.flatnonzero(peaks.any(axis=(1, 2, 3))).tolist():
                 matters = matters or self._has_mass(s, heights[s], peaks[s])
-        return far * matters
+        return max(far * matters, self._mirrored())
+
+    def _mirrored(self) -> float:
+        """Return how far off a mode's mirror image is, if it has mass and a valley lies between.
+
+        Products of latents give such a pair, along no axis.
+        """
+        f, far = self.integrand, 0.0
+        for mode, columns, k in zip(self.modes, self._columns, self.blocks.k, strict=True):
+            line = self._latents(np.array([1.0, 0, -1])[:, None, None] * mode, k)
+            top, middle, image = f.units.sum("w", f.terms({**self.values, **line}))
+            rival = (image > middle + 1e-6 * (1 + abs(top))) & (image > top - _NEGLIGIBLE)
+            with np.errstate(all="ignore"):
+                distance = 2 * abs(mode) / np.linalg.norm(columns, axis=0)
+            far = max(far, distance[rival[:, f.units.z]].max(initial=0))
+        return far
 
     def _has_mass(self, state: int, heights: np.ndarray, peaks: np.ndarray) -> bool:
         """Climb from the peaks (node, batch, unit) along one axis, and weigh what is found."""
@@ -200,6 +214,8 @@ class Quadrature(Particles):
         return bool((rising & ~(settled & (~apart | (height + wider < floor)))).any())
 
     def _integrate(self, x: np.ndarray, log_w: np.ndarray) -> np.ndarray:
+        size = len(x) ** self._d * self.blocks.repeated.size * self.batch
+        require_memory(32 * size, "Quadrature", "Use fewer groups, or method='laplace'.")
         index = np.indices((len(x),) * self._d).reshape(self._d, -1).T
         spare = special.log_softmax(log_w - x**2 / 2)  # for the axes that a block lacks
         by_dim = [

@@ -105,7 +105,7 @@ class Sampled(Particles):
         (mode, precision), chains, f = self._base, self._chains, self.integrand
         scales = np.array([4.0, -4, 30, -30, 300, -300])[:, None, None]
         starts = (mode + precision.colour(scales * np.repeat(chains.white[:3], 2, axis=0)))[:, 0]
-        held = first(self._held)
+        starts, held = np.vstack([starts, -mode]), first(self._held)
         others, _, settled = curvature.mode(held, starts, steps=30)
         heights = f.units.sum("w", f.terms(curvature.at(held, np.vstack([mode, others]))))
         white = precision.whiten(precision.times((others - mode)[:, None]))
@@ -226,6 +226,8 @@ class Sampled(Particles):
     def _score_sums(self) -> tuple[np.ndarray, np.ndarray]:
         """Each chain's mean unit scores (chain, batch, unit, size), and of their squares."""
         n, p, length = self.sampler.chains, self.size, self.sampler.length
+        size = n * self.batch * p * (self.integrand.units.n + p)
+        require_memory(40 * size, "The sampled scores", "Use less data.")
         mean, square = (
             np.zeros((n, self.batch, self.integrand.units.n, p)),
             np.zeros((n, self.batch, p, p)),

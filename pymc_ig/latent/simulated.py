@@ -20,7 +20,8 @@ from pymc_ig.model.engine.program import Values, count, select
 
 _MOST_DRAWS = 20_000
 _LITTLE_WORK, _MOST_WORK = 3e6, 1e8  # in array elements
-_ROUGHNESS = (2e-4, 1e-5, 0.0)  # allowed in a unit's log likelihood
+_ROUGHNESS = (2e-4, 1e-5)  # allowed in a unit's log likelihood
+_FINEST, _SLIGHT = 2e-5, 1e-3  # errors of a rule, relative to the diagonal
 _BIAS = 0.02  # of an approximation, relative to the diagonal
 
 
@@ -30,13 +31,15 @@ class Study:
     def __init__(
         self, m: Marginal, point: Values, draw: Callable[[int], dict], rng: np.random.Generator
     ) -> None:
+        require_memory(64 * BATCHES * m.size**2, "A dense Fisher matrix", "Marginalise more.")
         self.m, self.point, self.draw, self.rng = m, point, draw, rng
         self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point).toarray(), False
         self.width, self.roughness = m.width, _ROUGHNESS[0]
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
         m, near = m.rough(self.roughness), None
-        for part in chunks(count(data), (m.width if m.is_sampled else self.width) // 2):
+        width = max(m.width if m.is_sampled else self.width, m.size**2)
+        for part in chunks(count(data), width // 2):
             source = m.sampled(seed=int(self.rng.integers(2**63))) if m.is_sampled else m
             found = source.given({**self.point, **select(data, part)}, near)
             if found.error > 0.01:
@@ -68,11 +71,11 @@ class Study:
             cost = self.width = max(map(m.width_like, pilot))
             dearer = 3
         squares = self._summaries(pilot)
-        needed = draws_needed(*squares, tolerance)
+        needed = _needed(squares, tolerance)
         if needed * cost > _LITTLE_WORK and needed > 200 and m.has_hessian(self.point):
             self.by_hessian = True
             hessians = self._summaries(pilot)
-            if draws_needed(*hessians, tolerance) * dearer < needed:
+            if _needed(hessians, tolerance) * dearer < needed:
                 return hessians, cost * dearer
         self.by_hessian = False
         return squares, cost
@@ -87,22 +90,24 @@ class Study:
             for gap in (diagonals, diagonals - scores @ slopes(*ours))
         )
 
-    def _refine(self, data: Values, summaries: np.ndarray, n: int) -> None:
-        """Take the roughest rule whose error is well below that of a mean of `n` data sets."""
+    def _refine(self, data: Values, summaries: np.ndarray, n: int) -> float:
+        """Take the roughest rule that suits a mean of `n` data sets. Return its relative error."""
         diagonals, scores = summaries
-        error = (diagonals - scores @ slopes(*summaries)).std(axis=0) / np.sqrt(n)
-        allowed = np.maximum(0.3 * error, 1e-5 * abs(diagonals.mean(axis=0)))
-        few = min(max(n // BATCHES, 2), 10)
+        size = np.maximum(abs(diagonals.mean(axis=0)), 1e-300)
+        error = (diagonals - scores @ slopes(*summaries)).std(axis=0) / np.sqrt(n) / size
+        few = select(data, slice(min(max(n // BATCHES, 2), 10)))
 
         def mean() -> np.ndarray:
-            found = list(self._conditionals(self.m, select(data, slice(few))))
-            return self._summaries(found)[0].mean(axis=0)
+            return self._summaries(list(self._conditionals(self.m, few)))[0].mean(axis=0)
 
-        self.roughness = _ROUGHNESS[-1]
+        self.roughness = 0.0
         best = mean()
         for self.roughness in _ROUGHNESS:
-            if not self.roughness or (abs(mean() - best) <= allowed).all():
-                return
+            gap = abs(mean() - best) / size
+            if (left := gap[gap > 0.3 * error].max(initial=_FINEST)) < _SLIGHT:
+                return float(left)
+        self.roughness = 0.0
+        return _FINEST
 
     def _plan(self, data: Values, tolerance: float) -> tuple[np.ndarray, float]:
         """Settle the method and the estimator on a pilot. Return what `_choose` does."""
@@ -122,15 +127,14 @@ class Study:
 
     def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, np.ndarray, int]:
         """Return the marginal used, the means of equal batches, and the number of data sets."""
-        data = self.draw(int(np.clip(2**17 // self.width, BATCHES, 200)))
+        data = self.draw(int(np.clip(2**17 // max(self.width, self.m.size**2), BATCHES, 200)))
         summaries, cost = self._plan(data, tolerance)
         m, p, free = self.m, self.m.size, self.tangents.shape[1]
-        require_memory(32 * BATCHES * p**2, "A dense Fisher matrix", "Marginalise more.")
         tally, parts, scores = Tally(p * p, free), list[np.ndarray](), list[np.ndarray]()
         most = max(min(_MOST_WORK / cost, _MOST_DRAWS), 2 * BATCHES)
-        wanted = draws or np.clip(1.1 * draws_needed(*summaries, tolerance), 2 * BATCHES, most)
-        if m.recipe.accuracy == "refined":
-            self._refine(data, summaries, int(wanted))
+        wanted = draws or np.clip(1.1 * _needed(summaries, tolerance), 2 * BATCHES, most)
+        refined = m.recipe.accuracy == "refined"
+        rule_error = self._refine(data, summaries, int(wanted)) if refined else 0.0
         while wanted > 1.2 * tally.n:  # the pilot may have missed the tails
             for part in chunks(
                 int(-(-wanted // BATCHES) * BATCHES) - tally.n, m.integrand.size["y"] // 8
@@ -140,13 +144,19 @@ class Study:
                     tally.add(matrices.reshape(c.batch, -1), score @ self.tangents)
                     parts.append(self._summary(matrices, score))
                     scores.append(score)
-            wanted = draws or min(draws_needed(*np.hstack(parts), tolerance), most)
+            wanted = draws or min(_needed(np.hstack(parts), tolerance), most)
         if m.exact:
             _require_centred(m, np.concatenate(scores) @ self.tangents)
         batches = tally.batches().reshape(BATCHES, p, p)
         if self.by_hessian and tally.n > p:
             batches = _within(np.concatenate(scores), batches)
-        return m, batches, tally.n
+        # The batches spread by the rule's error too, so that the standard errors cover it.
+        spread = np.resize([1, -1], (BATCHES, 1, 1)) * np.sqrt(BATCHES - 1) * rule_error
+        return m, batches + spread * batches.mean(axis=0), tally.n
+
+
+def _needed(summaries: np.ndarray, tolerance: float) -> float:
+    return draws_needed(summaries[0], summaries[1], tolerance)
 
 
 def _require_centred(m: Marginal, scores: np.ndarray) -> None:

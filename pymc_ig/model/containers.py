@@ -43,7 +43,7 @@ def snapshot(model: Any) -> Any:
 
 def _copy(model: pm.Model) -> pm.Model:
     """Return a copy with its variables in the same order, which `model.copy()` does not keep."""
-    copy, places = model.copy(), {name: i for i, name in enumerate(model.named_vars)}
+    copy, places = model.copy(), {v.name: i for i, v in enumerate(model.basic_RVs)}
     for variables in copy.free_RVs, copy.observed_RVs:
         variables.sort(key=lambda v: places[v.name])
     return copy

@@ -76,7 +76,7 @@ class Integrand:
         )
         self.inputs = {*self._program.inputs, *self._checks.inputs, *self.groups["theta"]}
         self._gradients: dict[str, list[Variable]] = {}
-        self._programs: dict[tuple[str, ...], Program] = {}
+        self._programs: dict[tuple, Program] = {}
         self._tangents = {x: x.type() for key in ("zy", "theta") for x in self.groups[key]}
 
     def _measure(self) -> None:
@@ -136,6 +136,13 @@ class Integrand:
         """Return the terms. NaN counts as −inf."""
         terms = self._joined("w", self._program(values))
         return np.fmax(terms, -np.inf, out=terms)
+
+    def terms_in(self, x: Variable) -> tuple[Program, list[slice]]:
+        """Return the program of the tensors of terms that depend on an input, and their places."""
+        used, starts = [i for i, g in enumerate(self.graphs) if depends([g], [x])], self.starts["w"]
+        if ("terms", x) not in self._programs:
+            self._programs["terms", x] = Program([self.graphs[i] for i in used])
+        return self._programs["terms", x], [slice(starts[i], starts[i + 1]) for i in used]
 
     def prior_terms(self) -> np.ndarray:
         """Return weights that keep the latents' own terms."""
@@ -222,6 +229,10 @@ class Integrand:
 
     def pattern(self, group: str) -> sparse.csr_array:
         """Return the pattern of the Hessian in a group."""
+        if group == "z":  # where every term is small, the terms say as much as the gradient
+            sets = self.touched.sets[:, : self.size["z"]]
+            if np.diff(sets.indptr).max() <= 2:
+                return sparse.csr_array(sets.T @ sets)
         return self._reach(self._gradient(group), self.groups[group], True).matrix()
 
     def moved(self) -> Pattern:

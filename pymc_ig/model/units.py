@@ -25,25 +25,25 @@ class Units:
         factors: Sequence[str | None],
         varies: Sequence[bool],
     ) -> None:
-        sets, (n_sets, n) = touched.sets.tocoo(), touched.sets.shape
-        n_latent, first_term, loose = n - size["y"], n + n_sets, touched.counts() == 0
-        edges = [
-            (sets.col, n + sets.row),
-            (n + touched.index[~loose], first_term + np.flatnonzero(~loose)),
-        ]
+        sets, (n_sets, n) = touched.sets, touched.sets.shape
+        n_latent, loose = n - size["y"], touched.counts() == 0
+        # The graph's nodes are the sets, the elements, and the terms that touch none of those.
+        node = np.where(loose, n_sets + n + np.cumsum(loose) - 1, touched.index)
+        total = n_sets + n + int(loose.sum())
+        ends = np.append(sets.indptr, np.full(total - n_sets, sets.nnz))
+        graph = sparse.csr_array((np.ones(sets.nnz), sets.indices + n_sets, ends), (total, total))
         # A normaliser that was split from its density goes with it, and if it varies, with all.
         for name in dict.fromkeys(filter(None, factors)) if loose.any() else ():
             mine = np.repeat([factor == name for factor in factors], np.diff(starts))
             whole = (mine & loose & np.repeat(varies, np.diff(starts))).any()
-            joined, anchors = np.flatnonzero(mine & (loose | whole)), np.flatnonzero(mine & ~loose)
-            if len(anchors):
-                edges.append((first_term + joined, np.full(len(joined), first_term + anchors[0])))
-        rows, cols = map(np.concatenate, zip(*edges, strict=True))
-        total = first_term + size["w"]
-        graph = sparse.coo_array((np.ones(len(rows), bool), (rows, cols)), (total, total))
-        self.n, self._adders = 0, dict[str, sparse.csr_array]()
+            joined, anchors = node[mine & (loose | whole)], node[mine & ~loose]
+            if len(anchors) and len(joined):
+                links = np.ones(len(joined)), (joined, np.full(len(joined), anchors[0]))
+                graph = graph + sparse.csr_array(links, graph.shape)
+        self._adders, self._places = dict[str, sparse.csr_array](), dict[str, np.ndarray]()
         n_labels, labels = csgraph.connected_components(graph, directed=False)
-        ordered = np.concatenate([labels[n_latent:n], labels[:n_latent], labels[first_term:]])
+        elements = labels[n_sets : n_sets + n]
+        ordered = np.concatenate([elements[n_latent:], elements[:n_latent], labels[node]])
         first = np.full(n_labels, len(ordered))
         np.minimum.at(first, ordered, np.arange(len(ordered)))
         numbers, self.n = np.argsort(np.argsort(first))[ordered], int((first < len(ordered)).sum())
@@ -64,5 +64,8 @@ class Units:
 
     def places(self, group: str) -> np.ndarray:
         """Return each element's place among those of its group in its unit."""
-        unit, counts = getattr(self, group), self.counts(group)
-        return np.argsort(np.argsort(unit, kind="stable")) - (np.cumsum(counts) - counts)[unit]
+        if group not in self._places:
+            unit, counts = getattr(self, group), self.counts(group)
+            ranks = np.argsort(np.argsort(unit, kind="stable"))
+            self._places[group] = ranks - (np.cumsum(counts) - counts)[unit]
+        return self._places[group]

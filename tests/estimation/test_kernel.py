@@ -180,3 +180,26 @@ def test_in_scikit_learn():
     frame = pipeline.set_output(transform="pandas")[:-1].fit_transform(X)
     assert list(frame) == ["mu[0]", "mu[1]", "sd[0]", "sd[1]"]
     assert_allclose(cloudpickle.loads(cloudpickle.dumps(kernel))(X), normal_kernel(X, X))
+
+
+def test_features_are_in_the_order_of_the_model():
+    x, y = RNG.normal(size=(2, 6))
+    with pm.Model() as model:
+        sd, a, b = pm.HalfNormal("sd"), pm.Normal("a"), pm.Normal("b")
+        pm.Normal("y", b * pm.Data("x", x) + a, sd, observed=y)
+    kernel = ig.FisherKernel(model, {"sd": 1, "a": 0, "b": 0})
+    assert kernel.labels == kernel.information.labels == ["sd", "a", "b"]
+    assert_allclose(kernel.scores({"x": x[:4], "y": y[:4]}), np.c_[y**2 - 1, y, x * y][:4])
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_imputed_values_are_no_features():
+    y, cov = np.array([[0.5, 1], [np.nan, -1], [2, 0]]), np.array([[1, 0.5], [0.5, 1]])
+    with pm.Model() as model:
+        pm.MvNormal("y", pm.Normal("mu", shape=2), cov=cov, observed=y)
+    scores = np.nan_to_num(y) @ np.linalg.inv(cov)
+    scores[1] = 0, -1
+    F = (2 * np.linalg.inv(cov) + np.diag([0, 1])) / 3
+    for at in {"mu": 0}, {"mu": 0, "y_unobserved": 3}:
+        kernel = ig.FisherKernel(model, at)
+        assert_allclose(kernel(), scores @ np.linalg.solve(F, scores.T), atol=1e-12)

@@ -1,16 +1,18 @@
 """find_mle against closed forms and statsmodels, inside the range and at its edges."""
 
+import sys
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import pymc_ig as ig
 from tests.estimation import cases
-from tests.latent.cases import glmm, glmm_units
+from tests.latent.cases import glmm, glmm_units, item_response, item_response_units
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -271,3 +273,47 @@ def test_refusals():
     with pm.Model(), pytest.raises(ig.NotDefinedError, match="support of 'y' moves"):
         pm.Uniform("y", 0, pm.HalfNormal("top"), observed=[0.1, 0.2])
         ig.find_mle()
+
+
+def test_a_curved_valley_is_followed_to_its_edge():
+    # The slope would be negative, so a → 0 and b → ∞ with a b at the mean's logit.
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100)
+    y = rng.random(100) < special.expit(-1 - x)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.HalfNormal("a") * (x - pm.Normal("b")), observed=y)
+    with pytest.warns(UserWarning, match="boundary|infinity"):
+        found = ig.find_mle(model)
+    assert (found.boundary, found.infinite) == (["a"], ["b"]) and found.iterations < 50
+    assert_allclose(found.log_likelihood, stats.bernoulli.logpmf(y, y.mean()).sum(), atol=1e-4)
+
+
+@pytest.mark.parametrize("fit", [ig.find_mle, ig.em])
+def test_small_item_response_sample_with_optima_at_infinity(fit):
+    rng = np.random.default_rng(5)
+    y = rng.binomial(1, special.expit(rng.normal(size=(30, 1)) - np.linspace(-1, 1, 5)))
+    with pytest.warns(UserWarning, match="boundary|infinity"):
+        found = fit(item_response(y), "z")
+    assert (found.boundary, found.infinite) == (["a[1]"], ["a[4]", "b[1]"])
+
+    def loss(t):  # in slopes and intercepts, the edges are ordinary bounds
+        return -item_response_units(np.r_[t[:5], t[5:] / t[:5]], y).sum()
+
+    start = np.r_[found.point["a"].clip(max=80), found.point["a"].clip(max=80) * found.point["b"]]
+    best = optimize.minimize(loss, start, bounds=[(1e-9, 80)] * 5 + [(None, None)] * 5)
+    assert abs(found.log_likelihood + best.fun) < 0.01
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_field_whose_scale_vanishes(sampled, monkeypatch):
+    if sampled:
+        monkeypatch.setattr(sys.modules["pymc_ig.latent.marginal"], "agrees", lambda *_: False)
+    y = np.tile([3, 4], 6)  # less spread than a Poisson's
+    with pm.Model() as model:
+        mu, s = pm.Normal("mu"), pm.HalfNormal("s")
+        z = pm.MvNormal("z", mu + np.zeros(12), s**2 * 0.5 ** abs(np.arange(12) - np.c_[:12]))
+        pm.Poisson("y", pt.exp(z), observed=y)
+    with pytest.warns(UserWarning, match="boundary"):
+        found = ig.find_mle(model, "z")
+    assert found.boundary == ["s"] and ("mcse" in found.summary()) == sampled
+    assert_allclose([found.point["mu"], found.se["mu"]], [np.log(3.5), 42**-0.5], rtol=0.01)

@@ -88,3 +88,19 @@ def ising(shape, seed=0, coupling=None):
         pm.Potential("field", beta * ((s[1:] * s[:-1]).sum() + (s[:, 1:] * s[:, :-1]).sum()))
         pm.Normal("y", pm.HalfNormal("amp") * s, 1, observed=y)
     return model, y
+
+
+def item_response(y):
+    """Return the two-parameter logistic model of these answers (person, item)."""
+    with pm.Model() as model:
+        a, b = pm.LogNormal("a", shape=y.shape[1]), pm.Normal("b", shape=y.shape[1])
+        pm.Bernoulli("y", logit_p=a * (pm.Normal("z", shape=(len(y), 1)) - b), observed=y)
+    return model
+
+
+def item_response_units(theta, y):
+    """Return each person's log likelihood, on a fine grid."""
+    (a, b), (z, step) = np.split(theta, 2), np.linspace(-8, 8, 1601, retstep=True)
+    logit = a * (z[:, None] - b)
+    logp = y @ logit.T - np.logaddexp(0, logit).sum(axis=1) - z**2 / 2
+    return np.logaddexp.reduce(logp, axis=1) + np.log(step / np.sqrt(2 * np.pi))

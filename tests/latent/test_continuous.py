@@ -181,3 +181,12 @@ def test_a_fit_stands_for_the_point():
     fit = xr.DataTree.from_dict({"posterior": xr.Dataset(draws)})
     found, exact = (ig.observed_information(model, point, "a").matrix for point in (fit, at))
     assert_allclose(found.toarray(), exact.toarray())
+
+
+def test_laplace_where_nearly_all_information_is_missing():
+    y = np.tile([3, 4], 4)
+    with pm.Model() as model:
+        z = pm.Normal("z", pm.Normal("mu"), pm.HalfNormal("s"), shape=8)
+        pm.Poisson("y", pt.exp(z), observed=y)
+    info = ig.observed_information(model, {"mu": 1.2, "s": 3e-4}, "z", method="laplace")
+    assert_allclose(info.matrix[0, 0], 8 * np.exp(1.2), rtol=0.01)
