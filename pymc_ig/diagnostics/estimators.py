@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_ig.diagnostics.parcel import BUILDING, Parcel
-from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.errors import NotDefinedError, listing, require_memory, unknown_name
 from pymc_ig.fitting.ascent import Alternating, Natural, Rule
 from pymc_ig.fitting.lbfgs import maximise
 from pymc_ig.fitting.repeated import LikelihoodFit, likelihood_fit
@@ -147,6 +147,15 @@ def maximum_likelihood(
         return [Fit(*problem.likelihood()(rule, problem.initial, one, seeds(0)))]
 
 
+def _require_room(problem: Problem) -> None:
+    size, settings = problem.density(jacobian=True).size, problem.settings
+    require_memory(
+        32 * size * settings.chains * (settings.tune + settings.draws),
+        f"Holding the NUTS draws of {size:,} elements",
+        "Lower draws in sample_kwargs, or use estimator='map'.",
+    )
+
+
 def _require_latents(problem: Problem) -> None:
     if not problem.latents:
         raise NotDefinedError(
@@ -181,7 +190,7 @@ BUILT_IN = {
     "posterior_mean": BuiltIn(
         posterior_mean,
         batched=False,
-        check=partial(Problem.density, jacobian=True),
+        check=_require_room,
         note="the mean of {0.chains} × {0.draws} NUTS draws by {0.nuts_sampler}, whose own Monte "
         "Carlo error is part of the MSE",
     ),

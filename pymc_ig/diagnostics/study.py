@@ -38,10 +38,11 @@ def mse_study(
         A PyMC or Bambi model; by default the one on the context stack. Its observed values give
         only the shape of the data, and which are missing.
     estimator
-        "posterior_mean" (by NUTS), "map" (the mode on the user's scale), or a function. A function
-        takes a dict of arrays, the observed variables and the pm.Data by name, and returns a dict
-        of estimates; it is given a seeded generator if it has a parameter `rng`. A list or a dict
-        of estimators compares them on the same data sets.
+        "posterior_mean" (by NUTS), "map" (the mode on the user's scale), "mle", "em",
+        "e_projection", "m_projection", or a function. A function takes a dict of arrays, the
+        observed variables and the pm.Data by name, and returns a dict of estimates; it is given a
+        seeded generator if it has a parameter `rng`. A list or a dict of estimators compares them
+        on the same data sets.
     at
         True values. The other variables are drawn from their priors for each replicate. The bound
         is the standard one if `at` fixes every variable, the Bayesian one if it fixes none, and

@@ -16,7 +16,7 @@ from pymc_ig.diagnostics.grid import Grid, Truth, built, describe, join, points,
 from pymc_ig.diagnostics.plan import Plan, fixed_seed, warn
 from pymc_ig.diagnostics.right_bound import CONDITIONS, right_bound
 from pymc_ig.diagnostics.study_tree import free_name, write_tree
-from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.errors import NotDefinedError, require_memory, unknown_name
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
 from pymc_ig.model.experiment import read_fixed
@@ -91,6 +91,7 @@ def sweep(
                 error.add_note(f"This happened at {describe(point)}.")
                 raise
             results.append((point, study))
+            _require_room(study, len(todo), len(results))
             advance(1)
             if study.attrs.get("interrupted"):
                 break
@@ -98,6 +99,14 @@ def sweep(
     alarms = [f"Interrupted after {len(results)} of {len(todo)} settings."] * stopped
     warn(alarms + _by_setting(results, lambda study: study.warnings))
     return _tree(results, alarms, **plan.attrs, interrupted=int(stopped))
+
+
+def _require_room(study: Study, settings: int, done: int) -> None:
+    """Refuse, after the first setting, a sweep whose results could not be held and joined."""
+    if done == 1:
+        size = sum(data.nbytes for data in study.groups.values())
+        job = f"A sweep over {settings:,} settings"
+        require_memory(3 * size * settings, job, "Use fewer settings, replicates or var_names.")
 
 
 def _bound_only(

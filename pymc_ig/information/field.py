@@ -93,7 +93,7 @@ class Field:
     @property
     def solves(self) -> int:
         """How often M is formed and factorised for one draw."""
-        return 1 + len(self._exact) + 2 * self._probed.any()
+        return 1 + len(self._exact) + 2 * bool(self._probed.any())
 
     def _directions(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield the exact directions and then two probes: (coordinate, draw), in prior spreads."""

@@ -41,7 +41,7 @@ class Marginalised:
 
     def __init__(self, m: Marginal) -> None:
         self.reading = m.reading
-        self._prior = prior = Generative(m.integrand, normalised=m.prior is None)
+        self._prior = prior = Generative(m.integrand, m.prior.integrand.names if m.prior else ())
         self.layouts, self.size, self.blocks = prior.layouts, prior.size, prior.blocks
         self.centre, self.spread = prior.centre, prior.spread
         self.moved, self.score, self.overflow = prior.moved, prior.score, prior.overflow

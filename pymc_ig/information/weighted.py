@@ -26,6 +26,7 @@ from pymc_ig.information.source import (
 )
 from pymc_ig.information.textbook import Mean, Textbook, diagonal, diverging, require_seen
 from pymc_ig.linalg import tails
+from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model import layout
 from pymc_ig.model.progress import progress
 from pymc_ig.model.regularity import Roles
@@ -33,6 +34,7 @@ from pymc_ig.model.regularity import Roles
 TOLERANCE = 0.03
 _LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 6e7, 1e9  # array elements over all draws
 _PLENTY = 10_000  # draws, for a model with light tails
+_FEWER = "Name fewer in var_names, or use a smaller design."
 
 
 def bayesian_crb(
@@ -124,8 +126,11 @@ def _estimate(
         values, sums = source.draw(1, rng), _Sums(source, quantities)
         sums.add_textbook(source.information(values), quantities.gradient(values))
         variance = sums.textbook(np.zeros(source.size, bool)).value(quantities, sums.gradient)
-        return _Estimate(variance, np.zeros_like(variance), *np.zeros((2, len(variance)), bool), 0)
+        damped, failed = np.zeros((2, len(variance)), bool)
+        return _Estimate(variance, np.zeros_like(variance), damped, failed, 0)
     field = Field(source, quantities)
+    job = f"Bounding {quantities.size:,} elements of a model with {source.size:,}"
+    require_memory(200 * field.width + 32 * BATCHES * len(source.keys), job, _FEWER)
     plan, sums = (
         _pilot(field, draws if rival is None else min(draws or 1000, 1000), rng),
         _Sums(source, quantities),
@@ -136,7 +141,7 @@ def _estimate(
     while True:
         n = wanted - sums.draws
         with progress("Prior draws", n, progressbar and bool(n * work > _LONG_WORK)) as advance:
-            for values, batch in _run(field, n, rng, np.isfinite(plan.cap).any()):
+            for values, batch in _run(field, n, rng, bool(np.isfinite(plan.cap).any())):
                 sums.add(batch, quantities(values), plan)
                 advance(batch.terms.slope.shape[1])
         variance, mcse, failed = sums.result(plan)
@@ -192,9 +197,7 @@ def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
     source, quantities, own = field.source, field.quantities, diagonal(field.source)
     room = np.clip(2e6 / max(quantities.size, source.size), 100, draws or _PLENTY)
     job = f"A pilot run for {quantities.size:,} elements"
-    require_memory(
-        16 * room * (10 * quantities.size + source.size), job, "Name fewer in var_names."
-    )
+    require_memory(16 * room * (10 * quantities.size + source.size), job, _FEWER)
     n, quick = whole_batches(min(room, 1000)), field.solves
     sums, terms, psi, information = _trial(field, n, rng)
     cap, heavy = tuning.caps(terms)

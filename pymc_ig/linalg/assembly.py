@@ -12,6 +12,7 @@ from pymc_ig.linalg.batched import adder, apply, keys, matches
 from pymc_ig.linalg.gram import Entries, Tall
 
 _MOST_TERMS = 2**22  # products that are worth storing where D does not vary
+_MOST_RUNS = 16
 
 
 class Assembly:
@@ -38,9 +39,7 @@ class Assembly:
         self._used, place = np.unique(rest.cols, return_inverse=True)
         self._to_column, self._lower = adder(place, len(self._used)), np.tril_indices(k)
         self._to_row = adder(weights.rows, height)
-        self._diagonal = np.array_equal(weights.rows, np.arange(height)) and np.array_equal(
-            weights.rows, weights.cols
-        )
+        self._runs = _runs(weights.rows, weights.cols)
         parts = [
             self._plan_products(rest, weights),
             keys(self._used[:, None], columns, n).ravel(),
@@ -66,15 +65,42 @@ class Assembly:
         rest = np.ascontiguousarray(jacobian.rest.values.T)
         parts = [rest[self._a] * rest[self._b] * np.ascontiguousarray(w.T)[self._w]]
         if len(jacobian.columns):
-            if self._diagonal:
-                weighted = dense * w[..., None]
-            else:
-                terms = dense[:, weights.cols] * w[..., None]
-                weighted = apply(self._to_row, terms.swapaxes(0, 1)).swapaxes(0, 1)
+            weighted = self._weigh(dense, weights)
             side = np.moveaxis(weighted, 0, -1)[jacobian.rest.rows] * rest[:, None]
             parts.append(apply(self._to_column, side).reshape(-1, len(weighted)))
             parts.append((dense.mT @ weighted)[:, *self._lower].T)
         return self._to_key @ np.concatenate(parts)
+
+    def _weigh(self, dense: np.ndarray, weights: Entries) -> np.ndarray:
+        """Return W D for the dense columns: (batch, row, column)."""
+        w, whole = weights.values[..., None], slice(0, dense.shape[1])
+        if self._runs == [(whole, whole, whole)]:
+            return dense * w
+        if self._runs is None:
+            return apply(self._to_row, (dense[:, weights.cols] * w).swapaxes(0, 1)).swapaxes(0, 1)
+        out = np.zeros((max(len(dense), len(w)), *dense.shape[1:]))
+        for part, rows, cols in self._runs:
+            one_row = rows.stop - rows.start < part.stop - part.start
+            out[:, rows] += (
+                w[:, part].mT @ dense[:, cols] if one_row else w[:, part] * dense[:, cols]
+            )
+        return out
+
+
+def _runs(rows: np.ndarray, cols: np.ndarray) -> list[tuple[slice, slice, slice]] | None:
+    """Cut entries into a few runs along a diagonal, a row or a column, if they can be.
+
+    Each is a slice of the entries, of the rows and of the columns.
+    """
+    steps, start = np.diff([rows, cols], append=-2).T, 0
+    found: list[tuple[slice, slice, slice]] = []
+    while start < len(rows) and len(found) < _MOST_RUNS:
+        straight = steps[start].tolist() in ([1, 1], [0, 1], [1, 0])
+        end = start + straight * int((steps[start:] != steps[start]).any(axis=1).argmax())
+        spans = (slice(x[start], x[end] + 1) for x in (rows, cols))
+        found.append((slice(start, end + 1), next(spans), next(spans)))
+        start = end + 1
+    return found if start == len(rows) else None
 
 
 def flat(jacobian: Tall) -> Entries:

@@ -1,5 +1,7 @@
 """The prior of the parameters that marginalising leaves, and data simulated from its draws."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from pymc.distributions.transforms import CholeskyCovPacked
 
@@ -20,12 +22,12 @@ from pymc_ig.model.simulate import Simulator, is_cut
 class Generative(Metric):
     """The priors' densities and information, with no share of the likelihood.
 
-    `normalised` says whether the latents' density integrates to one as it is written.
+    `unnormalised` names the factors of the latents that are written without their normaliser.
     """
 
-    def __init__(self, integrand: Integrand, normalised: bool) -> None:
+    def __init__(self, integrand: Integrand, unnormalised: Sequence[str]) -> None:
         self._integrand, reading = integrand, integrand.reading
-        _require_layers(reading, normalised)
+        _require_layers(reading, unnormalised)
         self._below = Simulator(reading.whole, [*reading.latents, *reading.observed])
         super().__init__(reading, {})
         self._require_continuous()
@@ -97,7 +99,7 @@ class Generative(Metric):
         return out
 
 
-def _require_layers(reading: Reduced, normalised: bool) -> None:
+def _require_layers(reading: Reduced, unnormalised: Sequence[str]) -> None:
     """Refuse a model that is not a prior, times a distribution of the latents and the data."""
     below = [*reading.latents, *reading.observed]
     for v in reading.parameters:
@@ -106,7 +108,8 @@ def _require_layers(reading: Reduced, normalised: bool) -> None:
                 f"The prior of {v.name!r} depends on {listing(repr(p.name) for p in parents)}, so "
                 f"it is a latent too. Add {v.name!r} to marginalize=, or leave that option out."
             )
-    if cut := [v for v in reading.latents if is_cut(v) or not normalised]:
+    tilted = sources(reading, [reading.factors[n].logp for n in unnormalised], reading.parameters)
+    if cut := [v for v in reading.latents if is_cut(v) or (tilted and v.name in unnormalised)]:
         raise NotDefinedError(
             f"The density of {listing(repr(v.name) for v in cut)} lacks its normaliser, as with a "
             "Potential or an ordered transform, and so changes the parameters' prior. Write it as "

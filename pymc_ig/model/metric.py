@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from pymc_ig.errors import require_memory
 from pymc_ig.linalg import tails
 from pymc_ig.model import conditions, families
 from pymc_ig.model.continuity import require_continuous, require_true_draws, roughness
@@ -24,9 +25,13 @@ from pymc_ig.model.joint import Joint
 from pymc_ig.model.near import complete_pieces, normal_pieces, ordered_pieces
 from pymc_ig.model.rays import Ray, rays
 from pymc_ig.model.reading import Reading, Var, stabilise
-from pymc_ig.model.shares import ClosedShare, Share, StandIn, closed_shares
+from pymc_ig.model.shares import ClosedShare, Share, closed_shares
 from pymc_ig.model.simulate import is_cut
+from pymc_ig.model.stand_in import StandIn
 from pymc_ig.model.targets import Targets
+
+_BYTES = 64  # for each element of each draw in the fixed sample
+SMALLER = "Use a design with fewer observations or groups."
 
 
 @dataclass
@@ -47,7 +52,11 @@ class Metric(Joint):
     def __init__(self, reading: Reading, fixed: Values) -> None:
         super().__init__(reading, fixed)
         size = self.size + sum(v.layout.size for v in reading.observed)
-        self._sample = self.draw(int(np.clip(2**20 // size, 32, 1024)), np.random.default_rng(0))
+        n = int(np.clip(2**20 // size, 32, 1024))
+        held = self.size + sum(v.layout.size for v in self.simulated)
+        job = f"Drawing from a prior of {self.size:,} elements, with its data,"
+        require_memory(_BYTES * n * held + _BYTES * 8 * size, job, SMALLER)
+        self._sample = self.draw(n, np.random.default_rng(0))
         self._few, self._point = (
             select(self._sample, slice(count(self._sample) // 4)),
             first(self._sample),
@@ -124,7 +133,7 @@ class Metric(Joint):
     def _smooth(self) -> list[Share | StandIn]:
         """The shares of M."""
         shares = [s for share in self._shares for s in self._near.get(share.name) or [share]]
-        return [self._stand_in(s) if self._is_rough(s) else s for s in shares if len(s.keys)]
+        return [self._stand_in(s) if self._is_rough(s) else s.quick for s in shares if len(s.keys)]
 
     def _stand_in(self, share: Share) -> StandIn:
         """The share of a prior is scaled by powers of its positive parents."""

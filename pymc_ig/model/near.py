@@ -17,13 +17,23 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
 from pymc_ig.model import families
-from pymc_ig.model.families import Piece
+from pymc_ig.model.families import Form, Piece
 
 _LOCATION = {  # the place of the location among the parameters; the scale follows it
     **{d.rv_type: 0 for d in (pm.Gumbel, pm.Moyal, pm.SkewNormal, pm.TruncatedNormal)},
     pm.SkewStudentT.rv_type: 2,
     pm.MvStudentT.rv_type: 1,
 }
+
+
+def _negative_binomial(n: np.ndarray, mu: np.ndarray) -> fisher.Matrix:
+    """The size's entry has the right limits for a large size and for a small mean."""
+    share = mu / (n + mu)
+    size = share * mu / (n + mu + 1) / (2 * n * n)
+    return [[size, 0], [0, fisher.poisson(mu)[0][0] * n / (n + mu)]]
+
+
+QUICK: dict[Form, Form] = {fisher.negative_binomial: _negative_binomial}  # for those that are slow
 
 
 def normal_pieces(rv: Variable, x: Variable, u: Variable) -> list[Piece] | None:

@@ -19,6 +19,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
@@ -132,6 +133,22 @@ class Reading:
         plain = {v.rv: _like(v.x, v.rv) for v in variables}
         shifted = [v for v in variables if v.name in self._shifts]
         return plain | {v.rv: v.x + rebuild([self._shifts[v.name]], plain)[0] for v in shifted}
+
+    def draws_of(
+        self, variables: Sequence[Var], replace: Mapping[Variable, Variable]
+    ) -> list[Variable]:
+        """Return random graphs for the `x` of these variables, given the `x` of all others."""
+        held = [v for v in self.free + self.observed if v not in variables]
+        own = {v: v.x.type() for v in held if v.name in self._shifts}
+        graphs = [
+            v.rv - self._shifts[v.name] if v.name in self._shifts else v.rv for v in variables
+        ]
+        given = {v.rv: _like(own.get(v, v.x), v.rv) for v in held} | dict(replace)
+        # A shift is copied with the rest, so that both see the same draws.
+        graphs = self.freeze([*graphs, *(self._shifts[v.name] for v in own)], given)
+        graphs, shifts = graphs[: len(variables)], graphs[len(variables) :]
+        shifted = {x: v.x + shift for (v, x), shift in zip(own.items(), shifts, strict=True)}
+        return graph_replace(graphs, shifted, strict=False) if own else graphs
 
     def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
         """Return graphs of the model's random variables as functions of the symbols `x`."""

@@ -1,5 +1,6 @@
 """The shares Dᵀ W D whose sum is the local information in `u`, at each of a batch of draws."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -12,10 +13,10 @@ from pymc_ig.linalg.assembly import Assembly, add_transposed
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.model import local
 from pymc_ig.model.engine.jacobian import Jacobian
-from pymc_ig.model.engine.kernels import spread
-from pymc_ig.model.engine.program import Program, Values, count
+from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.engine.rewrite import downstream, free_inputs
 from pymc_ig.model.families import Form, Piece
+from pymc_ig.model.near import QUICK
 from pymc_ig.model.reading import Reading
 
 
@@ -26,6 +27,19 @@ def movers(
     return {v for v in free_inputs(graphs) if batch({**point, v: np.stack([point[v]] * 2)}) > 1}
 
 
+class _Latest[T]:
+    """A function of a batch that keeps its last result, which several steps need."""
+
+    def __init__(self, function: Callable[[Values], T]) -> None:
+        self._function = function
+        self._last: tuple[Values, T] | None = None
+
+    def __call__(self, values: Values) -> T:
+        if (last := self._last) is None or last[0] is not values:
+            last = self._last = values, self._function(values)
+        return last[1]
+
+
 class Slopes:
     """A Jacobian in `u` that knows the inputs on which it depends. With none, it is kept."""
 
@@ -34,9 +48,10 @@ class Slopes:
         self.example = self.jacobian(point)
         self.movers = movers(lambda values: len(self.jacobian(values).dense), graphs, point)
         self.width = self.jacobian.width(point) // 4 if self.movers else 1
+        self._latest = _Latest(self.jacobian)
 
     def __call__(self, values: Values) -> Tall:
-        return self.jacobian(values) if self.movers else self.example
+        return self._latest(values) if self.movers else self.example
 
 
 class Share:
@@ -47,6 +62,7 @@ class Share:
 
     def __init__(self, reading: Reading, name: str, graphs: list[Variable], point: Values) -> None:
         self.name, self.graphs = name, graphs
+        self.quick = self  # or one that is nearly the same, and will do for the metric
         self.slopes = Slopes(reading, graphs, point)
         self.movers = self.slopes.movers | self._plan(point)
         self._assembly = Assembly(self.slopes.example, self.weights(point), not self.slopes.movers)
@@ -103,6 +119,11 @@ class ClosedShare(Share):
         parts = [local.summed(matrix[i][j], self._shape, onto) for i, j, onto in self._cells]
         return Entries(self._rows, self._cols, _side_by_side(parts), (n, n))
 
+    def approximate(self, form: Callable[[Values], Sequence[Sequence[Any]]]) -> None:
+        """Let `quick` be this share with another form of the same pattern."""
+        self.quick = quick = copy.copy(self)
+        quick._form = form
+
     def add_noise(self, values: Values, rng: np.random.Generator, out: np.ndarray) -> None:
         """Add to `out` (coordinate, copy, draw) random vectors with this share as covariance."""
         copies, draws = out.shape[1:]
@@ -122,56 +143,6 @@ class ClosedShare(Share):
         add_transposed(self.slopes(values), y, out)
 
 
-class StandIn:
-    """A robust mean of a share over batches of draws, to replace one that jumps or may vanish.
-
-    The weights of a closed form are continuous even at a kink, so their mean still scales it. Any
-    other is scaled by whole powers of the `scales`, which are symbols for logarithms.
-    """
-
-    def __init__(
-        self, share: Share, batches: Sequence[Values], size: int, scales: Sequence[Variable]
-    ) -> None:
-        self.keys, self._share = share.keys, share
-        self._weighted = isinstance(share, ClosedShare) and len(share.group) == 1
-        self._scales, diagonal = list(scales), self.keys % (size + 1) == 0
-        parts = [share(values) for values in batches]
-        self._powers = self._fit(batches, np.hstack(parts)[diagonal], size)
-        self.movers = share.movers if self._weighted else set(self._scales)
-        draws = np.hstack([x / self._level(v) for x, v in zip(parts, batches, strict=True)])
-        draws = np.nan_to_num(draws, posinf=0, neginf=0)
-        usual = np.quantile(draws[diagonal], 0.8, axis=1, keepdims=True)
-        excess = (draws[diagonal] / np.where(usual > 0, usual, np.inf)).mean(axis=0)
-        mean = (draws / np.maximum(excess / 10, 1)).mean(axis=1)
-        # Few draws of many coordinates would leave it singular.
-        self._mean = (mean * (1 + diagonal * diagonal.sum() / len(excess)))[:, None]
-
-    def _logs(self, values: Values) -> np.ndarray:
-        """Return the scales' logarithms: (element, draw)."""
-        n = count(values)
-        return np.hstack([spread(values[u], u, (n,)).reshape(n, -1) for u in self._scales]).T
-
-    def _fit(self, batches: Sequence[Values], diagonal: np.ndarray, size: int) -> np.ndarray:
-        """Return each entry's power of each scale. Scales that explain nothing are dropped."""
-        logs = np.hstack([self._logs(values) for values in batches]) if self._scales else None
-        powers = np.zeros((size, 0 if logs is None else len(logs)))
-        if logs is not None and 16 * len(logs) <= logs.shape[1]:
-            y = np.log(np.nan_to_num(diagonal).clip(1e-100, 1e100))
-            slopes = np.linalg.lstsq((logs - logs.mean(axis=1)[:, None]).T, y.T)[0]
-            powers[self.keys[self.keys % (size + 1) == 0] // size] = slopes.T.round().clip(-2, 2)
-        if not powers.any():
-            self._scales = []
-        return (powers[self.keys // size] + powers[self.keys % size]) / 2
-
-    def _level(self, values: Values) -> np.ndarray | float:
-        if self._weighted:
-            return self._share.weights(values).values.mean(axis=1) + 1e-300
-        return np.exp(self._powers @ self._logs(values)) if self._scales else 1.0
-
-    def __call__(self, values: Values) -> np.ndarray:
-        return self._mean * self._level(values)
-
-
 def closed_shares(reading: Reading, name: str, piece: Piece, point: Values) -> Iterator[Share]:
     """Split a piece into shares. A mean's Jacobian is often constant where a scale's is not."""
     params, shape = local.on_values(reading, piece, name, point, in_u=True)
@@ -180,13 +151,19 @@ def closed_shares(reading: Reading, name: str, piece: Piece, point: Values) -> I
     if not active or not np.prod(shape):
         return
     form = _evaluator(reading, name, piece.form, params, point)
+    quick = (
+        _evaluator(reading, name, QUICK[piece.form], params, point) if piece.form in QUICK else None
+    )
     matrix = form(point)
     linked = np.array([[not _is_zero(matrix[i][j]) for j in active] for i in active])
     n, labels = connected_components(linked)
     for members in (labels == label for label in range(n)):
         if linked[members].any():
             group = np.array(active)[members].tolist()
-            yield ClosedShare(reading, name, form, params, group, shape, point)
+            share = ClosedShare(reading, name, form, params, group, shape, point)
+            if quick:
+                share.approximate(quick)
+            yield share
 
 
 def _evaluator(
@@ -206,7 +183,7 @@ def _evaluator(
         found = dict(zip(used, program(values), strict=True))
         return local.form_at(form, [found.get(i, x) for i, x in enumerate(at)], name)
 
-    return evaluate
+    return _Latest(evaluate)
 
 
 def signs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

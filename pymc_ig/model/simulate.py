@@ -67,7 +67,7 @@ def is_exchangeable(v: Var) -> bool:
     )
 
 
-def _require_untilted(reading: Reading, latent: Sequence[Var]) -> None:
+def _require_untilted(reading: Reading, latent: list[Var]) -> None:
     """Refuse terms of the density that change a prior behind the back of PyMC's simulation."""
     for name in reading.potentials:
         if tilted := sources(reading, [reading.factors[name].logp], latent):
@@ -104,9 +104,8 @@ class Simulator:
         self.variables = list(variables)
         latent = [v for v in variables if v.data is None]
         _require_untilted(reading, latent)
-        held = reading.values_of([v for v in reading.free + reading.observed if v not in variables])
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
-        graphs = reading.freeze([v.rv for v in variables], held | self._looped)
+        graphs = reading.draws_of(variables, self._looped)
         self._program = Program(_sort(graphs, {v.name for v in latent if is_exchangeable(v)}))
         self.slow = bool(self._looped)  # whether Python loops over draws or over whole runs
         self._cut = cut = [v for v in latent if is_cut(v)]
@@ -125,17 +124,25 @@ class Simulator:
     def _inside_cuts(
         self, values: Values, draws: int, rng: np.random.Generator, tolerant: bool
     ) -> tuple[Drawn, np.ndarray]:
-        kept, found = [], 0
-        for _ in range(1000):
-            new, lost = self._draw(values, draws, rng, tolerant)
-            inside = np.ones(draws, bool)
-            for test in self._inside({**values, **new}):
-                inside &= test.reshape(draws, -1).all(axis=1)
-            kept.append([x[inside] for x in (*new.values(), lost)])
-            found += inside.sum()
-            if found >= draws:
-                *arrays, lost = (np.concatenate(x)[:draws] for x in zip(*kept, strict=True))
-                return dict(zip(new, arrays, strict=True)), lost
+        waiting, filled = np.arange(draws), list[np.ndarray]()
+        for _ in range(1000 if count(values) == 1 else 20_000):
+            # Where each draw has parents of its own, it can only fill its own place.
+            given, n = (
+                (values, draws) if count(values) == 1 else (select(values, waiting), len(waiting))
+            )
+            new, lost = self._draw(given, n, rng, tolerant)
+            if not self._cut:
+                return {x: np.array(array) for x, array in new.items()}, lost
+            inside = np.ones(n, bool)
+            for test in self._inside({**given, **new}):
+                inside &= test.reshape(n, -1).all(axis=1)
+            taken = np.flatnonzero(inside)[: len(waiting)]
+            places = np.arange(len(taken)) if given is values else taken
+            filled = filled or [np.array(x) for x in (*new.values(), lost)]
+            for whole, x in zip(filled, (*new.values(), lost), strict=True):
+                whole[waiting[places]] = x[taken]
+            if not len(waiting := np.delete(waiting, places)):
+                return dict(zip(new, filled, strict=False)), filled[-1]
         cause = "fewer than 1 in 1,000 draws satisfy their transforms"
         raise self._refusal(cause, "Move the priors to where the transforms allow.", self._cut)
 

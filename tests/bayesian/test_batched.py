@@ -67,3 +67,20 @@ def test_pareto_shape(k):
     draws = stats.genpareto(k).rvs((50, 4000), random_state=0)
     assert pareto_shape(draws).mean() == pytest.approx(k, abs=0.07)
     assert not pareto_shape(np.ones((2, 4000))).any()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_weights_in_runs_and_scattered(seed):
+    rng, n = np.random.default_rng(seed), 12
+    w = np.diag(rng.random(2 * n + 1))
+    w[np.arange(n), n + np.arange(n)] = rng.random(n)
+    w[:n, -1] = rng.random(n)
+    rows, cols = np.nonzero(w := w + w.T)
+    order = np.lexsort((rows, np.where(np.maximum(rows, cols) == 2 * n, 99, cols - rows)))
+    order = order if seed % 2 else rng.permutation(order)
+    weights = Entries(rows[order], cols[order], w[None, rows, cols][:, order], w.shape)
+    dense, none = rng.normal(size=(3, len(w), 4)), np.zeros(0, int)
+    jacobian = Tall(dense, np.arange(4), Entries(none, none, np.zeros((3, 0)), (len(w), 4)))
+    assembly = Assembly(jacobian, weights, constant=False)
+    expected = (dense.mT @ w @ dense)[:, *np.divmod(assembly.keys, 4)].T
+    np.testing.assert_allclose(assembly(jacobian, weights), expected, atol=1e-12)

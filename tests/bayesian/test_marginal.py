@@ -268,3 +268,27 @@ def test_a_matrix_function_is_recovered_from_single_outer_products():
     fitted = base + MatrixFunction(x, s @ s.mT, base, rng)(x)
     ratios = np.linalg.eigvals(np.linalg.solve(fitted, base + root @ root.mT)).real
     assert np.quantile(abs(np.log(ratios)), 0.9) < 0.25
+
+
+def test_the_joint_bound_is_given_where_it_is_larger():
+    """The marginal metric, a smooth fit, cannot follow information that oscillates."""
+    with pm.Model() as model:
+        t = pm.Normal("t")
+        pm.Normal("y", t + 0.15 * pt.sin(5 * t), 0.02, observed=0.0)
+        pm.Normal("other", pm.Normal("z", t, 3), observed=0.0)
+    found, joint = bound(model, "z"), bound(model, None, "t")
+    assert "joint model's bound is the larger for t" in found.notes[-1]
+    error = np.hypot(found.mcse["t"], joint.mcse["t"])
+    assert abs(found.variance["t"] - joint.variance["t"]) < 4 * error
+
+
+def test_an_icar_with_a_fixed_scale_can_be_marginalised():
+    path = np.eye(4, k=1, dtype=int) + np.eye(4, k=-1, dtype=int)
+    x = np.arange(4.0)
+    with pm.Model() as model:
+        mean = pm.Normal("b") * x + pm.ICAR("field", path, zero_sum_stdev=0.2)
+        pm.Normal("y", mean, 1, observed=np.zeros(4))
+    covariance = np.linalg.inv(np.diag(path.sum(0)) - path + 1 / 0.8**2) + np.eye(4)
+    found = bound(model, "field")
+    risk = 1 / (1 + x @ np.linalg.solve(covariance, x))
+    assert abs(found.variance["b"] - risk) < 3 * found.mcse["b"] + 1e-9

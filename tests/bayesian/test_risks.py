@@ -215,3 +215,57 @@ def test_the_error_is_the_spread_between_seeds():
     assert np.mean(spread / np.mean([run["mcse"] for run in runs], axis=0)) == pytest.approx(
         1, abs=0.2
     )
+
+
+def test_a_hierarchy_whose_prior_has_no_closed_form():
+    def logp(x, tau):
+        return -((x / tau) ** 2) / 2 - pt.log(tau)
+
+    def random(tau, rng=None, size=None):
+        return rng.normal(0, tau, size)
+
+    with pm.Model() as model:
+        a = pm.CustomDist("a", pm.HalfNormal("tau"), logp=logp, random=random, shape=1)
+        pm.Normal("y", a, 0.5, observed=[0.0])
+    rng = np.random.default_rng(0)
+    tau, grid = abs(rng.normal(size=4000)), np.linspace(1e-3, 5, 500)
+    y = rng.normal(0, np.hypot(tau, 0.5))[:, None]
+    weights = stats.norm.pdf(grid) * stats.norm.pdf(y, 0, np.hypot(grid, 0.5))
+    weights /= weights.sum(axis=1, keepdims=True)
+    shrink = grid**2 / (grid**2 + 0.25)
+    mean = (weights * shrink * y).sum(axis=1)
+    check(model, "a", (weights * ((shrink * y) ** 2 + shrink / 4)).sum(axis=1) - mean**2, 0.6)
+
+
+@pytest.mark.parametrize("unit", [1.0, 100.0])
+def test_ordered_means(unit):
+    with pm.Model() as model:
+        t = pm.Normal("t", 0, unit, shape=2, transform=pm.distributions.transforms.ordered)
+        pm.Normal("y", t, unit / 2, observed=np.zeros(2))
+    rng = np.random.default_rng(0)
+    y = np.sort(rng.normal(size=(20_000, 2))) + rng.normal(0, 0.5, (20_000, 2))
+    # The sum and the difference are independent, and the difference is a truncated Normal.
+    gap, sd = 0.8 * (y[:, 1] - y[:, 0]), np.sqrt(0.4)
+    losses = (0.4 + stats.truncnorm.var(-gap / sd, np.inf, gap, sd)) / 4
+    check(model, "t", unit**2 * losses, 0.85)
+
+
+def test_a_negative_binomial_whose_metric_is_approximate():
+    with pm.Model() as model:
+        size = pm.LogNormal("size", 0, 0.5)
+        pm.NegativeBinomial("y", mu=4, alpha=size, observed=np.zeros(60, int))
+    rng, grid = np.random.default_rng(0), np.linspace(-2.5, 2.5, 120)
+    truth = rng.lognormal(0, 0.5, (1500, 1))
+    y = rng.negative_binomial(truth, truth / (truth + 4), (1500, 60))
+    n = np.exp(grid)
+    table = stats.nbinom.logpmf(np.arange(y.max() + 1)[:, None], n, n / (n + 4))
+    weights = special.softmax(table[y].sum(axis=1) - 2 * grid**2, axis=1)
+    check(model, "size", weights @ n**2 - (weights @ n) ** 2, 0.7)
+
+
+def test_the_reported_error_is_the_spread_between_seeds():
+    model = cases.hierarchy(4, 3, centred=False).model
+    found = [ig.bayesian_crb(model, draws=2000, random_seed=i).summary() for i in range(25)]
+    variance, mcse = (np.array([one[key] for one in found]) for key in ("variance", "mcse"))
+    ratio = variance.std(axis=0, ddof=1) / np.sqrt((mcse**2).mean(axis=0))
+    assert ((ratio > 0.55) & (ratio < 1.6)).all(), ratio

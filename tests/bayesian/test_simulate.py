@@ -1,6 +1,9 @@
 """Simulation follows the log density, and never drops a draw unseen."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -120,3 +123,36 @@ def test_draws_follow_scipy(make, known):
     points = known.ppf([0.02, 0.25, 0.5, 0.9])
     found = (draws(model, 40_000)["x"][:, None] <= points).mean(axis=0)
     np.testing.assert_allclose(found, known.cdf(points), atol=0.01)
+
+
+def test_bambis_intercept_is_drawn_as_it_is_reported():
+    """Its prior is on the intercept of the centred predictors."""
+    bmb = pytest.importorskip("bambi")
+    x = np.linspace(2, 4, 12)
+    priors = {name: bmb.Prior("Normal", mu=0, sigma=1) for name in ("Intercept", "x")}
+    model = bmb.Model("y ~ x", pd.DataFrame({"x": x, "y": np.sin(x)}), priors=priors | {"sigma": 1})
+    model.build()
+    design, to_centred = np.column_stack([np.ones(12), x]), np.array([[1, 3], [0, 1]])
+    risk = np.linalg.inv(design.T @ design + to_centred.T @ to_centred).diagonal()
+    options = {"replicates": 3000, "random_seed": 0, "progressbar": False}
+
+    table = ig.summary(ig.mse_study(model, "map", **options))
+    np.testing.assert_allclose(table["bound"], risk)
+    np.testing.assert_allclose(table["mse"], risk, rtol=0.1)
+
+    for at in ({"x": 2.0}, {"Intercept": 2.0}):
+        with warnings.catch_warnings(action="ignore"):  # a fixed intercept has no bound here
+            study = ig.mse_study(model, lambda d: d["y"].mean(), at, var_names="x", **options)
+            both = ig.mse_study(model, lambda d: {"Intercept": 0, "x": 0}, at, **options)["truth"]
+        noise = study["estimate"]["x"] - both["Intercept"] - 3 * both["x"]
+        assert (noise**2).mean().item() == pytest.approx(1 / 12, rel=0.1)
+
+
+def test_rejection_keeps_each_draw_with_its_own_parents():
+    with pm.Model() as model:
+        pm.Normal("x", pm.Normal("mu"), transform=pm.distributions.transforms.log)
+    reading = read(model)
+    (mu, x), means = reading.free, np.repeat([-1.0, 5.0], 2000)
+    found = Simulator(reading, [x])({mu.x: means}, 4000, np.random.default_rng(0))[x.x]
+    for mean, part in zip((-1, 5), np.split(found, 2), strict=True):
+        assert stats.kstest(part, stats.truncnorm(-mean, np.inf, mean).cdf).pvalue > 1e-3
