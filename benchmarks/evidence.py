@@ -1,6 +1,6 @@
 """The log evidence: whether its errors are honest, its time beside SMC's, and large models.
 
-python benchmarks/evidence.py [errors [RUNS] | smc [RUNS] | large]
+python benchmarks/evidence.py [errors [RUNS] | smc [RUNS] | cold [MODEL ...] | large]
 """
 
 import logging
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pymc as pm
-from common import glmm
+from common import fresh, glmm, run
 
 import pymc_ig as ig
 
@@ -80,7 +80,11 @@ def _rms(x):
     return np.sqrt(np.mean(np.square(x)))
 
 
-def _smc(model, seed, draws):
+def _ours(model, seed, criteria="log_evidence"):
+    return cases.row(model, random_seed=seed, criteria=criteria)[0].log_evidence
+
+
+def _smc(model, seed, draws=2000):
     idata = pm.sample_smc(
         draws, model=model, chains=4, cores=1, random_seed=seed, progressbar=False
     )
@@ -90,7 +94,7 @@ def _smc(model, seed, draws):
 
 
 def smc(runs=3, *names):
-    """Time the whole table from a new model, its fit included, beside SMC on a warm cache.
+    """Time the evidence and the whole table from a new model, beside SMC on a warm cache.
 
     SMC runs with its default 2,000 particles a chain, and with more until it is as accurate or
     takes ten times as long.
@@ -106,18 +110,34 @@ def smc(runs=3, *names):
         seconds, error = np.transpose(found)
         return np.median(seconds), _rms(error)
 
-    print("| Model | compare, s | RMSE | Particles | sample_smc, s | RMSE | Ratio |")
+    print("| Model | Table, s | Evidence, s | RMSE | Particles | sample_smc, s | RMSE | Ratio |")
     for name in names or MODELS:
-        ours, error = measure(name, lambda model, seed: evidence(model, seed).log_evidence)
+        whole, _ = measure(name, _ours, None)
+        ours, error = measure(name, _ours)
         for draws in (2000, 8000, 32_000):
             theirs, other = measure(name, _smc, draws)
             print(
-                f"| {name} | {ours:.2f} | {error:.4f} | {draws:,} | {theirs:.1f} | {other:.4f} | "
-                f"{theirs / ours:.0f} |",
+                f"| {name} | {whole:.2f} | {ours:.2f} | {error:.4f} | {draws:,} | {theirs:.1f} | "
+                f"{other:.4f} | {theirs / ours:.0f} |",
                 flush=True,
             )
             if other <= error or theirs > 10 * ours:
                 break
+
+
+def first_call(name, method):
+    model, truth = MODELS[name]()
+    seconds, value = timed({"ours": _ours, "smc": _smc}[method], model, 0)
+    return {"seconds": seconds, "error": abs(value - truth)}
+
+
+def cold(*names):
+    """Time one call in a new process with an empty compile cache, and what that call imports."""
+    print("| Model | Evidence, s | Error | sample_smc, s | Error | Ratio |")
+    for name in names or MODELS:
+        ours, theirs = (fresh(first_call, name, method) for method in ("ours", "smc"))
+        cells = " | ".join(f"{x['seconds']:.1f} | {x['error']:.4f}" for x in (ours, theirs))
+        print(f"| {name} | {cells} | {theirs['seconds'] / ours['seconds']:.0f} |", flush=True)
 
 
 def large():
@@ -132,9 +152,13 @@ def large():
         print(f"{name}: fit {fitting:.0f} s, compare {seconds:.0f} s\n{row}", flush=True)
 
 
+def main():
+    jobs = {"errors": errors, "smc": smc, "cold": cold, "large": large}
+    for job in sys.argv[1:2] or jobs:
+        jobs[job](*sys.argv[2:])
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    jobs = {"errors": errors, "smc": smc, "large": large}
-    for job in sys.argv[1:2] or jobs:
-        jobs[job](*sys.argv[2:])
+    run(globals())

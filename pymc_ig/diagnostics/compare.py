@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_ig.diagnostics.entries import fitted, read_entries, read_latents, read_roles
+from pymc_ig.diagnostics.entries import (
+    fitted,
+    read_criteria,
+    read_entries,
+    read_latents,
+    read_roles,
+)
 from pymc_ig.diagnostics.ranking import Pairings, pair_data, rank, require_like_measures
-from pymc_ig.diagnostics.scorecard import Scorecard
+from pymc_ig.diagnostics.scorecard import CRITERIA, Scorecard
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import listing
 from pymc_ig.information.fisher import Seed
@@ -52,6 +58,7 @@ type Names = str | Sequence[str]
 def compare(
     models: Mapping[Any, Any],
     *,
+    criteria: Names | None = None,
     marginalize: Names | Mapping[Any, Names | None] | None = None,
     potentials: Roles | Mapping[Any, Roles] | None = None,
     draws: int | None = None,
@@ -66,6 +73,9 @@ def compare(
     models
         By name, `(model, idata)`, or a model alone, which is fitted with `ig.fit`. One model may
         stand under several names, to compare approximations of it.
+    criteria
+        Some of "elpd", "log_evidence", "elbo", "laplace_evidence", "bic", "tic" and "p_eff", each
+        of which brings its related columns. By default all; fewer take less time.
     marginalize
         Latent variables to integrate out of `laplace_evidence`, `bic`, `tic` and `p_eff`. Each
         model takes those of the names that it has; a dict gives them by model. Discrete variables
@@ -94,7 +104,7 @@ def compare(
     NotDefinedError
         If the models were fitted to different data.
     """
-    given = read_entries(models)
+    given, wanted = read_entries(models), read_criteria(criteria)
     if draws is not None and (not isinstance(draws, Integral) or int(draws) < 100):
         raise ValueError(f"draws= must be a whole number of at least 100, not {draws!r}.")
     readings = {name: read(model, backend) for name, (model, _) in given.items()}
@@ -106,9 +116,10 @@ def compare(
             idata = fitted(model, readings[name], draws, rng) if idata is None else idata
             source = Source(model, readings[name], idata)
             source.check()
-            cards[name] = Scorecard(source, latents[name], roles[name], rng)
+            cards[name] = Scorecard(source, latents[name], roles[name], wanted, rng)
             tick(1)
-            cards[name].leave_out()
+            if "elpd" in wanted:
+                cards[name].leave_out()
             tick(1)
         require_like_measures(cards, pairings)
         for card in cards.values():
@@ -117,8 +128,9 @@ def compare(
             tick(1)
             card.approximate()
             tick(1)
-        rank(cards, pairings)
-        return _table(cards, pairings)
+        if "elpd" in wanted:
+            rank(cards, pairings)
+        return _table(cards, pairings, wanted)
 
 
 def _text(reasons: Mapping[str, str], notes: Sequence[str]) -> str:
@@ -130,7 +142,9 @@ def _text(reasons: Mapping[str, str], notes: Sequence[str]) -> str:
     return " ".join([*(f"No {listing(c, 9)}: {why}" for why, c in causes.items()), *notes])
 
 
-def _table(cards: Mapping[Any, Scorecard], pairings: Pairings) -> pd.DataFrame:
+def _table(
+    cards: Mapping[Any, Scorecard], pairings: Pairings, wanted: Sequence[str]
+) -> pd.DataFrame:
     rows, notes = [], {}
     for name, card in cards.items():
         cells: dict[str, Any] = dict.fromkeys(TEXT, "") | card.cells
@@ -149,9 +163,11 @@ def _table(cards: Mapping[Any, Scorecard], pairings: Pairings) -> pd.DataFrame:
         rows.append(cells | {"notes": _text(card.reasons, notes[name])})
     table = pd.DataFrame(rows, pd.Index(list(cards), tupleize_cols=False), list(COLUMNS))
     table = table.astype({column: float for column in COLUMNS if column not in TEXT})
-    table = table.sort_values(["rank", "log_evidence"], ascending=[True, False], kind="stable")
+    order = {"rank": True, "log_evidence": False, "elbo": False, "bic": True, "tic": True}
+    table = table.sort_values(list(order), ascending=list(order.values()), kind="stable")
     if table["rank"].notna().all():
         table["rank"] = table["rank"].astype(int)
     reasons = {name: dict(card.reasons) for name, card in cards.items()}
-    table.attrs = {"columns": dict(COLUMNS), "reasons": reasons, "notes": notes}
+    table = table.drop(columns=[c for k in CRITERIA if k not in wanted for c in CRITERIA[k]])
+    table.attrs = {"columns": {c: COLUMNS[c] for c in table}, "reasons": reasons, "notes": notes}
     return table

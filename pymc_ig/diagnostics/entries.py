@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from pymc_ig.diagnostics.scorecard import CRITERIA
 from pymc_ig.errors import unknown_name
 from pymc_ig.fitting.fit import PoorFitWarning, fit
 from pymc_ig.fitting.targets import named
@@ -25,6 +26,15 @@ def read_entries(models: Any) -> dict[Any, tuple[Any, xr.DataTree | None]]:
             raise TypeError(f"{name!r} needs its model: pass (model, idata), or a model alone.")
         entries[name] = entry
     return entries
+
+
+def read_criteria(criteria: Any) -> list[str]:
+    """Return the names in `criteria=`."""
+    wanted = named(criteria) or list(CRITERIA)
+    for name in wanted:
+        if name not in list(CRITERIA):
+            raise unknown_name(name, CRITERIA, "criteria=")
+    return wanted
 
 
 def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: str) -> dict:

@@ -192,9 +192,10 @@ class Integrator:
             )
         named = [_fitted_latents(source), list(latents)]
         levels = _levels(plain)
-        first = not plain.size or (not (named[0] or levels) and self._is_gaussian(plain))
-        if first:
+        tried = not plain.size or (not (named[0] or levels) and self._is_gaussian(plain))
+        if tried:
             yield plain
+        bridges = source.is_chain and not source.doubt and plain.size <= FEW_COORDINATES
         seen = [set(plain.latents)]
         for names in (*named, None, levels):
             other = None
@@ -203,11 +204,14 @@ class Integrator:
                 other = target_of(source, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
+                if bridges and not tried and other.method != "gaussian":  # which costs far more
+                    tried = True
+                    yield plain
                 if other.exact:
                     yield other
                 elif other.method == "laplace" and other.size:
                     yield Weighed(source.reading, other.latents, self.rng)
-        if not first:
+        if not tried:
             yield plain
 
     def _is_gaussian(self, target: Joint) -> bool:

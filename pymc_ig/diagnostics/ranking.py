@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from pymc_ig.diagnostics.loo import loo_table
 from pymc_ig.diagnostics.scorecard import LOO, Scorecard
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model import outcomes
-from pymc_ig.model.engine.program import first
+from pymc_ig.model.engine.program import first, thinned
 from pymc_ig.model.pointwise import pointwise
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles
@@ -61,10 +62,9 @@ def require_like_measures(cards: Mapping[Any, Scorecard], pairings: Pairings) ->
                 "Give all models the same censoring or hurdle."
             )
         terms = pointwise(card.source.reading).term_of_value[orders[name]]
-        peak = np.inf
-        if card.loo is not None:
-            peak = ((card.loo.elpd + card.loo.p) / np.bincount(terms))[terms[mixed]].max()
-        if peak > np.log(_WIDE):
+        log_lik = pointwise(card.source.reading)(thinned(card.source.draws, 200))
+        mean = special.logsumexp(log_lik, axis=1) - np.log(log_lik.shape[1])
+        if not (mean / np.bincount(terms))[terms[mixed]].max() <= np.log(_WIDE):
             raise NotDefinedError(
                 f"{name!r} gives the data a density and {others} a probability. They compare only "
                 "where the density is wide beside the step between whole numbers, and this one is "

@@ -17,21 +17,40 @@ from pymc_ig.fitting.targets import with_discrete
 from pymc_ig.model.engine.program import first
 from pymc_ig.model.handwritten import require_normalised
 from pymc_ig.model.mass import Mass, prior_mass
+from pymc_ig.model.points import is_imputed, left_out
 from pymc_ig.model.regularity import Roles
 
 LOO = ("rank", "elpd_diff", "dse", "p_worse", "p", "elpd", "se", "weight")
+CRITERIA = {  # and the columns that each brings
+    "elpd": (*LOO, "diag_diff", "diag_elpd"),
+    "log_evidence": ("log_evidence", "log_evidence_mcse", "evidence_method"),
+    "elbo": ("elbo", "elbo_mcse", "elbo_gap", "elbo_gap_mcse"),
+    "laplace_evidence": ("laplace_evidence",),
+    "bic": ("n_parameters", "bic"),
+    "tic": ("tic", "p_tic"),
+    "p_eff": ("p_eff",),
+}
 
 
 class Scorecard:
     """Works out the cells of a row. One that is refused leaves the others standing."""
 
     def __init__(
-        self, source: Source, latents: Sequence[str], roles: Roles, rng: np.random.Generator
+        self,
+        source: Source,
+        latents: Sequence[str],
+        roles: Roles,
+        wanted: Sequence[str],
+        rng: np.random.Generator,
     ) -> None:
         self.source, self.roles, self.rng = source, roles, rng
-        self.latents = with_discrete(source.reading, latents)
+        self._named, reading = latents, source.reading
+        # Missing covariates are data, over which no likelihood is maximised.
+        imputed = [v for v in reading.free if is_imputed(reading, v) and v not in left_out(reading)]
+        self.latents = with_discrete(reading, [*latents, *(v.name for v in imputed)])
         self.cells: dict[str, Any] = {"marginalized": ", ".join(self.latents)}
         self.reasons, self.notes = dict[str, str](), list[str]()
+        self._wanted = {column for name in wanted for column in CRITERIA[name]}
         self.loo: Loo | None = None
         self._done: dict[str, Any] = {}
 
@@ -47,6 +66,8 @@ class Scorecard:
         return self._done[key]
 
     def _fill(self, columns: Sequence[str], work: Callable[[], Sequence[Any]]) -> None:
+        if columns[0] not in self._wanted:
+            return
         try:
             self.cells.update(zip(columns, work(), strict=False))
         except FAILURES as error:
@@ -96,7 +117,7 @@ class Scorecard:
 
         def own(card: Scorecard) -> Integral:
             integrator = Integrator(card.source, draws, card.rng)
-            return card._once("integral", lambda: integrator.run(card.latents))
+            return card._once("integral", lambda: integrator.run(card._named))
 
         def integral() -> Integral:
             for card in (self, *twins):
@@ -119,7 +140,7 @@ class Scorecard:
             (value, mcse), found = bound(), integral()  # the prior's mass cancels
             return found.log - value, np.hypot(mcse, found.mcse)
 
-        self._fill(("log_evidence", "log_evidence_mcse", "evidence_method"), evidence)
+        self._fill(CRITERIA["log_evidence"], evidence)
         self._fill(("elbo", "elbo_mcse"), normalised)
         self._fill(("elbo_gap", "elbo_gap_mcse"), gap)
         self.reasons.pop("evidence_method", None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.m_projection import match_draws
@@ -166,6 +166,8 @@ def _gaussian(u: np.ndarray) -> tuple[Gaussian, float, int] | None:
 
     Return it, the bias of the entropy that it gives them, and the count of what was estimated.
     """
+    from scipy import stats
+
     n, size = u.shape
     z = (u - u.mean(axis=0)) / u.std(axis=0)
     some = z[:, :: -(-size // 1000)]
@@ -193,5 +195,5 @@ def _is_noise(z: np.ndarray, jointly: bool = True) -> bool:
     """Say whether these pass for standard normal statistics."""
     if not z.size:
         return True
-    together = not jointly or stats.chi2.sf(z @ z, z.size) > 1e-4
-    return bool(together and abs(z).max() < stats.norm.isf(1e-5 / z.size))
+    together = not jointly or special.chdtrc(z.size, z @ z) > 1e-4
+    return bool(together and abs(z).max() < -special.ndtri(1e-5 / z.size))

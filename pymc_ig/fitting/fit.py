@@ -151,7 +151,7 @@ def _advice(job: Job, target: Joint, found: Projected | None) -> str:
         options.append("the default family")
     if not target.latents and (names := evident_latents(target.reading)):
         options.append(f"marginalize={names!r}")
-    if found is not None and found.method == "cubature":
+    if found is not None and found.method == "cubature" and target.exact:
         options.append(f"marginalize={target.latents!r}, which integrates at every draw")
     sound = found is not None and found.converged and found.rival is None
     if sound and target.size <= 30 and not (job.resample or target.latents):

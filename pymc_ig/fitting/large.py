@@ -3,15 +3,19 @@
 With so many data the marginal posterior of the few other parameters is nearly Gaussian, and the
 latents' conditional changes smoothly across it. So integrals at the centre and at two points on
 each axis give both. Integrals at other points then test both.
+
+Where only Laplace's integral applies, as for crossed effects, it is biased. Markov chains of the
+latents measure the error of its gradient at two points, and a quadratic removes it.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from pymc_ig.errors import listing
+from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.curvature import Sample, definite
 from pymc_ig.fitting.draw import Drawn
 from pymc_ig.fitting.e_projection import Projection
@@ -24,6 +28,7 @@ from pymc_ig.latent import Conditional
 from pymc_ig.latent.gaussian import Gaussian as ExactConditional
 from pymc_ig.latent.quadrature import Quadrature
 from pymc_ig.linalg.precision import Precision
+from pymc_ig.model.engine.program import first
 from pymc_ig.model.layout import labels
 
 _REACH = np.sqrt(3)  # in sds, as in the Gauss-Hermite rule of three points
@@ -31,6 +36,8 @@ _MOST_COORDINATES, _MOST_IN_BLOCK, _ROUNDS, _TEST_PAIRS = 100, 2, 6, 6
 _SETTLED = 0.2  # the step, in sds, after which the design need not move again
 _CARRIED, _HOPELESS = 0.15, 1.0  # errors in a latent's conditional mean or sd, in that sd
 _MISFIT = 0.15
+_MOST_COST, _CHAIN = 2**27, 40  # of Laplace's integral; the length of the chains that correct it
+_DRIFT = 0.25  # the share of the curvature that the correction may change
 _UNSETTLED = 2e-3  # quadrature's error in a unit's log likelihood
 
 
@@ -44,6 +51,8 @@ class _Integrals:
     def __init__(self, target: Collapsed, tick: Callable[[int], None]) -> None:
         self.target, self._marginal, self._tick = target, target.marginal.rough(), tick
         self._near: Conditional | None = None
+        zero = np.zeros(target.size)
+        self.correction = zero, zero, np.diag(zero)  # a quadratic's origin, slope and Hessian
 
     def at(self, u: np.ndarray) -> tuple[float, np.ndarray, Conditional]:
         """Return the log density, its gradient, and the latents' conditional."""
@@ -55,7 +64,19 @@ class _Integrals:
         if not np.isfinite(logp + score.sum()).all():
             return -np.inf, np.zeros(len(u)), given
         self._near = given
-        return float(logp[0]), score[0], given
+        origin, slope, bend = self.correction
+        turn = bend @ (u - origin)
+        return float(logp[0] + (slope + turn / 2) @ (u - origin)), score[0] + slope + turn, given
+
+    def bias(self, u: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Return what Laplace's gradient lacks, its error, and if the latents' moments hold."""
+        density, given = self.target.density, self.at(u)[2]
+        sampler = self.target.marginal.with_sampler(length=_CHAIN).sampler
+        sample = sampler.until_mixed(first(density.point(u[None])), rng)
+        gap, mcse = (
+            density.pull(u[None], x)[0] for x in (sample.score - given.score, sample.score_mcse)
+        )
+        return gap, abs(mcse), _resembles(given, sample)
 
     def over(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return log densities, gradients, and the latents' means and log sds, a row per point."""
@@ -76,10 +97,23 @@ class _Integrals:
         return self._marginal.curvature.mode(given.values, given.modes[0])[1]
 
 
+def _resembles(given: Conditional, sample: Conditional) -> bool:
+    """Say whether the latents' means and sds are those of a sample, within its error."""
+    ours, theirs = given.moments(), sample.moments()
+    return all(
+        np.all(
+            abs(ours[key][name] - theirs[key][name])
+            <= _CARRIED * theirs["sd"][name] + 4 * theirs[error][name]
+        )
+        for key, error in (("mean", "mcse"), ("sd", "sd_mcse"))
+        for name in theirs["mean"]
+    )
+
+
 def _moments(given: Conditional) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the log sd of each of the latents' coordinates."""
     if isinstance(given, ExactConditional):
-        return given.mean[0], np.log(given.precision.sd[0])
+        return given._centre[0], np.log(given.precision.sd[0])
     assert isinstance(given, Quadrature)
     z = given.locate(np.arange(len(given.weights)))[0][:, 0]
     weights = given.weights[:, 0, given.integrand.units.z]
@@ -145,6 +179,23 @@ def _climb(integrals: _Integrals, q: Gaussian) -> Gaussian:
     return Gaussian.of_covariance(q.mean + found.x @ axes, axes.T @ found.hess_inv @ axes)
 
 
+def _corrected(
+    integrals: _Integrals, q: Gaussian, rng: np.random.Generator
+) -> tuple[Gaussian, float, bool]:
+    """Correct Laplace's marginal. Return q moved with it, the error in sds, and if it is sound."""
+    slope, mcse, sound = integrals.bias(q.mean, rng)
+    shift = q.factor.solve(slope)
+    step = shift * (1 + _REACH / np.sqrt(slope @ shift))
+    further, _, still = integrals.bias(q.mean + step, rng)
+    # The least symmetric matrix that takes the step to the change in slope (Powell 1970).
+    change, square = further - slope, step @ q.precision @ step
+    dual = q.precision @ step / square
+    half = np.outer(change - (change @ step) * dual / 2, dual)
+    integrals.correction = q.mean, slope, half + half.T
+    steady = change @ q.factor.solve(change) < _DRIFT**2 * square
+    return replace(q, mean=q.mean + shift), float((mcse * q.sd).max()), sound and still and steady
+
+
 def _settle(integrals: _Integrals, q: Gaussian) -> tuple[_Design, list[float]]:
     trace = []
     for _ in range(_ROUNDS):
@@ -185,7 +236,9 @@ def _draw(integrals: _Integrals, design: _Design, n: int, rng: np.random.Generat
     return Drawn(u, values, log_p, log_q + target.log_missing(values, log_p))
 
 
-def _judge(target: Collapsed, found: Projection, drawn: Drawn, error: float) -> Quality:
+def _judge(
+    target: Collapsed, found: Projection, drawn: Drawn, error: float, sound: bool
+) -> Quality:
     names = listing(map(repr, target.latents))
     note = (
         f"To save time, the draws of {names} are an approximation: Gaussian, with means "
@@ -193,7 +246,10 @@ def _judge(target: Collapsed, found: Projection, drawn: Drawn, error: float) -> 
         f"others, the worst element's root mean square error was {error:.3f} sd. The rest are "
         "Gaussian too, and were not resampled. The verdict does not rest on k̂."
     )
-    faults = []
+    note += " Laplace's bias in the rest was measured by sampling, and removed." * (
+        not target.exact
+    )
+    faults = [] if sound else [f"The method 'laplace' is not accurate for {names}."]
     if not found.misfit.max() <= _MISFIT:
         skewed = worst(labels(target.density.layouts), found.misfit, _MISFIT)
         faults.append(f"The marginal posterior of {skewed} is not Gaussian enough.")
@@ -203,9 +259,10 @@ def _judge(target: Collapsed, found: Projection, drawn: Drawn, error: float) -> 
 
 
 def suits(target: Collapsed) -> bool:
-    """Say whether the integrals are exact, and few and cheap enough."""
+    """Say whether the integrals are good, and few and cheap enough."""
     f = target.marginal.integrand
     small = target.method == "quadrature" and f.units.counts("z").max() <= _MOST_IN_BLOCK
+    small |= target.method == "laplace" and target.cost <= _MOST_COST
     few = 0 < target.size <= _MOST_COORDINATES
     return bool(small or target.method == "gaussian") and few and not f.discrete
 
@@ -220,13 +277,16 @@ def fit_large(
     """Return the e-projection of the marginal and n draws, or None where this way fails."""
     integrals = _Integrals(target, tick)
     try:
-        design, trace = _settle(integrals, _climb(integrals, start))
+        q, mcse, sound = _climb(integrals, start), 0.0, True
+        if not target.exact:
+            q, mcse, sound = _corrected(integrals, _settle(integrals, q)[0].goal, rng)
+        design, trace = _settle(integrals, q)
         sample, error = _test(integrals, design, rng)
         if not error <= _HOPELESS:
             return None
         drawn = _draw(integrals, design, n, rng)
-    except (_UnsuitedError, np.linalg.LinAlgError):
+    except (_UnsuitedError, NotDefinedError, np.linalg.LinAlgError):
         return None
     q = design.goal
-    found = Projection(q, trace, True, abs(q.mean - design.q.mean) / q.sd, 0.0, sample)
-    return Projected(q, "cubature", True, found), drawn, _judge(target, found, drawn, error)
+    found = Projection(q, trace, True, abs(q.mean - design.q.mean) / q.sd, mcse, sample)
+    return Projected(q, "cubature", True, found), drawn, _judge(target, found, drawn, error, sound)

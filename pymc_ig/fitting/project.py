@@ -25,6 +25,7 @@ from pymc_ig.model.sites import sites
 FAMILIES = ("sparse", "mean_field", "blocks", "dense")
 METHODS = ("importance", "ep")
 _EXPLORED = 2**13  # the size times the cost up to which other optima are sought
+_SCATTERED = 6  # coordinates up to which points thrown at random can find one
 _APART, _COMPARABLE = 4.0, 3.0  # in sds; in the ELBO, where it means a twentieth of the mass
 
 
@@ -107,7 +108,8 @@ class Projector:
         if not self.explores or not found.converged:
             return found, None
         centre = self._centre(initial)
-        for mean in (2 * centre - found.q.mean, centre + self.rng.uniform(-2, 2, len(centre))):
+        starts = [2 * centre - found.q.mean, centre + self.rng.uniform(-2, 2, len(centre))]
+        for mean in (*self._peaks(found.q, centre), *starts):
             other = None
             for other in self._from(mean, whole, most=60):
                 if not self._distance(found, other).max() > _APART:
@@ -122,6 +124,23 @@ class Projector:
             if abs(gain) < _COMPARABLE:
                 return found, distance
         return found, None
+
+    def _peaks(self, q: Gaussian, centre: np.ndarray) -> np.ndarray:
+        """Scatter points widely. Return the highest one or two that a valley parts from q."""
+        target = self.target
+        if target.size > _SCATTERED:
+            return np.zeros((0, target.size))
+        points = centre + 1.5 * self.rng.standard_t(
+            2, (min(2048, 2**20 // target.cost), target.size)
+        )
+        top, logp = target.logp(q.mean[None]), target.logp(points)
+        high = np.argsort(-logp)[:32]
+        high = high[logp[high] > top - 10 * _COMPARABLE]
+        if not len(high):
+            return points[high]
+        floor = np.minimum(logp[high], top) - 1
+        between = [target.logp(q.mean + t * (points[high] - q.mean)) for t in (0.3, 0.7)]
+        return points[high[np.minimum(*between) < floor][:2]]
 
     def _distance(self, one: Projection, other: Projection) -> np.ndarray:
         """Measure on the user's scale, where the turns of an angle coincide."""

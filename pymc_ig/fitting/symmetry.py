@@ -38,7 +38,10 @@ class Folded:
 
     @property
     def cost(self) -> int:
-        return self.target.cost * len(self._orders)
+        """That of `logp`, for which quadrature needs no gradient at its nodes."""
+        return (
+            self.target.cost * len(self._orders) // (4 if self.target.method == "quadrature" else 1)
+        )
 
     @property
     def folds(self) -> bool:
@@ -124,13 +127,15 @@ class Folded:
         for row, flip in zip(signs, flips, strict=False):
             row[:, np.concatenate(list(flip.values()), axis=None)] = -1
 
-        def scaled(factors: np.ndarray) -> np.ndarray:
-            return self.logp((factors * some).reshape(-1, self.size)).reshape(len(factors), -1)
+        def scaled(factors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return self.logp((factors * rows).reshape(-1, self.size)).reshape(len(factors), -1)
 
-        ends = scaled(signs)  # of which the last is no flip at all
-        (alike,) = np.nonzero(np.median(ends - ends[-1], axis=1) > -NEGLIGIBLE)
-        valleys = np.minimum(ends[alike], ends[-1]) - scaled((signs[alike] + 1) / 2)
-        if len(apart := alike[np.median(valleys, axis=1) > VALLEY]):
+        glance = scaled(signs, some[:1])[:, 0]  # of which the last is no flip at all
+        if len(alike := np.flatnonzero(glance >= glance[-1] - 3 * NEGLIGIBLE)) == 1:
+            return
+        ends, halfway = (scaled(x, some) for x in (signs[alike], (signs[alike] + 1) / 2))
+        gains, valleys = np.median([ends - ends[-1], np.minimum(ends, ends[-1]) - halfway], axis=2)
+        if len(apart := alike[(gains > -NEGLIGIBLE) & (valleys > VALLEY)]):
             raise NotDefinedError(
                 f"The posterior has another mode at the opposite sign of "
                 f"{listing(repr(v.name) for v in flips[apart[0]])}, which the draws miss. Fix the "

@@ -190,6 +190,10 @@ class Weighed(Collapsed):
         super().__init__(reading, names)
         self._rng = rng
 
+    @property
+    def cost(self) -> int:
+        return 3 * super().cost  # a draw needs the conditional's mean, and not just its mode
+
     def logp(self, u: np.ndarray) -> np.ndarray:
         logp, (allowed,) = np.full(len(u), -np.inf), np.nonzero(self.density.logp(u) > -np.inf)
         for part in passes(len(allowed), self.marginal.width // 16):

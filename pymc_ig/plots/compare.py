@@ -74,13 +74,13 @@ def plot_compare(
     -------
     PlotCollection
     """
-    columns = [s.column for series in _PANELS.values() for s in series]
-    if not isinstance(table, pd.DataFrame) or table.empty or not set(columns) <= set(table):
+    if not isinstance(table, pd.DataFrame) or table.empty or "notes" not in table:
         raise TypeError("Expected the table that ig.compare returns.")
+    columns = [s.column for series in _PANELS.values() for s in series if s.column in table]
     panels = {
         title: shown
         for title, series in _PANELS.items()
-        if (shown := [s for s in series if table[s.column].notna().any()])
+        if (shown := [s for s in series if s.column in columns and table[s.column].notna().any()])
     }
     if not panels:
         raise ValueError("Every criterion in this table is empty. Its column `notes` says why.")

@@ -265,3 +265,15 @@ def test_the_sign_of_one_element_is_tried_in_a_large_model():
         b = pm.Normal("b", 0, 3, shape=2, initval=[1, 1])
         pm.Normal("y", b[0] ** 2 + b[1] * x, observed=rng.normal(4 + x))
     assert "opposite sign of 'b'" in row(model)[1]["log_evidence"]
+
+
+@pytest.mark.parametrize("frequency", [0.7, 4.1])
+def test_a_narrow_mode_far_from_the_start_is_found(frequency):
+    t, grid = np.linspace(0, 20, 400), np.linspace(0, 5, 5001)
+    y = np.random.default_rng(0).normal(np.sin(frequency * t))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") * pm.math.sin(pm.Uniform("f", 0, 5) * t), observed=y)
+    waves = np.sin(grid[:, None] * t)
+    precision = 1 + (waves**2).sum(axis=1)
+    gain = special.logsumexp((waves @ y) ** 2 / precision / 2 - np.log(precision) / 2)
+    assert_right(row(model)[0], gain - np.log(5000) + stats.norm.logpdf(y).sum())

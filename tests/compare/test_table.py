@@ -119,6 +119,29 @@ def test_a_hierarchy_needs_its_latents_marginalised(centred):
     assert 2 < cells.p_tic < 6
 
 
+def test_missing_covariates_are_not_parameters():
+    x, seen = X[:, 0], np.arange(60) >= 10
+    with pm.Model() as model:
+        imputed = pm.Normal("x", observed=np.where(seen, x, np.nan))
+        pm.Normal("y", pm.Normal("b") * imputed, observed=Y)
+    b = np.linspace(-3, 3, 6001)[:, None]
+    log_lik = stats.norm(b * x * seen, np.sqrt(1 + b**2 * ~seen)).logpdf(Y).sum(axis=1).max()
+    log_lik += stats.norm.logpdf(x[seen]).sum()
+    cells, _ = row(model, criteria="bic")
+    assert (cells.n_parameters, cells.marginalized) == (1, "x_unobserved")
+    assert cells.bic == pytest.approx(-2 * log_lik + np.log(110), abs=1e-3)
+
+
+def test_takeuchi_takes_the_observed_curvature():
+    sm, y = pytest.importorskip("statsmodels.api"), X[:, 0] ** 3 > Y
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.math.invprobit(X[:, :2] @ pm.Normal("b", shape=2)), observed=y)
+    peer = sm.Probit(y, X[:, :2]).fit(disp=0)
+    scores = peer.model.score_obs(peer.params)
+    trace = np.trace(peer.cov_params() @ scores.T @ scores)
+    assert row(model, criteria="tic")[0].p_tic == pytest.approx(trace, rel=1e-3)
+
+
 def test_a_funnel_has_no_laplace_evidence_and_a_boundary_no_takeuchi():
     model, _ = cases.schools(True)
     assert "funnel" in row(model)[1]["laplace_evidence"]
@@ -157,6 +180,15 @@ def test_every_empty_cell_has_a_reason():
         assert set(cells.index[cells.isna()]) == set(found.attrs["reasons"][name])
     assert found.index[-1] == "joint" and "single term" in found.loc["joint", "notes"]
     assert list(json.loads(json.dumps(found.attrs))["columns"]) == list(found)
+
+
+def test_some_criteria_alone():
+    (model, truth), small = cases.regression(), location(Y)
+    found = table({"small": small, "large": model}, criteria=["log_evidence", "bic"])
+    assert list(found.index) == ["large", "small"] and list(found.attrs["columns"]) == list(found)
+    assert found.loc["large", "log_evidence"] == pytest.approx(truth, abs=0.01)
+    assert "bic" in found and not {"elpd", "tic", "elbo", "p_eff"} & set(found)
+    assert len(ig.plot_compare(found, backend="matplotlib").get_viz("estimate")) == 3
 
 
 def test_the_same_seed_gives_the_same_table():
@@ -268,6 +300,7 @@ def test_a_density_stands_for_a_probability_only_where_it_is_wide():
         ({"marginalize": "nu"}, "Did you mean 'mu'"),
         ({"marginalize": {"n": "mu"}}, "Unknown name 'n'"),
         ({"potentials": {"t": "prior"}}, "Unknown name 't'"),
+        ({"criteria": "aic"}, "Unknown name 'aic'"),
         ({"draws": 3}, "at least 100"),
     ],
 )

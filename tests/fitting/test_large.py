@@ -97,3 +97,43 @@ def test_a_linear_hierarchy(centred):
 def test_a_scale_that_may_be_zero_is_poor(centred):
     reason = fit(logistic(centred, scale=0.3)[0], verdict="poor")["fit"].reason
     assert "tau" in reason and "marginalize=" in reason
+
+
+def test_nested_effects_lose_the_bias_of_laplaces_integral():
+    rng = np.random.default_rng(0)
+    eta = rng.normal(rng.normal(0.3, 0.6, (100, 1)), 0.8, (100, 12))
+    y = rng.random((100, 12, 5)) < special.expit(eta[..., None])
+    with pm.Model() as model:
+        top = pm.Normal("top", pm.Normal("mu"), pm.HalfNormal("between"), shape=100)
+        a = pm.Normal("a", top[np.arange(1200) // 12], pm.HalfNormal("within"))
+        pm.Bernoulli("y", logit_p=a[np.arange(6000) // 5], observed=y.ravel())
+
+    mu, between, within = points = grid((-0.1, 0.7), (0.35, 0.9), (0.55, 1.1))
+    (nodes, weights), c = special.roots_hermitenorm(40), np.linspace(-3, 3.5, 66)
+    scales, which = np.unique(within, return_inverse=True)
+    p = special.expit(c[:, None] + scales[:, None, None] * nodes)
+    inner = np.log(stats.binom.pmf(np.arange(6), 5, p[..., None]).swapaxes(2, 3) @ weights)
+    each = np.exp(inner[..., y.sum(axis=2)].sum(axis=-1))  # (scale, c, top)
+    prior, log_density = stats.norm.pdf(c, mu, between), stats.norm.logpdf(points).sum(axis=(0, 2))
+    for i, likelihood in enumerate(each):
+        at = which.ravel() == i
+        log_density[at] += np.log(prior[at] @ likelihood).sum(axis=1)
+    mean, sd, _ = summary(points, log_density, *np.zeros((2, len(mu), 0)))
+
+    result = fit(model)
+    assert (result["fit"].method, result["fit"].latent_method) == ("cubature", "laplace")
+    found = np.dstack([result.posterior[name] for name in ("mu", "between", "within")])
+    assert_moments(found, mean, sd, shift=0.1, stretch=0.08)
+
+
+def test_a_small_hierarchy_that_a_few_integrals_miss_is_resampled():
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=64), np.arange(64) // 8
+    with pm.Model() as model:
+        ab = (pm.Normal("z", shape=(8, 2)) * pm.HalfNormal("tau", shape=2))[group]
+        rate = pm.math.exp(pm.Normal("mu") + ab[:, 0] + (pm.Normal("b") + ab[:, 1]) * x)
+        pm.NegativeBinomial("y", rate, pm.Gamma("k", 9, 1), observed=rng.poisson(3, 64))
+    result = fit(model, draws=500)
+    assert result["fit"].method == "cubature" and result["fit"]["resampled"]
+    exact = fit(model, marginalize="z", draws=500).posterior["tau"][0].to_numpy()
+    assert_moments(result.posterior["tau"], exact.mean(axis=0), exact.std(axis=0), shift=0.2)
