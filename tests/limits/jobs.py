@@ -105,6 +105,35 @@ def networkx_graph():
     ig.factor_graph(groups(400_000), elements=True).to_networkx()
 
 
+@job
+def hierarchy_of_one_sum():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b", shape=30_000).sum(), observed=0.0)
+        ig.hierarchy(at={"b": 0})
+
+
+@job
+def jeffreys_prior():
+    with pm.Model():
+        pm.Normal("y", pm.Flat("b", shape=30_000).sum(), observed=np.zeros(5))
+        ig.jeffreys_prior()
+
+
+@job
+def fisher_rao_distance():
+    ig.geometry.fisher_rao(*(ig.geometry.Dirichlet(np.full(5000, a)) for a in (1, 2)))
+
+
+@job
+def metric():
+    ig.geometry.Dirichlet(np.ones(30_000)).metric()
+
+
+@job
+def orders_of_interaction():
+    ig.geometry.interactions(np.ones((2,) * 23))
+
+
 def main(names):
     warnings.simplefilter("ignore")
     outcomes, (_, hard) = {}, resource.getrlimit(resource.RLIMIT_AS)
