@@ -113,7 +113,7 @@ def _resembles(given: Conditional, sample: Conditional) -> bool:
 def _moments(given: Conditional) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the log sd of each of the latents' coordinates."""
     if isinstance(given, ExactConditional):
-        return given._centre[0], np.log(given.precision.sd[0])
+        return given.centre[0], np.log(given.precision.sd[0])
     assert isinstance(given, Quadrature)
     z = given.locate(np.arange(len(given.weights)))[0][:, 0]
     weights = given.weights[:, 0, given.integrand.units.z]

@@ -19,7 +19,7 @@ reading. It picks its method from the graph:
 - `m.checked(point, rng, order=1)`: `m`, or its replacement by sampling where its method is not
   accurate at this point, for derivatives up to `order`. It refuses densities that have no such
   derivatives. Call it at the point of any result that is reported, with `value=False` if the log
-  likelihood itself is no part of it. `m.solved(...)` returns the conditional there too, and
+  likelihood is no part of that. `m.solved(...)` returns the conditional there too, and
   `information.marginal.marginal_observed` makes that an `Information`.
 
 `c = m.given(values, near=None)` is the conditional. `values` maps the symbols `x` of the other free
@@ -27,6 +27,7 @@ variables and of the data to arrays, any of which may have one leading batch axi
 earlier conditional to start from. Results are lazy, and always have a batch axis first:
 
 - `c.log_likelihood` (batch,), −inf where a parameter is out of range; `c.unit_log_likelihood`
+- `c.possible` (batch, unit): where that is finite, which costs less to tell
 - `c.score` (batch, size); `c.unit_scores` (batch, unit, size)
 - `c.observed_information` = `c.complete_information` − `c.missing_information`
 - `c.log_likelihood_mcse`, `c.score_mcse`: zero unless sampled. Sampling reuses its random numbers.

@@ -57,7 +57,9 @@ class Curvature:
         """Return ∂ slope / ∂ parameter at z (node, batch, row): (parameter, node, batch, row)."""
         f = self.integrand
         shape = len(which), len(z), max(count(values), z.shape[1]), self.n
-        require_memory(40 * math.prod(shape), "A marginal information matrix", "Marginalise fewer.")
+        require_memory(
+            40 * math.prod(shape), "A marginal information matrix", "Use a smaller model."
+        )
         out = np.empty(shape)
         for rows in chunks(len(which), f.width * out.shape[2]):
             seeds = (which[rows, None, None, None] == np.arange(f.size["theta"])).astype(float)

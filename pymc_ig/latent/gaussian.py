@@ -97,10 +97,11 @@ class Gaussian(Conditional):
 
     def coloured(self, white: np.ndarray) -> dict[str, np.ndarray]:
         """Return the draws, on the user's scale, that come from this white noise."""
-        return self._latents(self._centre + self.precision.colour(white))
+        return self._latents(self.centre + self.precision.colour(white))
 
     @property
-    def _centre(self) -> np.ndarray:
+    def centre(self) -> np.ndarray:
+        """The latents' expectation. An approximation may put it beside `mean`, its mode."""
         return self.mean
 
 

@@ -77,11 +77,11 @@ class Laplace(Gaussian):
         return (up - down).swapaxes(0, 1) / (2 * steps[..., None])
 
     @property
-    def _centre(self) -> np.ndarray:
+    def centre(self) -> np.ndarray:
         return self.mean + self._shift
 
     def moments(self) -> Moments:
-        return super().moments() | {"mean": self._latents(self._centre)}
+        return super().moments() | {"mean": self._latents(self.centre)}
 
 
 class AtMode(Solver):
