@@ -14,7 +14,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.differentiate import NoGradientError, grad
 from pymc_ig.model.engine.jacobian import SymmetricJacobian
-from pymc_ig.model.engine.program import Program, Values, first, passes, rows, select
+from pymc_ig.model.engine.program import Program, Values, count, first, passes, rows, select
 from pymc_ig.model.engine.rewrite import rebuild
 from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.layout import blocks
@@ -98,7 +98,15 @@ class Refit:
 
     def __call__(self, u: np.ndarray, data: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """Return the log density and its gradient. `u` has a row per point; the data may have."""
-        logp, gradient = rows(self._evaluate, self._values(u, data), derivatives=True)
+        values, width = self._values(u, data), self.size + sum(v.layout.size for v in self.given)
+        # Arrays of megabytes go back to the system when freed, which costs more than the sums.
+        parts = [
+            rows(self._evaluate, select(values, part), derivatives=True)
+            for part in passes(count(values), 4 * width)
+        ]
+        logp, gradient = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
         return logp[:, 0], gradient
 
     def curvature(self, u: np.ndarray, data: Arrays) -> np.ndarray:
