@@ -28,8 +28,8 @@ class Summed:
         self._kept = [v.x for v in m.reading.free]
         # Imputed values that the marginal leaves out have coordinates too.
         layouts = chart(reading, "unconstrained").layouts
-        own = [v in m.reading.parameters for v in reading.parameters]
-        own = np.repeat(own, [layout.size for layout in layouts])
+        kept = [v in m.reading.parameters for v in reading.parameters]
+        own = np.repeat(kept, [layout.size for layout in layouts])
         self._place = sparse.eye_array(len(own), format="csr")[own]
 
     @classmethod

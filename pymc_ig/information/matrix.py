@@ -1,7 +1,9 @@
 """An information matrix with its labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -160,7 +162,13 @@ class Information(Shown):
         def why(name: str, who: str | None) -> str:
             return why_unseen(reading, owners[name], who)
 
-        return identify(self._layouts, self.squares.matrix.diagonal(), self._inverse, why)
+        found = identify(self._layouts, self.squares.matrix.diagonal(), self._inverse, why)
+        if found or all(v.kept is None for v in self._layouts):
+            return found
+        # The last element of a simplex has no row of its own.
+        layouts, gradients = self._chart.gradients(self._point, None)
+        lost = np.isinf(self._inverse.variances(gradients))
+        return replace(found, unidentified=list(compress(layout.labels(layouts), lost)))
 
     def given(self, names: Names) -> "Information":
         """Return the information about the other parameters when these are known.

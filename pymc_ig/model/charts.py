@@ -138,7 +138,11 @@ class Chart:
             jacobian = Jacobian([quantity], [v.x for v in reading.parameters], point)
             require_differentiable(reading, name, quantity, point)
             layouts.append(reading.layout(name, jacobian.shapes[0]))
-            rows.append(product(jacobian(point).mean(), elements))
+            slopes, (value,) = jacobian(point).mean(), evaluate([quantity], point)
+            # A constant that is computed, as a correlation's diagonal is, has rounding for slopes.
+            sizes = np.concatenate([np.ravel(point[v.x]) for v in reading.parameters])
+            varies = ~(abs(slopes) @ np.maximum(abs(sizes), 1) < 1e-14 * abs(value.ravel()))
+            rows.append(product(sparse.diags_array(varies, dtype=float) @ slopes, elements))
         return layouts, sparse.vstack(rows, format="csr")
 
 

@@ -97,3 +97,21 @@ def test_random_singular_designs_in_random_units(seed):
     fisher = regression(X * units)
     assert fisher.identifiability().rank == np.linalg.matrix_rank(X, tol=1e-9)
     np.testing.assert_allclose(fisher.crb().variance["b"] * units**2, expected, rtol=1e-6)
+
+
+def test_the_last_element_of_a_simplex_is_listed_too():
+    with pm.Model():
+        w = pm.Dirichlet("w", np.ones(3))
+        pm.Bernoulli("y", w[0], observed=[0, 1])
+        found = ig.fisher_information(at={"w": [0.2, 0.3, 0.5]}).identifiability()
+    assert found.unidentified == ["w[1]", "w[2]"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_diagonal_of_a_correlation_has_a_bound_of_zero(seed):
+    with pm.Model():
+        pm.LKJCholeskyCov("L", n=3, eta=2, sd_dist=pm.HalfNormal.dist())
+        pm.Normal("y", pm.Normal("mu"), observed=0.0)
+        at = {"L": np.random.default_rng(seed).uniform(0.2, 2, 6), "mu": 0}
+        bound = ig.fisher_information(at=at).crb("L_corr").variance["L_corr"]
+    np.testing.assert_array_equal(bound, np.where(np.eye(3), 0, np.inf))
