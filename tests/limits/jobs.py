@@ -134,6 +134,47 @@ def orders_of_interaction():
     ig.geometry.interactions(np.ones((2,) * 23))
 
 
+def many_means():
+    with pm.Model() as model:
+        mean = pm.Normal("a", shape=(2, 1)) + pm.Normal("mu", shape=8000)
+        pm.Normal("y", mean, observed=np.zeros((2, 8000)))
+    return model
+
+
+@job
+def marginal_observed():
+    ig.observed_information(many_means(), {"mu": 0}, "a")
+
+
+@job
+def marginal_fisher():
+    ig.fisher_information(many_means(), {"mu": 0}, "a")
+
+
+@job
+def find_mle():
+    ig.find_mle(many_means(), "a")
+
+
+@job
+def em():
+    ig.em(many_means(), "a")
+
+
+@job
+def sampled_latents():
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(pm.Normal("a", shape=100_000)), observed=np.ones(100_000, int))
+        ig.latent_marginals(at={}, method="sampling")
+
+
+@job
+def kernel_matrix():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu"), observed=np.zeros(20_000))
+        ig.FisherKernel(at={"mu": 0})()
+
+
 def main(names):
     warnings.simplefilter("ignore")
     outcomes, (_, hard) = {}, resource.getrlimit(resource.RLIMIT_AS)
