@@ -128,7 +128,8 @@ class Projector:
     def _peaks(self, q: Gaussian, centre: np.ndarray) -> np.ndarray:
         """Scatter points widely. Return the highest one or two that a valley parts from q."""
         target = self.target
-        if target.size > _SCATTERED:
+        # The other integrals can take very long at wild points.
+        if target.size > _SCATTERED or target.method not in ("none", "gaussian"):
             return np.zeros((0, target.size))
         points = centre + 1.5 * self.rng.standard_t(
             2, (min(2048, 2**20 // target.cost), target.size)

@@ -21,7 +21,7 @@ from pymc_ig.model.reading import Reading
 
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
 _AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which each has its own integral
-_BEARABLE = 2**20  # the cost up to which it has all the same, if a few integrals will not do
+_BEARABLE = 2**18  # the cost up to which it has all the same, if a few integrals will not do
 _CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
 
 
@@ -87,12 +87,12 @@ class Job:
         if self.projection == "e" and not self.resample and suits(target):
             parts = fit_large(target, _margin(whole, q, target), self.draws, self.rng, self.tick)
             few = parts and Fitted(target, *parts)
-        bearable = target.cost <= _BEARABLE and target.size <= FEW_COORDINATES
+        bearable = target.draw_cost <= _BEARABLE and target.size <= FEW_COORDINATES
         if not bearable or (few and not few.quality.faults):
             return few
         if few and few.found:
             return self._resampled(target, few.found) or few
-        return self._converged(target) if target.cost * target.size <= 8 * _BEARABLE else None
+        return self._converged(target) if target.draw_cost * target.size <= 8 * _BEARABLE else None
 
     def _converged(self, target: Joint) -> Fitted | None:
         fitted = self._fit(target)

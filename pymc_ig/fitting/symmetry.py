@@ -38,10 +38,7 @@ class Folded:
 
     @property
     def cost(self) -> int:
-        """That of `logp`, for which quadrature needs no gradient at its nodes."""
-        return (
-            self.target.cost * len(self._orders) // (4 if self.target.method == "quadrature" else 1)
-        )
+        return self.target.draw_cost * len(self._orders)
 
     @property
     def folds(self) -> bool:

@@ -63,6 +63,11 @@ class Joint:
     def cost(self) -> int:
         return self.density.cost
 
+    @property
+    def draw_cost(self) -> int:
+        """The cost of `logp` alone, for which quadrature needs no gradient at its nodes."""
+        return self.cost // 4 if self.method == "quadrature" else self.cost
+
     def logp(self, u: np.ndarray) -> np.ndarray:
         return self.density.logp(u)
 
