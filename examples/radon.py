@@ -48,7 +48,7 @@ def main(folder, survey, title):
     fits = {name: (m, ig.fit(m, draws=4000, random_seed=1)) for name, m in models.items()}
 
     table = ig.compare(fits, marginalize={"partially pooled": "a"}, random_seed=1)
-    print(table[["elpd", "elpd_diff", "dse", "log_evidence", "log_evidence_mcse", "bic", "p_eff"]])
+    print(table[["elpd_diff", "dse", "log_evidence", "log_evidence_mcse", "bic"]].to_string())
     ig.plot_compare(table, backend="matplotlib").savefig(folder / "radon.png")
     print(ig.hierarchy(*fits["partially pooled"]))
     print(ig.diff(models["unpooled"], models["partially pooled"], random_seed=1))

@@ -175,6 +175,52 @@ def kernel_matrix():
         ig.FisherKernel(at={"mu": 0})()
 
 
+@job
+def bayesian_information():
+    ig.bayesian_information(groups(10**6))
+
+
+@job
+def hybrid_information():
+    ig.hybrid_information(groups(10**6), {"mu": 0})
+
+
+@job
+def bayesian_crb():
+    ig.bayesian_crb(groups(10**6), **QUIET)
+
+
+@job
+def many_replicates():
+    ig.mse_study(groups(1000), "map", replicates=10**5, **QUIET)
+
+
+@job
+def nuts_in_a_study():
+    ig.mse_study(groups(30_000), replicates=2, **QUIET)
+
+
+@job
+def many_settings():
+    settings = {"mu": np.linspace(1, 2, 1000)}
+    ig.sweep(groups(1000), settings, estimator=lambda data: {"a": data["y"]}, **QUIET)
+
+
+@job
+def sample_size():
+    ig.sample_size(groups, sd={"mu": 1e-4}, n_range=(10**6, 10**7), **QUIET)
+
+
+@job
+def fit():
+    ig.fit(groups(100_000), **QUIET)
+
+
+@job
+def compare():
+    ig.compare({"large": groups(100_000)}, **QUIET)
+
+
 def main(names):
     warnings.simplefilter("ignore")
     outcomes, (_, hard) = {}, resource.getrlimit(resource.RLIMIT_AS)
