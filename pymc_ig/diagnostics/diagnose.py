@@ -19,7 +19,7 @@ from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.cache import read
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.engine.program import count, thinned
-from pymc_ig.model.layout import to_dataset, to_frame
+from pymc_ig.model.layout import listed, to_dataset, to_frame
 from pymc_ig.model.posterior import Quantity, posterior
 from pymc_ig.model.regularity import Roles, check_roles, require_parameters
 
@@ -60,9 +60,7 @@ def diagnose(
     """
     reading = require_parameters(read(model, backend))
     check_roles(reading, potentials or {})
-    names = (
-        [var_names] if isinstance(var_names, str) else var_names or [v.name for v in reading.free]
-    )
+    names = listed(var_names) or [v.name for v in reading.free]
     draws = read_draws(reading, idata)
     if (n := count(draws)) < _LEAST_DRAWS:
         raise ValueError(f"diagnose needs at least {_LEAST_DRAWS} draws, and there are {n}.")

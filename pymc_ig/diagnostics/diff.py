@@ -18,12 +18,11 @@ from pymc_ig.fitting.mle import find_mle
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.fisher import Seed, fisher_information
-from pymc_ig.information.rows import listed
 from pymc_ig.information.source import check_draws
 from pymc_ig.information.weighted import bayesian_crb
 from pymc_ig.model.cache import read
 from pymc_ig.model.jeffreys import trial_points
-from pymc_ig.model.layout import to_frame
+from pymc_ig.model.layout import listed, to_frame
 from pymc_ig.model.levels import Levels
 from pymc_ig.model.points import At, read_point
 from pymc_ig.model.reduced import reduced
@@ -224,7 +223,7 @@ def _rewritten(sides: Sequence[_Side], var_names: Any) -> dict[str, list[str]]:
         return {}
     found = {which: sorted(name for name, _ in levels) for which, levels in own.items()}
     try:
-        for side, name in product(sides, [] if var_names is None else listed(var_names)):
+        for side, name in product(sides, listed(var_names)):
             reduced(side.whole, found[side.which]).quantity(name)
     except ValueError:  # the effects themselves are asked for
         return {}

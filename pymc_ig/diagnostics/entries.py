@@ -9,7 +9,7 @@ import xarray as xr
 from pymc_ig.diagnostics.scorecard import CRITERIA
 from pymc_ig.errors import unknown_name
 from pymc_ig.fitting.fit import PoorFitWarning, fit
-from pymc_ig.fitting.targets import named
+from pymc_ig.model.layout import listed
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import reduced
 from pymc_ig.model.regularity import Roles, check_roles
@@ -30,7 +30,7 @@ def read_entries(models: Any) -> dict[Any, tuple[Any, xr.DataTree | None]]:
 
 def read_criteria(criteria: Any) -> list[str]:
     """Return the names in `criteria=`."""
-    wanted = named(criteria) or list(CRITERIA)
+    wanted = listed(criteria) or list(CRITERIA)
     for name in wanted:
         if name not in list(CRITERIA):
             raise unknown_name(name, CRITERIA, "criteria=")
@@ -46,10 +46,10 @@ def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: 
 def read_latents(marginalize: Any, readings: Mapping[Any, Reading]) -> dict[Any, list[str]]:
     """Return `marginalize=` by model."""
     if isinstance(marginalize, Mapping):
-        found = {k: named(x) for k, x in _by_model(marginalize, readings, "marginalize=").items()}
+        found = {k: listed(x) for k, x in _by_model(marginalize, readings, "marginalize=").items()}
     else:
         wanted, free = (
-            named(marginalize),
+            listed(marginalize),
             {k: [v.name for v in r.free] for k, r in readings.items()},
         )
         found = {k: [name for name in wanted if name in free[k]] for k in readings}

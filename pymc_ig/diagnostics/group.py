@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.errors import unknown_name
+from pymc_ig.model.layout import listed
 
 FORMAT_VERSION = 1
 VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
@@ -60,7 +61,7 @@ def select_names(
         return known
     from arviz_base.utils import _var_names
 
-    names = [var_names] if isinstance(var_names, str) else list(var_names)
+    names = listed(var_names)
     for name in names if filter_vars is None else ():
         if name not in known and name.removeprefix("~") not in known:
             raise unknown_name(name, known, "var_names")

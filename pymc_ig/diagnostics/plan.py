@@ -17,7 +17,7 @@ from pymc_ig.information.fisher import Seed, require_sampling_distribution
 from pymc_ig.information.source import check_draws
 from pymc_ig.model.cache import read
 from pymc_ig.model.experiment import Experiment
-from pymc_ig.model.layout import Layout
+from pymc_ig.model.layout import Layout, listed
 from pymc_ig.model.nuts import Settings
 from pymc_ig.model.points import At, left_out
 from pymc_ig.model.progress import progress
@@ -55,7 +55,7 @@ class Plan:
         if not isinstance(replicates, int | np.integer) or replicates < 2:
             raise ValueError(f"replicates must be an integer, 2 or more; got {replicates!r}.")
         check_draws(draws)
-        names = [var_names] if isinstance(var_names, str) else var_names
+        names = listed(var_names) or None
         self.names = None if names is None else list(dict.fromkeys(names))
         if self.names == []:
             raise ValueError("var_names is empty. Name a variable, or leave var_names out.")

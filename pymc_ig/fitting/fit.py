@@ -17,6 +17,7 @@ from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.evident import evident_latents
+from pymc_ig.model.layout import listed
 from pymc_ig.model.progress import progress
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.start import initial_values
@@ -138,7 +139,7 @@ def _stored(reading: Reading, var_names: str | Sequence[str] | None) -> tuple[st
     if not reading.free:
         raise NotDefinedError("The model has no free variable to fit. Give something a prior.")
     known = [*(v.name for v in reading.free), *reading.deterministics]
-    names = [var_names] if isinstance(var_names, str) else var_names or known
+    names = listed(var_names) or known
     for name in names:
         if name not in known:
             raise unknown_name(name, known, "var_names")

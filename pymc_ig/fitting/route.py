@@ -15,8 +15,9 @@ from pymc_ig.fitting.importance import FEW_COORDINATES, MOST_COORDINATES, import
 from pymc_ig.fitting.large import fit_large, suits
 from pymc_ig.fitting.project import Projected, Projector
 from pymc_ig.fitting.quality import Quality, judge
-from pymc_ig.fitting.targets import Collapsed, Joint, named, with_discrete
+from pymc_ig.fitting.targets import Collapsed, Joint, with_discrete
 from pymc_ig.model.evident import evident_latents
+from pymc_ig.model.layout import listed
 from pymc_ig.model.reading import Reading
 
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
@@ -48,7 +49,7 @@ class Job:
 
     def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
         """Fit with the latents that were named, or with those that turn out to be needed."""
-        names = with_discrete(reading, named(marginalize))
+        names = with_discrete(reading, listed(marginalize))
         target = Collapsed(reading, names) if names else Joint(reading)
         require_room(target, self.draws)
         unasked = all(x is None for x in (marginalize, self.family, self.method, self.given))

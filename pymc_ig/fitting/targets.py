@@ -1,7 +1,6 @@
 """What is projected: the posterior of all continuous variables, or a marginal of it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -34,13 +33,6 @@ def with_discrete(reading: Reading, names: Sequence[str]) -> list[str]:
     """Return these names and those of the discrete variables that have to be summed out."""
     discrete = [v.name for v in reading.free if not v.continuous and v not in predicted(reading)]
     return list(dict.fromkeys([*names, *discrete]))
-
-
-def named(marginalize: Any) -> list[str]:
-    """Return the names in `marginalize=`."""
-    several = isinstance(marginalize, list | tuple | set | frozenset)
-    given = marginalize if several else [] if marginalize is None else [marginalize]
-    return [getattr(one, "name", one) for one in given]
 
 
 class Joint:

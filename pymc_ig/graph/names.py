@@ -1,6 +1,6 @@
 """From labels to the numbers of nodes and back, without listing every label."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,6 @@ import pandas as pd
 from pymc_ig.model.layout import Layout
 
 Labels = Any  # a label or a model's variable, or a collection of them
-
-
-def as_labels(given: Labels) -> list[str]:
-    """Return the labels in an argument that names one node or several."""
-    if given is None:
-        return []
-    if isinstance(given, str):
-        return [given]
-    if hasattr(given, "owner"):
-        if given.name is None:
-            raise TypeError("An indexed variable has no name. Give its label, such as 'a[0]'.")
-        return [given.name]
-    if isinstance(given, Iterable) and not isinstance(given, bytes):
-        return [label for part in given for label in as_labels(part)]
-    raise TypeError(f"Expected a label such as 'a' or 'a[0]', or several, got {given!r}.")
 
 
 class Axis:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import require_memory, unknown_name
-from pymc_ig.graph.names import Elements, Labels, as_labels, stems
-from pymc_ig.model.layout import Layout
+from pymc_ig.graph.names import Elements, Labels, stems
+from pymc_ig.model.layout import Layout, listed
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure import UNDIRECTED, deterministic
 
@@ -99,7 +99,7 @@ class Network:
     def find(self, labels: Labels, where: str, computed: bool = False) -> np.ndarray:
         """Return the nodes with these labels. With `computed`, a Deterministic means its inputs."""
         found = [np.zeros(0, int)]
-        for label in as_labels(labels):
+        for label in listed(labels):
             nodes, is_node = self.lookup(label, where)
             if not (is_node or computed):
                 raise ValueError(

@@ -14,8 +14,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.graph.names import Labels, as_labels
+from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network, pairs
+from pymc_ig.model.layout import listed
 from pymc_ig.model.structure import UNDIRECTED
 
 MOST_NODES = 200  # whose pairs are listed
@@ -70,7 +71,7 @@ class Separation:
 
     def separated(self, a: Labels, b: Labels, given: Labels) -> bool:
         """Say whether the graph implies that `a` and `b` are independent given `given`."""
-        if not (as_labels(a) and as_labels(b)):
+        if not (listed(a) and listed(b)):
             raise ValueError("Name at least one variable or element in each of a and b.")
         known = self._known(given)
         left, right = (
@@ -82,7 +83,7 @@ class Separation:
 
     def _known(self, given: Labels) -> np.ndarray:
         """Return the given nodes. A Deterministic may be given only where it adds nothing."""
-        found = {label: self.network.lookup(label, "given=") for label in as_labels(given)}
+        found = {label: self.network.lookup(label, "given=") for label in listed(given)}
         known = np.concatenate([np.zeros(0, int), *(x for x, is_node in found.values() if is_node)])
         for label, (nodes, is_node) in found.items():
             if not is_node and len(missing := np.setdiff1d(nodes, known)):

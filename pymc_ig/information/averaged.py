@@ -28,6 +28,7 @@ from pymc_ig.linalg.squares import Squares, product
 from pymc_ig.model import layout
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.engine.program import Values
+from pymc_ig.model.layout import listed
 from pymc_ig.model.metric import SMALLER
 
 _TOLERANCE = 0.01
@@ -158,7 +159,7 @@ class Averaged(Information):
             Free variables or Deterministics; by default all continuous free variables. The answer
             is on the user's scale, whatever the matrix's.
         """
-        quantities = self._source.targets([var_names] if isinstance(var_names, str) else var_names)
+        quantities = self._source.targets(listed(var_names) or None)
         mean, steep, notes = self._slope(quantities)
         variance, mcse = (f(quantities, mean) for f in (self._textbook.value, self._textbook.error))
         notes = [*self.notes, *notes, *self._why_infinite(variance)]

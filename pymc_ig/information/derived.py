@@ -24,7 +24,7 @@ from pymc_ig.linalg.complement import Leading, complement
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares, Total, product
 from pymc_ig.model import layout
-from pymc_ig.model.layout import Layout
+from pymc_ig.model.layout import Layout, listed
 
 
 class Derived(Information):
@@ -135,7 +135,7 @@ class Derived(Information):
             Free variables or Deterministics; by default the variables that have rows. The answer
             is on the user's scale, whatever the matrix's.
         """
-        names = [var_names] if isinstance(var_names, str) else var_names
+        names = listed(var_names) or None
         if names is None:
             names = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
         found = [self._quantity(name) for name in names]

@@ -16,12 +16,13 @@ from pymc_ig.information.bound import Bound
 from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.origin import Gradient, Origin
-from pymc_ig.information.rows import Names, listed
+from pymc_ig.information.rows import Names
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.engine.program import Values
+from pymc_ig.model.layout import listed
 
 
 class Information(Shown):
@@ -140,7 +141,7 @@ class Information(Shown):
             Free variables or Deterministics; by default all continuous free variables. The answer
             is on the user's scale, whatever the matrix's.
         """
-        names = [var_names] if isinstance(var_names, str) else var_names
+        names = listed(var_names) or None
         layouts, gradients = self._chart.gradients(self._point, names)
         variance, mcse = self.variances(gradients)
         return Bound(

@@ -12,14 +12,6 @@ from pymc_ig.model.layout import Layout, blocks, labels
 Names = str | Iterable[str]
 
 
-def listed(names: Names) -> list[str]:
-    """Return one name, several, or the variables that bear them, as a list of names."""
-    several = isinstance(names, Iterable) and not (
-        isinstance(names, str) or hasattr(names, "owner")
-    )
-    return [str(getattr(name, "name", name)) for name in (names if several else [names])]
-
-
 def elements(layout: Layout) -> np.ndarray:
     """Return the flat positions of the elements that a layout lists."""
     return np.arange(layout.size) if layout.kept is None else layout.kept

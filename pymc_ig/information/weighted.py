@@ -28,6 +28,7 @@ from pymc_ig.information.textbook import Mean, Textbook, diagonal, diverging, re
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model import layout
+from pymc_ig.model.layout import listed
 from pymc_ig.model.progress import progress
 from pymc_ig.model.regularity import Roles
 
@@ -77,7 +78,7 @@ def bayesian_crb(
     """
     check_draws(draws)
     source, how = distribution(model, marginalize, potentials, backend)
-    quantities = source.targets([var_names] if isinstance(var_names, str) else var_names)
+    quantities = source.targets(listed(var_names) or None)
     rng = np.random.default_rng(random_seed)
     found = _estimate(source, quantities, draws, rng, progressbar)
     notes = []

@@ -1,6 +1,6 @@
 """Names, dims and coords of a variable, and the labels of its elements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -57,6 +57,21 @@ class Layout:
         axes = [list(map(str, index.to_numpy())) for index in self.coords.values()]
         labels = [f"{self.name}[{', '.join(parts)}]" for parts in product(*axes)]
         return labels if self.kept is None else [labels[i] for i in self.kept]
+
+
+def listed(given: Any) -> list[str]:
+    """Return an argument that is None, a name, a model's variable, or several, as names."""
+    if given is None:
+        return []
+    if isinstance(given, str):
+        return [given]
+    if hasattr(given, "owner"):
+        if given.name is None:
+            raise TypeError("An indexed variable has no name. Give its label, such as 'a[0]'.")
+        return [given.name]
+    if isinstance(given, Iterable) and not isinstance(given, bytes):
+        return [name for part in given for name in listed(part)]
+    raise TypeError(f"Expected a label such as 'a' or 'a[0]', or several, got {given!r}.")
 
 
 def blocks(layouts: Sequence[Layout]) -> dict[str, slice]:

@@ -8,6 +8,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.model.cache import per_reading
+from pymc_ig.model.layout import listed
 from pymc_ig.model.points import At, left_out, read_point
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import sources
@@ -57,8 +58,7 @@ class Reduced(Reading):
 def reduced(reading: Reading, names: str | Sequence[str]) -> Reduced:
     """Return the reading without the variables that `marginalize=` names."""
     free = {v.name: v for v in reading.free}
-    given = names if isinstance(names, list | tuple | set | frozenset) else [names]
-    wanted = [str(getattr(name, "name", name)) for name in given]
+    wanted = listed(names)
     if not wanted:
         raise ValueError(f"marginalize= is empty. Name some of {listing(free)}.")
     for name in wanted:

@@ -1,4 +1,4 @@
-"""Jobs that need more than 1 GB. `python -m tests.limits.jobs` runs each with only that much free."""
+"""Jobs that need over 1 GB. `python -m tests.limits.jobs` runs each with only that much free."""
 
 import json
 import resource

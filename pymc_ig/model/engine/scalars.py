@@ -58,7 +58,9 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _product(x: Any, y: Any) -> np.ndarray:
-    return _multiply(np.asarray(x, float), y) if zero_absorbs.get() else np.multiply(x, y, dtype=float)
+    return (
+        _multiply(np.asarray(x, float), y) if zero_absorbs.get() else np.multiply(x, y, dtype=float)
+    )
 
 
 # The commonest Ops with the least overhead, which is all the cost inside a scan.
