@@ -90,6 +90,7 @@ def _same_matrix(information, expected, error, share):
 def _same_bound(t, information, bound, names, moving):
     """Compare a bound with the dense inverse of a matrix in PyMC's coordinates."""
     rows = t.reference.gradients(t.reference.truth, names, moving)
+    rows[abs(rows).max(axis=1) < 1e-10] = 0  # the differences of a constant are rounding
     expected = inverse_form(information.matrix.toarray(), rows)
     allowed = 1e-3 * np.nan_to_num(expected, posinf=0) + 1e-12
     if information.mcse.nnz:  # the bound then has a correction for the bias of the inverse
