@@ -211,16 +211,26 @@ class Estimate(Shown):
         ratio = solver(complete)[0](complete - self._state.curvature)
         return float(linalg.eigvals(ratio).real.max().clip(0, 1))
 
+    def _relative_noise(self) -> np.ndarray | float:
+        """Return the relative Monte Carlo error of each standard error; NaN if that has none."""
+        try:
+            bound = self.information.crb().summary()
+        except NotDefinedError:
+            return np.nan
+        return (bound["mcse"] / bound["variance"] / 2).to_numpy()
+
     def summary(self) -> pd.DataFrame:
         """Return a row per element: `estimate`, `se` and `status`.
 
-        With latents it has the fraction of `missing` information, and with sampled ones `mcse`.
+        With latents it has the fraction of `missing` information, and with sampled ones the Monte
+        Carlo errors `mcse` and `se_mcse`.
         """
         state = self._state
         columns = {"estimate": state.coordinates.elements(state.u), "se": self._errors}
         if state.objective.sampled:
             noise = state.jacobian @ solver(settled(state))[0](gradient_noise(state))
             columns["mcse"] = np.linalg.norm(noise, axis=1)
+            columns["se_mcse"] = self._errors * self._relative_noise()
         if state.objective.marginal and not self._degenerate:
             shares = self.missing_information.values()
             columns["missing"] = np.concatenate([x.to_numpy().ravel() for x in shares])

@@ -399,13 +399,17 @@ def compare(t):
     empty = {c: table.attrs["reasons"]["m"].get(c) for c in main if np.isnan(row[c])}
     require(all(empty.values()), f"NaN with no reason: {empty}")
     compared = []
-    ordered = any(getattr(x, "name", "") == "ordered" for x in r.model.rvs_to_transforms.values())
+    ordered = [
+        v for v, x in r.model.rvs_to_transforms.items() if getattr(x, "name", "") == "ordered"
+    ]
     icar = any(rv.owner.op.name == "icar" for rv in r.model.free_RVs)
     if "log_evidence" not in empty and not (r.discrete.any() or r.penalties or icar):
         value, error = _log_evidence(r, r.unconstrain_draws(t.nuts.posterior))
         if ordered:
-            prior, more = Integral(r.logp(r.free), r.truth, r.continuous).log_value()
-            value, error = value - prior, np.hypot(error, more)
+            for x in pm.draw(ordered, 4000, random_seed=0, mode=PYTHON):  # sets are independent
+                mass = np.all(np.diff(x) > 0, axis=-1).mean(axis=0)
+                value -= np.log(mass).sum()
+                error = np.sqrt(error**2 + np.sum((1 - mass) / mass) / 4000)
         if error < 0.15:
             allowed = 5 * np.hypot(error, row["log_evidence_mcse"]) + 0.05
             require_close("log evidence", row["log_evidence"], value, allowed)
@@ -550,6 +554,7 @@ def _estimate(t, method):
         variance = np.sum(solved * rows, 1)
         error = np.sqrt(2 * np.sum(solved**2 @ (matrix_error + 0 * matrix) ** 2 * solved**2, 1))
         found_variance = _flat(found.se, names) ** 2
+        error = np.hypot(error, 2 * (table["se"] * table.get("se_mcse", 0)).fillna(0).to_numpy())
         share = 0.1 if t.latents else 0.02
         allowed = np.where(error <= variance / 2, 5 * error + share * variance, np.inf)
         require_close("se²", found_variance, variance, allowed, table.index)

@@ -180,6 +180,7 @@ def test_sampled_latents_are_within_their_monte_carlo_error():
     exact, sampled = (ig.find_mle(model, "a", method=m).summary() for m in (None, "sampling"))
     assert (abs(sampled["estimate"] - exact["estimate"]) < 5 * sampled["mcse"]).all()
     assert_allclose(sampled["se"], exact["se"], rtol=0.05)
+    assert (abs(sampled["se"] - exact["se"]) < 5 * sampled["se_mcse"]).all()
 
 
 def test_random_slopes_in_many_groups():
