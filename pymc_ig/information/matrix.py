@@ -125,10 +125,13 @@ class Information(Shown):
         mcse = np.zeros_like(variance)
         if self._batches:
             mean = sum(self._batches[1:], self._batches[0]) / len(self._batches)
-            others = [
-                Inverse(self.squares + Squares([], part - mean)).variances(gradients)
-                for part in leave_one_out(self._batches)
-            ]
+            try:
+                others = [
+                    Inverse(self.squares + Squares([], part - mean)).variances(gradients)
+                    for part in leave_one_out(self._batches)
+                ]
+            except np.linalg.LinAlgError:  # the matrix is indefinite within its error
+                return variance, np.where(np.isinf(variance), 0, np.inf)
             mcse = np.where(np.isinf(variance), 0, standard_error(np.array(others)))
         return variance, mcse
 

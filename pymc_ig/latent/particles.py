@@ -11,6 +11,8 @@ from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks, weig
 from pymc_ig.latent.seeds import seeds_of
 from pymc_ig.latent.tables import States
 
+_FEW = 8  # parameters, up to which the scores' covariance costs little beside their mean
+
 
 class Particles(Conditional):
     """What quadrature and sampling share. `weights` is (node, batch, unit), and sums to 1."""
@@ -71,7 +73,8 @@ class Particles(Conditional):
 
     @cached_property
     def unit_scores(self) -> np.ndarray:
-        return self._score_moments[0]
+        together = self.size <= _FEW or "_score_moments" in vars(self)
+        return self._score_moments[0] if together else super().unit_scores
 
     @cached_property
     def missing_information(self) -> np.ndarray:

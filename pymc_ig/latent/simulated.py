@@ -68,11 +68,17 @@ class Study:
             entries = len(m.curvature.probes.rows) if m.integrand.real else 0
             cost, dearer = 2 * m.sampler.length * (m.integrand.width + entries), 1 + m.size / 8
         else:
-            cost = self.width = max(map(m.width_like, pilot))
-            dearer = 3
+            self.width = max(map(m.width_like, pilot))
+            cost = max(self.width, m.integrand.units.n * m.size // 2)  # the scores are dense
+            dearer = 3 + (m.size // 100) ** 3
         squares = self._summaries(pilot)
         needed = _needed(squares, tolerance)
-        if needed * cost > _LITTLE_WORK and needed > 200 and m.has_hessian(self.point):
+        worth = needed * cost > _LITTLE_WORK and needed > 200
+        if (
+            worth
+            and (m.size < 200 or cost * dearer < _MOST_WORK / BATCHES)
+            and m.has_hessian(self.point)
+        ):
             self.by_hessian = True
             hessians = self._summaries(pilot)
             if _needed(hessians, tolerance) * dearer < needed:

@@ -15,7 +15,7 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> np.n
     """Return Σ p(y) s sᵀ over each unit's own data, if a grid that holds their mass is cheap."""
     f, units = m.integrand, m.integrand.units
     sample, place = f.take("y", pilot), units.places("y")
-    cost = m.width_like(near)
+    cost = max(m.width_like(near), units.n * m.size // 4)  # the units' scores are dense
     for fineness in (1, 3, 9):
         low, sizes, real = _ranges(m, sample, fineness)
         shape = np.ones(place.max() + 1, int)
