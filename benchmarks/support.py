@@ -37,15 +37,20 @@ LEGEND = (
 )
 CAUSES = {
     "Minibatch": "The data are a Minibatch",
+    "is discrete|of the discrete": "A discrete variable is not summed out",
+    "does not depend on": "Maximum likelihood was asked for a parameter of the priors",
+    "no function of|no observed": "What was asked for is marginalised, or there are no data",
+    "too large|overflow": "Prior draws overflow",
+    "leaves out the normaliser": "An ICAR with a free scale has no normaliser in PyMC",
     "no gradient": "An Op has no gradient",
+    "Jeffreys' prior (for it )?needs": "Jeffreys' prior would need latents integrated out",
+    "closed form": "The likelihood's information has no closed form",
     "support of": "The support of the data moves with a parameter",
     "corner": "The likelihood has corners",
     "[Ff]lat|improper": "A prior is improper",
     "Potential": "A Potential cannot be simulated or normalised",
-    "discrete": "A discrete variable is not summed out",
     "moves with": "A fixed variable's range moves with a random one",
     "simulat|random": "A distribution cannot be simulated",
-    "overflow|out of range|not finite": "Prior draws overflow or leave a parameter's range",
     "": "Another cause, which the message names",
 }
 
@@ -92,14 +97,10 @@ def table(options, models):
     letters = {}
 
     def mark(found):
-        if not found or found["outcome"] != "refused":
-            return (
-                "?"
-                if not found
-                else "⏱"
-                if "Timeout," in found["detail"]
-                else MARKS.get(found["outcome"])
-            )
+        if not found:
+            return "?"
+        if found["outcome"] != "refused":
+            return "⏱" if "Timeout," in found["detail"] else MARKS.get(found["outcome"])
         cause = next(text for key, text in CAUSES.items() if re.search(key, found["detail"]))
         return letters.setdefault(cause, chr(ord("a") + len(letters)))
 

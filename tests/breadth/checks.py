@@ -367,7 +367,7 @@ def fit_m(t):
     return _fit(t, projection="m")
 
 
-@check("Fit")
+@check("NUTS")
 def nuts_start(t):
     """NUTS runs from it, and stays where the long run was."""
     if t.name in cases.NO_NUTS:
@@ -772,7 +772,7 @@ def study_map(t):
     return f"{len(done)} of 10 succeeded"
 
 
-@check("Studies")
+@check("NUTS")
 def study_posterior_mean(t):
     """The default estimator is the mean that importance sampling finds for the same data."""
     study, y, names = _study(t, ["posterior_mean"], t.at, 2)

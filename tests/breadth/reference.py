@@ -309,11 +309,14 @@ class Integral:
         return w[moving] + t @ root.T, log_q + np.log(draws)
 
     def _states(self, w, moving, draws, states):
+        if not np.isfinite(self.logp(w)):  # other data may rule the true states out
+            w = w.copy()
+            w[moving] = states - 1
         trials = np.tile(w, (len(moving), states, 1))
         trials[np.arange(len(moving)), :, moving] = np.arange(states)
         logp = self.logp(trials)
         own = softmax(np.where(np.isnan(logp), -np.inf, logp), axis=1)  # each, given the others
-        if np.prod((own > 0).sum(1), dtype=float) <= 1024:
+        if np.prod((own != 0).sum(1), dtype=float) <= 1024:
             self.exact = True
             return np.array(list(product(*map(np.flatnonzero, own)))), 0
         z = (self.rng.random((draws, len(moving), 1)) > own.cumsum(1)).sum(-1)
