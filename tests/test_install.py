@@ -5,7 +5,6 @@ Slow, and it needs the package index: `make test-install`. A git URL installs th
 
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -65,25 +64,14 @@ def test_readme(source, tool, version, tmp_path):
 
 
 def test_oldest(tmp_path):
-    """The tests pass on the oldest Python, PyMC and other dependencies that are declared."""
+    """The tests pass on the oldest Python, PyMC and other dependencies that go together."""
     python, floors = environment("3.12", tmp_path), tmp_path / "floors.txt"
-    oldest = ["--resolution", "lowest-direct", "--no-deps", "--extra", "plot", "--extra", "graph"]
-    run(UV, "pip", "compile", "-p", python, "pyproject.toml", *oldest, "-o", floors)
-    run(
-        UV,
-        "pip",
-        "install",
-        "-p",
-        python,
-        "-c",
-        floors,
-        ".[plot,graph,dask,nutpie]",
-        "--group",
-        "dev",
-    )
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"][
-        "dependencies"
-    ]
+    declared = (ROOT / "pyproject.toml").read_text("utf-8")
+    oldest = ["--resolution=lowest-direct", "--extra=plot", "--extra=graph", "--extra=nutpie"]
+    pins = run(UV, "pip", "compile", "-p", python, "pyproject.toml", *oldest).splitlines()
+    floors.write_text("\n".join(pin for pin in pins if f'"{pin.split("==")[0]}>=' in declared))
+    everything = [".[plot,graph,dask,nutpie]", "--group=dev"]
+    run(UV, "pip", "install", "-p", python, "-c", floors, *everything)
     installed = run(python, "-c", "import pymc; print(pymc.__version__.removesuffix('.0'))")
-    assert f"pymc>={installed},<7" in declared
+    assert f'"pymc>={installed},' in declared
     run(python, "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider")
