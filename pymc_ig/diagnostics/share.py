@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.diagnostics.summed import Summed, discrete_latents
+from pymc_ig.diagnostics.summed import Summed
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.information.fisher import expected, require_sampling_distribution
 from pymc_ig.information.marginal import marginal_expected, reaches_data, require_roles
@@ -18,7 +18,7 @@ from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.layout import Layout, blocks
 from pymc_ig.model.levels import Levels
-from pymc_ig.model.points import mean_point
+from pymc_ig.model.points import discrete_latents, mean_point
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, potentials_with_role, sources

@@ -7,15 +7,10 @@ from pymc_ig.errors import NotDefinedError
 from pymc_ig.latent import marginal
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.program import Values, count, passes, select
-from pymc_ig.model.points import left_out
+from pymc_ig.model.points import discrete_latents
 from pymc_ig.model.reading import Reading
 
 _MOST_WORK = 3 * 10**6  # array elements for one draw
-
-
-def discrete_latents(reading: Reading) -> list[str]:
-    """Return the discrete free variables, less imputed values on which nothing depends."""
-    return [v.name for v in reading.free if not v.continuous and v not in left_out(reading)]
 
 
 class Summed:

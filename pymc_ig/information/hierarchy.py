@@ -23,7 +23,7 @@ from pymc_ig.model import layout
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import chart, project
 from pymc_ig.model.layout import Layout
-from pymc_ig.model.points import At, left_out, read_point
+from pymc_ig.model.points import At, discrete_latents, left_out, read_point
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, require_parameters
 
@@ -170,7 +170,7 @@ def hierarchy(
 
 
 def _require_values(reading: Reading, at: At | None) -> None:
-    discrete = [v.name for v in reading.free if not v.continuous and v not in left_out(reading)]
+    discrete = discrete_latents(reading)
     if discrete and isinstance(at, xr.DataTree):
         raise NotDefinedError(
             f"The posterior mean is no value of the discrete {listing(map(repr, discrete))}, so "

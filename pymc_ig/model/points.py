@@ -86,6 +86,11 @@ def _read_part(reading: Reading, at: At | None) -> dict[Variable, np.ndarray]:
     return {v.x: point[v.x] for v in given}
 
 
+def discrete_latents(reading: Reading) -> list[str]:
+    """Return the discrete free variables, less imputed values on which nothing depends."""
+    return [v.name for v in reading.free if not v.continuous and v not in left_out(reading)]
+
+
 def mean_point(reading: Reading, draws: Values) -> dict[Variable, np.ndarray]:
     """Return the posterior mean of the free variables, and the data."""
     point = dict(reading.data)
