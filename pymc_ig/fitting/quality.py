@@ -145,7 +145,10 @@ def _compare(
     varies = ~(sd <= 1e-12 * abs(mean))
     shift = np.where(varies, abs(ours.mean(axis=0) - mean) / sd, 0)
     ratio = np.where(varies, ours.std(axis=0) / sd, 1)
-    excess = np.maximum(shift / MEAN_LIMIT, abs(np.log(ratio)) / np.log(SD_LIMIT))
+    # A miss within one standard error of the limit may well be beyond it.
+    error = np.sqrt(weights**2 @ (((theirs - mean) / sd) ** 2 - 1) ** 2) / 2
+    missed = abs(np.log(ratio)) + np.where(varies, error.clip(max=0.05), 0)
+    excess = np.maximum(shift / MEAN_LIMIT, missed / np.log(SD_LIMIT))
     excess = np.nan_to_num(excess, nan=np.inf)
     if excess.max() <= 1:
         return []

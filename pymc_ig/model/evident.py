@@ -42,9 +42,12 @@ def _is_effect(reading: Reading, v: Var, larger: list[Var]) -> bool:
     own = downstream(graphs, [v.x])
     scales = downstream(graphs, [w.x for w in others if w not in larger])
     scales -= downstream(graphs, [w.x for w in larger])
+    # It may be shifted first, as in a (θ − b); but a residual y − θ is scaled by the noise.
+    shifted = downstream(graphs, [w.x for w in (*reading.observed, *larger)])
+    own_products = own - (shifted & downstream(graphs, [w.x for w in others]))
     return any(
         any(x in scales and x not in own for x in node.inputs)
-        and any(x in own and x not in scales and degree([x], [v.x]) == 1 for x in node.inputs)
+        and any(x in own_products and degree([x], [v.x]) == 1 for x in node.inputs)
         for node in toposort(graphs)
         if isinstance(scalar_op(node) or getattr(node.op, "core_op", node.op), ps.Mul | Dot)
     )

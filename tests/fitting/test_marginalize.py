@@ -7,6 +7,8 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
+from pymc_ig.model.cache import read
+from pymc_ig.model.evident import evident_latents
 from tests import shared
 from tests.fitting.helpers import EFFECTS, ERRORS, assert_moments, fit, grid_moments, schools
 
@@ -145,3 +147,16 @@ def test_radon_against_quadrature(centred):
     sd = np.sqrt(weights @ (variances + (means - mean) ** 2))
     draws = fit(model).posterior
     assert_moments(np.dstack([draws[n] for n in ("tau", "sigma", "mu", "beta", "a")]), mean, sd)
+
+
+def test_effects_that_are_shifted_before_they_are_scaled_are_evident():
+    """The plain Gaussian is a fifth too narrow in all item parameters of such a model."""
+    y = np.random.default_rng(0).integers(2, size=(20, 3))
+    with pm.Model() as items:
+        ability, difficulty = pm.Normal("ability", shape=20), pm.Normal("difficulty", shape=3)
+        logit = pm.LogNormal("slope", shape=3) * (ability[:, None] - difficulty)
+        pm.Bernoulli("y", logit_p=logit, observed=y)
+    assert evident_latents(read(items)) == ["ability"]
+    with pm.Model() as regression:
+        pm.Laplace("y", pm.Normal("b", shape=3), pm.HalfNormal("scale"), observed=y)
+    assert evident_latents(read(regression)) == []
