@@ -1,7 +1,6 @@
 """Compare models of the same data in one table."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from pymc_ig.diagnostics.entries import (
     fitted,
+    read_count,
     read_criteria,
     read_entries,
     read_latents,
@@ -104,9 +104,7 @@ def compare(
     NotDefinedError
         If the models were fitted to different data.
     """
-    given, wanted = read_entries(models), read_criteria(criteria)
-    if draws is not None and (not isinstance(draws, Integral) or int(draws) < 100):
-        raise ValueError(f"draws= must be a whole number of at least 100, not {draws!r}.")
+    given, wanted, draws = read_entries(models), read_criteria(criteria), read_count(draws)
     readings = {name: read(model, backend) for name, (model, _) in given.items()}
     latents, roles = read_latents(marginalize, readings), read_roles(potentials, readings)
     pairings = pair_data(readings, roles)

@@ -17,13 +17,14 @@ from pymc_ig.fitting.mode import laplace
 from pymc_ig.fitting.symmetry import Folded
 from pymc_ig.fitting.targets import Joint
 from pymc_ig.information.fisher import require_sampling_distribution
-from pymc_ig.information.hierarchy import hierarchy
+from pymc_ig.information.hierarchy import effective_parameters, precision_at
 from pymc_ig.information.marginal import marginal_expected
 from pymc_ig.information.plain import without_latents
 from pymc_ig.latent import marginal
 from pymc_ig.linalg import factorise
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.model.charts import chart
+from pymc_ig.model.components import transform_names
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.pointwise import pointwise
 from pymc_ig.model.prior import prior_information
@@ -84,6 +85,10 @@ class Criteria:
             for v in self._reading.parameters
             if v.x in point
         }
+
+    @property
+    def _has_angles(self) -> bool:
+        return any("circular" in transform_names(v) for v in self._reading.parameters)
 
     def laplace(self) -> float:
         """Return Laplace's approximation to the integral of the density as it is written."""
@@ -182,10 +187,8 @@ class Criteria:
         """Return tr[(F + P)⁻¹F] at the posterior mean."""
         source, reading = self.source, self._reading
         if not self.latents:
-            found = hierarchy(
-                source.model, self._mean, potentials=self.roles, backend=reading.backend
-            )
-            return found.effective_parameters
+            at = self._mean if self._folded[0].folds or self._has_angles else source.idata
+            return effective_parameters(precision_at(source.reading, at, self.roles))
         require_sampling_distribution(source.reading, self.roles)
         point, coordinates = reading.point(self._mean), chart(reading, "unconstrained")
         m = marginal(source.reading, list(self.latents), self.roles)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import xarray as xr
@@ -35,6 +36,13 @@ def read_criteria(criteria: Any) -> list[str]:
         if name not in list(CRITERIA):
             raise unknown_name(name, CRITERIA, "criteria=")
     return wanted
+
+
+def read_count(draws: Any) -> int | None:
+    """Return `draws=`."""
+    if draws is not None and (not isinstance(draws, Integral) or int(draws) < 100):
+        raise ValueError(f"draws= must be a whole number of at least 100, not {draws!r}.")
+    return draws
 
 
 def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: str) -> dict:

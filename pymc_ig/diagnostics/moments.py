@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.diagnostics.summed import Summed
 from pymc_ig.errors import require_memory
+from pymc_ig.information.summed import summed_out
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.engine.program import Values, count, passes, select, thinned
 from pymc_ig.model.posterior import Posterior, Quantity
@@ -59,7 +59,7 @@ def measure(
     require_memory(200 * BATCHES * (size + len(q0)), "Diagnosing this posterior", "Use var_names.")
 
     columns, slopes, curvature, covariance, edge = [], [], [], [], np.zeros(size, bool)
-    summed, missing = Summed.of(density.reading), []
+    summed, missing = summed_out(density.reading), []
     most = _LEAST_HESSIANS if summed or not hessian else _HESSIAN_WORK // hessian.width
     for batch in np.array_split(np.arange(n), BATCHES):
         some = select(draws, slice(batch[0], batch[-1] + 1))

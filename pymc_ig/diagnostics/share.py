@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.diagnostics.summed import Summed
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.information.fisher import expected, require_sampling_distribution
 from pymc_ig.information.marginal import marginal_expected, reaches_data, require_roles
 from pymc_ig.information.precision import Precision
+from pymc_ig.information.summed import summed_out
 from pymc_ig.information.top import data_shares
 from pymc_ig.latent import marginal
 from pymc_ig.linalg.squares import Inverse, Squares
@@ -42,13 +42,13 @@ def standard_bound(
     rng: np.random.Generator,
 ) -> Standard:
     """Return the bound and data share of the `smooth` quantities, and NaN for the others."""
-    size, where = sum(layout.size for layout in layouts), blocks(layouts)
+    whole, size, where = reading, sum(layout.size for layout in layouts), blocks(layouts)
     missing = np.full(size, np.nan)
     out = Standard(missing, missing.copy(), missing.copy(), np.full(size, "", object))
     try:
         require_sampling_distribution(reading, potentials)
         information, names = expected, discrete_latents(reading)
-        if names and Summed.of(reading):
+        if names and summed_out(reading):
             m = marginal(reading, names, potentials, method="sum-product")
             require_roles(m, potentials)
             hidden = [v for v in reading.free if v not in m.reading.free]
@@ -83,7 +83,7 @@ def standard_bound(
     with np.errstate(invalid="ignore"):
         out.data_share[at] = np.clip(1 - after / before, 0, 1)
     out.reason[at[np.isinf(after)]] += " No data share: data and priors together leave it free."
-    above = _above_levels(reading, point, potentials) if information is expected else {}
+    above = _above_levels(whole, point, potentials)
     for name in above.keys() & set(smooth):
         out.data_share[where[name]] = above[name]
     for name in set(blind).intersection(smooth) - above.keys():
@@ -104,10 +104,10 @@ def _above_levels(
     F + P has the effects at their shrunken means, which understates what they say of their scale.
     """
     try:
-        above = {name for level in Levels(reading, point).levels for name in level.above}
-        if not above:
+        model = Levels.at(reading, point)
+        if not (above := {name for level in model.levels for name in level.above}):
             return {}
-        layouts, shares, _ = data_shares(Precision(reading, point, potentials), None)
+        layouts, shares, _ = data_shares(Precision.of(model, potentials), None)
     except (NotDefinedError, np.linalg.LinAlgError):
         return {}
     found = {v.name: shares[blocks(layouts)[v.name]] for v in layouts if v.size == np.prod(v.shape)}

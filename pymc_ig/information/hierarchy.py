@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.errors import listing
 from pymc_ig.information.contributions import Contributions, contributions
 from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
@@ -22,9 +22,12 @@ from pymc_ig.linalg.squares import Inverse
 from pymc_ig.model import layout
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import chart, project
+from pymc_ig.model.draws import read_draws
 from pymc_ig.model.layout import Layout
-from pymc_ig.model.points import At, discrete_latents, left_out, read_point
+from pymc_ig.model.levels import Levels
+from pymc_ig.model.points import At, discrete_latents, left_out, mean_point, read_point
 from pymc_ig.model.reading import Reading
+from pymc_ig.model.reduced import reduced
 from pymc_ig.model.regularity import Roles, require_parameters
 
 _LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
@@ -129,22 +132,17 @@ def hierarchy(
         A value on the user's scale for each free variable (a number stands for all its elements),
         or a fitted DataTree for its posterior mean. Effects that a dict leaves out, as the
         `.point` of a marginal estimate does, are put at their mean given the data and the rest.
+        Discrete latents are summed out, unless a dict gives them values.
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     reading = require_parameters(read(model, backend))
-    _require_values(reading, at)
     at, filled = _completed(model, reading, at, potentials)
-    try:
-        p = Precision(reading, read_point(reading, at), potentials)
-    except np.linalg.LinAlgError as error:
-        raise curves_upward("density") from error
+    p = precision_at(reading, at, potentials)
     tangents, size = p.model.tangents, p.model.tangents.shape[1]
-    leverage = {
-        name: rows.divided(tangents, p.inverse.covariances) for name, rows in p.rows.items()
-    }
+    leverage = _leverage(p)
     counts = _counts(p, leverage)
     levels, groups = _levels(p, counts)
     for name, matrix in p.passed.items():
@@ -153,7 +151,7 @@ def hierarchy(
             weights = p.noise[name].divided(tangents, p.inverse.covariances)
             leverage[name] += count * weights / (weights.sum() or 1)
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
-    notes = [APPROXIMATE, *filled, *p.notes, *held(p.model.plain)]
+    notes = [APPROXIMATE, *filled, *p.notes, *([] if p.model.summed else held(p.model.plain))]
     if (exact := exact_information(model, p, potentials)) is not None:
         notes.append(
             "A mean is not linear in the parameters, so .parameters and .identifiability() come "
@@ -169,14 +167,31 @@ def hierarchy(
     )
 
 
-def _require_values(reading: Reading, at: At | None) -> None:
+def precision_at(reading: Reading, at: At | None, potentials: Roles | None) -> Precision:
+    """Return F + P. The discrete latents are summed out, unless a dict gives them values."""
     discrete = discrete_latents(reading)
-    if discrete and isinstance(at, xr.DataTree):
-        raise NotDefinedError(
-            f"The posterior mean is no value of the discrete {listing(map(repr, discrete))}, so "
-            "the draws give no point. Sum it out in the model, as pm.Mixture does, or pass at= as "
-            "a dict with a value for each variable; the discrete values then count as data."
-        )
+    if isinstance(at, xr.DataTree):
+        draws = read_draws(reading, at, same_data=False)
+        point = mean_point(reduced(reading, discrete) if discrete else reading, draws)
+    elif discrete and isinstance(at, Mapping) and at.keys().isdisjoint(discrete):
+        point = reduced(reading, discrete).point(at)
+    else:
+        point = read_point(reading, at)
+    try:
+        return Precision.of(Levels.at(reading, point), potentials)
+    except np.linalg.LinAlgError as error:
+        raise curves_upward("density") from error
+
+
+def effective_parameters(p: Precision) -> float:
+    """Return what `Hierarchy.effective_parameters` holds, without the tables."""
+    counts = _counts(p, _leverage(p))
+    data = [name for name, role in p.roles.items() if role == "data"]
+    return sum(counts[n] + (p.inverse.trace(p.passed[n]) if n in p.passed else 0) for n in data)
+
+
+def _leverage(p: Precision) -> dict[str, np.ndarray]:
+    return {n: rows.divided(p.model.tangents, p.inverse.covariances) for n, rows in p.rows.items()}
 
 
 def _completed(
@@ -186,15 +201,16 @@ def _completed(
     if isinstance(at, xr.DataTree) or not isinstance(at, Mapping):
         return at, []
     missing = [v for v in reading.free if v.name not in at and v not in left_out(reading)]
-    if not (at and missing and all(v.continuous and v.layout.size > 1 for v in missing)):
+    effects = [v for v in missing if v.continuous]
+    if not (at and effects and all(v.layout.size > 1 for v in effects)):
         return at, []
     names = [v.name for v in missing]
     found = latent_marginals(
         model, at, names, potentials=potentials, random_seed=0, backend=reading.backend
     )
-    means = {v.name: project(v, found["mean"][v.name].to_numpy()) for v in missing}
+    means = {v.name: project(v, found["mean"][v.name].to_numpy()) for v in effects}
     how = "" if found.attrs["exact"] else "approximate "
-    return {**at, **means}, [f"{listing(names)}: at the {how}mean given the data and at=."]
+    return {**at, **means}, [f"{listing(means)}: at the {how}mean given the data and at=."]
 
 
 def _counts(p: Precision, leverage: dict[str, np.ndarray]) -> dict[str, float]:

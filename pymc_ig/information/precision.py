@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xarray as xr
@@ -11,14 +12,13 @@ from scipy import sparse
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.information import scales
 from pymc_ig.information.pooling import Conditional
+from pymc_ig.information.summed import summed_information
 from pymc_ig.linalg.squares import Inverse, Squares, Total
-from pymc_ig.model.engine.program import Values
 from pymc_ig.model.itemised import Itemised
 from pymc_ig.model.layout import Layout, labels, to_dataset
 from pymc_ig.model.levels import Level, Levels
 from pymc_ig.model.likelihood import Observation, likelihood, potential_information
 from pymc_ig.model.prior import prior_information
-from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, potentials_with_role, sources
 
 APPROXIMATE = (
@@ -26,6 +26,7 @@ APPROXIMATE = (
     "values there."
 )
 Pairs = Callable[[sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
+_ALIVE: "WeakValueDictionary[tuple, Precision]" = WeakValueDictionary()
 
 
 @dataclass
@@ -81,8 +82,16 @@ class Rows:
 class Precision:
     """Each factor's information in the unconstrained coordinates, and the inverse of their sum."""
 
-    def __init__(self, whole: Reading, point: Values, potentials: Roles | None) -> None:
-        self.model = model = Levels(whole, point)
+    @classmethod
+    def of(cls, model: Levels, potentials: Roles | None) -> "Precision":
+        """Return the one that someone still holds, as a report does, or else a new one."""
+        key = model, frozenset((potentials or {}).items())
+        if (found := _ALIVE.get(key)) is None:
+            found = _ALIVE[key] = cls(model, potentials)
+        return found
+
+    def __init__(self, model: Levels, potentials: Roles | None) -> None:
+        self.model = model
         self.columns = {v.name: np.r_[block] for v, block in model.blocks.items()}
         self._none = Squares([], sparse.csr_array((model.tangents.shape[1],) * 2))
         self.notes: list[str] = []
@@ -204,6 +213,26 @@ class Precision:
 
     def _add_data(self, potentials: Roles | None) -> None:
         """Add the observed variables and Potentials."""
+        model, reading, inside = self.model, self.model.reading, list[str]()
+        if model.summed:
+            matrix, inside, notes = summed_information(model, potentials)
+            name = listing(v.name for v in reading.observed)
+            self._add(name, "data", Squares([], matrix))
+            self.notes += [*notes, f"{name}: not divided among observations."]
+        else:
+            self._add_observations()
+        for role in ("likelihood", "prior"):
+            for name in potentials_with_role(model.plain, potentials, role):
+                if name not in inside:
+                    curvature = potential_information(reading, name, model.point)
+                    self._add(name, role.replace("likelihood", "data"), curvature)
+        whole = [n for n, role in self.roles.items() if role == "data" and n not in self.rows]
+        if whole and not model.summed:
+            self.notes.append(
+                f"{listing(whole)}: by observed information, and not divided among observations."
+            )
+
+    def _add_observations(self) -> None:
         model, reading = self.model, self.model.reading
         known = [  # a discrete variable that is held is data for its parents
             Observation(reading, v, model.point)
@@ -216,14 +245,6 @@ class Precision:
             if found.terms is not None:
                 self.rows[v.name] = Rows(v.layout, found)
             self.notes += observation.notes
-        for role in ("likelihood", "prior"):
-            for name in potentials_with_role(model.plain, potentials, role):
-                curvature = potential_information(reading, name, model.point)
-                self._add(name, role.replace("likelihood", "data"), curvature)
-        if whole := [n for n, role in self.roles.items() if role == "data" and n not in self.rows]:
-            self.notes.append(
-                f"{listing(whole)}: by observed information, and not divided among observations."
-            )
 
     def _add(self, name: str, role: str, squares: Squares) -> None:
         self.squares[name] = squares.carried(self.model.tangents)

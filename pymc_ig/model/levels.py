@@ -7,6 +7,7 @@ its spread says something about the scales, of which the data reveal only a shar
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from weakref import WeakSet
 
 import numpy as np
 import pymc as pm
@@ -15,13 +16,14 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.geometry import fisher
 from pymc_ig.linalg import factorise
 from pymc_ig.model import families
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
 from pymc_ig.model.degree import degree
+from pymc_ig.model.domains import example_values
 from pymc_ig.model.effects import Root, named_layout
 from pymc_ig.model.engine.jacobian import Jacobian
 from pymc_ig.model.engine.program import Program, Values
@@ -39,6 +41,10 @@ from pymc_ig.model.regularity import sources
 from pymc_ig.model.standard import Held, Scaled, scaled
 
 _STEP = 1e-5  # of central differences in a covariance's root
+GIVE_VALUES = (
+    "Sum it out in the model, as pm.Mixture does, or pass at= as a dict with a value for each "
+    "variable; the discrete values then count as data."
+)
 
 
 @dataclass
@@ -94,13 +100,35 @@ class Level:
 
 _visible = per_reading(Reduced)
 _held = per_reading(Held)
+_alive = per_reading(lambda _: WeakSet["Levels"]())
 
 
 class Levels:
-    """A model's levels at a point, and the reading in which their scales move no effect."""
+    """A model's levels at a point, and the reading in which their scales move no effect.
+
+    Discrete latents that the point leaves out are `summed`, and `held` are those scales.
+    """
+
+    @classmethod
+    def at(cls, whole: Reading, point: Values) -> "Levels":
+        """Return those that someone still holds for this point, or else new ones."""
+        given = [v.x for v in _visible(whole, ()).free if v.x in point]
+        for found in (alive := _alive(whole)):
+            same = (np.allclose(point[x], found.point[x], rtol=1e-10, atol=0) for x in given)
+            if len(given) + len(found.summed) == len(found.plain.free) and all(same):
+                return found
+        alive.add(found := cls(whole, point))
+        return found
 
     def __init__(self, whole: Reading, point: Values) -> None:
         self.plain = plain = _visible(whole, ())
+        self.summed = [v for v in plain.free if v.x not in point]
+        if tied := [v for v in plain.parameters if self._uses(v, self.summed)]:
+            raise NotDefinedError(
+                f"The prior of {tied[0].name!r} depends on the discrete "
+                f"{listing(repr(v.name) for v in self.summed)}. {GIVE_VALUES}"
+            )
+        point = {**example_values(whole), **point} if self.summed else point
         self.chart = chart(plain, "unconstrained")
         self.blocks = dict(zip(plain.parameters, blocks(self.chart.layouts).values(), strict=True))
         self.tangents = self.chart.jacobian(point)
@@ -112,12 +140,16 @@ class Levels:
             if how.effects is not None and (root := Root.of(plain, v, how.effects, point))
         }
         found = {v: how for v, how in found.items() if how.effects is None or v in self._roots}
+        self.held = list(dict.fromkeys(s for how in found.values() for s in how.scales))
         self.reading = _held(whole, tuple(v for v, how in found.items() if how.scales))
         self.point = self.chart.locate(self.reading.with_copies(point))
         self.levels: list[Level] = []
         for v in plain.parameters:
             if v in found or self._parents(v):
                 self.levels.append(self._level(v, found.get(v)))
+
+    def _uses(self, v: Var, others: list[Var]) -> bool:
+        return bool(others and sources(self.plain, [self.plain.factors[v.name].logp], others))
 
     def _parents(self, v: Var) -> list[Var]:
         """Return what a distribution depends on, leaving out the slopes in Bambi's intercept."""
@@ -139,7 +171,7 @@ class Levels:
                 if not isinstance(part.owner.op, pm.Normal.rv_type | pm.MvNormal.rv_type):
                     return False
                 means += reading.on_values(families.parameters(part)[:1], v.name)
-        return bool(names) and degree(means, [v.x for v in self.blocks]) > 1
+        return bool(names) and not self.summed and degree(means, [v.x for v in self.blocks]) > 1
 
     def gradients(self, v: Var) -> sparse.csr_array:
         """Return the gradients of a variable's elements."""

@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ig.diagnostics.diagnose import diagnose, summary
+from pymc_ig.diagnostics.entries import fitted
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.fitting.fit import fit
 from pymc_ig.graph.drawing import TooLargeError
 from pymc_ig.graph.queries import factor_graph
 from pymc_ig.information.hierarchy import Hierarchy, hierarchy
@@ -57,14 +57,13 @@ def examine(
     model: Any,
     idata: xr.DataTree | None,
     potentials: Roles | None,
+    draws: int | None,
     random_seed: np.random.Generator,
-    progressbar: bool,
     backend: str | None,
 ) -> Chapter:
     """Fit a model if it has no draws, and run each analysis on it."""
-    if idata is None:
-        idata = fit(model, random_seed=random_seed, progressbar=progressbar, backend=backend)
     reading, common = read(model, backend), {"potentials": potentials, "backend": backend}
+    idata = fitted(model, reading, draws, random_seed) if idata is None else idata
     source = Source(model, reading, idata)
     source.check()
 

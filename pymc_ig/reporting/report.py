@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.diagnostics.compare import compare
-from pymc_ig.diagnostics.entries import read_entries, read_roles
+from pymc_ig.diagnostics.entries import read_count, read_entries, read_roles
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import current, read
+from pymc_ig.model.progress import progress
 from pymc_ig.reporting import findings, scatter, tables
 from pymc_ig.reporting.chapter import Missing, attempt, examine
 
@@ -64,12 +65,15 @@ def report(
     roles = read_roles(
         potentials, {name: read(model, backend) for name, (model, _) in named.items()}
     )
-    common: dict[str, Any] = {"random_seed": rng, "progressbar": progressbar, "backend": backend}
-    chapters = [examine(name, *entry, roles[name], **common) for name, entry in named.items()]
+    common: dict[str, Any] = {"draws": read_count(draws), "random_seed": rng, "backend": backend}
+    chapters = []
+    with progress("Examining", len(named), progressbar) as tick:
+        for name, entry in named.items():
+            chapters.append(examine(name, *entry, roles[name], **common))
+            tick(1)
     fits = {name: (c.model, c.idata) for name, c in zip(named, chapters, strict=True)}
-    comparison = attempt(
-        compare, fits, marginalize=marginalize, potentials=potentials, draws=draws, **common
-    )
+    common |= {"marginalize": marginalize, "potentials": potentials, "progressbar": progressbar}
+    comparison = attempt(compare, fits, **common)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pymc_ig.reporting"),
         autoescape=True,

@@ -290,12 +290,41 @@ def test_a_held_discrete_variable_is_data():
     assert_allclose(found.parameters["data_share"], 1.5 / (1.5 + 1 / 3), rtol=1e-5)
 
 
-def test_draws_of_a_discrete_variable_give_no_point():
+@pytest.mark.parametrize("centred", [True, False])
+def test_discrete_latents_are_summed_out_as_in_the_model_written_without_them(centred):
+    site, y = np.arange(40) % 5, np.arange(40) % 3
+
+    def build(latent):
+        with pm.Model() as model:
+            psi, mu, tau = pm.Beta("psi", 2, 2), pm.Normal("mu"), pm.HalfNormal("tau")
+            a = pm.Normal("a", *((mu, tau) if centred else (0, 1)), shape=5)
+            p = pm.math.sigmoid(a if centred else mu + tau * a)[site]
+            if latent:
+                pm.Binomial("y", 4, p * pm.Bernoulli("z", psi, shape=40), observed=y)
+            else:
+                pm.ZeroInflatedBinomial("y", psi, 4, p, observed=y)
+        return model
+
+    at = {"psi": 0.7, "mu": 0.2, "tau": 0.8, "a": np.linspace(-1, 1, 5)}
+    values = at | {"z": np.ones(40, int)}
+    draws = from_dict(
+        {"posterior": {k: np.full((2, 9, *np.shape(x)), x) for k, x in values.items()}}
+    )
+    expected = ig.hierarchy(build(False), at)
+    for found in ig.hierarchy(build(True), at), ig.hierarchy(build(True), draws):
+        assert_allclose(found.effective_parameters, expected.effective_parameters, rtol=1e-3)
+        for table in ("groups", "parameters"):
+            shares = [getattr(x, table)["data_share"] for x in (found, expected)]
+            assert_allclose(*shares, rtol=1e-3)
+        assert found.identifiability()
+        assert_allclose(found.contributions("mu").factors["share"].sum(), 1)
+
+
+def test_a_prior_that_depends_on_a_discrete_latent_needs_its_value():
     with pm.Model() as model:
-        pm.Normal("y", pm.Bernoulli("k", pm.Beta("w", 1, 1)), 1, observed=0.0)
-    draws = from_dict({"posterior": {"k": np.ones((2, 9), int), "w": np.full((2, 9), 0.5)}})
-    with pytest.raises(ig.NotDefinedError, match=r"discrete 'k'.*pm\.Mixture"):
-        ig.hierarchy(model, draws)
+        pm.Normal("y", pm.Normal("a", pm.Bernoulli("k", pm.Beta("w", 1, 1))), observed=0.0)
+    with pytest.raises(ig.NotDefinedError, match=r"'a' depends on the discrete 'k'.*pm\.Mixture"):
+        ig.hierarchy(model, {"w": 0.5, "a": 0})
 
 
 @pytest.mark.parametrize("form", ["centred", "standard", "correlated"])
