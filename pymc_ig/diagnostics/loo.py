@@ -1,12 +1,10 @@
 """The leave-one-out columns of a comparison."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import xarray as xr
-from scipy import special
+from scipy import optimize, special
 
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError, listing
@@ -84,26 +82,40 @@ def stored_otherwise(source: Source) -> list[str]:
     return found
 
 
-def loo_table(results: Mapping[str, Loo]) -> pd.DataFrame:
-    """Return `az.compare`'s table, unrounded."""
-    from arviz_stats import compare
-    from arviz_stats.utils import ELPDDataLOO
+def _stacking(elpd: np.ndarray) -> np.ndarray:
+    """Return the weights of the models, a row each, whose mixture has the highest elpd."""
+    k, densities = len(elpd), np.exp(elpd - elpd.max(axis=0))
+    if k == 1:
+        return np.ones(1)
 
-    # Stacking exponentiates these, and its weights are the same for any shift of a row.
-    shift = np.max([r.elpd for r in results.values()], axis=0)
-    data = {}
-    for name, r in results.items():
-        good = min(1 - 1 / np.log10(r.draws), 0.7)
-        data[name] = ELPDDataLOO(
-            elpd=r.elpd.sum(),
-            se=np.sqrt(len(r.elpd) * r.elpd.var(ddof=1)),
-            p=r.p.sum(),
-            n_samples=r.draws,
-            n_data_points=len(r.elpd),
-            scale="log",
-            warning=bool((r.k > good).any()),
-            good_k=good,
-            elpd_i=xr.DataArray(r.elpd - shift),
-            pareto_k=xr.DataArray(r.k),
-        )
-    return compare(data, method="stacking", round_to="none")
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed = np.maximum(weights @ densities, 1e-100)
+        return -np.log(mixed).mean(), -(densities / mixed).mean(axis=1)
+
+    simplex = {"bounds": [(0, 1)] * k, "constraints": optimize.LinearConstraint(np.ones(k), 1, 1)}
+    return optimize.minimize(loss, np.full(k, 1 / k), jac=True, tol=1e-13, **simplex).x
+
+
+def loo_table(results: Mapping[Any, Loo]) -> dict[Any, dict[str, Any]]:
+    """Return the rows of `az.compare`'s table, unrounded and the best first."""
+    names = sorted(results, key=lambda name: -results[name].elpd.sum())
+    elpd, rows = np.array([results[name].elpd for name in names]), {}
+    n = elpd.shape[1]
+    for rank, (name, weight) in enumerate(zip(names, _stacking(elpd), strict=True)):
+        found, behind = results[name], elpd[rank] - elpd[0]
+        diff, dse = behind.sum(), np.sqrt(n * behind.var())
+        good = min(1 - 1 / np.log10(found.draws), 0.7)
+        doubt = "N < 100" if n < 100 else "|elpd_diff| < 4" if abs(diff) < 4 else ""
+        rows[name] = {
+            "rank": rank,
+            "elpd_diff": diff,
+            "dse": dse,
+            "p_worse": special.ndtr(-diff / (dse + 1e-12)) if diff else np.nan,
+            "diag_diff": doubt if diff else "",
+            "diag_elpd": f"{high} k̂ > {good:.2f}" if (high := (found.k > good).sum()) else "",
+            "p": found.p.sum(),
+            "elpd": found.elpd.sum(),
+            "se": np.sqrt(n * found.elpd.var(ddof=1)),
+            "weight": weight,
+        }
+    return rows

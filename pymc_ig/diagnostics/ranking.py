@@ -106,9 +106,9 @@ def rank(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
             "other sets of values, so LOO answers another question. Compare by log_evidence.",
         )
     table = loo_table(results)
-    for name, row in table.iterrows():
+    for name, row in table.items():
         card = cards[name]
-        card.cells |= row.to_dict()
+        card.cells |= row
         if np.isnan(row["p_worse"]):
             card.reasons["p_worse"] = "No model has a higher elpd."
     if tied := [name for name in results if _is_in_doubt(name, pairings[name], by_value)]:
@@ -116,6 +116,7 @@ def rank(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
             f"The rows of {listing(map(repr, tied))} are arranged otherwise, and equal values hide "
             "which is which. Put the rows in the same order."
         )
+        best = next(iter(table))
         for name in results:
-            paired = name != table.index[0] and (name in tied or table.index[0] in tied)
+            paired = name != best and (name in tied or best in tied)
             cards[name].reasons |= dict.fromkeys(["weight", *["dse", "p_worse"] * paired], reason)

@@ -11,6 +11,7 @@ from scipy import sparse, special
 from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.m_projection import match_draws
 from pymc_ig.fitting.targets import Joint
+from pymc_ig.linalg.chains import effective_size, split_rhat
 from pymc_ig.linalg.tails import centre_and_spread, off_zero, stein_terms
 from pymc_ig.model.density import density
 from pymc_ig.model.draws import OTHER_MODEL, read_draws
@@ -105,11 +106,9 @@ class Source:
     @cached_property
     def efficiency(self) -> float:
         """The mean effective share of the draws, as ArviZ takes it for LOO."""
-        from arviz_stats.base import array_stats
-
         if self.shape[0] == 1:
             return 1.0
-        return float(np.nanmean(array_stats.ess(self._chains, method="mean")) / np.prod(self.shape))
+        return float(effective_size(self._chains).mean() / np.prod(self.shape))
 
     @cached_property
     def doubt(self) -> str:
@@ -123,13 +122,8 @@ class Source:
         return "the draws fail the posterior's score identities" * self._mismatch()
 
     def _rhat(self) -> float:
-        from arviz_stats.base import array_stats
-
-        half = self.shape[1] // 2
-        halves = np.concatenate([self._chains[..., :half], self._chains[..., -half:]], axis=1)
-        varies = np.ptp(halves, axis=(1, 2)) > 0
-        rhat = array_stats.rhat(halves[varies], method="identity") if varies.any() else np.inf
-        return float(np.nanmax(rhat))
+        rhat = split_rhat(self._chains)
+        return np.inf if np.isnan(rhat).all() else float(np.nanmax(rhat))
 
     def _mismatch(self) -> bool:
         found = posterior(self.reading)

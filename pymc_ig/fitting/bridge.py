@@ -13,6 +13,7 @@ from scipy import optimize, special
 from pymc_ig.fitting.e_projection import Target
 from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.importance import student_density
+from pymc_ig.linalg.chains import effective_size
 from pymc_ig.linalg.tails import pareto_shape
 from pymc_ig.model.engine.program import passes
 
@@ -99,7 +100,7 @@ def importance(drawn: Ratios) -> Integral:
 
 def bridge(drawn: Ratios, chains: np.ndarray) -> Integral:
     """Solve for the optimal bridge. `chains` holds the log ratios at posterior draws."""
-    n, effective = len(drawn.log), min(effective_size(chains), chains.size)
+    n, effective = len(drawn.log), min(float(effective_size(chains)), chains.size)
     odds, middle = np.log(effective / n), np.median(chains)
 
     def sides(log: float) -> tuple[np.ndarray, np.ndarray]:
@@ -118,12 +119,3 @@ def bridge(drawn: Ratios, chains: np.ndarray) -> Integral:
     mcse = np.hypot(mcse, 1 / n)
     overlap = theirs.mean() * effective  # about how many draws lie where both densities do
     return Integral(float(log), float(mcse), bool(overlap > 30), "bridge sampling")
-
-
-def effective_size(chains: np.ndarray) -> float:
-    """Return the effective sample size for the mean of an array (chain, draw)."""
-    from arviz_stats.base import array_stats
-
-    if not np.isfinite(chains).all() or np.ptp(chains) < 1e-12:
-        return float(chains.size)
-    return float(array_stats.ess((chains - chains.mean()) / chains.std(), method="mean"))
