@@ -147,8 +147,11 @@ class Source:
             return Approximation(*(self._stats[k].to_numpy().ravel() for k in ("log_p", "log_q")))
         if self.is_chain or len(self.reading.parameters) < len(self.reading.free):
             return None
-        whole = density(self.reading, (), ())
-        u = whole.flatten(self.located)
+        native = self.reading.native  # in whose coordinates a mean-field fit is independent
+        whole = density(native, (), ())
+        u = whole.flatten(
+            self.located if native is self.reading else posterior(native).locate(self.draws)[0]
+        )
         if (found := _gaussian(u)) is None:
             return None
         q, bias, fitted = found

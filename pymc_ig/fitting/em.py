@@ -67,7 +67,7 @@ def em(
     if form not in get_args(Form):
         raise unknown_name(form, get_args(Form), "form=")
     limits, rng = read_limits(max_iter, tolerance, restarts), np.random.default_rng(random_seed)
-    reading = read(model, backend)
+    reading = read(model, backend).native if form == "mean_field" else read(model, backend)
     if marginalize is None:
         marginalize = [v.name for v in reading.free if not v.continuous]
     if isinstance(marginalize, list | tuple) and not marginalize:

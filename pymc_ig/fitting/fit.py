@@ -92,7 +92,7 @@ def fit(
         Where the verdict is "poor". The message says what to try.
     """
     _check(projection, family, method, idata, draws)
-    reading = read(model, backend)
+    reading = read(model, backend).native if family == "mean_field" else read(model, backend)
     names = _stored(reading, var_names)
     given = None if idata is None else read_draws(reading, idata)
     rng = np.random.default_rng(random_seed)

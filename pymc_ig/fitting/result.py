@@ -113,6 +113,6 @@ def nuts_start(result: xr.DataTree, model: Any = None, **nuts: Any) -> dict[str,
             f"This fit has format version {version}, and this release reads {FORMAT_VERSION}. "
             "Fit the model again."
         )
-    last = {str(name): x.to_numpy()[0, -1] for name, x in result["posterior"].data_vars.items()}
+    draws = {str(name): x.to_numpy()[0] for name, x in result["posterior"].data_vars.items()}
     names, mean, sd = (group[key].to_numpy() for key in ("coordinate", "mean", "sd"))
-    return nuts_arguments(model, list(names), mean, sd**2, last, nuts)
+    return nuts_arguments(model, list(names), mean, sd**2, draws, nuts)

@@ -72,7 +72,7 @@ class BlanketGibbs(Step):
 
     def _colours(self) -> list[Colour]:
         """Return the plan, which is made again after `pm.set_data` and in a new process."""
-        return _plan(read(self.model), self.names, self.ties)
+        return _plan(read(self.model).native, self.names, self.ties)
 
     @property
     def n_colours(self) -> int:

@@ -125,7 +125,7 @@ class Averaged(Information):
         )
         means = [mean.value, *(leave_one_out(list(mean.batches)) if mean.draws else ())]
         places, shape = (quantities.rows, quantities.cols), (quantities.size, source.size)
-        inverses = [_invert(sparse.csr_array((x, places), shape)[kept]) for x in means]
+        inverses = _invert([sparse.csr_array((x, places), shape)[kept] for x in means])
         return inverses, np.isin(kept, quantities.rows[steep])
 
     def _slope(self, quantities: Quantities) -> tuple[Mean, np.ndarray, list[str]]:
@@ -279,13 +279,20 @@ def _congruent(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_a
     return sparse.csr_array(changed + changed.T) / 2
 
 
-def _invert(matrix: sparse.csr_array) -> sparse.csr_array:
-    """Invert a matrix that is diagonal but for a few coupled coordinates."""
-    i, j = matrix.nonzero()
+def _invert(matrices: list[sparse.csr_array]) -> list[sparse.csr_array]:
+    """Invert matrices that are diagonal but for a few coupled coordinates."""
+    i, j = sum(map(abs, matrices[1:]), abs(matrices[0])).nonzero()
     coupled = np.union1d(i[i != j], j[i != j])
-    alone = ~np.isin(np.arange(matrix.shape[0]), coupled)
-    inverse = sparse.diags_array(alone / np.where(alone, matrix.diagonal(), 1), format="csr")
-    if not len(coupled):
-        return inverse
-    place = sparse.eye_array(matrix.shape[0], format="csr")[coupled]
-    return sparse.csr_array(inverse + place.T @ inv((place @ matrix @ place.T).tocsc()) @ place)
+    alone = ~np.isin(np.arange(matrices[0].shape[0]), coupled)
+    place = sparse.eye_array(len(alone), format="csr")[coupled]
+    blocks = [(place @ x @ place.T).tocsc() for x in matrices]
+
+    def placed(block: sparse.csc_array) -> sparse.sparray:
+        return place.T @ (inv(block) if len(coupled) else block) @ place
+
+    first = placed(blocks[0])  # a linear transform, as a zero sum's, has the same in all
+    return [
+        sparse.diags_array(alone / np.where(alone, x.diagonal(), 1), format="csr")
+        + (first if (abs(block - blocks[0]) > 1e-13 * abs(blocks[0])).nnz == 0 else placed(block))
+        for x, block in zip(matrices, blocks, strict=True)
+    ]

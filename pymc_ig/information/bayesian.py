@@ -56,7 +56,7 @@ def bayesian_information(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source, notes = distribution(model, marginalize, potentials, backend)
+    source, notes = distribution(model, marginalize, potentials, backend, True, space)
     return Averaged(source, chart(source.reading, space), False, draws, random_seed, notes)
 
 
@@ -83,7 +83,7 @@ def hybrid_information(
             "at= must be a dict with the values of the variables that are fixed; the others are "
             "random. With none fixed use ig.bayesian_information, with all ig.fisher_information."
         )
-    source = joint_distribution(model, at, potentials, backend)
+    source = joint_distribution(model, at, potentials, backend, space)
     known = [v.name for v in source.fixed if not v.continuous]
     notes = [f"Discrete and taken as known: {listing(known)}."] if known else []
     if fixed := [v.name for v in source.fixed if v.continuous]:
@@ -96,10 +96,14 @@ def hybrid_information(
 
 
 def joint_distribution(
-    model: Any, at: Mapping[str, Any] | None, potentials: Roles | None, backend: str | None
+    model: Any,
+    at: Mapping[str, Any] | None,
+    potentials: Roles | None,
+    backend: str | None,
+    space: Space = "user",
 ) -> Metric:
     """Check the arguments, and return the model's distribution given the values in `at`."""
-    reading = require_parameters(read(model, backend))
+    reading = require_parameters(read(model, backend, space))
     require_sampling_distribution(reading, potentials)
     return metric(reading, read_point(reading, at, partial=True) if at else None)
 
@@ -109,19 +113,21 @@ def distribution(
     marginalize: str | Sequence[str] | None,
     potentials: Roles | None,
     backend: str | None,
+    for_matrix: bool = False,
+    space: Space = "user",
 ) -> tuple[Metric | Marginalised, list[str]]:
     """Return the model's distribution with any latents integrated out, and notes on how."""
     if marginalize is None or marginalize in ([], ()):
-        return joint_distribution(model, None, potentials, backend), []
-    reading = read(model, backend)
+        return joint_distribution(model, None, potentials, backend, space), []
+    reading = read(model, backend, space)
     require_sampling_distribution(reading, potentials)
     m = marginal(reading, marginalize, potentials)
     if not m.size:
         raise NotDefinedError("marginalize= leaves no continuous variable to bound. Name fewer.")
-    source = _marginalised(m.reading, m)
+    source = _marginalised(m.reading, m, for_matrix)
     return source, source.notes
 
 
 @per_reading
-def _marginalised(_: Reading, m: Marginal) -> Marginalised:
-    return Marginalised(m)
+def _marginalised(_: Reading, m: Marginal, for_matrix: bool) -> Marginalised:
+    return Marginalised(m, for_matrix)

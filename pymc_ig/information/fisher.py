@@ -74,7 +74,7 @@ def fisher_information(
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
-    reading = require_parameters(read(model, backend))
+    reading = require_parameters(read(model, backend, space))
     if draws is not None and draws < BATCHES:
         raise ValueError(f"draws must be at least {BATCHES}, got {draws}.")
     if m := _marginal(reading, marginalize, potentials, method):
@@ -202,7 +202,7 @@ def observed_information(
     parameters are those of `fisher_information`. With `marginalize`, it is the complete-data
     information less the missing information (Louis, 1982).
     """
-    reading = require_parameters(read(model, backend))
+    reading = require_parameters(read(model, backend, space))
     if m := _marginal(reading, marginalize, potentials, method):
         point = m.reading.point(at)
         m, conditional = m.solved(point, np.random.default_rng(random_seed), order=2)

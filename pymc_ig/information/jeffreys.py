@@ -59,7 +59,7 @@ def jeffreys_prior(
     ...     pm.Bernoulli("y", logit_p=X @ beta, observed=y)
     ...     pm.Potential("jeffreys", ig.jeffreys_prior("beta"))
     """
-    reading = require_parameters(read(model))
+    reading = require_parameters(read(model).native)
     if reading.cache.get("bambi"):
         raise TypeError("jeffreys_prior makes a term for a pm.Model, and this is a Bambi model.")
     named = _named(reading, var_names)

@@ -88,7 +88,14 @@ class FisherKernel:
     def _score(self, model: Any) -> Scorer:
         rng = np.random.default_rng(self.random_seed)
         return Scorer(
-            model, self.at, self.marginalize, self.method, self.potentials, rng, self.backend
+            model,
+            self.at,
+            self.marginalize,
+            self.method,
+            self.potentials,
+            rng,
+            self.backend,
+            self.space,
         )
 
     @cached_property

@@ -33,8 +33,9 @@ class Scorer:
         potentials: Roles | None,
         rng: np.random.Generator,
         backend: str | None,
+        space: str,
     ) -> None:
-        whole = read(model, backend)
+        whole = read(model, backend, space)
         if not whole.observed:
             raise NotDefinedError(
                 "The model has no observed variable, so there is nothing to score."

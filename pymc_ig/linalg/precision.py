@@ -3,6 +3,7 @@
 Arrays have the batch before their last axis, which runs over rows or over the stored entries.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg.batched import Elimination, adder, apply, keys
-from pymc_ig.linalg.colouring import colour_columns, hubs
+from pymc_ig.linalg.colouring import colour_symmetric
 
 
 class Structure:
@@ -45,20 +46,11 @@ class Probes(Structure):
     def __init__(self, pattern: sparse.csr_array, split: int) -> None:
         n = pattern.shape[0]
         pattern = sparse.csr_array(pattern + pattern.T + sparse.eye_array(n, dtype=bool))
-        rank = np.where(np.arange(n) < split, 1, 2)
-        rank[hubs(np.diff(pattern[:split, :split].indptr))] = 0
-        self.colours, self.n_colours = np.zeros(n, int), 0
-        for r in np.unique(rank):
-            block = pattern[rank >= r][:, rank == r]
-            full = np.diff(block.indptr).max() == block.shape[1]
-            colours = np.arange(block.shape[1]) if full else colour_columns(block)
-            self.colours[rank == r] = self.n_colours + colours
-            self.n_colours += int(colours.max()) + 1
+        self.colours, rows, cols = colour_symmetric(pattern, split)
+        self.n_colours = int(self.colours.max(initial=-1)) + 1
         job = f"A precision of {n:,} rows that needs {self.n_colours:,} products"
         require_memory(80 * n * self.n_colours, job, "Use fewer latents that meet each other.")
-        rows, cols = pattern.tocoo().coords
-        keep = (rank[rows] > rank[cols]) | ((rank[rows] == rank[cols]) & (rows >= cols))
-        super().__init__(rows[keep], cols[keep], n)
+        super().__init__(rows, cols, n)
 
     def seeds(self) -> np.ndarray:
         """Return the vectors v to multiply by: (colour, 1, row)."""
@@ -150,11 +142,12 @@ class Precision:
         return x.transpose(1, 2, 0)
 
     @np.errstate(all="ignore")
-    def traces(self, directions: np.ndarray) -> np.ndarray:
+    def traces(self, directions: np.ndarray, gram: Callable | None = None) -> np.ndarray:
         """Return tr(A⁻¹ Dᵢ A⁻¹ Dⱼ) as (batch, i, j), for entries of shape (i, batch, entry).
 
         The factorisation is differentiated along each D. The trace is then a sum over pivots d
         with columns l of ∂d ∂d / d² + 2 d ∂lᵀ A⁻¹ ∂l, which needs A⁻¹ on the pattern only.
+        `gram(a, b, rows)` may stand in for aᵀ b, of (batch, item, i), given each item's row of A.
         """
         inverse, k = self._factors.inverse, len(directions)
         batch = max(directions.shape[1], len(self.entries))
@@ -163,7 +156,12 @@ class Precision:
             "A marginal information matrix",
             "Use a smaller model.",
         )
-        work, total = np.zeros((len(inverse), k, batch)), np.zeros((batch, k, k))
+        work, total = np.zeros((len(inverse), k, batch)), np.zeros(())
+
+        def summed(a: np.ndarray, b: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            a, b = (np.ascontiguousarray(x.transpose(2, 0, 1)) for x in (a, b))
+            return gram(a, b, rows) if gram else a.mT @ b
+
         work[self.structure.slots] = directions.transpose(2, 0, 1)
         for r, reciprocal, lower in self._factors._steps:
             lower, pivot = lower[:, None], 1 / reciprocal[r.owner][:, None]
@@ -173,14 +171,11 @@ class Precision:
             work[r.updated] -= apply(r.to_slot, change)
             relative = d_pivot * reciprocal[:, None]
             spread = apply(r.to_edge, inverse[r.between][:, None] * d_lower[r.b])
-            total += _gram(relative, relative) + 2 * _gram(d_lower * pivot, spread)
-        if len(self._plan.rest):
+            total = total + summed(relative, relative, r.pivots)
+            total += 2 * summed(d_lower * pivot, spread, r.pivots[r.owner])
+        if len(rest := self._plan.rest):
             root = self._factors._root[:, None]
             white = root @ work[self._plan.block].transpose(3, 2, 0, 1) @ root.mT
-            white = white.reshape(batch, k, -1)
-            total += white @ white.mT
+            white = white.reshape(batch, k, -1).T
+            total = total + summed(white, white, np.repeat(rest, len(rest)))
         return total
-
-
-def _gram(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(a.transpose(2, 1, 0)) @ np.ascontiguousarray(b.transpose(2, 0, 1))

@@ -20,8 +20,11 @@ def current(model: Any) -> Any:
     return pm.modelcontext(None) if model is None else model
 
 
-def read(model: Any = None, backend: str | None = None) -> Reading:
-    """Return the reading of a PyMC or Bambi model; by default, of the one on the context stack."""
+def read(model: Any = None, backend: str | None = None, space: str = "user") -> Reading:
+    """Return the reading of a PyMC or Bambi model; by default, of the one on the context stack.
+
+    An answer in the `space` "unconstrained" needs PyMC's own coordinates.
+    """
     key = current(model)
     model = bambi.pymc_model(key) if bambi.is_model(key) else key
     if not isinstance(model, pm.model.core.BaseModel):
@@ -42,8 +45,9 @@ def read(model: Any = None, backend: str | None = None) -> Reading:
     ):
         reading = Reading(model, backend, bambi.shifts(key) if key is not model else {})
         reading.cache["bambi"] = key is not model
+        reading = reading.sparse()
         _READINGS[key] = parts, reading
-    return reading
+    return reading.native if space == "unconstrained" else reading
 
 
 def _same(a: Any, b: Any) -> bool:

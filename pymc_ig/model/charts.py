@@ -27,13 +27,6 @@ Space = Literal["user", "unconstrained"]
 _CONSTRAINTS = ("simplex", "sumto1", "zerosum", "cholesky_corr", "cholesky-cov")
 
 
-def _sum_axes(v: Var, transform: Any) -> Sequence[int]:
-    if hasattr(v.rv.type, "dims"):
-        dims = getattr(transform, "dims", None) or [transform.core_dim]
-        return [v.rv.type.dims.index(dim) for dim in dims]
-    return getattr(transform, "zerosum_axes", [-1])
-
-
 def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
     """Return the free elements of a constrained variable, a symbol for them, and all from them."""
     transforms = {t.name: t for t in getattr(v.support, "transform_list", [v.support]) if t}
@@ -49,7 +42,7 @@ def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
         if kind == "cholesky_corr":
             return kept, free, x + np.eye(shape[-1]) * pt.sqrt(1 - (x**2).sum(-1, keepdims=True))
         return kept, free, x + x.mT * (1 - np.eye(shape[-1]))
-    axes = _sum_axes(v, transforms[kind])
+    axes = v.sum_axes(transforms[kind])
     for axis in axes:
         grid = np.delete(grid, -1, axis)
     x = free.reshape(grid.shape)

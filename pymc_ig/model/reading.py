@@ -1,11 +1,12 @@
 """One reading of a model: its variables, and its graphs as functions of their values.
 
 Every random variable gets a symbol `x` for its value on the user's scale, and a free one a symbol
-`u` for its value in PyMC's sampling coordinates. Graphs are copies with the data frozen in.
+`u` for its value in unconstrained coordinates. Graphs are copies with the data frozen in.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,7 @@ from pytensor.tensor.math import All
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.model import zero_sum
 from pymc_ig.model.engine.differentiate import open_special_cases
 from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
@@ -44,6 +46,7 @@ class Var:
     u: Variable
     transform: Any
     data: np.ndarray | None
+    haar: tuple[int, ...] = ()  # the axes along which `u` is in the basis of `zero_sum.py`
 
     @property
     def continuous(self) -> bool:
@@ -53,6 +56,13 @@ class Var:
     def support(self) -> Any:
         """The transform that describes the support, even where the user switched it off."""
         return self.transform or _default_transform(self.rv.owner.op, self.rv)
+
+    def sum_axes(self, transform: Any) -> tuple[int, ...]:
+        """Return the axes along which a transform fixes the sum."""
+        if _is_labelled(self.rv):
+            dims = getattr(transform, "dims", None) or [transform.core_dim]
+            return tuple(self.rv.type.dims.index(dim) for dim in dims)
+        return tuple(getattr(transform, "zerosum_axes", [-1]))
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,17 @@ class Reading:
         self.observed = [self._variable(model, rv) for rv in model.observed_RVs]
         self.parameters = [v for v in self.free if v.continuous]
         self.data = {v.x: v.data for v in self.observed}
+        self.native = self  # the reading in which every `u` is PyMC's own
+
+    def sparse(self) -> "Reading":
+        """Return this reading with sparse coordinates for its large zero-sum variables."""
+        free = list(map(_in_haar_basis, self.free))
+        if free == self.free:
+            return self
+        other = copy(self)
+        other.cache, other.free = dict(self.cache), free
+        other.parameters = [v for v in free if v.continuous]
+        return other
 
     def _variable(self, model: pm.Model, rv: Variable) -> Var:
         data, transform = None, model.rvs_to_transforms.get(rv)
@@ -203,6 +224,11 @@ class Reading:
         """Apply a method of the variable's transform, with its parents on the user's scale."""
         if v.transform is None:
             return pt.zeros(()) if method == "log_jac_det" else value
+        if v.haar:
+            if method == "log_jac_det":
+                return pt.zeros(np.delete(v.layout.shape, v.haar).tolist())
+            graph = getattr(zero_sum, method)(value, v.layout.shape, v.haar)
+            return pt.specify_shape(graph, (v.u if method == "forward" else v.x).type.shape)
         like = v.rv if method == "forward" else v.transform.forward(v.rv, *v.rv.owner.inputs)
         graph = getattr(v.transform, method)(_like(value, like), *v.rv.owner.inputs)
         return self.on_values([graph], v.name)[0]
@@ -239,6 +265,14 @@ class Reading:
 def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
     """Rewrite for accuracy, as PyMC does before it takes gradients."""
     return rewrite_pregrad(rebuild(graphs)) if graphs else []
+
+
+def _in_haar_basis(v: Var) -> Var:
+    axes = v.sum_axes(v.transform) if getattr(v.transform, "name", None) == "zerosum" else ()
+    lengths = [v.layout.shape[axis] for axis in axes]
+    if not axes or max(lengths) <= zero_sum.SMALL or min(lengths) < 2:
+        return v
+    return replace(v, u=v.u.type(f"{v.name}_haar__"), haar=axes)
 
 
 def _is_labelled(v: Variable) -> bool:

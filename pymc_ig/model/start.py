@@ -15,11 +15,11 @@ from pytensor.tensor.random.type import RandomType
 from pymc_ig.model.cache import read
 from pymc_ig.model.density import density
 from pymc_ig.model.engine.kernels import Stream
-from pymc_ig.model.engine.program import Program
+from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.rewrite import rebuild, scalar_op
 from pymc_ig.model.experiment import pymc_model
-from pymc_ig.model.layout import labels
-from pymc_ig.model.reading import Reading
+from pymc_ig.model.layout import blocks, labels
+from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import require_parameters
 
 _WEIGHT = 50  # draws that the fitted variances count for, as after PyMC's own ADVI start
@@ -47,7 +47,19 @@ def initial_values(model: Any, reading: Reading) -> dict[str, np.ndarray]:
     program = Program(rebuild(reading.freeze(graphs), visit=undrawn))
     random = [v for v in program.inputs if isinstance(v.type, RandomType)]
     values = program(dict.fromkeys(random, Stream(np.random.default_rng(0), ())))
-    return {v.u.name: value for v, value in zip(reading.free, values, strict=True)}
+    point = dict(zip(reading.native.free, values, strict=True))
+    return {
+        v.u.name: _rotated(reading, v, w, point[w])
+        for v, w in zip(reading.free, point, strict=True)
+    }
+
+
+def _rotated(reading: Reading, v: Var, native: Var, u: np.ndarray) -> np.ndarray:
+    """Carry a value in PyMC's coordinates to the reading's."""
+    if not v.haar:
+        return u
+    x = reading.native.transformed(native, "backward", native.u)
+    return evaluate([reading.transformed(v, "forward", x)], {native.u: u})[0]
 
 
 def nuts_arguments(
@@ -55,22 +67,32 @@ def nuts_arguments(
     names: list[str],
     mean: np.ndarray,
     variance: np.ndarray,
-    draw: Mapping[str, np.ndarray],
+    draws: Mapping[str, np.ndarray],
     options: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Return `initvals` and `step` from moments in the coordinates `names`.
 
-    Discrete variables start at `draw`.
+    Discrete variables start at the last of the `draws`.
     """
     model = pymc_model(model)
-    reading = require_parameters(read(model))
-    discrete = tuple(v for v in reading.free if not v.continuous)
-    found = density(reading, discrete, ())
-    if names != labels(found.layouts):
+    for reading in (require_parameters(read(model)), read(model).native):
+        discrete = tuple(v for v in reading.free if not v.continuous)
+        found = density(reading, discrete, ())
+        if names == labels(found.layouts):
+            break
+    else:
         raise ValueError("This fit is of another model: pass the one that was fitted.")
     point = found.point(mean[None])
     initvals = {v.name: np.array(point[v.x][0], v.rv.dtype) for v in reading.parameters}
-    initvals |= {v.name: draw[v.name] for v in discrete if v.name in draw}
-    potential = QuadPotentialDiagAdapt(len(mean), mean.copy(), variance, _WEIGHT)
+    initvals |= {v.name: draws[v.name][-1] for v in discrete if v.name in draws}
+    mean, variance, where = mean.copy(), variance.copy(), blocks(found.layouts)
+    for v, native in zip(reading.free, reading.native.free, strict=True):
+        if v.haar:  # NUTS needs its moments in PyMC's coordinates
+            at, x = where[v.u.name], draws.get(v.name, point[v.x])
+            forward = reading.native.transformed(native, "forward", v.x)
+            (u,) = evaluate([forward], {v.x: np.concatenate([point[v.x], x])})
+            mean[at] = u[0].ravel()
+            variance[at] = u[1:].var(axis=0).ravel() if len(x) > 50 else variance[at].mean()
+    potential = QuadPotentialDiagAdapt(len(mean), mean, variance, _WEIGHT)
     step = pm.NUTS([v.rv for v in reading.parameters], model=model, potential=potential, **options)
     return {"initvals": initvals, "step": step}

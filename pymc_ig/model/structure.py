@@ -33,7 +33,7 @@ def read_whole(model: Any = None) -> Reading:
         scaled = [n for n in fgraph.toposort() if isinstance(n.op, MinibatchRandomVariable)]
         fgraph.replace_all([(node.outputs[0], node.inputs[0]) for node in scaled])
         model = model_from_fgraph(fgraph)
-    return read(model)
+    return read(model).native
 
 
 @dataclass(frozen=True)

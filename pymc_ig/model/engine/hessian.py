@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
+from pytensor.scalar import Neg
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from scipy import sparse
 
@@ -20,7 +21,7 @@ from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.engine.differentiate import grad, pullback
 from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
 from pymc_ig.model.engine.program import Program, Values, count, first, passes, select
-from pymc_ig.model.engine.rewrite import clone, downstream, is_float, is_linear, summands
+from pymc_ig.model.engine.rewrite import clone, downstream, is_float, is_linear, scalar_op, summands
 
 
 def _cut(
@@ -39,6 +40,8 @@ def _cut(
     def lookup(v: Variable) -> Variable:
         if v in new or v not in varying or not is_float(v):
             return new.get(v, v)
+        if isinstance(scalar_op(v.owner), Neg):  # a logit and its negative share one Jacobian
+            return -lookup(v.owner.inputs[0])
         return cuts.setdefault(v, v.type())
 
     for node in toposort(terms):

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from scipy import sparse
 
 from pymc_ig.errors import require_memory
-from pymc_ig.linalg.colouring import colour_columns, hubs
+from pymc_ig.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.differentiate import pullback, pushforward
@@ -153,18 +153,12 @@ class SymmetricJacobian(Coloured):
     symmetric = True
 
     def _plan(self) -> None:
-        hub = hubs(np.diff(self.pattern.sets.indptr)[self.pattern.index])
-        index = self.pattern.index.copy()
-        index[hub] = 0
-        others = concatenate([self.pattern.moved(index)])
-        self.colours = colour_columns(_without(others.sets, hub), own=hub)
-        rows, cols = others.matrix().tocoo().coords
-        mirrored = np.isin(cols, hub)
-        among = [hub[i] for i in self.pattern.sets[self.pattern.index[hub]][:, hub].tocoo().coords]
-        self._source = np.concatenate([rows, among[0], rows[mirrored]])
-        self._colour = self.colours[np.concatenate([cols, among[1], cols[mirrored]])]
-        self.rows = np.concatenate([rows, among[0], cols[mirrored]])
-        self.cols = np.concatenate([cols, among[1], rows[mirrored]])
+        pattern = self.pattern.matrix()  # it may name too many, so both sides must name an entry
+        self.colours, rows, cols = colour_symmetric(sparse.csr_array(pattern * pattern.T))
+        off = rows != cols
+        self.rows, self.cols = np.append(rows, cols[off]), np.append(cols, rows[off])
+        self._source = np.append(rows, rows[off])
+        self._colour = self.colours[np.append(cols, cols[off])]
 
     def __call__(self, values: Values) -> Entries:
         entries, _ = self._read(values, self._source, self._colour)
