@@ -212,7 +212,12 @@ def observed_information(
     model = curvature(reading, names, point)
     total = model.negated_hessian(point)
     if not coordinates.is_identity:
-        bend = coordinates.curvature(point, model.gradient.derivatives(point))
+        slopes = model.gradient.derivatives(point)
+        ends = np.cumsum([slope.size for slope in slopes])[:-1]
+        flat = np.split(abs(total.matrix).sum(axis=1) == 0, ends)  # as where a parameter cancels
+        pairs = zip(slopes, flat, strict=True)
+        slopes = [np.where(f.reshape(g.shape) & (abs(g) < 1e-9), 0, g) for g, f in pairs]
+        bend = coordinates.curvature(point, slopes)
         total = total.carried(coordinates.jacobian(point)) + Squares([], -bend)
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     notes += model.notes + held(reading)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from pymc_ig.model import bambi
 from pymc_ig.model.reading import Reading
+from pymc_ig.model.sizes import require_matching
 
 _READINGS: WeakKeyDictionary[Any, tuple[list[Any], Reading]] = WeakKeyDictionary()
 
@@ -44,6 +45,7 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
         and all(_same(v.get_value(borrow=True), c.data) for v, c in reading.snapshot.items())
     ):
         reading = Reading(model, backend, bambi.shifts(key) if key is not model else {})
+        require_matching(reading)
         reading.cache["bambi"] = key is not model
         reading = reading.sparse()
         _READINGS[key] = parts, reading

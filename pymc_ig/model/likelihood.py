@@ -13,9 +13,9 @@ from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg.squares import Squares
-from pymc_ig.model import families
+from pymc_ig.model import differenced, families
 from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.differentiate import grad, uses_differences
+from pymc_ig.model.engine.differentiate import NoGradientError, grad, uses_differences
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Program, Values, evaluate, passes, select
 from pymc_ig.model.engine.rewrite import free_inputs, is_copy, scalar_op
@@ -29,6 +29,7 @@ from pymc_ig.model.regularity import (
     singular_cases,
     sources,
 )
+from pymc_ig.model.rounding import only_rounding
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.support import Edges
 
@@ -121,18 +122,14 @@ class Observation:
         found = self._exact(point, tangents)
         if found is None or not found.parts:
             return found
-        # A parameter that cancels leaves a column of rounding errors, which a nudge reshuffles.
+
+        def norms(near: Values) -> np.ndarray | None:
+            other = self._exact(near, tangents)
+            return None if other is None else other.parts[0][0].column_norms()
+
         ((jacobian, weights),) = found.parts
-        norms = jacobian.column_norms()
-        tiny = (norms > 0) & (norms < 1e-7)
-        if not tiny.any():
-            return found
-        for nudge in (1 + 1.1e-9, 1 - 0.7e-9, 1 + 2.3e-9):
-            near = self._exact({**point, **{x: point[x] * nudge for x in self._wrt}}, tangents)
-            if near is not None:
-                moved = abs(near.parts[0][0].column_norms() - norms) > 1e-3 * norms
-                jacobian = jacobian.keeping(~(tiny & moved))
-        return Squares.of(jacobian, weights)
+        idle = only_rounding(jacobian.column_norms(), norms, point, self._wrt, 1e-7)
+        return Squares.of(jacobian.keeping(~idle), weights) if idle.any() else found
 
     def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
         if self._closed:
@@ -236,7 +233,7 @@ class Curvature:
     """The gradient and Hessian of the log likelihood of the data at hand."""
 
     def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
-        wrt = [v.x for v in reading.parameters]
+        self._wrt = wrt = [v.x for v in reading.parameters]
         self._edges = [Edges(reading, v, point) for v in reading.observed]
         for edges in self._edges:
             edges.require_gentle(point)
@@ -249,8 +246,13 @@ class Curvature:
         self._logp = Program(self.terms, reading.backend)
         self.gradient = Program(grad(self.terms, wrt), reading.backend)
         self._check = singular_cases(reading, self.terms)
-        self._hessian = Hessian(self.terms, wrt, point, reading.backend)
         self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
+        self._hessian: Hessian | differenced.DifferencedHessian
+        try:
+            self._hessian = Hessian(self.terms, wrt, point, reading.backend)
+        except NoGradientError:
+            self._hessian = differenced.DifferencedHessian(self.gradient, wrt)
+            self.notes.append(differenced.NOTE)
 
     def negated_hessian(self, point: Values) -> Squares:
         """Return the observed information in all elements of the parameters."""
@@ -263,7 +265,13 @@ class Curvature:
         self._check(point)
         for edges in self._edges:
             edges.require_gentle(point)
-        return self._hessian.negated(point)
+        found = self._hessian.negated(point)
+
+        def sizes(near: Values) -> np.ndarray:
+            return abs(self._hessian.negated(near).matrix).sum(axis=1)
+
+        idle = only_rounding(abs(found.matrix).sum(axis=1), sizes, point, self._wrt, 1e-4)
+        return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
 
 
 def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> Curvature:

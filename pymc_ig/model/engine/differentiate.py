@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import I1e
+from pymc.ode import DifferentialEquation
 from pytensor import gradient
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -16,6 +18,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.model.engine.rewrite import (
+    clone,
     depends,
     downstream,
     free_inputs,
@@ -85,6 +88,10 @@ def _repair(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variab
             return [_interpolate(op, list(node.inputs), arguments)]
         if not is_float(node.outputs[0]):
             return None
+        if isinstance(scalar_op(node), I1e):  # in the score of VonMises and Rice
+            return [pt.ive(1, node.inputs[0])]
+        if isinstance(op, DifferentialEquation):  # its gradient ignores its sensitivities' own
+            return [node.outputs[0], gradient.undefined_grad(clone(node, node.inputs).outputs[1])]
         if isinstance(op, AdvancedIncSubtensor) and op.set_instead_of_inc:
             # PyTensor credits overwritten values; a gather credits the last one only.
             x, y, *indices = node.inputs

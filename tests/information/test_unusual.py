@@ -1,0 +1,77 @@
+"""Models that are written in unusual ways."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from pymc.ode import DifferentialEquation
+from scipy import special, stats
+
+import pymc_ig as ig
+from tests import peers
+
+
+@pytest.mark.parametrize("space", ["user", "unconstrained"])
+@pytest.mark.parametrize("call", [ig.fisher_information, ig.observed_information])
+@pytest.mark.parametrize("at", [(0.3, 1.0, 2e-5), (0.0, 0.0, 0.0)])
+def test_terms_that_cancel_in_a_softmax(call, space, at):
+    rng = np.random.default_rng(0)
+    x, income = rng.normal(size=(60, 3)), 5e4 * rng.lognormal(size=(60, 1))
+    with pm.Model() as model:
+        common = pm.Normal("a") + pm.HalfNormal("c") + pm.Normal("g") * income
+        pm.Categorical("y", logit_p=common + pm.Normal("b") * x, observed=rng.integers(3, size=60))
+    found = call(model, dict(zip("abg", at, strict=True), c=0.7), space=space).crb().variance
+    p = special.softmax(at[1] * x, axis=1)
+    assert found["b"] == pytest.approx(1 / np.sum((p * x**2).sum(1) - (p * x).sum(1) ** 2))
+    assert found["a"] == found["c"] == found["g"] == np.inf
+
+
+def test_small_information_is_not_taken_for_rounding():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=[-1e8, 1e8])
+    found = ig.observed_information(model, {"mu": 0, "sigma": 1e8}).matrix.diagonal()
+    np.testing.assert_allclose(found, [2e-16, 4e-16])
+    with pm.Model() as model:
+        pm.Gumbel("y", pm.Normal("seconds"), 600, observed=[1.7e9])
+    found = ig.observed_information(model, {"seconds": 1.7e9}).matrix.diagonal()
+    np.testing.assert_allclose(found, [600.0**-2])
+
+
+def test_the_concentration_of_angles():
+    y = np.random.default_rng(0).vonmises(1, 2, 30)
+    with pm.Model() as model:
+        pm.VonMises("y", pm.Normal("mu"), pm.HalfNormal("kappa"), observed=y)
+    found = ig.find_mle(model)
+    kappa = stats.vonmises.fit(y, fscale=1)[0]
+    a = special.i1(kappa) / special.i0(kappa)
+    assert found.point["kappa"] == pytest.approx(kappa, rel=1e-4)
+    assert found.se["kappa"] == pytest.approx((30 * (1 - a / kappa - a**2)) ** -0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("shift", [0.0, 1e-13, 0.3])
+def test_an_op_with_only_a_first_derivative(shift):
+    t, y = np.arange(1, 6) / 2, np.array([0.9, 0.2, 0.4, 0.0, 0.3])
+    ode = DifferentialEquation(lambda x, t, p: -p[0] * x[0], t, n_states=1, n_theta=1)
+    with pm.Model() as model:
+        path = ode(y0=[1.0], theta=[pm.LogNormal("k")])[:, 0]
+        pm.Normal("y", path + pm.Normal("shift"), 0.1, observed=y)
+
+    def logp(p):
+        return stats.norm.logpdf(y, np.exp(-p[0] * t) + p[1], 0.1).sum()
+
+    found = ig.observed_information(model, {"k": 1.2, "shift": shift})
+    expected = -peers.hessian(logp, np.array([1.2, shift]))
+    np.testing.assert_allclose(found.matrix.toarray(), expected, rtol=1e-3)
+    assert "differences" in found.notes[-1]
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_covariates_set_without_the_observed_values(follows):
+    with pm.Model() as model:
+        x, y = pm.Data("x", np.ones(3)), pm.Data("seen", np.ones(3))
+        pm.Normal("y", pm.Normal("b") * x, observed=y, shape=x.shape if follows else None)
+        pm.set_data({"x": np.arange(5.0)})
+        for call in (ig.bayesian_crb, ig.find_mle, ig.fit):
+            with pytest.raises(ValueError, match=r"'y' .* shape \(3,\).* x \(5,\)"):
+                call(model)
+        pm.set_data({"seen": np.zeros(5)})
+    assert ig.fisher_information(model, {"b": 0}).matrix[0, 0] == pytest.approx(30)
