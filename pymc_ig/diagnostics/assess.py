@@ -36,8 +36,9 @@ def assess(
 ) -> Study:
     """Return the statistics of the finished replicates, with their verdicts and notes."""
     kind, finished, estimators = ledger.experiment.kind, ledger.finished, list(ledger.status)
-    status = np.array([x[finished] for x in ledger.status.values()], str)
-    reason = np.array([x[finished] for x in ledger.reason.values()], str)
+    records = {"status": ledger.status, "reason": ledger.reason, "method": ledger.method}
+    texts = {key: np.array([x[finished] for x in by.values()], str) for key, by in records.items()}
+    status, reason, method = texts.values()
     errors = [(x - truth)[kept] for x, kept in zip(estimates, status != "failed", strict=True)]
     each = [risk(e, *bound) for e in errors]
     found = {name: np.array([one[name] for one in each]) for name in each[0]}
@@ -62,7 +63,7 @@ def assess(
         "estimate": to_dataset(layouts, estimates, **by_estimator, **by_replicate),
         "counts": xr.Dataset({name: (who, x) for name, x in counts.items()}, by_estimator),
         "replicates": xr.Dataset(
-            {"status": ((who, which), status), "reason": ((who, which), reason)},
+            {key: ((who, which), x) for key, x in texts.items()},
             by_estimator | by_replicate,
         ),
         "settings": xr.Dataset({"bound_kind": kind}),
@@ -73,6 +74,8 @@ def assess(
     notes = [CONDITIONS[kind]]
     for i, label in enumerate(estimators):
         alarms += _trouble(label, status[i], reason[i])
+        if ways := Counter(filter(None, method[i].tolist())):
+            notes.append(f"{label}: {listing(f'{n:,} by {way}' for way, n in ways.most_common())}.")
         notes += _why_below(
             label, elements, found["verdict"][i], bound[0], kind, counts["failed"][i]
         )

@@ -2,9 +2,10 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from pymc_ig.diagnostics.parcel import BUILDING, Parcel
 from pymc_ig.errors import NotDefinedError, listing, require_memory, unknown_name
 from pymc_ig.fitting.ascent import Alternating, Natural, Rule
+from pymc_ig.fitting.gaussian import DENSE
 from pymc_ig.fitting.lbfgs import maximise
 from pymc_ig.fitting.repeated import LikelihoodFit, likelihood_fit
-from pymc_ig.fitting.replicate import projected_draws
+from pymc_ig.fitting.replicate import projected_draws, weighted_draws
+from pymc_ig.linalg.chains import split_rhat
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays, DataView, Experiment
 from pymc_ig.model.nuts import Settings, sampler
@@ -27,12 +30,19 @@ Function = Callable[..., Any]
 Choice = str | Function | Sequence[str | Function] | Mapping[str, str | Function]
 Seeds = Callable[[int], np.random.Generator]  # a generator for each row of the data
 
+BLOCK = 250  # data sets that are fitted together, at most
+_PILOT, _SEARCHES = 4, 4
+
 
 class Fit(NamedTuple):
-    """The estimates from one data set, or None. `trouble` says why they are absent or doubtful."""
+    """The estimates from one data set, or None. `trouble` says why they are absent or doubtful.
+
+    An estimator that has several ways names its `method`.
+    """
 
     values: Any
     trouble: str = ""
+    method: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,53 @@ class Problem:
 
 
 def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+    """Weigh draws around the mode, and where that fails its tests, run NUTS."""
+    fits = list(_weighted_means(problem, data, seeds))
+    for i in (i for i, fit in enumerate(fits) if fit is None):
+        one = {name: x[i : i + 1] for name, x in data.items()}
+        (fits[i],) = nuts_mean(problem, one, partial(lambda i, _: seeds(i), i))
+    return fits  # type: ignore[return-value]
+
+
+def _weighted_means(problem: Problem, data: Arrays, seeds: Seeds) -> Iterator[Fit | None]:
+    density = problem.density(jacobian=True)
+    centre, generators = density.start(problem.initial), list(map(seeds, range(_rows(data))))
+    # Opposite starts fall to either side of a symmetry.
+    moves = np.array([rng.uniform(-1, 1, (_SEARCHES // 2, len(centre))) for rng in generators])
+    moves = np.hstack([moves, -moves]).reshape(-1, len(centre))
+    repeated = {name: np.repeat(x, _SEARCHES, axis=0) for name, x in data.items()}
+    for _ in range(3):
+        if not (outside := np.isinf(density.heights(centre + moves, repeated))).any():
+            break
+        moves[outside] /= 10
+    u, logp, _ = _modes(density, centre + moves, repeated, rounds=3)
+    for i, rng in enumerate(generators):
+        one, own = (
+            {name: x[i] for name, x in data.items()},
+            slice(i * _SEARCHES, (i + 1) * _SEARCHES),
+        )
+        found = weighted_draws(density, one, u[own], logp[own], rng)
+        yield found and Fit(density.means(found.u, one, found.weights), method=_WEIGHTED)
+
+
+def _suits_weighting(problem: Problem, experiment: Experiment) -> bool:
+    """Say whether importance sampling passes its tests on all but one of a few data sets."""
+    if problem.settings.asked or problem.density(jacobian=True).size > DENSE:
+        return False
+    try:
+        values, drawn = experiment.draw(_PILOT, np.random.default_rng(0))
+    except NotDefinedError:
+        return False
+    data = {v.name: values[v.name] for v in problem.density(jacobian=True).given}
+    failures = (fit for fit in _weighted_means(problem, data, np.random.default_rng) if fit is None)
+    return bool(drawn.all()) and len(list(islice(failures, 2))) < 2
+
+
+def _rows(data: Arrays) -> int:
+    return len(next(iter(data.values())))
+
+
+def nuts_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Average NUTS draws, from chains that start near the model's initial point."""
     density, settings, rng = problem.density(jacobian=True), problem.settings, seeds(0)
     with BUILDING:
@@ -63,16 +120,17 @@ def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     data = {name: x[0] for name, x in data.items()}
     starts = _starts(density, density.start(problem.initial), data, rng)
     if not len(starts):
-        return [Fit(None, _NO_START)]
+        return [Fit(None, _NO_START, "NUTS")]
     draws, divergences = sample(data, starts, settings, rng)
     trouble = ""
-    if not np.all(_split_rhat(draws) <= 1.05):
+    if not np.all(split_rhat(draws.transpose(2, 0, 1)) <= 1.05):
         trouble = "R-hat is above 1.05"
     elif divergences > 0.01 * settings.chains * settings.draws:
         trouble = "more than 1% of the draws diverged"
-    return [Fit(density.means(draws.reshape(-1, density.size), data), trouble)]
+    return [Fit(density.means(draws.reshape(-1, density.size), data), trouble, "NUTS")]
 
 
+_WEIGHTED = "importance sampling"
 _NO_START = "the data have zero density at the model's initial point; set initval"
 
 
@@ -88,23 +146,21 @@ def _starts(
     return points[possible]
 
 
-def _split_rhat(draws: np.ndarray) -> np.ndarray:
-    """Of all coordinates at once; ArviZ's loop over them would cost more than the sampling."""
-    n = draws.shape[1] // 2
-    halves = np.concatenate([draws[:, :n], draws[:, -n:]])
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(0, ddof=1)
-    with np.errstate(all="ignore"):
-        return np.sqrt((n - 1) / n + between / within)
+def _modes(density: Refit, start: np.ndarray, data: Arrays, **options: int) -> tuple:
+    """Climb from each start, given its own row of the data."""
+
+    def on_rows(function: Callable) -> Callable:
+        return lambda u, which: function(u, {name: x[which] for name, x in data.items()})
+
+    # On a log scale, one long step can land where the gradient has vanished.
+    longest = np.where(density.bounded, 2.0, np.inf)
+    return maximise(on_rows(density), on_rows(density.curvature), start, longest, **options)
 
 
 def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Maximise the posterior density of the user's variables, without a Jacobian."""
     density = problem.density(jacobian=False)
-    n, centre = len(next(iter(data.values()))), density.start(problem.initial)
-
-    def on_rows(function: Callable) -> Callable:
-        return lambda u, which: function(u, {name: x[which] for name, x in data.items()})
-
+    n, centre = _rows(data), density.start(problem.initial)
     # A little jitter breaks the symmetry of a mixture, unless it is large in the model's units.
     start = np.tile(centre, (n, 1))
     jittered = start + 0.01 * np.array([seeds(i).uniform(-1, 1, len(centre)) for i in range(n)])
@@ -114,9 +170,7 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     for i in np.flatnonzero(~np.isfinite(plain)).tolist():
         allowed = _starts(density, centre, {name: x[i] for name, x in data.items()}, seeds(i))
         start[i] = allowed[0] if len(allowed) else centre
-    # On a log scale, one long step can land where the gradient has vanished.
-    longest = np.where(density.bounded, 2.0, np.inf)
-    u, logp, converged = maximise(on_rows(density), on_rows(density.curvature), start, longest)
+    u, logp, converged = _modes(density, start, data)
     found = density.quantities(u, data)
     stalled = "the mode is at a kink or an edge, or there is none, as in a centred hierarchy"
     return [
@@ -175,47 +229,51 @@ _MARGINAL = "; latents are integrated out, and estimated by their conditional me
 
 
 class BuiltIn(NamedTuple):
-    """`fit` takes data with a leading axis: many data sets if `batched`, and otherwise one.
+    """`fit` takes data with a leading axis: up to `together` data sets.
 
     `check` refuses a model that it cannot fit.
     """
 
     fit: Callable[[Problem, Arrays, Seeds], list[Fit]]
-    batched: bool
+    together: int
     check: Callable[[Problem], Any]
     note: str
 
 
+_BY_NUTS = "the mean of {0.chains} × {0.draws} NUTS draws by {0.nuts_sampler}"
+_NOISE = "; its own Monte Carlo error is part of the MSE"
+
 BUILT_IN = {
     "posterior_mean": BuiltIn(
         posterior_mean,
-        batched=False,
+        together=8,
         check=_require_room,
-        note="the mean of {0.chains} × {0.draws} NUTS draws by {0.nuts_sampler}, whose own Monte "
-        "Carlo error is part of the MSE",
+        note="the mean of an importance sample worth at least 1,000 draws, or where that fails its "
+        f"tests, {_BY_NUTS}{_NOISE}",
     ),
+    "nuts": BuiltIn(nuts_mean, together=1, check=_require_room, note=_BY_NUTS + _NOISE),
     "map": BuiltIn(
         posterior_mode,
-        batched=True,
+        together=BLOCK,
         check=partial(Problem.density, jacobian=False),
         note="the joint mode of the posterior density on the user's scale, as in pm.find_MAP",
     ),
     "mle": BuiltIn(
         partial(maximum_likelihood, Natural),
-        batched=False,
+        together=1,
         check=Problem.likelihood,
         note="maximum likelihood by natural gradient" + _MARGINAL,
     ),
     "em": BuiltIn(
         partial(maximum_likelihood, partial(Alternating, exact=True, accelerate=True)),
-        batched=False,
+        together=1,
         check=_require_latents,
         note="maximum likelihood by em" + _MARGINAL,
     ),
     **{
         f"{kind}_projection": BuiltIn(
             partial(projected_mean, kind),
-            batched=False,
+            together=1,
             check=partial(Problem.density, jacobian=True),
             note=f"the mean of 1,000 draws of the Gaussian {kind}-projection, an approximation",
         )
@@ -228,7 +286,7 @@ class Estimator(NamedTuple):
     """An estimator that is ready to travel. A built-in one has a `note` that describes it."""
 
     fit: Parcel[Callable[[Arrays, Seeds], list[Fit]]]
-    batched: bool = False
+    together: int = 1
     note: str = ""
 
 
@@ -275,8 +333,10 @@ def prepare(
         if isinstance(one, str):
             entry = BUILT_IN[one]
             entry.check(problem)
+            if one == "posterior_mean" and not _suits_weighting(problem, experiment):
+                entry = BUILT_IN["nuts"]
             fit = Parcel[Any](partial(entry.fit, problem))
-            estimators[label] = Estimator(fit, entry.batched, entry.note.format(settings))
+            estimators[label] = Estimator(fit, entry.together, entry.note.format(settings))
         else:
             call = partial(_call, one, DataView(reading), _takes_rng(one))
             estimators[label] = Estimator(Parcel[Any](call))

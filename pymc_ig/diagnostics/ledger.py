@@ -42,6 +42,7 @@ class Ledger:
         self._estimates: dict[str, Arrays] = {label: {} for label in estimators}
         self.status = {label: np.full(replicates, "", object) for label in estimators}
         self.reason = {label: np.full(replicates, "", object) for label in estimators}
+        self.method = {label: np.full(replicates, "", object) for label in estimators}
 
     @property
     def finished(self) -> np.ndarray:
@@ -60,7 +61,7 @@ class Ledger:
     def record(self, label: str, index: np.ndarray, fits: Sequence[Fit]) -> None:
         """Keep an estimator's results. One that is malformed stops the study."""
         estimates = self._estimates[label]
-        for i, (values, trouble) in zip(index, fits, strict=True):
+        for i, (values, trouble, method) in zip(index, fits, strict=True):
             status = "failed" if values is None else "unconverged" if trouble else "ok"
             arrays = {} if values is None else self._arrays(label, values)
             if bad := [name for name, x in arrays.items() if not np.isfinite(x).all()]:
@@ -70,6 +71,7 @@ class Ledger:
                     estimates[name] = np.full((self.replicates, x.size), np.nan)
                 estimates[name][i] = x.ravel()
             self.reason[label][i], self.status[label][i] = trouble, status
+            self.method[label][i] = method
 
     def _arrays(self, label: str, values: Any) -> Arrays:
         if self._estimators[label].note:

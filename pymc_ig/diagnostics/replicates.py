@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_ig.diagnostics.estimators import Estimator, Fit
+from pymc_ig.diagnostics.estimators import BLOCK, Estimator, Fit
 from pymc_ig.diagnostics.ledger import Ledger
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.model.engine.program import PASS_SIZE
 from pymc_ig.model.experiment import Arrays, Experiment
 from pymc_ig.model.nuts import CompileError
 
-_BLOCK = 250  # replicates, at most
 _TRIES = 20  # failed simulations in a row, after which a study is refused
 _TASKS = 250  # for an executor, if there are more replicates than that
 _IN_FLIGHT, _IN_FLIGHT_BYTES = 1000, 2**28
@@ -56,9 +55,8 @@ def run_task(task: Task) -> list[Fit]:
             first_line = str(error).partition("\n")[0]
             return [Fit(None, f"{type(error).__name__}: {first_line:.200}")]
 
-    n = len(task.replicates)
-    size = n if task.estimator.batched else 1
-    return [one for i in range(0, n, size) for one in attempt(i, i + size)]
+    n, size = len(task.replicates), task.estimator.together
+    return [one for i in range(0, n, size) for one in attempt(i, min(i + size, n))]
 
 
 def as_executor(executor: Any) -> Executor | None:
@@ -129,17 +127,18 @@ def _tasks(
     seed: int,
     group: int,
 ) -> Iterator[Task]:
-    size = int(np.clip(PASS_SIZE // experiment.size, 1, _BLOCK))
+    size = int(np.clip(PASS_SIZE // experiment.size, 1, BLOCK))
     seen = [v.name for v in experiment.reading.observed + experiment.known]
     for start in range(0, ledger.replicates, size):
         values, drawn = _simulate(experiment, size, seed, start)
         index = np.arange(start, min(start + size, ledger.replicates))
         ledger.record_truth(index, values, drawn[: len(index)])
         rows = np.flatnonzero(drawn[: len(index)])
-        for i in range(0, len(rows), group):
+        for i in range(len(rows)):
             for label, estimator in estimators.items():
-                if not (estimator.batched and i):
-                    part = rows if estimator.batched else rows[i : i + group]
+                step = -(-group // estimator.together) * estimator.together
+                if i % step == 0:
+                    part = rows[i : i + step]
                     data = {name: values[name][part] for name in seen}
                     yield Task(label, estimator, index[part], data, seed)
 

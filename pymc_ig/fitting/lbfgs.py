@@ -19,12 +19,17 @@ _ALIKE = 5.0  # the ratio within which two curvatures are
 
 
 def maximise(
-    objective: Objective, curvature: Curvature, start: np.ndarray, longest: np.ndarray
+    objective: Objective,
+    curvature: Curvature,
+    start: np.ndarray,
+    longest: np.ndarray,
+    rounds: int = len(_ROUNDS),
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the points, their values, and whether each is a maximum.
 
     `objective(x, which)` gives the values and gradients of the problems `which`, and `curvature`
     the diagonals of minus their Hessians. No step moves a coordinate by more than `longest`.
+    Each of the `rounds` has twice the iterations of the last.
     """
     x, running = start.copy(), np.arange(len(start))
     with np.errstate(all="ignore"):
@@ -41,7 +46,7 @@ def maximise(
             alike = (stretch[running] > 1 / _ALIKE) & (stretch[running] < _ALIKE)
             converged[running] = alike & ((g[running] ** 2 * scale).max(axis=1) < _DONE)
             running = running[~converged[running]]
-        for iterations in (*_ROUNDS, 0):
+        for iterations in (*_ROUNDS[:rounds], 0):
             if not len(running):
                 break
             h = curvature(x[running], running)

@@ -29,22 +29,28 @@ class CompileError(RuntimeError):
 
 @dataclass(frozen=True)
 class Settings:
-    """The keywords of `pm.sample` that a study understands."""
+    """The keywords of `pm.sample` that a study understands, and whether the user `asked` any."""
 
     draws: int = 500
     tune: int = 400
     chains: int = 2
     target_accept: float = 0.8
     nuts_sampler: str = "nutpie"
+    asked: bool = False
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
         """Check the user's keywords and fill in the rest."""
-        known, installed = [field.name for field in fields(cls)], find_spec("nutpie") is not None
+        known, installed = (
+            [field.name for field in fields(cls)[:-1]],
+            find_spec("nutpie") is not None,
+        )
         for name in given:
             if name not in known:
                 raise unknown_name(name, known, "sample_kwargs")
-        settings = replace(cls(nuts_sampler="nutpie" if installed else "pymc"), **given)
+        settings = replace(
+            cls(nuts_sampler="nutpie" if installed else "pymc", asked=bool(given)), **given
+        )
         if settings.nuts_sampler not in SAMPLERS:
             raise unknown_name(settings.nuts_sampler, SAMPLERS, "sample_kwargs['nuts_sampler']")
         if settings.nuts_sampler == "nutpie" and not installed:  # importing it takes seconds

@@ -1,7 +1,7 @@
 """The log posterior as a function of one flat vector and of the data, to fit many data sets."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -56,6 +56,7 @@ class Refit:
         self.terms, self.checks = self._density(jacobian)
         (self._gradient,) = grad(self.terms, [self.u])
         self._evaluate = Program([self.logp, self._gradient])
+        self._height, self._width = Program([self.logp]), 0
         self._quantities = dict(zip(names, self._on_u(quantities), strict=True))
         self._report = Program(list(self._quantities.values()))
 
@@ -98,16 +99,30 @@ class Refit:
 
     def __call__(self, u: np.ndarray, data: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """Return the log density and its gradient. `u` has a row per point; the data may have."""
-        values, width = self._values(u, data), self.size + sum(v.layout.size for v in self.given)
-        # Arrays of megabytes go back to the system when freed, which costs more than the sums.
-        parts = [
-            rows(self._evaluate, select(values, part), derivatives=True)
-            for part in passes(count(values), 4 * width)
-        ]
+        values = self._values(u, data)
+        parts = [rows(self._evaluate, some, derivatives=True) for some in self._passes(values)]
         logp, gradient = (
             parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         )
         return logp[:, 0], gradient
+
+    def _passes(self, values: Values) -> Iterator[Values]:
+        self._width = self._width or max(self._evaluate.width(values), self.size)
+        # Arrays of megabytes go back to the system when freed, which costs more than the sums.
+        return (select(values, part) for part in passes(count(values), 4 * self._width))
+
+    def heights(self, u: np.ndarray, data: Arrays) -> np.ndarray:
+        """Return the log density alone; −inf where it is not finite."""
+        parts = [rows(self._height, some)[0] for some in self._passes(self._values(u, data))]
+        logp = np.concatenate(parts)[:, 0]
+        return np.where(np.isfinite(logp), logp, -np.inf)
+
+    def precision(self, u: np.ndarray, data: Arrays) -> np.ndarray:
+        """Return minus the Hessian at one point; 0 where there is no second derivative."""
+        values, matrix = self._values(u, data), np.zeros((self.size, self.size))
+        if hessian := self._hessian(values):
+            matrix[hessian.rows, hessian.cols] = -hessian(values).values[0]
+        return (matrix + matrix.T) / 2
 
     def curvature(self, u: np.ndarray, data: Arrays) -> np.ndarray:
         """Return the diagonal of minus the Hessian; 0 where there is no second derivative."""
@@ -132,11 +147,15 @@ class Refit:
         """Return the elements of each named quantity, a row per point."""
         return dict(zip(self._quantities, rows(self._report, self._values(u, data)), strict=True))
 
-    def means(self, draws: np.ndarray, data: Arrays) -> Arrays:
+    def means(self, draws: np.ndarray, data: Arrays, weights: np.ndarray | None = None) -> Arrays:
         """Return the mean over draws of each named quantity."""
-        width = self._report.width(self._values(draws, data))
-        parts = [self.quantities(draws[part], data) for part in passes(len(draws), width // 4)]
-        return {n: np.sum([p[n].sum(axis=0) for p in parts], 0) / len(draws) for n in parts[0]}
+        weights = np.full(len(draws), 1 / len(draws)) if weights is None else weights
+        draws, weights = draws[weights > 0], weights[weights > 0]
+        width, total = self._report.width(self._values(draws, data)), dict[str, np.ndarray]()
+        for part in passes(len(draws), width // 4):
+            for name, x in self.quantities(draws[part], data).items():
+                total[name] = total.get(name, 0) + weights[part] @ x
+        return total
 
 
 refit = per_reading(Refit)

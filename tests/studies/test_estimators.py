@@ -1,9 +1,11 @@
 from functools import cache
+from itertools import count
 
 import numpy as np
 import pymc as pm
 import pytest
 
+from pymc_ig.diagnostics import estimators
 from pymc_ig.fitting.lbfgs import maximise
 from pymc_ig.model import nuts
 from tests import shared
@@ -59,21 +61,62 @@ def test_a_mode_that_does_not_exist_is_reported_and_kept():
     assert found["counts"]["used"] == 5 and found["counts"]["unconverged"] == 5
 
 
-@pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
-def test_posterior_mean_is_the_conjugate_one(sampler, monkeypatch):
+@pytest.mark.parametrize(
+    ("estimator", "sampler"), [("nuts", "nutpie"), ("nuts", "pymc"), ("posterior_mean", "pymc")]
+)
+def test_posterior_mean_is_the_conjugate_one(estimator, sampler, monkeypatch):
     if sampler == "pymc":
         monkeypatch.setattr(nuts, "find_spec", lambda name: None)
     else:
         pytest.importorskip("nutpie")
     model, names = compiled_once(), ["p", "square"]
-    found = study(model, ["posterior_mean", successes], {"p": 0.6}, 12, var_names=names)
+    found = study(model, [estimator, successes], {"p": 0.6}, 12, var_names=names)
     assert f"NUTS draws by {sampler}" in found.attrs["notes"]
+    method = "NUTS" if estimator == "nuts" else "importance sampling"
+    assert set(found["replicates"]["method"].values[0]) == {method}
+    assert f"{estimator}: 12 by {method}." in found.attrs["notes"]
     estimate, y = found["estimate"]["p"].values
     assert len(set(y)) > 3 and estimate == pytest.approx((y + 3) / 16, abs=0.025)
     # The mean of a Deterministic, not the Deterministic of the mean.
     spread = found["estimate"]["square"].values[0] - estimate**2
     assert spread == pytest.approx((y + 3) * (13 - y) / (16**2 * 17), rel=0.3)
     assert model.rvs_to_values[model["y"]].data == 4
+
+
+def test_weighted_means_of_a_skewed_posterior_have_the_stated_error(monkeypatch):
+    monkeypatch.setattr(nuts, "SAMPLERS", dict.fromkeys(nuts.SAMPLERS))  # nothing may compile
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 4, 1, shape=3), observed=np.zeros(3, int))
+    found = study(model, ["posterior_mean", lambda data: data["y"]], None, 40)
+    estimate, y = found["estimate"]["rate"].values
+    errors = (estimate - (y + 4) / 2) / np.sqrt((y + 4) / 4)
+    assert errors.std() < 500**-0.5 and abs(errors.mean()) < 0.01
+
+
+@pytest.mark.parametrize("shape", ["mirrored", "slab", "funnel"])
+def test_a_posterior_that_one_mode_does_not_describe_goes_to_nuts(shape, monkeypatch):
+    monkeypatch.setitem(nuts.SAMPLERS, "nutpie", lambda density: 1 / 0)
+    monkeypatch.setitem(nuts.SAMPLERS, "pymc", lambda density: 1 / 0)
+    with pm.Model() as model:
+        if shape == "mirrored":
+            mean, at = pm.Normal("x", 0, 3) ** 2, {"x": 3.0}
+        elif shape == "slab":
+            mean, at = pm.NormalMixture("x", [0.7, 0.3], 0, [1e-3, 0.02]), {"x": 0.0}
+        else:
+            mean, at = pm.Normal("x", 0, pm.HalfNormal("tau"), shape=4), {"x": 0.0, "tau": 1.0}
+        pm.Normal("y", mean, observed=np.zeros(4))
+    with pytest.raises(RuntimeError, match="could not be compiled"):
+        study(model, "posterior_mean", at, 4)
+
+
+def test_one_replicate_falls_back_alone(monkeypatch):
+    real, calls = estimators.weighted_draws, count()
+    failing = lambda *args: None if next(calls) == 6 else real(*args)  # noqa: E731
+    monkeypatch.setattr(estimators, "weighted_draws", failing)
+    found = study(compiled_once(), ["posterior_mean", successes], {"p": 0.6}, 10)
+    assert (found["replicates"]["method"].values[0] == "NUTS").nonzero()[0].tolist() == [2]
+    estimate, y = found["estimate"]["p"].values
+    assert estimate == pytest.approx((y + 3) / 16, abs=0.025)
 
 
 def test_chains_that_have_not_converged_are_counted():

@@ -42,6 +42,14 @@ def test_threads(workers, sampler):
     assert not serial(sampler)["counts"]["failed"].any()
 
 
+def test_weighted_means_do_not_depend_on_the_executor():
+    at = {"mu": 1, "sigma": 2}
+    with ThreadPoolExecutor(2) as executor:
+        both = [study(model(), "posterior_mean", at, 19, executor=e) for e in (executor, None)]
+    xr.testing.assert_identical(*both)
+    assert "19 by importance sampling" in both[0].attrs["notes"]
+
+
 def test_processes():
     with ProcessPoolExecutor(2, get_context("spawn")) as executor:
         xr.testing.assert_identical(run(executor, "pymc"), serial("pymc"))
