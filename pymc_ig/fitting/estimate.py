@@ -191,8 +191,7 @@ class Estimate(Shown):
         state = self._state
         if not state.objective.marginal:
             raise NotDefinedError("Nothing is missing without latents. Pass marginalize=.")
-        missing = state.conditional.missing_information[0]
-        return state.curvature + state.carried(missing)
+        return state.curvature + state.carried(state.missing)
 
     @cached_property
     def missing_information(self) -> xr.Dataset:

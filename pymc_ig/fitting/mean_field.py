@@ -49,10 +49,11 @@ class _Independent(Gaussian):
     @cached_property
     def missing_information(self) -> np.ndarray:
         curvature, diagonal = self.curvature, self.curvature.probes.diagonal
-        slopes, changes = curvature.changes(self.values, self.mean, self._whole)
+        slopes, changes = curvature.changes(self.values, self.mean, self._whole, self.packing)
+        movers = curvature.movers(self.packing)
         total = slopes[:, 0] @ self._whole.solve(slopes)[:, 0].T
         relative = changes[:, 0, diagonal] / self._whole.entries[0, diagonal]
-        total[np.ix_(curvature.movers, curvature.movers)] += relative @ relative.T / 2
+        total[np.ix_(movers, movers)] += relative @ relative.T / 2
         return total[None]
 
 

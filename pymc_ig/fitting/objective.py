@@ -167,10 +167,22 @@ class State:
         hessian = _hessian(objective.reading, objective.prior)
         return self.coordinates.held(hessian.negated(self.point).matrix)
 
+    def _unpacked(self, matrices: np.ndarray) -> Matrix:
+        return self.conditional.packing.matrix(matrices[0])
+
+    @property
+    def complete(self) -> Matrix:
+        """The information in the elements, had the latents been seen."""
+        return self._unpacked(self.conditional.packed_complete)
+
+    @property
+    def missing(self) -> Matrix:
+        return self._unpacked(self.conditional.packed_missing)
+
     def _observed(self) -> Matrix:
         objective = self.objective
         if objective.marginal:
-            return self.conditional.observed_information[0]
+            return self._unpacked(self.conditional.packed_observed)
         try:
             model = curvature(objective.reading, objective.potentials, self.point)
             return model.negated_hessian(self.point).matrix
@@ -209,8 +221,8 @@ class State:
         if not (objective.potentials or objective.given or objective.sampled or m.prior):
             with suppress(NotDefinedError, np.linalg.LinAlgError):
                 if np.isfinite(found := self._marginal_fisher(m)).all():
-                    return found
-        return self.conditional.complete_information[0]
+                    return self.conditional.packing.matrix(found)
+        return self.complete
 
     def _plain_fisher(self) -> Matrix:
         """Use closed forms, given the data that they depend on, and otherwise simulated scores."""
@@ -229,17 +241,18 @@ class State:
         return total
 
     def _marginal_fisher(self, m: Marginal) -> np.ndarray:
+        packing = self.conditional.packing
         if m.integrand.units.n < 50 * m.size and m.joint_curvature:
             return joint_information(m.joint_curvature, self.point)[0]
         n = _draws(m.size, m.integrand.units.n)
         data = simulator(m, self.point, self.objective.rng)(n)
-        if m.method == "gaussian" and m.integrand.units.n >= 200 * m.size:
+        if m.method == "gaussian" and m.integrand.units.n >= 200 * m.size == 200 * packing.k:
             found = _by_two_draws(m.given({**self.point, **first(data)}), self.objective.rng)
             if found is not None:
                 return found
         parts = [{**self.point, **select(data, part)} for part in passes(n, m.width)]
         m = m.rough(np.inf)
-        return np.sum([m.given(values).squared_scores.sum(axis=0) for values in parts], 0) / n
+        return np.sum([m.given(values).packed_squares.sum(axis=0) for values in parts], 0) / n
 
 
 class Completed(State):
@@ -260,7 +273,7 @@ class Completed(State):
         return self.conditional.expected_gradient(self.point)[0]
 
     def _observed(self) -> Matrix:
-        return -self.conditional.expected_hessian(self.point)[0]
+        return -self._unpacked(self.conditional.packed_hessian(self.point))
 
 
 def _by_two_draws(c: Conditional, rng: np.random.Generator) -> np.ndarray | None:

@@ -130,7 +130,7 @@ def _kicked(state: State) -> State | None:
     objective, bent = state.objective, state.coordinates.bent
     matrix = state.metric
     if objective.marginal:
-        matrix = state.carried(state.conditional.complete_information[0])
+        matrix = state.carried(state.complete)
     size = abs(matrix.diagonal()) / max(objective.integrand.size["y"], 1)
     spread = np.where(size > 0, size, 1) ** -0.5
     spread = np.where(bent, 0.3, spread)

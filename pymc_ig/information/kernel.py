@@ -87,16 +87,8 @@ class FisherKernel:
 
     def _score(self, model: Any) -> Scorer:
         rng = np.random.default_rng(self.random_seed)
-        return Scorer(
-            model,
-            self.at,
-            self.marginalize,
-            self.method,
-            self.potentials,
-            rng,
-            self.backend,
-            self.space,
-        )
+        options = self.method, self.potentials, rng, self.backend, self.space
+        return Scorer(model, self.at, self.marginalize, *options)
 
     @cached_property
     def _data(self) -> NewData:
@@ -152,13 +144,11 @@ class FisherKernel:
 
     def scores(self, X: Any = None) -> np.ndarray:
         """Return the gradient of each unit's log likelihood: a row per unit, a column per label."""
-        scorer, scores = self._data.scorer, self._data.scores(X)
-        if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
-            raise ValueError(
-                f"The model gives zero density to unit {listing(map(str, bad))} of the data, so "
-                "there is no score. Check that the values lie in the distribution's support."
-            )
-        return scores @ chart(scorer.reading, self.space).jacobian(scorer.point)
+        return _possible(self._data.scores(X))
+
+    def scores_mcse(self, X: Any = None) -> np.ndarray:
+        """Return the Monte Carlo standard error of each score: 0 unless the latents are sampled."""
+        return np.sqrt(_possible(self._data.noise().scores(X)))
 
     def transform(self, X: Any = None) -> Any:
         """Return features whose dot products are the kernel: a row per unit."""
@@ -229,3 +219,12 @@ class FisherKernel:
 
     def __repr__(self) -> str:
         return f"FisherKernel({len(self.labels):,} features, metric={self.metric!r})"
+
+
+def _possible(scores: np.ndarray) -> np.ndarray:
+    if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
+        raise ValueError(
+            f"The model gives zero density to unit {listing(map(str, bad))} of the data, so "
+            "there is no score. Check that the values lie in the distribution's support."
+        )
+    return scores

@@ -1,16 +1,18 @@
 """Expected and observed information of the likelihood with latents marginalised."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Conditional, Marginal, expected_information
 from pymc_ig.latent.expected import require_possible
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.charts import Chart
+from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integral import unsaid_role
 from pymc_ig.model.reading import Reading
@@ -65,27 +67,36 @@ def marginal_observed(
 ) -> Information:
     """Return the marginal observed information, from the conditional at a checked point."""
     require_possible(m, conditional.score if m.is_sampled else conditional.log_likelihood)
-    tangents, bend = chart.jacobian(point), 0.0
+    tangents, packing = chart.jacobian(point), conditional.packing
+    bend = sparse.csr_array((tangents.shape[1],) * 2)
     if not chart.is_identity:
-        bend = chart.curvature(
-            point, list(m.integrand.put("theta", conditional.score[0]).values())
-        ).toarray()
-    matrix = tangents.T @ conditional.observed_information[0] @ tangents - bend
+        bend = chart.curvature(point, list(m.integrand.put("theta", conditional.score[0]).values()))
+    matrix = tangents.T @ packing.matrix(conditional.packed_observed[0]) @ tangents - bend
     batches = [tangents.T @ batch[0] @ tangents - bend for batch in conditional.information_batches]
     if not batches:
-        size = abs(conditional.complete_information[0].diagonal()) @ tangents.power(2)
+        size = abs(packing.diagonal(conditional.packed_complete[0])) @ tangents.power(2)
         matrix = _cleaned(matrix, size * (1 if m.recipe.accuracy == "exact" else 1e5))
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     title = "marginal observed information"
     return _information(title, chart, point, matrix, batches, notes + m.notes)
 
 
-def _cleaned(matrix: np.ndarray, cancelled: np.ndarray) -> np.ndarray:
+def _cleaned(matrix: Matrix, cancelled: np.ndarray) -> Matrix:
     """Set to zero the directions in which a difference of larger terms is only their rounding."""
     scale = np.sqrt(cancelled + abs(matrix.diagonal()))
     (used,) = np.nonzero(scale > 0)
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(matrix.sum()):
         return matrix
+    if not isinstance(matrix, np.ndarray):
+        inverse = sparse.diags_array(1 / np.where(scale > 0, scale, 1))
+        seen = sparse.diags_array(1.0 * (abs(inverse @ matrix @ inverse).sum(axis=0) > _ROUNDING))
+        matrix = sparse.csr_array(seen @ matrix @ seen)
+        (used,) = np.nonzero(scale * seen.diagonal() > 0)
+        if _is_clear(sparse.csr_array(inverse @ matrix @ inverse)[used][:, used]):
+            return matrix
+        remedy = "Remove the parameters that the data do not identify."
+        require_memory(64 * len(scale) ** 2, "A singular marginal information matrix", remedy)
+        matrix = matrix.toarray()
     block, units = np.ix_(used, used), np.outer(scale[used], scale[used])
     values, vectors = np.linalg.eigh(matrix[block] / units)
     real, out = abs(values) > _ROUNDING, matrix.copy()
@@ -95,12 +106,26 @@ def _cleaned(matrix: np.ndarray, cancelled: np.ndarray) -> np.ndarray:
     return out
 
 
+def _is_clear(matrix: sparse.csr_array) -> bool:
+    """Say, by inverse iteration, whether all eigenvalues are well away from zero."""
+    from scipy.sparse.linalg import splu
+
+    x = np.random.default_rng(0).standard_normal(matrix.shape[0])
+    with suppress(RuntimeError, ValueError), np.errstate(all="ignore"):
+        options = {"permc_spec": "COLAMD", "diag_pivot_thresh": 1e-4}
+        factor = splu(matrix.tocsc(), options={"SymmetricMode": True}, **options)
+        for _ in range(4):
+            x = factor.solve(x / np.linalg.norm(x))
+        return bool(np.linalg.norm(x) < 0.01 / _ROUNDING)
+    return False
+
+
 def _information(
     title: str,
     chart: Chart,
     point: Values,
-    matrix: np.ndarray,
-    batches: Sequence[np.ndarray],
+    matrix: Matrix,
+    batches: Sequence[Matrix],
     notes: list[str],
 ) -> Information:
     squares = Squares([], sparse.csr_array(matrix))

@@ -1,8 +1,9 @@
 """Put new data through a model whose shapes were set by other data."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,12 @@ class NewData:
         self._shapes = {name: v.layout.shape for name, v in self.scorer.observed.items()}
         self._shapes |= {name: x.shape for name, x in self._design.items()}
         self._names(dict.fromkeys(columns or {}))
+
+    def noise(self) -> Self:
+        """Return the same for the scores' Monte Carlo variances."""
+        other = copy(self)
+        other.scorer, other._score = self.scorer.noise(), lambda model: self._score(model).noise()
+        return other
 
     def scores(self, X: Any) -> np.ndarray:
         """Return a row per unit."""

@@ -1,8 +1,9 @@
 """The scores of a model's independent units, for its own data or for new ones."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from pymc_ig.information.plain import Plain, likelihood_terms, require_continuou
 from pymc_ig.latent import Conditional, Method
 from pymc_ig.linalg.batched import adder, apply
 from pymc_ig.model.cache import read
+from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.engine.program import Values, passes, select
 from pymc_ig.model.interchange import require_derivative
 from pymc_ig.model.points import At
@@ -24,6 +26,8 @@ Arrays = Mapping[str, np.ndarray]
 class Scorer:
     """A model at a point. A unit is a row of the data, or as many rows as depend on each other."""
 
+    _noisy = False
+
     def __init__(
         self,
         model: Any,
@@ -33,7 +37,7 @@ class Scorer:
         potentials: Roles | None,
         rng: np.random.Generator,
         backend: str | None,
-        space: str,
+        space: Space,
     ) -> None:
         whole = read(model, backend, space)
         if not whole.observed:
@@ -52,6 +56,7 @@ class Scorer:
         else:
             require_derivative(self.integrand, self.point)
             self._own = Plain(self.integrand, self.point)
+        self._tangents = chart(self.reading, space).jacobian(self.point)
         self.observed = {v.name: v for v in whole.observed}
 
     @cached_property
@@ -89,11 +94,20 @@ class Scorer:
     def _given(self, values: Values) -> Conditional:
         return self.marginal.given(values) if self.marginal else Plain(self.integrand, values)
 
+    def noise(self) -> Self:
+        """Return a scorer of Monte Carlo variances, which add up over units as scores do."""
+        other = copy(self)
+        other._noisy = True
+        return other
+
     def __call__(self, data: Arrays) -> np.ndarray:
-        """Return the scores (data set, unit, element), NaN where a unit is impossible.
+        """Return the scores (data set, unit, coordinate), NaN where a unit is impossible.
 
         Each array has a leading axis of data sets. Without any, the model's own data are scored.
         """
+        return self._scores(data, self._noisy)
+
+    def _scores(self, data: Arrays, noisy: bool) -> np.ndarray:
         values, out = {self.observed[name].x: x for name, x in data.items()}, []
         width = (self.marginal or self.integrand).width
         for part in passes(max(map(len, data.values()), default=1), width):
@@ -104,9 +118,20 @@ class Scorer:
                     "settle for these data. Pass method='sampling'."
                 )
             with np.errstate(all="ignore"):
-                scores = np.where(c.possible[..., None], c.unit_scores, np.nan)
+                scores = self._variances(c) if noisy else self._carried(c.unit_scores)
+                scores = np.where(c.possible[..., None], scores, np.nan)
             out.append(apply(self._grouping[0], scores.swapaxes(0, 1)).swapaxes(0, 1))
         return np.concatenate(out)
+
+    def _carried(self, scores: np.ndarray) -> np.ndarray:
+        return (scores.reshape(-1, scores.shape[-1]) @ self._tangents).reshape(
+            *scores.shape[:-1], -1
+        )
+
+    def _variances(self, c: Conditional) -> np.ndarray:
+        if len(chains := c.unit_score_batches):
+            return self._carried(chains).var(axis=0, ddof=1) / len(chains)
+        return np.zeros((*chains.shape[1:-1], self._tangents.shape[1]))
 
     def rows_are_alike(self) -> bool:
         """Say whether a row would have the same score in any other place."""
@@ -117,6 +142,6 @@ class Scorer:
             name: np.repeat(x[[0, len(x) // 2, -1], None], len(x), axis=1)
             for name, x in data.items()
         }
-        scores = self(same)
+        scores = self._scores(same, noisy=False)
         size = np.nan_to_num(abs(scores)).max(axis=(0, 1))
         return bool((np.ptp(np.nan_to_num(scores), axis=1) <= 1e-6 * size + 1e-12).all())

@@ -1,5 +1,6 @@
 """The distribution of the latents given everything else, and what follows from it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_ig.errors import require_memory
-from pymc_ig.latent.seeds import seeds_of
+from pymc_ig.latent.packing import Packing, packing_of, whole_of
 from pymc_ig.model.engine.program import Values, count, passes
 from pymc_ig.model.integrand import Integrand
 
@@ -24,7 +25,8 @@ class Conditional(ABC):
     """p(latents | parameters, data) for a batch. See `pymc_ig.latent` for the interface.
 
     A method gives nodes with a weight for each term, such that the weighted sum of the terms, or of
-    any of their derivatives in the parameters, is its expectation.
+    any of their derivatives in the parameters, is its expectation. It also gives either
+    `missing_information`, or `_missing`, which is that in any `packing`.
     """
 
     error = 0.0  # what an iteration or a rule has left unsettled, in a unit's log likelihood
@@ -53,10 +55,27 @@ class Conditional(ABC):
         A pass leaves room for `copies` derivatives. Axes of length one broadcast.
         """
 
+    @cached_property
+    def packing(self) -> Packing:
+        """How all that is `packed` is held."""
+        return (whole_of if self._is_whole else packing_of)(self.integrand)
+
     @property
-    @abstractmethod
+    def _is_whole(self) -> bool:
+        return type(self).missing_information is not Conditional.missing_information
+
+    @cached_property
+    def _missing(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
     def missing_information(self) -> np.ndarray:
         """The conditional covariance of the complete-data score."""
+        return self.packing.dense(self._missing)
+
+    @property
+    def packed_missing(self) -> np.ndarray:
+        return self.missing_information if self._is_whole else self._missing
 
     @abstractmethod
     def moments(self) -> Moments:
@@ -102,20 +121,35 @@ class Conditional(ABC):
 
     @cached_property
     @np.errstate(all="ignore")
-    def unit_scores(self) -> np.ndarray:
-        units, seeds = self.integrand.units, seeds_of(self.integrand)
-        require_memory(24 * self.batch * units.n * self.size, "The scores", "Use less data.")
-        total = np.zeros((self.size, self.batch, units.n))
+    def packed_scores(self) -> np.ndarray:
+        """The units' scores (slot, batch, unit)."""
+        shape, seeds = (self.packing.k, self.batch, self.integrand.units.n), self.packing.seeds
+        require_memory(24 * math.prod(shape), "The scores", "Use less data.")
+        total = np.zeros(shape)
         for latents, weights in self.nodes(seeds.n):
             for part, slopes in self.along(seeds.tangents, "w", {**self.values, **latents}):
                 for which, sums in seeds.by_unit(part, weighted(weights, slopes).sum(axis=1)):
                     total[which] += sums
-        return total.transpose(1, 2, 0)
+        return total
+
+    @property
+    def unit_scores(self) -> np.ndarray:
+        return self.packing.spread(self.packed_scores)
+
+    @property
+    def unit_score_batches(self) -> np.ndarray:
+        """Each chain's estimate of the units' scores; none unless they are sampled."""
+        return np.zeros((0, self.batch, self.integrand.units.n, self.size))
+
+    @property
+    def packed_squares(self) -> np.ndarray:
+        scores = self.packed_scores[:, None]
+        return self.packing.gram(scores, scores)
 
     @property
     def squared_scores(self) -> np.ndarray:
         """The sum over units of the scores' outer products."""
-        return self.unit_scores.mT @ self.unit_scores
+        return self.packing.dense(self.packed_squares)
 
     @property
     def information_batches(self) -> np.ndarray:
@@ -123,13 +157,21 @@ class Conditional(ABC):
         return np.zeros((0, self.batch, self.size, self.size))
 
     @cached_property
+    def packed_complete(self) -> np.ndarray:
+        return -self.packed_hessian(self.values)
+
+    @property
     def complete_information(self) -> np.ndarray:
-        return -self.expected_hessian(self.values)
+        return self.packing.dense(self.packed_complete)
+
+    @property
+    def packed_observed(self) -> np.ndarray:
+        """Louis' identity."""
+        return self.packed_complete - self.packed_missing
 
     @property
     def observed_information(self) -> np.ndarray:
-        """Louis' identity."""
-        return self.complete_information - self.missing_information
+        return self.packing.dense(self.packed_observed)
 
     def expected_log_density(self, other: Values) -> np.ndarray:
         """Return E[log p(latents, data | other parameters)], which em's M-step maximises."""
@@ -153,11 +195,15 @@ class Conditional(ABC):
                 total = total + padded(found, 3).sum(axis=0)
         return total
 
-    @np.errstate(all="ignore")
     def expected_hessian(self, other: Values) -> np.ndarray:
         """Return the Hessian of `expected_log_density`."""
-        require_memory(32 * self.batch * self.size**2, "A dense Hessian", "Marginalise more.")
-        f, probes = self.integrand, seeds_of(self.integrand).hessian
+        return self.packing.dense(self.packed_hessian(other))
+
+    @np.errstate(all="ignore")
+    def packed_hessian(self, other: Values) -> np.ndarray:
+        size = self.batch * math.prod(self.packing.shape)
+        require_memory(32 * size, "A dense Hessian", "Marginalise more.")
+        f, probes = self.integrand, whole_of(self.integrand).seeds.hessian
         tangents = probes.seeds()[:, 0] if probes else np.eye(self.size)
         total = np.zeros((len(tangents), self.batch, self.size))
         for latents, weights in self.nodes(len(tangents)):
@@ -169,9 +215,7 @@ class Conditional(ABC):
             for part, rows in self.along(tangents, "theta", values):
                 total[part] += rows.sum(axis=1)
         if probes:
-            half = np.zeros((self.size, self.batch, self.size))
-            half[probes.rows, :, probes.cols] = (probes.read(total) * probes.times).T
-            total = half
+            return self.packing.filled(probes, probes.read(total))
         return (total.transpose(1, 0, 2) + total.transpose(1, 2, 0)) / 2
 
     def along(

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_ig.errors import require_memory
 from pymc_ig.latent.conditional import chunks, padded
+from pymc_ig.latent.packing import Packing
 from pymc_ig.linalg.precision import Precision, Probes
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.program import Values, count
@@ -50,11 +51,17 @@ class Curvature:
         return z, precision
 
     @cached_property
-    def movers(self) -> np.ndarray:
+    def _movers(self) -> np.ndarray:
         return self.integrand.movers(self.group)
 
-    def mixed(self, values: Values, z: np.ndarray, which: np.ndarray) -> np.ndarray:
-        """Return ∂ slope / ∂ parameter at z (node, batch, row): (parameter, node, batch, row)."""
+    def movers(self, packing: Packing) -> np.ndarray:
+        """Return the slots of the parameters on which the entries may depend."""
+        return np.unique(packing.slots[self._movers])
+
+    def _mixed(
+        self, values: Values, z: np.ndarray, packing: Packing, which: np.ndarray
+    ) -> np.ndarray:
+        """Return ∂ slope / ∂ parameter at z (node, batch, row): (slot, node, batch, row)."""
         f = self.integrand
         shape = len(which), len(z), max(count(values), z.shape[1]), self.n
         require_memory(
@@ -62,24 +69,25 @@ class Curvature:
         )
         out = np.empty(shape)
         for rows in chunks(len(which), f.width * out.shape[2]):
-            seeds = (which[rows, None, None, None] == np.arange(f.size["theta"])).astype(float)
+            seeds = (which[rows, None, None, None] == packing.slots).astype(float)
             for part in chunks(len(z), f.width * out.shape[2] * len(seeds)):
                 out[rows, part] = f.second("theta", seeds, self.group, self.at(values, z[part]))
         return out
 
     @np.errstate(all="ignore")
     def changes(
-        self, values: Values, mean: np.ndarray, precision: Precision
+        self, values: Values, mean: np.ndarray, precision: Precision, packing: Packing
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the derivatives of a quadratic's slope at its mean, and of its entries.
 
-        The first has a row for each parameter, the second for each of `movers`.
+        The first has a row for each slot, the second for each of `movers`.
         """
-        slopes = self.mixed(values, mean[None], np.arange(self.integrand.size["theta"]))[:, 0]
+        slopes = self._mixed(values, mean[None], packing, np.arange(packing.k))[:, 0]
+        movers = self.movers(packing)
         # The slope is linear, so differences are exact at any step. A long one rounds least.
         step = 1024 * precision.entries[:, self.probes.diagonal] ** -0.5 + abs(mean)
-        beside = self.mixed(values, mean + step * self.probes.seeds(), self.movers)
-        products = beside.swapaxes(0, 1) - slopes[self.movers]
+        beside = self._mixed(values, mean + step * self.probes.seeds(), packing, movers)
+        products = beside.swapaxes(0, 1) - slopes[movers]
         return slopes, -self.probes.read(products) / step[:, self.probes.cols]
 
     def steps(self, values: Values, z: np.ndarray) -> np.ndarray:

@@ -97,20 +97,21 @@ class Discrete(Conditional):
             yield latents, weights.transpose(0, 2, 1)
 
     @cached_property
-    def missing_information(self) -> np.ndarray:
-        entries = self.beliefs.entries
-        require_memory(24 * entries.size * self.size, "The missing information", "Use less data.")
-        slopes = np.zeros((self.size, *entries.shape))
-        for latents, gather, n in self._passes(self.size):
-            for part, found in self.along(np.eye(self.size), "w", {**self.values, **latents}):
+    def _missing(self) -> np.ndarray:
+        entries, packing = self.beliefs.entries, self.packing
+        require_memory(24 * entries.size * packing.k, "The missing information", "Use less data.")
+        slopes = np.zeros((packing.k, *entries.shape))
+        axes = (packing.slots == np.arange(packing.k)[:, None]).astype(float)
+        for latents, gather, n in self._passes(packing.k):
+            for part, found in self.along(axes, "w", {**self.values, **latents}):
                 for i, one in enumerate(
                     np.broadcast_to(found, (len(slopes[part]), *found.shape[1:]))
                 ):
                     slopes[part.start + i] += gather @ self._columns(one, n)
         slopes[:, entries == 0] = 0
         responses = np.array([self.beliefs.response(change) for change in slopes])
-        total = np.einsum("ieb,jeb->bij", slopes, responses, optimize=True)
-        return (total + total.mT) / 2
+        unit = np.repeat(self._tables.units, np.diff(self._tables.starts))
+        return packing.gram(slopes.mT[:, None], responses.mT[:, None], unit)
 
     def moments(self) -> Moments:
         return self.states.moments(self.integrand, self.beliefs.states)

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.latent.joint_gaussian import joint_information
 from pymc_ig.latent.marginal import Marginal
+from pymc_ig.latent.packing import packing_of
 from pymc_ig.latent.simulated import Study
 from pymc_ig.latent.summed import summed
+from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values, first
 from pymc_ig.model.interchange import require_derivative, require_regular
 from pymc_ig.model.simulate import Simulator
@@ -25,9 +28,9 @@ class Expected:
     `cancelled` is the size of the terms whose difference each diagonal entry is.
     """
 
-    matrix: np.ndarray
+    matrix: Matrix
     notes: list[str]
-    batches: list[np.ndarray] = field(default_factory=list)
+    batches: list[Matrix] = field(default_factory=list)
     cancelled: np.ndarray | float = 0.0
 
 
@@ -42,15 +45,16 @@ def expected_information(
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
         require_derivative(m.integrand, point)
-        matrix, size, held = joint_information(m.joint_curvature, point)
-        require_possible(m, matrix)
+        packed, size, held = joint_information(m.joint_curvature, point)
+        require_possible(m, packed)
+        matrix = packing_of(m.integrand).matrix(packed)
         lost = matrix.diagonal() < 1e-10 * size
         notes = m.notes + ["The latents have a diffuse level, so only contrasts inform."] * bool(
             held
         )
         if not lost.any() or _unseen(m, point, rng, lost, size):
-            matrix[lost], matrix[:, lost] = 0, 0
-            return Expected(matrix, notes, cancelled=size)
+            kept = sparse.diags_array(1.0 * ~lost, format="csr")
+            return Expected(kept @ matrix @ kept, notes, cancelled=size)
     draw = simulator(m, point, rng)
     pilot = draw(int(np.clip(2**20 // m.integrand.size["y"], 8, _PILOT)))
     order = 1 if m.exact else 1 + m.has_hessian(point)
@@ -59,9 +63,9 @@ def expected_information(
     exact = summed(m, point, pilot, near) if m.exact else None
     if exact is not None:
         return Expected(exact, [*m.notes, "Summed over all possible data, to about 1e-6."])
-    m, batches, n = Study(m, point, draw, rng).run(draws, tolerance)
+    m, matrix, batches, n = Study(m, point, draw, rng, near.packing).run(draws, tolerance)
     note = f"A Monte Carlo mean over {n:,} simulated data sets; see .mcse."
-    return Expected(batches.mean(axis=0), [*m.notes, note], list(batches))
+    return Expected(matrix, [*m.notes, note], batches)
 
 
 def require_possible(m: Marginal, result: np.ndarray) -> None:

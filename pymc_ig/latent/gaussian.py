@@ -60,11 +60,12 @@ class Gaussian(Conditional):
             yield self.integrand.put("z", self.mean + offsets[part]), weights[part]
 
     @cached_property
-    def missing_information(self) -> np.ndarray:
-        slopes, changes = self.curvature.changes(self.values, self.mean, self.precision)
-        total = slopes.transpose(1, 0, 2) @ self.precision.solve(slopes).transpose(1, 2, 0)
-        if len(movers := self.curvature.movers):
-            total[:, movers[:, None], movers] += self.precision.traces(changes) / 2
+    def _missing(self) -> np.ndarray:
+        packing, unit = self.packing, self.integrand.units.z
+        slopes, changes = self.curvature.changes(self.values, self.mean, self.precision, packing)
+        total = packing.gram(slopes[:, None], self.precision.solve(slopes)[:, None], unit)
+        if len(movers := self.curvature.movers(packing)):
+            total += packing.traces(self.precision, changes, movers, unit) / 2
         return total
 
     def _latents(self, z: np.ndarray) -> dict[str, np.ndarray]:

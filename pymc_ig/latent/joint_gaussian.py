@@ -13,6 +13,7 @@ from scipy import linalg
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.latent.curvature import Curvature
+from pymc_ig.latent.packing import Packing, packing_of
 from pymc_ig.linalg.precision import Precision, Structure
 from pymc_ig.linalg.semidefinite import factorise_semidefinite
 from pymc_ig.model.cache import per_reading
@@ -41,12 +42,19 @@ class JointCurvature(Curvature):
             _DENSE,
         )
 
-    def mixed_traces(self, whole: Precision, latents: Precision, changes: np.ndarray) -> np.ndarray:
-        """Return 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
+    def traces(
+        self, whole: Precision, latents: Precision, changes: np.ndarray, packing: Packing
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return tr(C ∂ᵢP C ∂ⱼP) + tr(Σ ∂ᵢP Σ ∂ⱼP), and 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
+        units, movers = self.integrand.units, self.movers(packing)
+        unit = np.concatenate([units.z, units.y, units.z])
+        own = packing.traces(whole, changes, movers, unit)
+        own += packing.traces(latents, changes[..., self.inner], movers, unit)
         blocks = np.hstack([whole.entries, latents.entries])
         between = np.concatenate([changes[..., self._below], changes[..., self._above]], axis=-1)
         both = Precision(self._both, np.pad(blocks, [(0, 0), (0, between.shape[-1])]))
-        return both.traces(np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)]))[0]
+        between = np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)])
+        return own[0], packing.traces(both, between, movers, unit)[0]
 
 
 @per_reading
@@ -56,22 +64,23 @@ def joint_curvature(reading: Reading, integrand: Integrand) -> JointCurvature | 
 
 
 def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return F, the size of the terms that cancel in its diagonal, and the number of data held.
+    """Return F packed, the size of the terms that cancel in its diagonal, and the data held.
 
     Where the latents have a diffuse direction, so have the data, and F is that of their contrasts.
     It is NaN where the integral does not exist.
     """
     probes, n, m = joint.probes, joint.n, joint.integrand.size["z"]
+    packing, units = packing_of(joint.integrand), joint.integrand.units
     rows, cols, origin = probes.rows, probes.cols, np.zeros((1, joint.n))
     entries, inner = joint.entries(point, origin), joint.inner
     latents = Precision(joint.latents, entries[:, inner])
     least = np.log(1e-15 * latents.entries[:, joint.latents.diagonal].clip(1e-290))
     if not ((latents.log_pivots > least).all() and joint.integrand.allowed(point)):
-        return np.full((joint.integrand.size["theta"],) * 2, np.nan), np.zeros(0), 0
+        return np.full(packing.shape, np.nan), np.zeros(0), 0
     whole, free = Precision(probes, entries), np.ones(n, bool)
     null = _diffuse(whole)
     if null.shape[1]:
-        changes = joint.changes(point, origin, whole)[1]
+        changes = joint.changes(point, origin, whole, packing)[1]
         moved = [
             (probes.matrix(d) @ null, abs(probes.matrix(d)) @ abs(null)) for d in changes[:, 0]
         ]
@@ -88,16 +97,17 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     mean = origin
     for _ in range(2):
         mean = mean + whole.solve(joint.slope(point, mean) * free)
-    slopes, changes = joint.changes(point, mean, whole)
+    slopes, changes = joint.changes(point, mean, whole, packing)
     slopes, changes = slopes * free, changes * (free[rows] & free[cols])
-    total = slopes[:, 0] @ whole.solve(slopes)[:, 0].T
-    size = total.diagonal().copy()
-    total -= slopes[:, 0, :m] @ latents.solve(slopes[..., :m])[:, 0].T
-    if len(movers := joint.movers):
-        own = whole.traces(changes)[0] + latents.traces(changes[..., inner])[0]
-        total[movers[:, None], movers] += (own - joint.mixed_traces(whole, latents, changes)) / 2
-        size[movers] += own.diagonal()
-    return (total + total.T) / 2, size, n - free.sum()
+    inside = slopes[..., :m]
+    total = packing.gram(slopes[:, None], whole.solve(slopes)[:, None], np.r_[units.z, units.y])[0]
+    size = packing.diagonal(total).copy()
+    total -= packing.gram(inside[:, None], latents.solve(inside)[:, None], units.z)[0]
+    if len(joint.movers(packing)):
+        own, mixed = joint.traces(whole, latents, changes, packing)
+        total += (own - mixed) / 2
+        size += packing.diagonal(own)
+    return total, size, n - free.sum()
 
 
 def _diffuse(whole: Precision) -> np.ndarray:

@@ -52,13 +52,21 @@ class Normalised(Conditional):
         return np.hypot(self.joint.score_mcse, self.prior.score_mcse)
 
     @cached_property
-    def unit_scores(self) -> np.ndarray:
-        return self.joint.unit_scores - self._in_units(self.prior.unit_scores)
+    def packed_scores(self) -> np.ndarray:
+        return (self.joint.unit_scores - self._in_units(self.prior.unit_scores)).transpose(2, 0, 1)
 
     @property
-    def squared_scores(self) -> np.ndarray:
+    def unit_score_batches(self) -> np.ndarray:
+        joint, prior = self.joint.unit_score_batches, self.prior.unit_score_batches
+        if not len(prior):
+            return joint - self._in_units(self.prior.unit_scores)
+        prior = np.array([self._in_units(x) for x in prior])
+        return (joint if len(joint) else self.joint.unit_scores) - prior
+
+    @property
+    def packed_squares(self) -> np.ndarray:
         noise = self.joint.unit_scores.mT @ self.joint.unit_scores - self.joint.squared_scores
-        return super().squared_scores - noise
+        return super().packed_squares - noise
 
     @property
     def missing_information(self) -> np.ndarray:
@@ -83,7 +91,7 @@ class Normalised(Conditional):
     def expected_gradient(self, other: Values) -> np.ndarray:
         return self.joint.expected_gradient(other) - self._at(other).score
 
-    def expected_hessian(self, other: Values) -> np.ndarray:
+    def packed_hessian(self, other: Values) -> np.ndarray:
         return self.joint.expected_hessian(other) + self._at(other).observed_information
 
     def nodes(self, copies: int = 1) -> Nodes:

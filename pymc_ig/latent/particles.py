@@ -1,5 +1,6 @@
 """A conditional that is a set of points, weighted within each unit."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,7 +9,6 @@ import numpy as np
 
 from pymc_ig.errors import require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks, weighted
-from pymc_ig.latent.seeds import seeds_of
 from pymc_ig.latent.tables import States
 
 _FEW = 8  # parameters, up to which the scores' covariance costs little beside their mean
@@ -40,8 +40,8 @@ class Particles(Conditional):
             yield self._latents(*self.locate(part)), self.weights[part][..., self.integrand.units.w]
 
     def complete_scores(self, nodes: np.ndarray) -> np.ndarray:
-        """Return each unit's complete-data score at some nodes: (parameter, node, batch, unit)."""
-        out, seeds = np.empty((self.size, *self.weights[nodes].shape)), seeds_of(self.integrand)
+        """Return each unit's complete-data score at some nodes: (slot, node, batch, unit)."""
+        out, seeds = np.empty((self.packing.k, *self.weights[nodes].shape)), self.packing.seeds
         values = {**self.values, **self._latents(*self.locate(nodes))}
         for part, slopes in self.along(seeds.tangents, "w", values):
             for which, sums in seeds.by_unit(part, slopes):
@@ -52,32 +52,35 @@ class Particles(Conditional):
     @np.errstate(all="ignore")
     def _score_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The units' mean scores and the sum of their covariances, merged pass by pass."""
-        p, shape = self.size, self.weights.shape[1:]
-        require_memory(48 * p * (np.prod(shape) + p * self.batch), "The scores", "Use less data.")
-        mass, mean, total = np.zeros(shape), np.zeros((p, *shape)), np.zeros((self.batch, p, p))
+        packing, shape = self.packing, self.weights.shape[1:]
+        size = packing.k * math.prod(shape) + self.batch * math.prod(packing.shape)
+        require_memory(48 * size, "The scores", "Use less data.")
+        mass, mean = np.zeros(shape), np.zeros((packing.k, *shape))
+        total = np.zeros((self.batch, *packing.shape))
         for part in self._passes(self._copies):
             weights, scores = self.weights[part], self.complete_scores(part)
             share = weights.sum(axis=0)
             own = weighted(weights, scores).sum(axis=1) / share.clip(1e-300)
             gain = share / (mass + share).clip(1e-300)
-            total += _gram(np.sqrt(weights), scores - own[:, None])
-            total += _gram(np.sqrt(mass * gain), (own - mean)[:, None])
+            within = weighted(np.sqrt(weights), scores - own[:, None])
+            between = weighted(np.sqrt(mass * gain), (own - mean)[:, None])
+            total += packing.gram(within, within) + packing.gram(between, between)
             mass, mean = mass + share, mean + gain * (own - mean)
-        return mean.transpose(1, 2, 0), total
+        return mean, total
 
     @property
     def _copies(self) -> int:
         """The room that a node's scores take, in widths of the integrand."""
         f = self.integrand
-        return max(seeds_of(f).n, self.size * f.units.n // f.width)
+        return max(self.packing.seeds.n, self.packing.k * f.units.n // f.width)
 
     @cached_property
-    def unit_scores(self) -> np.ndarray:
+    def packed_scores(self) -> np.ndarray:
         together = self.size <= _FEW or "_score_moments" in vars(self)
-        return self._score_moments[0] if together else super().unit_scores
+        return self._score_moments[0] if together else super().packed_scores
 
     @cached_property
-    def missing_information(self) -> np.ndarray:
+    def _missing(self) -> np.ndarray:
         return self._score_moments[1]
 
     def moments(self) -> Moments:
@@ -123,9 +126,3 @@ class Particles(Conditional):
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return self.integrand.latents({**self.values, **self.resample(n, rng)})
-
-
-def _gram(roots: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Sum the outer products of x (parameter, node, batch, unit) times `roots`, for each batch."""
-    rows = weighted(roots, x).transpose(2, 0, 1, 3).reshape(x.shape[2], len(x), -1)
-    return rows @ rows.mT

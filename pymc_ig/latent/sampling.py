@@ -239,8 +239,12 @@ class Sampled(Particles):
         return mean, square
 
     @cached_property
-    def unit_scores(self) -> np.ndarray:
-        return self._score_sums[0].mean(axis=0)
+    def packed_scores(self) -> np.ndarray:
+        return self.unit_score_batches.mean(axis=0).transpose(2, 0, 1)
+
+    @property
+    def unit_score_batches(self) -> np.ndarray:
+        return self._score_sums[0]
 
     @cached_property
     def score(self) -> np.ndarray:
@@ -258,7 +262,7 @@ class Sampled(Particles):
         return (product + product.mT) / 2
 
     @property
-    def squared_scores(self) -> np.ndarray:
+    def packed_squares(self) -> np.ndarray:
         return self._products.mean(axis=0)
 
     def _hessians(self, nodes: np.ndarray) -> np.ndarray:
@@ -287,7 +291,7 @@ class Sampled(Particles):
         return products - self._score_sums[1] - (hessian + hessian.mT) / 2
 
     @property
-    def observed_information(self) -> np.ndarray:
+    def packed_observed(self) -> np.ndarray:
         return self.information_batches.mean(axis=0)
 
     @cached_property

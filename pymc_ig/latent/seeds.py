@@ -9,21 +9,28 @@ from scipy import sparse
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg.colouring import colour_columns
 from pymc_ig.linalg.precision import Probes
-from pymc_ig.model.cache import per_reading
+from pymc_ig.model.engine.pattern import Pattern
 from pymc_ig.model.integrand import Integrand
 
 _FEW = 8  # parameters, for which a pass each costs less than the analysis
 
 
 class Seeds:
-    """The parameters' `colours`, of which there are `n`."""
+    """The parameters' `colours`, of which there are `n`.
 
-    def __init__(self, f: Integrand) -> None:
-        self._f, self.n = f, f.size["theta"]
-        self.colours, self._reach = np.arange(self.n), None
-        if self.n > _FEW and not f.forward and (reach := f.moved()).counts().max() <= self.n // 2:
-            self._reach, self.colours = reach, colour_columns(reach.sets).clip(0)
-            self.n = int(self.colours.max()) + 1
+    With `reach`, the terms' elements, a pass is sorted back into its colour's parameters.
+    """
+
+    def __init__(self, f: Integrand, colours: np.ndarray, reach: Pattern | None = None) -> None:
+        self._f, self.colours, self._reach = f, colours, reach
+        self.n = int(colours.max(initial=-1)) + 1
+
+    @classmethod
+    def by_term(cls, f: Integrand) -> "Seeds":
+        n = f.size["theta"]
+        if n > _FEW and not f.forward and f.moved.counts().max() <= n // 2:
+            return cls(f, colour_columns(f.moved.sets).clip(0), f.moved)
+        return cls(f, np.arange(n))
 
     @cached_property
     def tangents(self) -> np.ndarray:
@@ -47,7 +54,7 @@ class Seeds:
     def by_unit(
         self, part: slice, slopes: np.ndarray
     ) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
-        """Yield parameters, and their units' sums of the slopes (colour, ..., term)."""
+        """Yield slots, and their units' sums of the slopes (colour, ..., term)."""
         units = self._f.units
         if self._reach is None:
             yield part, units.sum("w", slopes)
@@ -64,11 +71,3 @@ class Seeds:
             return None
         sets = self._reach.sets.astype(float)
         return Probes(sparse.csr_array(sets.T @ sets > 0), len(self.colours))
-
-
-_shared = per_reading(lambda reading, integrand: Seeds(integrand))
-
-
-def seeds_of(integrand: Integrand) -> Seeds:
-    """Return the seeds, which all conditionals share."""
-    return _shared(integrand.reading, integrand)

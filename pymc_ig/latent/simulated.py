@@ -6,6 +6,7 @@ is a control variate: of the observed information's spread it leaves only what i
 model's statistical curvature.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -13,9 +14,12 @@ import numpy as np
 from pymc_ig.errors import NotDefinedError, listing, require_memory
 from pymc_ig.latent.conditional import Conditional, chunks
 from pymc_ig.latent.marginal import Marginal
+from pymc_ig.latent.packing import Packing, Sparse, whole_of
+from pymc_ig.linalg import factorise_semidefinite
 from pymc_ig.linalg.controls import Tally, draws_needed, slopes
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.charts import chart
+from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values, count, select
 
 _MOST_DRAWS = 20_000
@@ -29,16 +33,28 @@ class Study:
     """Data sets from `draw`, and what each says about the information at `point`."""
 
     def __init__(
-        self, m: Marginal, point: Values, draw: Callable[[int], dict], rng: np.random.Generator
+        self,
+        m: Marginal,
+        point: Values,
+        draw: Callable[[int], dict],
+        rng: np.random.Generator,
+        packing: Packing,
     ) -> None:
-        require_memory(64 * BATCHES * m.size**2, "A dense Fisher matrix", "Marginalise more.")
-        self.m, self.point, self.draw, self.rng = m, point, draw, rng
-        self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point).toarray(), False
+        self.m, self.point, self.draw, self.rng, self._own = m, point, draw, rng, packing
+        self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point), False
         self.width, self.roughness = m.width, _ROUGHNESS[0]
+
+    def _packing(self, m: Marginal) -> Packing:
+        return whole_of(m.integrand) if m.is_sampled else self._own
+
+    def _entries(self, m: Marginal) -> int:
+        entries = math.prod(self._packing(m).shape)
+        require_memory(64 * BATCHES * entries, "A dense Fisher matrix", "Marginalise more.")
+        return entries
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
         m, near = m.rough(self.roughness), None
-        width = max(m.width if m.is_sampled else self.width, m.size**2)
+        width = max(m.width if m.is_sampled else self.width, self._entries(m))
         for part in chunks(count(data), width // 2):
             source = m.sampled(seed=int(self.rng.integers(2**63))) if m.is_sampled else m
             found = source.given({**self.point, **select(data, part)}, near)
@@ -49,35 +65,36 @@ class Study:
 
     def _estimate(self, c: Conditional) -> tuple[np.ndarray, np.ndarray]:
         """Return each data set's matrix and score."""
-        matrices = c.observed_information if self.by_hessian else c.squared_scores
+        matrices = c.packed_observed if self.by_hessian else c.packed_squares
         if not np.isfinite(matrices).all():
             raise _unsettled(self.m)
-        return matrices, c.score if self.by_hessian else c.unit_scores.sum(axis=1)
+        return matrices, c.score if self.by_hessian else c.packing.total(c.packed_scores)
 
-    def _summary(self, matrices: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def _summary(self, c: Conditional, matrices: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Return the diagonals and the scores, in the free coordinates."""
-        return np.array([(matrices @ self.tangents * self.tangents).sum(1), scores @ self.tangents])
+        return np.array([c.packing.forms(matrices, self.tangents), scores @ self.tangents])
 
     def _summaries(self, conditionals: list[Conditional]) -> np.ndarray:
-        return np.hstack([self._summary(*self._estimate(c)) for c in conditionals])
+        return np.hstack([self._summary(c, *self._estimate(c)) for c in conditionals])
 
     def _choose(self, pilot: list[Conditional], tolerance: float) -> tuple[np.ndarray, float]:
         """Choose the estimator. Return its summaries of the pilot, and the work of a data set."""
-        m, self.by_hessian = self.m, False
+        m, self.by_hessian, k = self.m, False, self._packing(self.m).k
         if m.is_sampled:
             entries = len(m.curvature.probes.rows) if m.integrand.real else 0
             cost, dearer = 2 * m.sampler.length * (m.integrand.width + entries), 1 + m.size / 8
         else:
             self.width = max(map(m.width_like, pilot))
-            cost = max(self.width, m.integrand.units.n * m.size // 2)  # the scores are dense
-            dearer = 3 + (m.size // 100) ** 3
+            cost = max(self.width, m.integrand.units.n * k // 2)
+            dearer = 3 + (k // 100) ** 3
         squares = self._summaries(pilot)
         needed = _needed(squares, tolerance)
         worth = needed * cost > _LITTLE_WORK and needed > 200
         if (
             worth
-            and (m.size < 200 or cost * dearer < _MOST_WORK / BATCHES)
+            and (k < 200 or cost * dearer < _MOST_WORK / BATCHES)
             and m.has_hessian(self.point)
+            and not _is_sparse_and_singular(pilot)
         ):
             self.by_hessian = True
             hessians = self._summaries(pilot)
@@ -131,12 +148,13 @@ class Study:
         self.m = self.m.sampled()
         return self._choose(sample, tolerance)
 
-    def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, np.ndarray, int]:
-        """Return the marginal used, the means of equal batches, and the number of data sets."""
-        data = self.draw(int(np.clip(2**17 // max(self.width, self.m.size**2), BATCHES, 200)))
+    def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, Matrix, list, int]:
+        """Return the marginal used, the mean, those of equal batches, and the data sets drawn."""
+        pilot = np.clip(2**17 // max(self.width, self._entries(self.m)), BATCHES, 200)
+        data = self.draw(int(pilot))
         summaries, cost = self._plan(data, tolerance)
-        m, p, free = self.m, self.m.size, self.tangents.shape[1]
-        tally, parts, scores = Tally(p * p, free), list[np.ndarray](), list[np.ndarray]()
+        m, packing, free = self.m, self._packing(self.m), self.tangents.shape[1]
+        tally, parts, scores = Tally(self._entries(m), free), list[np.ndarray](), list[np.ndarray]()
         most = max(min(_MOST_WORK / cost, _MOST_DRAWS), 2 * BATCHES)
         wanted = draws or np.clip(1.1 * _needed(summaries, tolerance), 2 * BATCHES, most)
         refined = m.recipe.accuracy == "refined"
@@ -148,17 +166,18 @@ class Study:
                 for c in self._conditionals(m, self.draw(part.stop - part.start)):
                     matrices, score = self._estimate(c)
                     tally.add(matrices.reshape(c.batch, -1), score @ self.tangents)
-                    parts.append(self._summary(matrices, score))
+                    parts.append(self._summary(c, matrices, score))
                     scores.append(score)
             wanted = draws or min(_needed(np.hstack(parts), tolerance), most)
         if m.exact:
             _require_centred(m, np.concatenate(scores) @ self.tangents)
-        batches = tally.batches().reshape(BATCHES, p, p)
-        if self.by_hessian and tally.n > p:
+        batches = tally.batches().reshape(BATCHES, *packing.shape)
+        if self.by_hessian and tally.n > m.size and not isinstance(packing, Sparse):
             batches = _within(np.concatenate(scores), batches)
         # The batches spread by the rule's error too, so that the standard errors cover it.
-        spread = np.resize([1, -1], (BATCHES, 1, 1)) * np.sqrt(BATCHES - 1) * rule_error
-        return m, batches + spread * batches.mean(axis=0), tally.n
+        mean, spread = batches.mean(axis=0), np.sqrt(BATCHES - 1) * rule_error
+        batches = [x + (-1) ** i * spread * mean for i, x in enumerate(batches)]
+        return m, packing.matrix(mean), list(map(packing.matrix, batches)), tally.n
 
 
 def _needed(summaries: np.ndarray, tolerance: float) -> float:
@@ -176,6 +195,14 @@ def _require_centred(m: Marginal, scores: np.ndarray) -> None:
             "density: their mean score is not zero. Make `random` and `logp` agree, or use "
             "ig.observed_information."
         )
+
+
+def _is_sparse_and_singular(pilot: list[Conditional]) -> bool:
+    """Say whether Hessians would need `_within`, which would fill them."""
+    if not isinstance(packing := pilot[0].packing, Sparse):
+        return False
+    squares = packing.matrix(np.sum([c.packed_squares.sum(axis=0) for c in pilot], axis=0))
+    return factorise_semidefinite(squares, rounding=1e-12).rank < packing.size
 
 
 def _within(scores: np.ndarray, matrices: np.ndarray) -> np.ndarray:

@@ -5,24 +5,26 @@ import numpy as np
 from pymc_ig.latent.conditional import Conditional, chunks
 from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.tables import strides
+from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.domains import value_range
 from pymc_ig.model.engine.program import Values
 
 _CHEAP = 2e7  # array elements, over all the data on a grid
 
 
-def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> np.ndarray | None:
+def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matrix | None:
     """Return Σ p(y) s sᵀ over each unit's own data, if a grid that holds their mass is cheap."""
     f, units = m.integrand, m.integrand.units
     sample, place = f.take("y", pilot), units.places("y")
-    cost = max(m.width_like(near), units.n * m.size // 4)  # the units' scores are dense
+    packing = near.packing
+    cost = max(m.width_like(near), units.n * packing.k // 4)
     for fineness in (1, 3, 9):
         low, sizes, real = _ranges(m, sample, fineness)
         shape = np.ones(place.max() + 1, int)
         np.maximum.at(shape, place, sizes)
         if len(shape) > 24 or shape.prod(dtype=float) * cost > _CHEAP:
             return None
-        total, mass = np.zeros((m.size, m.size)), np.zeros(units.n)
+        total, mass = np.zeros(packing.shape), np.zeros(units.n)
         for part in chunks(shape.prod(), cost // 4):
             nodes = np.arange(part.start, part.stop)[:, None]
             state = np.minimum((nodes // strides(shape) % shape)[:, place], sizes - 1)
@@ -31,11 +33,11 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> np.n
             y[:, real], log_width[:, real] = _grid(sample[:, real], state[:, real], sizes[real])
             c = m.given({**point, **f.put("y", y)})
             p = once * np.exp(c.unit_log_likelihood + units.sum("y", log_width))
-            roots = np.where(p[..., None] > 0, c.unit_scores * np.sqrt(p)[..., None], 0)
-            total += (roots.mT @ roots).sum(axis=0)
+            roots = np.where(p > 0, c.packed_scores * np.sqrt(p), 0)[:, :, None]
+            total += packing.gram(roots, roots)[0]
             mass += p.sum(axis=0)
         if (abs(mass - 1) < 1e-7 + 10 * near.error).all() and np.isfinite(total).all():
-            return total
+            return packing.matrix(total)
     return None
 
 

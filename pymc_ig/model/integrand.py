@@ -235,8 +235,9 @@ class Integrand:
                 return sparse.csr_array(sets.T @ sets)
         return self._reach(self._gradient(group), self.groups[group], True).matrix()
 
+    @cached_property
     def moved(self) -> Pattern:
-        """Return the elements of the parameters in which each term has a derivative."""
+        """The elements of the parameters in which each term has a derivative."""
         return self._reach(self.graphs, self.groups["theta"], True)
 
     def movers(self, group: str) -> np.ndarray:

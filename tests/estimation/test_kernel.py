@@ -203,3 +203,17 @@ def test_imputed_values_are_no_features():
     for at in {"mu": 0}, {"mu": 0, "y_unobserved": 3}:
         kernel = ig.FisherKernel(model, at)
         assert_allclose(kernel(), scores @ np.linalg.solve(F, scores.T), atol=1e-12)
+
+
+def test_sampled_scores_have_standard_errors():
+    rng = np.random.default_rng(0)
+    own, new = rng.poisson(2, (2, 60, 3))
+    with pm.Model() as model:
+        z = pm.Normal("z", pm.Normal("mu"), pm.HalfNormal("tau"), shape=(60, 1))
+        pm.Poisson("y", pm.math.exp(z), observed=own)
+    options = {"at": {"mu": 0.5, "tau": 0.7}, "marginalize": "z", "space": "unconstrained"}
+    exact, sampled = (ig.FisherKernel(model, method=m, **options) for m in (None, "sampling"))
+    for X in (None, new, np.array([own, new])):
+        errors = (sampled.scores(X) - exact.scores(X)) / sampled.scores_mcse(X)
+        assert abs(errors).max() < 5 and (errors.size < 10 or 0.8 < errors.std() < 1.3)
+        assert not exact.scores_mcse(X).any()

@@ -13,7 +13,7 @@ from pymc_ig.latent import marginal, methods
 from pymc_ig.latent.curvature import curvature_of
 from pymc_ig.latent.laplace import Laplace
 from pymc_ig.latent.method import Recipe, Solver
-from pymc_ig.latent.seeds import seeds_of
+from pymc_ig.latent.packing import whole_of
 from pymc_ig.linalg.controls import Tally
 from pymc_ig.model.cache import read
 from tests.latent.cases import curvature, glmm, item_response, item_response_units, slopes
@@ -39,7 +39,7 @@ def test_items_are_differentiated_together():
     rng = np.random.default_rng(0)
     y, a, b = rng.integers(2, size=(15, 7)), rng.uniform(0.5, 2, 7), rng.normal(size=7)
     model, at, theta = item_response(y), {"a": a, "b": b}, np.r_[a, b]
-    assert seeds_of(marginal(read(model), "z").integrand).n == 2
+    assert whole_of(marginal(read(model), "z").integrand).seeds.n == 2
     scores = slopes(lambda t: item_response_units(t, y), theta).T
     assert_allclose(ig.FisherKernel(model, at, "z").scores(), scores, atol=2e-5)
     exact = curvature(lambda t: item_response_units(t, y).sum(), theta)
