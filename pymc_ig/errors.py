@@ -1,11 +1,11 @@
 """What the library raises when it will not answer."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
-
-import psutil
 
 
 class NotDefinedError(ValueError):
@@ -37,10 +37,25 @@ def optional(library: str, extra: str) -> Any:
 
 
 def _free_memory() -> int:
-    """Return the bytes left to this process, on the machine and under `ulimit -v`."""
+    """Return the bytes left to this process, on the machine, in its container and under `ulimit -v`."""
+    import psutil
+
     free, process = psutil.virtual_memory().available, psutil.Process()
-    cap = process.rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
-    return free if cap < 0 else min(free, cap - process.memory_info().vms)
+    if not psutil.LINUX:
+        return free
+    cap, used = process.rlimit(psutil.RLIMIT_AS)[0], process.memory_info()
+    limits = _container_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+    return min(free, free if cap < 0 else cap - used.vms, *(x - used.rss for x in limits))
+
+
+def _container_limits(membership: Path, root: Path) -> Iterator[int]:
+    """Yield the memory limits of this process's control groups, of version 1 or 2."""
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, kinds, path = line.split(":", 2)
+        name, group = "memory.limit_in_bytes" if kinds else "memory.max", Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such limit, or "max"
+                yield int((root / kinds / folder / name).read_text())
 
 
 def require_memory(n_bytes: float, job: str, remedy: str) -> None:

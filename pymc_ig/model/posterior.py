@@ -34,8 +34,13 @@ class Posterior:
         moved = [v for v in reading.parameters if v.transform is not None]
         self.names = [f.name for f in factors] + [v.name for v in moved]
         jacobians = [reading.transformed(v, "log_jac_det", v.u) for v in moved]
-        self.terms = stabilise(self.on_u([f.logp for f in factors] + jacobians))
-        self.checks = [self.on_u(f.checks) for f in factors] + [[] for _ in moved]
+        terms, checks = (
+            [f.logp for f in factors] + jacobians,
+            [c for f in factors for c in f.checks],
+        )
+        graphs = iter(stabilise(self.on_u(terms + checks)))  # together, so that they share work
+        self.terms = [next(graphs) for _ in terms]
+        self.checks = [[next(graphs) for _ in f.checks] for f in factors] + [[] for _ in moved]
         self._gradients: dict[frozenset[int], Program] = {}
         self._hessians: dict[frozenset[int], Hessian] = {}
         self._widths: dict[Program, int] = {}

@@ -31,7 +31,7 @@ from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
 from pymc_ig.model.engine.differentiate import open_special_cases
 from pymc_ig.model.engine.program import Program, evaluate
-from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
+from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild, simplify
 from pymc_ig.model.layout import Layout
 
 
@@ -264,7 +264,7 @@ class Reading:
 
 def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
     """Rewrite for accuracy, as PyMC does before it takes gradients."""
-    return rewrite_pregrad(rebuild(graphs)) if graphs else []
+    return simplify(rewrite_pregrad(rebuild(graphs))) if graphs else []
 
 
 def _in_haar_basis(v: Var) -> Var:

@@ -80,7 +80,8 @@ class Refit:
         moved = [v for v in self._layouts if v.transform is not None] if jacobian else []
         jacobians = [reading.transformed(v, "log_jac_det", v.u) for v in moved]
         checks = [check for f in factors.values() for check in f.checks]
-        return stabilise(self._on_u([*terms.values(), *jacobians])), self._on_u(checks)
+        graphs = stabilise(self._on_u([*checks, *terms.values(), *jacobians]))  # they share work
+        return graphs[len(checks) :], graphs[: len(checks)]
 
     @cached_property
     def logp(self) -> Variable:

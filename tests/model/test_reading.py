@@ -6,6 +6,7 @@ import weakref
 import arviz as az
 import numpy as np
 import pandas as pd
+import psutil
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -13,7 +14,6 @@ import pytest
 import xarray as xr
 
 import pymc_ig as ig
-from pymc_ig import errors
 from tests import peers
 
 AT = {"a": [0.0, 1.0], "sigma": 1.0, "w": [0.5, 0.5]}
@@ -189,7 +189,7 @@ def test_large_results_print_briefly_and_refuse_to_be_dense(monkeypatch):
         pm.Normal("y", pm.Normal("a", shape=20_000), observed=np.zeros(20_000))
     fisher = ig.fisher_information(model, {"a": 0})
     assert max(len(repr(fisher)), len(repr(fisher.crb()))) < 3000
-    free = errors.psutil.virtual_memory()._replace(available=10**9)
-    monkeypatch.setattr(errors.psutil, "virtual_memory", lambda: free)
+    free = psutil.virtual_memory()._replace(available=10**9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
     with pytest.raises(MemoryError, match="3.2 GB.*sparse"):
         fisher.to_xarray()

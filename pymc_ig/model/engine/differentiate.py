@@ -7,7 +7,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import I1e
 from pymc.ode import DifferentialEquation
-from pytensor import gradient
+from pytensor import config, gradient
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
@@ -134,12 +134,13 @@ def pullback(
     if not live:
         return [pt.zeros_like(v) for v in wrt]
     try:
-        return gradient.pullback(
-            _repair([outputs[i] for i in live], wrt),
-            list(wrt),
-            [cotangents[i] for i in live],
-            disconnected_inputs="ignore",
-        )
+        with config.change_flags(traceback__limit=0):  # a tenth of the time
+            return gradient.pullback(
+                _repair([outputs[i] for i in live], wrt),
+                list(wrt),
+                [cotangents[i] for i in live],
+                disconnected_inputs="ignore",
+            )
     except _NO_GRADIENT as error:
         raise NoGradientError(
             f"{_culprit(outputs, wrt)} has no gradient, and information is made of gradients. "

@@ -22,6 +22,10 @@ Values = Mapping[Variable, Any]
 # Elements in the largest array of one pass: large enough to hide Python, small enough for cache.
 PASS_SIZE = 2**18
 
+# Once glibc has freed a block this large, it reuses smaller ones. Until then it gives each pass's
+# arrays back to the system, and fetching them again can double the time of a pass.
+np.empty(30 * 2**20, np.uint8)
+
 
 class Program:
     """The outputs as a function of a mapping from inputs to arrays, which may have batch axes.
@@ -37,6 +41,7 @@ class Program:
         self.memory: list[Any] = [None] * len(self.inputs)
         self.steps: list[tuple[Apply, Kernel, list[int], list[int], list[int]]] = []
         self._plan()
+        self._meets_nan = False
         self._compiled = backend and _compile(self.inputs, self.outputs, backend)
 
     def _plan(self) -> None:
@@ -99,9 +104,11 @@ class Program:
 
     def derivatives(self, values: Values) -> list[np.ndarray]:
         """Evaluate derivatives, in which a zero factor silences an infinite one."""
-        results = self(values)
-        if not any(np.isnan(x).any() for x in results):
-            return results
+        if not self._meets_nan:
+            results = self(values)
+            if not any(np.isnan(x).any() for x in results):
+                return results
+            self._meets_nan = not self._compiled  # looking for zeros costs less than a second run
         token = zero_absorbs.set(True)
         try:
             with np.errstate(all="ignore"):

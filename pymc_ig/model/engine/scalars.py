@@ -26,14 +26,17 @@ def working_dtype(dtype: str) -> np.dtype:
 
 
 def _multiply(*factors: np.ndarray) -> np.ndarray:
-    out = reduce(np.multiply, factors)
-    if zero_absorbs.get():
+    out = reduce(np.multiply, sorted(factors, key=np.size))
+    if zero_absorbs.get() and np.isnan(out).any():
         return np.where(reduce(np.logical_or, [f == 0 for f in factors]), 0, out)
     return out
 
 
 def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where((x == 0) | np.isinf(y), 0.0, x / y) if zero_absorbs.get() else x / y
+    out = x / y
+    if zero_absorbs.get() and np.isnan(out).any():
+        return np.where((x == 0) | np.isinf(y), 0.0, out)
+    return out
 
 
 def _switch(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -72,7 +75,7 @@ _DIRECT: dict[tuple[type, int], Kernel] = {
 }
 
 _FUNCTIONS: dict[type, Any] = {
-    ps.Add: lambda *terms: reduce(np.add, terms),
+    ps.Add: lambda *terms: reduce(np.add, sorted(terms, key=np.size)),
     ps.Mul: _multiply,
     ps.TrueDiv: _divide,
     ps.Switch: _switch,

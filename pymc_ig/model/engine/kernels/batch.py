@@ -34,12 +34,18 @@ def core_shape(x: Any, v: Variable) -> Dims:
 
 def common_batch(xs: Iterable[Any], vs: Iterable[Variable]) -> Dims:
     """Return the batch axes of several values, broadcast."""
-    return np.broadcast_shapes(*map(batch_shape, xs, vs))
+    shapes = set(map(batch_shape, xs, vs)) - {()}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+
+
+def broadcast(x: Any, shape: Dims) -> np.ndarray:
+    """Return `np.broadcast_to`, without its cost where there is nothing to do."""
+    return x if isinstance(x, np.ndarray) and x.shape == shape else np.broadcast_to(x, shape)
 
 
 def spread(x: Any, v: Variable, batch: Dims) -> np.ndarray:
     """Broadcast `x` to the given batch axes."""
-    return np.broadcast_to(x, batch + core_shape(x, v))
+    return broadcast(x, batch + core_shape(x, v))
 
 
 def looped(function: Kernel, inputs: Sequence[Variable]) -> Kernel:

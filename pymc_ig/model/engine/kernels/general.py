@@ -1,5 +1,7 @@
 """Kernels for elementwise Ops, reductions and Ops that wrap others."""
 
+from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pymc_ig.model.engine.kernels.batch import (
     batch_shape,
+    broadcast,
     common_batch,
     core_shape,
     kernel,
@@ -26,13 +29,21 @@ from pymc_ig.model.engine.kernels.batch import (
 )
 from pymc_ig.model.engine.scalars import Kernel, scalar_kernel, working_dtype
 
+_SHORT = 24  # elements of a last axis, below which NumPy's loops cost more than their arithmetic
+
 
 @kernel.register(Elemwise)
 def _elemwise(op: Elemwise, node: Apply) -> Kernel:
     if not isinstance(op.scalar_op, ps.Second):
         return scalar_kernel(op.scalar_op, node)
     like = node.inputs[0]
-    return lambda x, y: np.broadcast_to(y, np.broadcast_shapes(core_shape(x, like), np.shape(y)))
+
+    def fill(x: Any, y: Any) -> np.ndarray:
+        core, shape = core_shape(x, like), np.shape(y)
+        same = shape[len(shape) - len(core) :] == core
+        return broadcast(y, shape if same else np.broadcast_shapes(core, shape))
+
+    return fill
 
 
 @kernel.register(TypeCastingOp)
@@ -61,7 +72,28 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel:
     dtype = working_dtype(node.outputs[0].type.dtype)
     if not getattr(op.scalar_op, "nfunc_spec", None):
         return looped(performed(node), node.inputs)
-    return lambda x: op.ufunc.reduce(x, axis=axes, dtype=dtype)
+    ufunc = op.ufunc
+
+    def run(x: np.ndarray) -> np.ndarray:
+        if np.size(x) > 2000 and x.dtype == dtype and x.shape[-1] < _SHORT and axes:
+            if ufunc is np.add and dtype.kind == "f" and x.flags.c_contiguous:
+                return _sum(x, axes)
+            if axes == (-1,) and 1 < x.shape[-1] <= 8:
+                return reduce(ufunc, np.moveaxis(x, -1, 0))
+        return ufunc.reduce(x, axis=axes, dtype=dtype)
+
+    return run
+
+
+def _sum(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Sum by BLAS, a run of neighbouring axes at a time."""
+    axes = tuple(sorted(a % x.ndim for a in axes))
+    n = next((i for i in range(1, len(axes)) if axes[i] > axes[0] + i), len(axes))
+    before, after = x.shape[: axes[0]], x.shape[axes[0] + n :]
+    x = x.reshape(prod(before), -1, prod(after))
+    ones = np.ones(x.shape[1])
+    out = (x[..., 0] @ ones if x.shape[2] == 1 else ones @ x).reshape(before + after)
+    return _sum(out, tuple(a - n for a in axes[n:])) if axes[n:] else out
 
 
 @kernel.register(CumOp)
@@ -80,7 +112,7 @@ def _blockwise(op: Blockwise, node: Apply) -> Kernel:
         # Drop batch axes that are all of length one, so that kernels see a shared operand.
         result = function(
             *(
-                a.reshape(core_shape(a, v)) if np.prod(batch_shape(a, v)) == 1 else a
+                a.reshape(core_shape(a, v)) if prod(batch_shape(a, v)) == 1 else a
                 for a, v in zip(args, core.inputs, strict=True)
             )
         )

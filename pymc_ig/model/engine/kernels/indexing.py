@@ -1,6 +1,7 @@
 """Kernels for reading and writing at indices."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pytensor.tensor.subtensor import (
 from pymc_ig.model.engine.kernels.batch import (
     Dims,
     batch_shape,
+    broadcast,
     common_batch,
     core_shape,
     kernel,
@@ -63,7 +65,7 @@ def _inc_subtensor(op: IncSubtensor, node: Apply) -> Kernel:
 
 def positions(op: Op, shape: Dims, indices: Sequence[Any], vs: Sequence[Variable]) -> np.ndarray:
     """Return the flat positions that an advanced index selects, with the index's batch axes."""
-    grid = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    grid = np.arange(prod(shape)).reshape(shape)
 
     def select(*flat: Any) -> np.ndarray:
         return grid[unflatten_index_variables(flat, op.idx_list)]
@@ -92,7 +94,7 @@ def _locator(op: Op, vs: Sequence[Variable]) -> Kernel:
 
 
 def _flat_offsets(batch: Dims, size: int, ndim: int) -> np.ndarray:
-    return size * np.arange(np.prod(batch, dtype=int)).reshape(batch + (1,) * ndim)
+    return size * np.arange(prod(batch)).reshape(batch + (1,) * ndim)
 
 
 @kernel.register(AdvancedSubtensor)
@@ -104,7 +106,7 @@ def _gather(op: AdvancedSubtensor, node: Apply) -> Kernel:
     def run(x: np.ndarray, *indices: Any) -> np.ndarray:
         batch, core = batch_shape(x, source), core_shape(x, source)
         at = locate(core, indices)
-        flat = x.reshape(*batch, np.prod(core, dtype=int))
+        flat = x.reshape(*batch, prod(core))
         if np.ndim(at) == ndim:
             return flat.take(at, axis=-1)
         return flat.take(at + _flat_offsets(batch, flat.shape[-1], ndim))
@@ -122,8 +124,8 @@ def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Kernel:
         batch, core = common_batch((x, y, *indices), node.inputs), core_shape(x, target)
         at = locate(core, indices)
         ndim = np.ndim(at) - len(common_batch(indices, vs))
-        at = at + _flat_offsets(batch, np.prod(core, dtype=int), ndim)
-        y = np.broadcast_to(_align(y, update, ndim), at.shape)
+        at = at + _flat_offsets(batch, prod(core), ndim)
+        y = broadcast(_align(y, update, ndim), at.shape)
         out = spread(x, target, batch).astype(dtype, order="C")
         if op.set_instead_of_inc:
             out.reshape(-1)[at] = y

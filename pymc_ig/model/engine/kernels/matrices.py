@@ -1,6 +1,7 @@
 """Kernels for products, factorisations and solves."""
 
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 from pytensor.graph.basic import Apply
@@ -17,24 +18,26 @@ from pymc_ig.model.engine.scalars import Kernel, working_dtype
 def _by_columns(function: Kernel, b: np.ndarray) -> np.ndarray:
     """Apply a linear map of columns to a batch of matrices in one call."""
     rows = np.swapaxes(b, -1, -2)
-    flat = rows.reshape(np.prod(rows.shape[:-1], dtype=int), rows.shape[-1])
+    flat = rows.reshape(prod(rows.shape[:-1]), rows.shape[-1])
     out = function(flat)
     return np.swapaxes(out.reshape(*rows.shape[:-1], out.shape[-1]), -1, -2)
+
+
+def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return a @ b, in fewer and larger products where one side is shared."""
+    if a.ndim == 2 and b.ndim > 2:
+        return _by_columns(lambda rows: rows @ a.T, b)
+    if b.ndim == 2 and a.ndim > 2:
+        return _by_columns(lambda rows: rows @ b, a.mT).mT
+    if a.ndim > 2 and a.shape[-3] == 1 == b.shape[-1] and b.shape[-3] > 1:
+        return (b[..., 0] @ a[..., 0, :, :].mT)[..., None]
+    return a @ b
 
 
 @kernel.register(Dot)
 def _dot(op: Dot, node: Apply) -> Kernel:
     dtype = working_dtype(node.outputs[0].type.dtype)
-
-    def run(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        a, b = np.asarray(a, dtype), np.asarray(b, dtype)
-        if a.ndim == 2 and b.ndim > 2:
-            return _by_columns(lambda rows: rows @ a.T, b)
-        if b.ndim == 2 and a.ndim > 2:
-            return _by_columns(lambda rows: rows @ b, a.mT).mT
-        return a @ b
-
-    return run
+    return lambda a, b: _times(np.asarray(a, dtype), np.asarray(b, dtype))
 
 
 @kernel.register(Cholesky)
@@ -72,7 +75,7 @@ def _solve(op: SolveBase, node: Apply) -> Kernel:
             out = _by_columns(lambda rows: solve(a.reshape(a.shape[-2:]), rows.T).T, b)
             out = out.reshape((1,) * (a.ndim - out.ndim) + out.shape)
         else:
-            out = inverse(a) @ b
+            out = _times(inverse(a), b)
         return out[..., 0] if op.b_ndim == 1 else out
 
     return run

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 from pytensor.tensor import basic
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
 from pymc_ig.model.engine.kernels.batch import (
     batch_shape,
+    broadcast,
     common_batch,
     core_shape,
     kernel,
@@ -36,6 +36,9 @@ def _dimshuffle(op: DimShuffle, node: Apply) -> Kernel:
     order = [*op.shuffle, *op.drop]
     index = (..., *(None if i == "x" else slice(None) for i in op.new_order), *[0] * len(op.drop))
 
+    if order == sorted(order) and not op.drop:
+        return lambda x: np.asarray(x)[index]
+
     def run(x: np.ndarray) -> np.ndarray:
         extra = np.ndim(x) - len(order)
         return np.asarray(x).transpose([*range(extra), *(extra + i for i in order)])[index]
@@ -56,7 +59,7 @@ def _alloc(op: basic.Alloc, node: Apply) -> Kernel:
     def run(x: np.ndarray, *shape: np.ndarray) -> np.ndarray:
         batch, core = batch_shape(x, node.inputs[0]), core_shape(x, node.inputs[0])
         x = np.reshape(x, batch + (1,) * (len(shape) - len(core)) + core)
-        return np.broadcast_to(x, (*batch, *map(int, shape)))
+        return broadcast(x, (*batch, *map(int, shape)))
 
     return unless_batched(run, node, 1)
 
@@ -76,15 +79,25 @@ def _arange(op: basic.ARange, node: Apply) -> Kernel:
     return lambda *ends: (loop if any(np.ptp(x) for x in ends) else one)(*ends)
 
 
-@kernel.register(basic.Join)
 @kernel.register(basic.MakeVector)
-def _join(op: Op, node: Apply) -> Kernel:
+def _vector(op: basic.MakeVector, node: Apply) -> Kernel:
+    dtype = working_dtype(op.dtype)
+
+    def run(*parts: np.ndarray) -> np.ndarray:
+        out = np.empty((*common_batch(parts, node.inputs), len(parts)), dtype)
+        for i, x in enumerate(parts):
+            out[..., i] = x
+        return out
+
+    return run
+
+
+@kernel.register(basic.Join)
+def _join(op: basic.Join, node: Apply) -> Kernel:
     def run(*parts: np.ndarray) -> np.ndarray:
         batch = common_batch(parts, node.inputs)
         full = [spread(x, v, batch) for x, v in zip(parts, node.inputs, strict=True)]
-        if isinstance(op, basic.Join):
-            return np.concatenate(full, axis=len(batch) + op.axis)
-        return np.stack(full, axis=-1) if full else np.zeros(0, op.dtype)
+        return np.concatenate(full, axis=len(batch) + op.axis)
 
     return run
 
