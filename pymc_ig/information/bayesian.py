@@ -56,7 +56,12 @@ def bayesian_information(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source, notes = distribution(model, marginalize, potentials, backend, True, space)
+    source: Metric | Marginalised
+    if (m := marginal_of(model, marginalize, potentials, backend)) is None:
+        source, notes = joint_distribution(model, None, potentials, backend), []
+    else:
+        source = marginalised(m.reading, m, True)
+        notes = source.notes
     return Averaged(source, chart(source.reading, space), False, draws, random_seed, notes)
 
 
@@ -108,26 +113,24 @@ def joint_distribution(
     return metric(reading, read_point(reading, at, partial=True) if at else None)
 
 
-def distribution(
+def marginal_of(
     model: Any,
     marginalize: str | Sequence[str] | None,
     potentials: Roles | None,
     backend: str | None,
-    for_matrix: bool = False,
-    space: Space = "user",
-) -> tuple[Metric | Marginalised, list[str]]:
-    """Return the model's distribution with any latents integrated out, and notes on how."""
+) -> Marginal | None:
+    """Check the arguments, and return the model with the latents integrated out, if any are."""
     if marginalize is None or marginalize in ([], ()):
-        return joint_distribution(model, None, potentials, backend, space), []
-    reading = read(model, backend, space)
+        return None
+    reading = read(model, backend)
     require_sampling_distribution(reading, potentials)
     m = marginal(reading, marginalize, potentials)
     if not m.size:
         raise NotDefinedError("marginalize= leaves no continuous variable to bound. Name fewer.")
-    source = _marginalised(m.reading, m, for_matrix)
-    return source, source.notes
+    return m
 
 
 @per_reading
-def _marginalised(_: Reading, m: Marginal, for_matrix: bool) -> Marginalised:
+def marginalised(_: Reading, m: Marginal, for_matrix: bool) -> Marginalised:
+    """Return its distribution, which is kept."""
     return Marginalised(m, for_matrix)

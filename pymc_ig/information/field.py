@@ -16,7 +16,6 @@ from pymc_ig.linalg.batched import Elimination, Factors, adder, apply, keys, mat
 _EXACT = 8  # coordinates whose terms of the divergence are taken one by one, in a small model
 _STEP = 1e-5  # of the differences, in prior spreads
 _RIDGE = 1e-10  # part of M's definition: it keeps extreme draws within working precision
-_COPIES = 3  # of the integrated data's score
 
 
 class Terms(NamedTuple):
@@ -91,9 +90,10 @@ class Field:
                 self._probed[block] = True
 
     @property
-    def solves(self) -> int:
-        """How often M is formed and factorised for one draw."""
-        return 1 + len(self._exact) + 2 * bool(self._probed.any())
+    def work(self) -> int:
+        """The cost of one draw, in array elements. M is formed anew for each direction."""
+        directions = len(self._exact) + 2 * bool(self._probed.any())
+        return self.width * (directions + 3) + 5 * self.source.overhead
 
     def _directions(self, n: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield the exact directions and then two probes: (coordinate, draw), in prior spreads."""
@@ -122,11 +122,13 @@ class Field:
         require_finite(source, local.information)
         score, spread = source.score(values), source.spread[:, None]
         n, factors = score.shape[1], self._plan.factorise(local.metric, _RIDGE)
-        scores = np.concatenate([score[:, None], source.data_noise(values, rng, _COPIES)], axis=1)
-        products = self._along(gradient, factors.solve(scores))
+
+        def project(x: np.ndarray) -> np.ndarray:
+            return self._along(gradient, factors.solve(x))
+
         slope = np.broadcast_to(self._slope(factors, gradient), (quantities.size, n))
 
-        g, bend = np.stack([products[:, 0]] * 2), np.zeros((2, *slope.shape))
+        g, bend = np.stack([project(score[:, None])[:, 0]] * 2), np.zeros((2, *slope.shape))
         for i, z in enumerate(self._directions(n, rng), -len(self._exact)):
             there, moved = source.moved(values, _STEP * z * spread)
             metric = source.metric_after(local, there, moved)
@@ -140,5 +142,5 @@ class Field:
             if bends:
                 change = (self._slope(new, turned) - slope) / np.where(slope > 0, slope, np.inf)
                 bend[copies] += before * change / _STEP
-        terms = Terms(slope, g, bend, (products[:, 1:] ** 2).mean(axis=1))
+        terms = Terms(slope, g, bend, source.data_variance(values, rng, project))
         return Batch(terms, local.information, gradient)

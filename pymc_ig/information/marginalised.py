@@ -5,29 +5,27 @@ So J's integrand is the prior's local information plus the units' squared margin
 the prior's a smooth regression of those squares on u, which never sees the latents.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.information.marginal_scores import MarginalScores
 from pymc_ig.information.source import Draws, Quantities, stream
-from pymc_ig.latent import Conditional, Marginal
+from pymc_ig.latent import Marginal
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.batched import keys
-from pymc_ig.linalg.matrix_function import MatrixFunction
+from pymc_ig.linalg.matrix_function import MatrixFunction, log_linear
 from pymc_ig.model import conditions
 from pymc_ig.model.engine.program import count, passes, select
 from pymc_ig.model.generative import Generative
-from pymc_ig.model.shares import signs
 
 _TRAINING = 2e7  # array elements over the draws to which M is fitted
-_CHECKED = 4  # draws at which the density's regularity is tested
-_UNSETTLED = 0.01  # in a unit's log likelihood
 _DEPTH = 6.0  # of the rays: further out, a marginal score is lost in rounding
 _COPIES = 16  # of the data at each end of a ray
-_SAMPLED = "Scores of two independent chains were multiplied; the bound relies on their mixing."
 
 
 class _Local(NamedTuple):
@@ -37,9 +35,12 @@ class _Local(NamedTuple):
 
 
 class Marginalised:
-    """The parameters that `m` leaves, and the data. M is fitted on draws from a fixed seed."""
+    """The parameters that `m` leaves, and the data. M is fitted on draws from a fixed seed.
 
-    def __init__(self, m: Marginal) -> None:
+    `for_matrix` says that J itself is wanted, where a bound would do with one that is too large.
+    """
+
+    def __init__(self, m: Marginal, for_matrix: bool) -> None:
         self.reading = m.reading
         self._prior = prior = Generative(m.integrand, m.prior.integrand.names if m.prior else ())
         self.layouts, self.size, self.blocks = prior.layouts, prior.size, prior.blocks
@@ -53,22 +54,11 @@ class Marginalised:
         self._places = np.searchsorted(self.keys, prior.keys)
         self.metric_movers = set(self.blocks)
         self.varying = self.metric_movers | set(m.reading.data)
-        self._m = m = self._checked(m)
-        sweeps = 2 * m.sampler.length if m.method == "sampling" else 1
-        self.width = max(prior.width, m.width, self.size**2)
-        self.overhead = prior.overhead + m.width * (sweeps - 1)
-        self.notes = m.notes[:1] + [_SAMPLED] * (not m.exact)
+        self._scores = scores = MarginalScores(m, prior, for_matrix)
+        self.width = max(prior.width, scores.width, self.size**2)
+        self.overhead, self.notes = prior.overhead + scores.overhead, scores.notes
         self._last: tuple[Draws, np.ndarray] = {}, np.zeros(0)
-        self._fitted = self._fit()
-
-    def _checked(self, m: Marginal) -> Marginal:
-        """Return `m`, or its replacement by sampling if its score is an approximation."""
-        rng = np.random.default_rng(0)
-        m = m if m.exact else m.sampled()
-        values = self._prior.on_user_scale(self.draw(_CHECKED, rng))
-        for i in range(_CHECKED):
-            m = m.checked(select(values, i), rng)
-        return m if m.exact else m.sampled(chains=2, length=m.sampler.length // 2)
+        self._training = self._train(m.integrand.names, 0 if for_matrix else _TRAINING)
 
     def draw(self, n: int, rng: np.random.Generator) -> Draws:
         return self._prior.with_data(self._prior.draw(n, rng), n, rng)
@@ -79,31 +69,6 @@ class Marginalised:
     def targets(self, names: Sequence[str] | None) -> Quantities:
         return self._prior.targets(names)
 
-    def _conditional(self, values: Draws) -> Conditional:
-        m = self._m
-        if m.method == "sampling":  # new random numbers for each batch, yet the same for a seed
-            m = m.sampled(seed=int(self._prior.flatten(values)[0, 0].view(np.uint64)))
-        found = m.given(self._prior.on_user_scale(values))
-        if found.error > _UNSETTLED:
-            raise self._inexact("at some prior draws the integral does not settle")
-        return found
-
-    def _inexact(self, cause: str) -> NotDefinedError:
-        return NotDefinedError(
-            f"With {listing(repr(v.name) for v in self.reading.latents)} marginalised, {cause}, "
-            "and an inexact score gives no bound. Narrow the priors, or marginalise fewer."
-        )
-
-    @np.errstate(all="ignore")
-    def _scores(self, values: Draws) -> tuple[np.ndarray, np.ndarray]:
-        """Return the likelihood's score in u, and an unbiased estimate of its covariance."""
-        found, tangents = self._conditional(values), self._prior.tangents(values)
-        if self._m.exact and found.integrand.units.n == 1:  # one reverse pass is enough
-            score = found.score[:, None] @ tangents
-            return score[:, 0], score.mT @ score
-        score = found.unit_scores.sum(axis=1, keepdims=True) @ tangents
-        return score[:, 0], tangents.mT @ found.squared_scores @ tangents
-
     def _squares(self, values: Draws) -> np.ndarray:
         if self._last[0] is not values:
             self._last = (
@@ -112,9 +77,9 @@ class Marginalised:
             )
         return self._last[1]
 
-    def _fit(self) -> MatrixFunction:
-        """Regress on u what the prior's metric lacks, and refuse scores whose mean is not zero."""
-        n = int(np.clip(_TRAINING / (self.width + self.overhead), 500, 6000))
+    def _train(self, factors: Sequence[str], work: float) -> tuple[np.ndarray, ...]:
+        """Return features, what the prior's metric lacks, and that metric. Scores must centre."""
+        n = int(np.clip(work / (self.width + self.overhead), 500, 6000))
         rng, parts = np.random.default_rng(0), []
         for values in stream(self, n, rng):
             scores, squares = self._scores(values)
@@ -125,15 +90,15 @@ class Marginalised:
         x, scores, rest, base = map(np.concatenate, zip(*parts, strict=True))
         if (bad := ~np.isfinite(rest.diagonal(0, 1, 2)).all(axis=0)).any():
             raise self.overflow(bad)
-        fitted = MatrixFunction(x, rest, base, rng)
-        white = scores / np.sqrt((base + fitted(x)).diagonal(0, 1, 2))
+        white = scores / log_linear(x, rest, base)
         terms = np.stack([white.T, (white * np.tanh(x[:, : self.size])).T])
         if (failed := tails.off_zero(terms.sum(axis=2), np.vecdot(terms, terms) + 1e-6 * n)).any():
-            names = self._prior.names(failed)
-            if self._m.exact:
-                raise conditions.mismatch(self._m.integrand.names, names)
-            raise self._inexact(f"Markov chains give a biased score for {listing(names)}")
-        return fitted
+            raise conditions.mismatch(factors, self._prior.names(failed))
+        return x, rest, base
+
+    @cached_property
+    def _fitted(self) -> MatrixFunction:
+        return MatrixFunction(*self._training, np.random.default_rng(0))
 
     def _dense(self, prior: np.ndarray, n: int) -> np.ndarray:
         out = np.zeros((n, self.size, self.size))
@@ -162,13 +127,12 @@ class Marginalised:
         fitted = self._fitted(self._prior.features(values))
         return self._entries(fitted, before.prior.metric if prior is None else prior)
 
-    def data_noise(self, values: Draws, rng: np.random.Generator, copies: int) -> np.ndarray:
-        """A product of two chains' scores may be indefinite; its positive part is cautious."""
+    def data_variance(
+        self, values: Draws, rng: np.random.Generator, project: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         squares = self._squares(values)
-        scale = np.sqrt(abs(squares.diagonal(0, 1, 2)) + self.spread**-2)[..., None]
-        sizes, axes = np.linalg.eigh(squares / scale / scale.mT)
-        root = scale * axes * np.sqrt(sizes.clip(0))[:, None]
-        return (root @ signs(rng, (len(root), self.size, copies))).transpose(1, 2, 0)
+        c = np.moveaxis(project(np.eye(self.size)[..., None]), -1, 0)
+        return np.vecdot(c @ squares, c).T
 
     def rays(self, movers: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
         if movers <= self.metric_movers:

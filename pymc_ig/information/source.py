@@ -4,7 +4,7 @@ They see batches of draws as opaque, and everything else as arrays with the draw
 axis. `model.metric.Metric` is one such source; `marginalised.Marginalised` is the other.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -56,10 +56,15 @@ class Source(Protocol):
     def overflow(self, coordinates: np.ndarray) -> Exception: ...
 
     def score(self, values: Draws) -> np.ndarray:
-        """Return ∇ log p(u, y), less the part that `data_noise` stands for."""
+        """Return ∇ log p(u, y), less the part that `data_variance` stands for."""
 
-    def data_noise(self, values: Draws, rng: np.random.Generator, copies: int) -> np.ndarray:
-        """Return (coordinate, copy, draw) with the covariance of the rest of the score."""
+    def data_variance(
+        self, values: Draws, rng: np.random.Generator, project: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Estimate the variance of a linear map of the rest of the score: (element, draw).
+
+        `project` takes (coordinate, column, draw) to (element, column, draw).
+        """
 
     def information(self, values: Draws) -> np.ndarray:
         """Return entries whose mean is J."""

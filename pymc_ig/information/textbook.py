@@ -119,8 +119,11 @@ class Textbook:
             with suppress(np.linalg.LinAlgError):
                 ridged = matrix + sparse.diags_array(ridge * matrix.diagonal())
                 return factorise(ridged).variances(gradients)
-        variances = Inverse(Squares([], matrix)).variances(gradients)
-        return variances if self._hybrid else np.where(np.isinf(variances), 0, variances)
+        if self._hybrid:
+            return Inverse(Squares([], matrix)).variances(gradients)
+        with suppress(np.linalg.LinAlgError):  # a mean of products of scores may be indefinite
+            return np.nan_to_num(Inverse(Squares([], matrix)).variances(gradients), posinf=0)
+        return np.zeros(quantities.size)
 
     def value(self, quantities: Quantities, slopes: Mean) -> np.ndarray:
         """Return the bound of each element, given the mean of the Jacobian's entries."""

@@ -1,20 +1,19 @@
 """The Bayesian bound: the larger of the weighted and the textbook one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_ig.errors import NotDefinedError, require_memory
 from pymc_ig.information import tuning
-from pymc_ig.information.bayesian import distribution, joint_distribution
+from pymc_ig.information.bayesian import joint_distribution, marginal_of, marginalised
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.field import Batch, Field, Terms
 from pymc_ig.information.fisher import Seed
-from pymc_ig.information.marginalised import Marginalised
 from pymc_ig.information.source import (
     Draws,
     Quantities,
@@ -25,16 +24,20 @@ from pymc_ig.information.source import (
     whole_batches,
 )
 from pymc_ig.information.textbook import Mean, Textbook, diagonal, diverging, require_seen
+from pymc_ig.latent import Marginal
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model import layout
+from pymc_ig.model.conditions import Extreme
 from pymc_ig.model.layout import listed
 from pymc_ig.model.progress import progress
 from pymc_ig.model.regularity import Roles
 
 TOLERANCE = 0.03
-_LEAST_WORK, _LONG_WORK, _MOST_WORK = 4e7, 6e7, 1e9  # array elements over all draws
-_PLENTY = 10_000  # draws, for a model with light tails
+_LOOSE = 0.1  # the tolerance where heavy tails put the other out of easy reach
+_SPARED = 0.01  # the share of a variable's elements that may miss it
+_LEAST_WORK, _LONG_WORK, _AMPLE_WORK, _MOST_WORK = 2e7, 6e7, 1e8, 1e9  # elements over all draws
+_PLENTY = 12_000  # draws, for a model with light tails
 _FEWER = "Name fewer in var_names, or use a smaller design."
 
 
@@ -67,8 +70,8 @@ def bayesian_crb(
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
     draws
-        How many draws of the prior to average over. By default, enough for an error of 3% in
-        every element; the notes say if that would take too long.
+        How many draws of the prior to average over. By default, enough for an error of 3%, or
+        of 10% under heavy tails; the notes name the elements that are above 3%.
     random_seed
         Seeds those draws.
     progressbar
@@ -77,23 +80,46 @@ def bayesian_crb(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source, how = distribution(model, marginalize, potentials, backend)
-    quantities = source.targets(listed(var_names) or None)
-    rng = np.random.default_rng(random_seed)
-    found = _estimate(source, quantities, draws, rng, progressbar)
-    notes = []
-    if isinstance(source, Marginalised):
-        # Either bound may be the larger. Discrete latents leave no joint one.
-        with suppress(NotDefinedError, MemoryError):
-            joint = joint_distribution(model, None, potentials, backend)
-            same = joint.targets([one.name for one in quantities.layouts])
-            other = _estimate(joint, same, draws, rng, progressbar, rival=found.variance)
-            if (better := found.take_better(other)).any():
-                names = named(quantities.layouts, better)
-                notes.append(f"The joint model's bound is the larger for {names}, and is given.")
+    rng, names = np.random.default_rng(random_seed), listed(var_names) or None
+    estimate = partial(_estimate, draws=draws, rng=rng, progressbar=progressbar)
+    joint = partial(joint_distribution, model, None, potentials, backend)
+    if (m := marginal_of(model, marginalize, potentials, backend)) is None:
+        source = joint()
+        quantities = source.targets(names)
+        found, notes = estimate(source, quantities), list[str]()
+    else:
+        quantities, found, notes = _best_of_both(m, joint, names, estimate)
     variance, mcse = (layout.to_dataset(quantities.layouts, x) for x in found[:2])
-    notes = [*how, *_notes(quantities, found), *notes]
-    return Bound("Bayesian Cramér-Rao bound", variance, mcse, tuple(notes))
+    return Bound("Bayesian Cramér-Rao bound", variance, mcse, (*notes, *_notes(quantities, found)))
+
+
+def _best_of_both(
+    m: Marginal,
+    joint: Callable[[], Source],
+    names: Sequence[str] | None,
+    estimate: Callable[..., "_Estimate"],
+) -> tuple[Quantities, "_Estimate", list[str]]:
+    """Either the marginal or the joint bound may be the larger, and either may be out of reach."""
+    names = names or [v.name for v in m.reading.parameters]
+    try:
+        source = marginalised(m.reading, m, False)
+        quantities = source.targets(names)
+        found, notes = estimate(source, quantities), list(source.notes)
+    except Extreme as error:
+        for name in names:
+            m.reading.quantity(name)  # refuses what is made of the latents
+        with suppress(NotDefinedError):
+            quantities = (whole := joint()).targets(names)
+            note = f"The joint model's bound is given, which holds too but may be looser. {error}"
+            return quantities, estimate(whole, quantities), [note]
+        raise
+    with suppress(NotDefinedError, MemoryError):  # discrete latents leave no joint bound
+        whole = joint()
+        other = estimate(whole, whole.targets(names), rival=found.variance + found.mcse)
+        if (better := found.take_better(other)).any():
+            who = named(quantities.layouts, better)
+            notes.append(f"The joint model's bound is the larger for {who}, and is given.")
+    return quantities, found, notes
 
 
 class _Estimate(NamedTuple):
@@ -132,11 +158,10 @@ def _estimate(
     field = Field(source, quantities)
     job = f"Bounding {quantities.size:,} elements of a model with {source.size:,}"
     require_memory(200 * field.width + 32 * BATCHES * len(source.keys), job, _FEWER)
-    plan, sums = (
-        _pilot(field, draws if rival is None else min(draws or 1000, 1000), rng),
-        _Sums(source, quantities),
-    )
-    work = (field.width + source.overhead) * (field.solves + 2)
+    plan = _pilot(field, draws if rival is None else min(draws or 1000, 1000), rng)
+    sums, work = _Sums(source, quantities), field.work
+    if rival is not None and not (plan.forecast > rival).any():
+        return _Estimate(*np.zeros((2, quantities.size)), *np.zeros((2, quantities.size), bool), 0)
     wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
     most = whole_batches(draws or np.clip(_MOST_WORK / work, 2000, 500_000))
     while True:
@@ -146,15 +171,27 @@ def _estimate(
                 sums.add(batch, quantities(values), plan)
                 advance(batch.terms.slope.shape[1])
         variance, mcse, failed = sums.result(plan)
-        needed = wanted * (np.nan_to_num(mcse / variance) / TOLERANCE) ** 2
-        needed *= rival is None or variance > rival
-        needed = needed[(needed < 4 * most) | (wanted < 4 * _PLENTY)].max(initial=0)
+        error = np.nan_to_num(mcse / variance) * (rival is None or variance > rival)
+        needed = _needed(wanted * _typical_worst(quantities, error) ** 2, wanted, work, most)
         if needed <= wanted or wanted >= most:
             break
-        wanted = min(whole_batches(np.clip(1.15 * needed, 1.3 * wanted, 5 * wanted)), most)
+        wanted = min(whole_batches(np.clip(1.1 * needed, 1.2 * wanted, 5 * wanted)), most)
     require_seen(source, sums.largest)
     damped = plan.heavy & plan.weighted & ~failed
     return _Estimate(variance, mcse, damped, failed | ~quantities.smooth, sums.draws)
+
+
+def _typical_worst(quantities: Quantities, noise: np.ndarray) -> np.ndarray:
+    """Return each variable's largest noise, less a few: of many elements, some meet an outlier."""
+    parts = [noise[block] for block in layout.blocks(quantities.layouts).values()]
+    return np.array([np.quantile(x, 1 - _SPARED, method="higher") for x in parts if x.size])
+
+
+def _needed(noise: np.ndarray, drawn: int, work: float, most: int) -> float:
+    """Return the draws that these relative variances of one draw call for."""
+    ample = max(_AMPLE_WORK / work, _PLENTY)
+    needed = np.maximum(np.minimum(noise / TOLERANCE**2, ample / 1.1), noise / _LOOSE**2)
+    return needed[(needed < 4 * most) | (drawn < 4 * _PLENTY)].max(initial=0)
 
 
 def _run(
@@ -171,62 +208,84 @@ class _Plan:
     weighted: np.ndarray  # which bound to report
     cap: np.ndarray  # the value of c·∇ψ at which damping sets in, if it does
     heavy: np.ndarray  # where it has to
-    known: np.ndarray  # coordinates whose entry of J has no reliable mean
+    known: Callable[[], np.ndarray]  # coordinates whose entry of J has no reliable mean
+    forecast: np.ndarray  # of the bound
     unit: np.ndarray  # the size of c·∇ψ
     centre: np.ndarray  # of ψ's prior
     spread: np.ndarray
 
 
-def _trial(
-    field: Field, n: int, rng: np.random.Generator
-) -> tuple["_Sums", Terms, np.ndarray, np.ndarray]:
-    """Return the textbook bound's sums, and for each draw the terms, ψ and J's diagonal."""
+class _Trial:
+    """Pilot draws: the textbook bound's sums, and for each draw the terms, ψ and J's diagonal."""
+
+    def __init__(self, field: Field) -> None:
+        self._field, self._kept = field, list[tuple[np.ndarray, ...]]()
+        self.sums, self.draws = _Sums(field.source, field.quantities), 0
+
+    def extend(self, draws: int, rng: np.random.Generator) -> None:
+        """Draw until there are so many, and choose the caps."""
+        source, quantities = self._field.source, self._field.quantities
+        own, n, self.draws = diagonal(source), draws - self.draws, draws
+        for values, (terms, information, gradient) in _run(self._field, n, rng, bends=True):
+            self.sums.add_textbook(information, gradient)
+            information = np.broadcast_to(information[own], (source.size, terms.slope.shape[1]))
+            self._kept.append((*terms, quantities(values), information))
+        self._kept = [tuple(np.concatenate(x, axis=-1) for x in zip(*self._kept, strict=True))]
+        *parts, self.psi, self.information = self._kept[0]
+        terms = Terms(*parts)
+        if (bad := ~np.isfinite(terms.square.sum(axis=1) + terms.slope.sum(axis=1))).any():
+            raise _overflow(source, quantities, bad)
+        self.cap, self.heavy = tuning.caps(terms)
+        self.terms = terms.damped(self.cap)
+
+
+def _tried(field: Field, draws: int | None, rng: np.random.Generator) -> _Trial:
+    """Choose how the field takes its divergence, and return pilot draws taken that way."""
     source, quantities = field.source, field.quantities
-    sums, kept, own = _Sums(source, quantities), [], diagonal(source)
-    for values, (terms, information, gradient) in _run(field, n, rng, bends=True):
-        sums.add_textbook(information, gradient)
-        information = np.broadcast_to(information[own], (source.size, terms.slope.shape[1]))
-        kept.append((*terms, quantities(values), information))
-    *parts, psi, information = (np.concatenate(x, axis=-1) for x in zip(*kept, strict=True))
-    terms = Terms(*parts)
-    if (bad := ~np.isfinite(terms.square.sum(axis=1) + terms.slope.sum(axis=1))).any():
-        raise _overflow(source, quantities, bad)
-    return sums, terms, psi, information
-
-
-def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
-    source, quantities, own = field.source, field.quantities, diagonal(field.source)
     room = np.clip(2e6 / max(quantities.size, source.size), 100, draws or _PLENTY)
     job = f"A pilot run for {quantities.size:,} elements"
     require_memory(16 * room * (10 * quantities.size + source.size), job, _FEWER)
-    n, quick = whole_batches(min(room, 1000)), field.solves
-    sums, terms, psi, information = _trial(field, n, rng)
-    cap, heavy = tuning.caps(terms)
+    n, quick = whole_batches(min(room, 1000)), field.work
     field.split(careful=True)
-    field.split(tuning.probes_cost(terms.damped(cap)) > (field.solves + 2) / (quick + 2))
+    dearer = field.work / quick
+    field.split(careful=dearer < 1.3)
+    (trial := _Trial(field)).extend(n, rng)
     # A long run repays a longer pilot, which sees more of the tails.
-    needed = np.nan_to_num(tuning.bound_and_noise(terms.damped(cap))[1]).max() / TOLERANCE**2
-    longer = whole_batches(np.clip(needed / 6, n, room))
-    if field.solves > quick or longer > 2 * n:
-        sums, terms, psi, information = _trial(field, longer, rng)
-        cap, heavy = tuning.caps(terms)
-    terms = terms.damped(cap)
-    unit, weighted = terms.slope.mean(axis=1), tuning.bound_and_noise(terms)[0]
+    noise = _typical_worst(quantities, np.nan_to_num(tuning.bound_and_noise(trial.terms)[1]))
+    longer = whole_batches(np.clip(_needed(noise, n, field.work, 10**9) / 6, n, room))
+    if dearer >= 1.3 and tuning.probes_cost(trial.terms) > dearer:
+        field.split(careful=True)
+        trial = _Trial(field)
+    if longer > 1.5 * trial.draws:
+        trial.extend(longer, rng)
+    return trial
 
-    known = tails.pareto_shape(information) > 0.7
-    known |= diverging(source, source.information, source.varying, len(source.keys), 15)[own] != ""
-    textbook = sums.textbook(known).value(quantities, sums.gradient)
+
+def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
+    source, quantities, trial = field.source, field.quantities, _tried(field, draws, rng)
+    unit, weighted = trial.terms.slope.mean(axis=1), tuning.bound_and_noise(trial.terms)[0]
+    erratic, psi = tails.pareto_shape(trial.information) > 0.7, trial.psi
+
+    @cache
+    def known() -> np.ndarray:
+        causes = diverging(source, source.information, source.varying, len(source.keys), 15)
+        return erratic | (causes[diagonal(source)] != "")
+
+    textbook = trial.sums.textbook(erratic).value(quantities, trial.sums.gradient)
     # The textbook bound's error is not to be trusted where ∇ψ has a heavy tail.
-    steep = diverging(source, quantities.gradient, quantities.movers, len(quantities.rows), 15)
-    textbook[quantities.rows[steep != ""]] = 0
-    textbook[
-        (tails.pareto_shape(abs(psi - np.median(psi, axis=1)[:, None])) > tuning.HEAVY) & heavy
-    ] = 0
+    wild = tails.pareto_shape(abs(psi - np.median(psi, axis=1)[:, None])) > tuning.HEAVY
+    trusted = ~(wild & trial.heavy)
+    if (textbook * trusted >= weighted).any():  # the tails can only lower it
+        textbook = trial.sums.textbook(known()).value(quantities, trial.sums.gradient)
+        steep = diverging(source, quantities.gradient, quantities.movers, len(quantities.rows), 15)
+        trusted[quantities.rows[steep != ""]] = False
+    textbook[~trusted] = 0
     return _Plan(
         quantities.smooth & ((weighted > textbook) | (weighted < 0)),
-        cap,
-        heavy,
+        trial.cap,
+        trial.heavy,
         known,
+        np.fmax(weighted * quantities.smooth, textbook),
         np.where(unit > 0, unit, 1),
         *tails.centre_and_spread(psi),
     )
@@ -279,7 +338,7 @@ class _Sums:
         if self.draws > _PLENTY:  # more draws would only let it pass by luck
             self._failed = failed
         if (plain := ~plan.weighted | failed).any():
-            textbook = self.textbook(plan.known)
+            textbook = self.textbook(plan.known())
             variance[plain] = textbook.value(quantities, self.gradient)[plain]
             mcse[plain] = textbook.error(quantities, self.gradient)[plain]
         usable = mcse < variance / 2

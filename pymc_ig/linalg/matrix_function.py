@@ -24,7 +24,7 @@ class MatrixFunction:
     ) -> None:
         (n, inputs), self._size = x.shape, noisy.shape[-1]
         self._below = np.tril_indices(self._size, -1)
-        own = np.log(abs(noisy.diagonal(0, 1, 2)) + 0.1 * base.diagonal(0, 1, 2)) / 2
+        own = _log_roots(noisy, base)
         self._limits = own.min(axis=0) - 10, own.max(axis=0) + 10
         self._first = rng.normal(size=(inputs + 1, _HIDDEN)) / np.sqrt(inputs)
         self._second = np.zeros((_HIDDEN + inputs + 1, self._size + len(self._below[0])))
@@ -67,6 +67,18 @@ class MatrixFunction:
         """Return F: (draw, row, row)."""
         root = self._forward(_inputs(x))[-1]
         return root @ root.mT
+
+
+def log_linear(x: np.ndarray, noisy: np.ndarray, base: np.ndarray) -> np.ndarray:
+    """Return a quick fit of the roots of the diagonals: (draw, row)."""
+    x = _inputs(x)
+    return np.hypot(
+        np.exp(x @ np.linalg.lstsq(x, _log_roots(noisy, base))[0]), base.diagonal(0, 1, 2) ** 0.5
+    )
+
+
+def _log_roots(noisy: np.ndarray, base: np.ndarray) -> np.ndarray:
+    return np.log(abs(noisy.diagonal(0, 1, 2)) + 0.1 * base.diagonal(0, 1, 2)) / 2
 
 
 def _inputs(x: np.ndarray) -> np.ndarray:

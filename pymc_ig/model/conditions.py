@@ -17,6 +17,10 @@ from pymc_ig.model.regularity import children, sources
 HOLD = "hold it fixed with ig.hybrid_information(model, at=...)"
 
 
+class Extreme(NotDefinedError):
+    """Some draws of the prior lead to values that floating point cannot hold."""
+
+
 def random_variables(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
     """Return the continuous free variables that are not fixed, if their priors allow a bound."""
     random = [v for v in reading.free if v not in fixed]
@@ -88,7 +92,7 @@ def mismatch(names: Sequence[str], movers: Sequence[str]) -> Exception:
 
 def overflow(names: Sequence[str]) -> Exception:
     """Return the refusal of a prior whose draws cannot be held in floating point."""
-    return NotDefinedError(
+    return Extreme(
         f"At some prior draws, {listing(map(repr, names))} or its information overflows or rounds "
         "onto an edge, and leaving those draws out would falsify the bound. Narrow the priors "
         f"behind it, or {HOLD}."

@@ -9,7 +9,7 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg.assembly import flat
 from pymc_ig.model import conditions
 from pymc_ig.model.continuity import roughness
-from pymc_ig.model.engine.program import Values, count, select
+from pymc_ig.model.engine.program import Program, Values, count, select
 from pymc_ig.model.integrand import Integrand
 from pymc_ig.model.metric import Metric
 from pymc_ig.model.reading import Var
@@ -29,6 +29,10 @@ class Generative(Metric):
         self._integrand, reading = integrand, integrand.reading
         _require_layers(reading, unnormalised)
         self._below = Simulator(reading.whole, [*reading.latents, *reading.observed])
+        moved = [v for v in integrand.real if v.transform is not None]
+        self._latent_u = [v.u for v in moved]
+        self._to_latent_u = Program([reading.transformed(v, "forward", v.x) for v in moved])
+        self._kept = [*integrand.groups["z"], *integrand.groups["k"], *reading.data]
         super().__init__(reading, {})
         self._require_continuous()
         self.overhead = 20_000 * (self._below.slow or bool(self.overhead))
@@ -40,10 +44,9 @@ class Generative(Metric):
 
     def _require_continuous(self) -> None:
         """Refuse a density of the latents or the data that jumps as a parameter moves."""
-        f, whole = self._integrand, self._integrand.reading.whole
+        f = self._integrand
         values = self._complete(self._few, count(self._few), np.random.default_rng(0))
         values = {**f.example, **values}
-        values |= {v.u: u for v, u in zip(whole.parameters, whole.forward(values), strict=True)}
         found = roughness(self.reading.unconstrained(f.graphs), self.wrt, values)
         for i, used in found.broken.items():
             raise conditions.jump(f.owners[i], self.names(used))
@@ -57,12 +60,14 @@ class Generative(Metric):
         if not np.all(self._integrand.allowed({**given, **drawn})):
             names = [v.name for v in self._below.variables]
             raise conditions.out_of_range(" or ".join(names), [v.name for v in self.random])
-        return {**given, **drawn}
+        found = {**given, **drawn}
+        with np.errstate(all="ignore"):
+            return found | dict(zip(self._latent_u, self._to_latent_u(found), strict=True))
 
     def with_data(self, values: Values, n: int, rng: np.random.Generator) -> Values:
-        """Return `n` draws with new data. The latents behind them are not kept."""
+        """Return `n` draws with new data, and the latents behind them in their coordinates."""
         drawn = self._complete(values, n, rng)
-        return {**values, **{v.x: drawn[v.x] for v in self.reading.observed}}
+        return {**values, **{x: drawn[x] for x in self._kept}}
 
     def ends_with_data(self, ray: Values, copies: int) -> Values:
         """Return copies of both ends of a ray, with data from the same random numbers."""
@@ -71,9 +76,7 @@ class Generative(Metric):
             self.with_data(select(ray, half), copies, np.random.default_rng(0))
             for half in np.split(index, 2)
         )
-        return select(ray, index) | {
-            x: np.concatenate([near[x], far[x]]) for x in self.reading.data
-        }
+        return select(ray, index) | {x: np.concatenate([near[x], far[x]]) for x in self._kept}
 
     def features(self, values: Values) -> np.ndarray:
         """Return (draw, feature): u in prior spreads, then the log sds behind Cholesky factors."""

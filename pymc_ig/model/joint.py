@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.multivariate import ICARRV
 from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
@@ -73,6 +74,9 @@ class Joint:
         logp = self.reading.factors[v.name].logp
         if v in self._betas:
             logp = logit_beta_logp(v.u, *self._betas[v].outputs)
+        elif v in self.random and isinstance(v.rv.owner.op, ICARRV):  # PyMC omits the normaliser
+            (sigma,) = self.reading.on_values([v.rv.owner.inputs[3]], v.name)
+            logp = logp - (v.layout.shape[-1] - 1) * pt.log(sigma)
         elif v.transform is not None:
             jacobian = self.reading.transformed(v, "log_jac_det", v.u)
             ndim = min(logp.ndim, jacobian.ndim)

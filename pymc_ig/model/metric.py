@@ -4,7 +4,7 @@ Its mean is the Bayesian information J. The metric M of the weighted bound is th
 a smooth stand-in for each share that jumps or may vanish.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +31,7 @@ from pymc_ig.model.stand_in import StandIn
 from pymc_ig.model.targets import Targets
 
 _BYTES = 64  # for each element of each draw in the fixed sample
+_COPIES = 3  # of the integrated data's score
 SMALLER = "Use a design with fewer observations or groups."
 
 
@@ -127,7 +128,7 @@ class Metric(Joint):
 
     def in_passes(self, values: Values, width: int = 0) -> Iterator[Values]:
         """Cut draws into batches that fit in cache."""
-        return (select(values, part) for part in passes(count(values), max(width, self.width) // 4))
+        return (select(values, part) for part in passes(count(values), max(width, self.width) // 2))
 
     @cached_property
     def _smooth(self) -> list[Share | StandIn]:
@@ -185,8 +186,15 @@ class Metric(Joint):
         changed = {share: share(values) for share in self._smooth if share.movers & moved}
         return self._add_up(before.parts | changed) if changed else None
 
+    def data_variance(
+        self, values: Values, rng: np.random.Generator, project: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Estimate the variance, given `u`, of a linear map of the integrated data's score."""
+        noise = self.data_noise(values, rng, _COPIES if self.integrated else 1)
+        return (project(noise) ** 2).mean(axis=1)
+
     def data_noise(self, values: Values, rng: np.random.Generator, copies: int) -> np.ndarray:
-        """Return vectors with the covariance of the integrated data's score, given `u`."""
+        """Return vectors with the covariance of that score: (coordinate, copy, draw)."""
         out = np.zeros((self.size, copies, count(values)))
         for share in self._shares:
             if isinstance(share, ClosedShare) and share.name in _names(self.integrated):

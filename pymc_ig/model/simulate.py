@@ -12,6 +12,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.model.conditions import Extreme
 from pymc_ig.model.engine.kernels import Stream
 from pymc_ig.model.engine.kernels.sampling import OutOfRange, Undrawable, Watched
 from pymc_ig.model.engine.program import Program, Values, count, evaluate, first, select
@@ -22,6 +23,7 @@ from pymc_ig.model.regularity import sources
 Drawn = dict[Variable, np.ndarray]
 _RANDOM = "Give the distribution a `random` method, or use ig.observed_information."
 _RANGE = "Choose priors or values that keep its parameters in range."
+_NARROW = "Its mean is too large for a 64-bit count. Narrow the priors, or choose smaller values."
 
 
 def is_cut(v: Var) -> bool:
@@ -180,8 +182,9 @@ class Simulator:
             cause, remedy = str(error).strip().split(". ")[0].rstrip("."), _RANDOM
             if isinstance(error, Undrawable):
                 cause, remedy = error.args
-            remedy = _RANGE if isinstance(error, ValueError) else remedy
-            raise self._refusal(cause, remedy, self._culprit(values)) from error
+            if isinstance(error, ValueError):
+                remedy = _NARROW if "too large" in cause else _RANGE
+            raise self._refusal(cause, remedy, self._culprit(values, draws)) from error
         return {v.x: x for v, x in zip(self.variables, arrays, strict=True)}, lost
 
     def _run(
@@ -210,21 +213,26 @@ class Simulator:
                 found.append(lost)
         return list(map(np.array, zip(*found, strict=True)))
 
-    def _culprit(self, values: Values) -> list[Var]:
+    def _culprit(self, values: Values, draws: int) -> list[Var]:
         """Return the first variable that cannot be drawn, or all if none fails again."""
-        stream = Stream(np.random.default_rng(0), ())
+        rng = np.random.default_rng(0)
         for v, graph in zip(self.variables, self._program.outputs, strict=True):
             program = Program([graph])
             random = [x for x in program.inputs if isinstance(x.type, RandomType)]
             try:
                 for _ in range(20):
-                    program({**first(values), **dict.fromkeys(random, stream)})
+                    program({**first(values), **dict.fromkeys(random, Stream(rng, ()))})
             except (NotImplementedError, ValueError):
                 return [v]
+            try:
+                program({**values, **dict.fromkeys(random, Stream(rng, (draws,)))})
+            except (ValueError, IndexError) as error:  # a rejection loop takes no batch
+                if isinstance(error, OutOfRange):
+                    return [v]
         return self.variables
 
     def _refusal(self, cause: str, remedy: str, culprits: Sequence[Var]) -> NotDefinedError:
-        return NotDefinedError(
+        return (Extreme if remedy == _NARROW else NotDefinedError)(
             f"This needs simulated values of {listing(repr(v.name) for v in culprits)}, which "
             f"cannot be drawn: {cause}. {remedy}"
         )
