@@ -51,7 +51,7 @@ def observed_logp(reading: Reading, v: Var) -> Variable:
     return reading.factors[v.name].logp
 
 
-def _unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
+def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
     """Split a log density that is multiplied by an array of weights, which count as frequencies."""
     while is_copy(logp.owner):
         logp = logp.owner.inputs[0]
@@ -92,7 +92,7 @@ class Observation:
         )
         self._frequencies = np.ones(())
         if self._handwritten:
-            self._frequencies, self._logp = _unweighted(self._logp)
+            self._frequencies, self._logp = unweighted(self._logp)
         rv, value = families.observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
         self._pieces = families.pieces(rv, value) or []
         if self._pieces:
