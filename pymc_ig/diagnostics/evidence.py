@@ -9,6 +9,7 @@ from scipy import sparse
 
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.fitting.beyond import beyond
 from pymc_ig.fitting.bridge import Integral, Proposal, Ratios, bridge, importance
 from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.importance import FEW_COORDINATES, importance_sample
@@ -29,6 +30,7 @@ from pymc_ig.model.start import initial_values
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
 _WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
 _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
+_MISSED = 0.005  # a share of the mass that matters
 _ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±π
 FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
 
@@ -235,6 +237,12 @@ class Integrator:
             return best
         if _levels(target) and _has_neck(target, u):
             return best
+        if not folded.folds and (far := beyond(target, u).mass).max() > _MISSED:
+            raise NotDefinedError(
+                f"The posterior of {worst(labels(target.density.layouts), far, _MISSED)} has mass "
+                "far beyond these draws, as a slab beneath a spike has. Give the mixture's "
+                "indicators variables of their own, or use pm.sample_smc."
+            )
         if source.is_chain and not source.doubt and target.exact:
             best = self._bridged(folded, u)
         proposals = self._proposals(folded, u)
@@ -282,27 +290,30 @@ class Integrator:
         fit, few = self.source.fit, target.size <= MOST_COORDINATES
         stored = None if target.folds else stored_gaussian(self.source, target.target)
         whole = fit is not None and fit.attrs["family"] not in ("mean_field", "blocks")
+        placed = bool(stored and whole)
         if q := stored or self._matched(u):
-            yield Proposal(target, q := self._adapted(target, q))
-        if not (stored and whole):
+            q, found = self._adapted(target, q)
+            placed |= found and few  # the e-projection would be moved to the same moments
+            yield Proposal(target, q)
+        if not placed:
             with suppress(NotDefinedError, NoGradientError):
-                yield Proposal(target, q := self._adapted(target, self._projected(target, u)))
+                yield Proposal(target, q := self._adapted(target, self._projected(target, u))[0])
         if q and few and (n := min(_pairs(target.cost) // 2, 3000)) >= 250:
             yield patchwork(target, q, n, self.rng)
 
-    def _adapted(self, target: Folded, q: Gaussian) -> Gaussian:
-        """Move to the posterior's moments, where they can be found."""
+    def _adapted(self, target: Folded, q: Gaussian) -> tuple[Gaussian, bool]:
+        """Move to the posterior's moments where they can be found, and say if they are sure."""
         if target.size > FEW_COORDINATES or _pairs(target.cost) < 1000:
-            return q
+            return q, False
         found = importance_sample(target, q, 600, _WORK // 8, self.rng)
-        return match_weighted(found, q, None) if found.ess > 2 * target.size else q
+        return match_weighted(found, q, None) if found.ess > 2 * target.size else q, found.reliable
 
     def _ratios(self, proposal: Proposal | Patchwork) -> Ratios:
         """Draw until the error is small, or the work is spent."""
         if self.draws:
             return proposal.draw(max(self.draws // 2, 50), self.rng)
         most = _pairs(proposal.target.cost)
-        drawn = proposal.draw(min(most, 1000), self.rng)
+        drawn = proposal.draw(min(most, int(np.clip(most // 8, 300, 1000))), self.rng)
         wanted = min(most, len(drawn.log) * min(importance(drawn).mcse / _GOAL, 100) ** 2)
         if (more := int(wanted) - len(drawn.log)) > 100:
             return drawn.joined(proposal.draw(more, self.rng))

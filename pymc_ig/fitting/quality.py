@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.errors import listing
+from pymc_ig.fitting.beyond import beyond
 from pymc_ig.fitting.draw import Drawn
 from pymc_ig.fitting.importance import FEW_COORDINATES, K_LIMIT, Weighted, importance_sample, smooth
 from pymc_ig.fitting.project import Projected
@@ -43,10 +44,11 @@ def judge(
     elif found is not None and not found.converged:
         quality.faults.append(_unconverged(target, found))
     elif found is not None and drawn.weighted is None:
-        even = 1 / (weights @ weights) > len(weights) * (0.7 if k <= K_LIMIT else 0.9)
-        _judge_gaussian(target, found, drawn, even, quality, rng)
+        _judge_gaussian(target, found, drawn, weights, quality, rng)
     if not (target.exact or quality.faults):
         quality.faults.extend(_judge_latents(target, drawn, weights, k, rng))
+    if found is not None and found.draws is None and not quality.faults:
+        quality.faults.extend(_judge_tails(target, drawn.u))
     if drawn.weighted is None:
         return quality
     quality.notes.append(
@@ -82,7 +84,7 @@ def _judge_gaussian(
     target: Joint,
     found: Projected,
     drawn: Drawn,
-    even: bool,
+    weights: np.ndarray,
     quality: Quality,
     rng: np.random.Generator,
 ) -> None:
@@ -91,7 +93,10 @@ def _judge_gaussian(
     if found.draws is not None:
         faults.extend(_compare(target.density, drawn.u, found.draws, np.ones(len(found.draws))))
         return
-    if even and misfit.max() < _CLEAN_MISFIT:
+    evenness = 1 / (weights @ weights) / len(weights)
+    if evenness > (0.7 if k <= K_LIMIT else 0.9) and misfit.max() < _CLEAN_MISFIT:
+        if evenness < 0.97:  # a jump in the density shows in no score
+            faults.extend(_compare(target.density, drawn.u, drawn.u, weights))
         if k > K_LIMIT:
             notes.append(f"k̂ is {k:.2f}, but the importance weights are nearly equal.")
         return
@@ -112,6 +117,14 @@ def _judge_gaussian(
         )
     elif reference is not None and target.size <= 10:
         faults.append(f"The posterior has far heavier tails (k̂ is {reference.k:.2f}).")
+
+
+def _judge_tails(target: Joint, u: np.ndarray) -> list[str]:
+    far, limit = beyond(target, u).variance, SD_LIMIT**2 - 1
+    if not far.max() > limit:
+        return []
+    names = worst(labels(target.density.layouts), far, limit)
+    return [f"The posterior of {names} has mass far beyond the draws, which are much too narrow."]
 
 
 def _judge_latents(

@@ -178,3 +178,22 @@ def test_the_better_of_two_modes_is_kept():
         x = pm.Normal("x", 0, 3, initval=-0.5)
         pm.Normal("y", pt.stack([x**2, x]), [0.2, 0.5], observed=[4, 2])
     assert gaussian(fit(model))[0] == pytest.approx(2, abs=0.02)
+
+
+@pytest.mark.parametrize("shape", [(), (60,)])
+def test_a_slab_beneath_a_spike_is_not_passed_over(shape):
+    """The true sd is 0.45, and the Gaussian in the spike has 0.001."""
+    with pm.Model() as model:
+        x = pm.NormalMixture("x", [0.7, 0.3], 0, [0.001, 2], shape=shape)
+        pm.Normal("y", x, observed=np.full(shape, 0.7))
+    with pytest.warns(ig.PoorFitWarning, match="far beyond the draws"):
+        result = ig.fit(model, random_seed=0, progressbar=False)
+    table = ig.compare({"m": (model, result)}, criteria="log_evidence", progressbar=False)
+    assert "far beyond" in table.attrs["reasons"]["m"]["log_evidence"]
+
+
+def test_a_jump_that_no_score_shows_moves_the_mean():
+    with pm.Model() as model:
+        pm.Mixture("x", [0.5, 0.5], [pm.HalfNormal.dist(1), pm.Normal.dist(0, 1)])
+    with pytest.warns(ig.PoorFitWarning, match="mean of x is off by about 0.4"):
+        ig.fit(model, random_seed=0, progressbar=False)

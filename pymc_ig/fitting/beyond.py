@@ -1,0 +1,56 @@
+"""Look along each axis for mass far beyond some draws, such as the slab beneath a spike.
+
+No proposal that is fitted to the draws reaches it, and there is no second mode to find.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.fitting.targets import Joint
+from pymc_ig.model.components import transform_names
+
+_NEAR, _RATIO, _STEPS = 12.0, 2.0, 20  # the first distance in sds, and the grid from there
+_NEGLIGIBLE = -25.0  # in the log of a share of the variance
+_WORK = 2**21
+
+
+class Beyond(NamedTuple):
+    """For each coordinate, what lies far out, as a share of the draws' mass and variance.
+
+    `mass` leaves out a tail that falls from the start, which Student's t does reach.
+    """
+
+    mass: np.ndarray
+    variance: np.ndarray
+
+
+def beyond(target: Joint, u: np.ndarray) -> Beyond:
+    """Integrate outward from a typical draw, along as many axes as is affordable."""
+    mean, sd, size = u.mean(axis=0), u.std(axis=0), target.size
+    found, density = Beyond(np.zeros(size), np.zeros(size)), target.density
+    turning = ["circular" in transform_names(v) for v in density.variables]
+    (axes,) = np.nonzero(
+        ~np.repeat(turning, [layout.size for layout in density.layouts]) & (sd > 0)
+    )
+    axes = axes[:: max(1, len(axes) * max(target.draw_cost, size) // _WORK)]
+    if not len(axes) or target.draw_cost > _WORK // 16:
+        return found
+    some = u[np.linspace(0, len(u) - 1, 5).astype(int)]
+    logp = target.logp(some)
+    base, level = some[middle := logp.argsort()[2]], logp[middle]
+    axes, z = np.tile(axes, 2), np.repeat([-_NEAR, _NEAR], len(axes))
+    first = np.full(len(axes), np.inf)
+    for step in range(_STEPS):
+        points = np.tile(base, (len(axes), 1))
+        points[np.arange(len(axes)), axes] = mean[axes] + z * sd[axes]
+        # Each point stands for its step of the grid, and the draws' bulk for about 3 sds.
+        log_mass = target.logp(points) - level + np.log(abs(z) * np.log(_RATIO) / 3)
+        np.add.at(found.mass, axes, np.exp(log_mass) * (log_mass > first))
+        first = first if step else log_mass
+        np.add.at(found.variance, axes, np.exp(log_mass) * z**2)
+        going = log_mass + 2 * np.log(abs(z)) > _NEGLIGIBLE
+        axes, z, first = axes[going], _RATIO * z[going], first[going]
+        if not len(axes):
+            break
+    return found
