@@ -17,7 +17,8 @@ from pymc_ig.linalg.tails import pareto_smooth
 
 K_LIMIT = 0.7
 FEW_COORDINATES, MOST_COORDINATES = 50, 500  # up to which it usually works, and ever does
-_ROUNDS = 6
+ENOUGH = 4000  # an effective sample size that leaves an error of 0.016 sd
+_ROUNDS, _FIRST = 6, 5000
 
 
 def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
@@ -109,18 +110,34 @@ def _adapted(found: Weighted, q: Gaussian, last: Gaussian) -> Gaussian:
 def importance_sample(
     target: Target, q: Gaussian, goal: int, work: int, rng: np.random.Generator
 ) -> Weighted:
-    """Draw in rounds of about `work`, until the effective sample size reaches `goal`."""
-    n = min(goal + goal // 4, max(500, work // target.cost))
-    proposals, u, logp = [_Student(q)], np.zeros((0, target.size)), np.zeros(0)
+    """Draw in rounds, until the effective sample size reaches `goal`.
+
+    No round takes more than about `work`, and once that is spent `ENOUGH` will do. The first
+    rounds are the smallest, since their proposals are the worst.
+    """
+    most = min(goal + goal // 4, max(500, work // target.cost))
+    proposal, rounds = _Student(q), list[tuple[_Student, int]]()
+    u, logp, log_q, summed = np.zeros((0, target.size)), np.zeros(0), np.zeros(0), np.zeros(0)
     for done in range(1, _ROUNDS + 1):
-        new = proposals[-1].sample(n, rng)
-        u, logp = np.vstack([u, new]), np.append(logp, target.logp(new))
-        mixture = np.logaddexp.reduce([p.logp(u) for p in proposals]) - np.log(done)
-        weights, k = smooth(logp - mixture)
-        evidence = special.logsumexp(logp - mixture) - np.log(len(u))
-        found = Weighted(u, logp, weights, smooth(q.logp(u) - mixture)[0], k, float(evidence))
-        hopeless = done > 1 and found.ess < min(20, target.size)
-        if (found.reliable and found.ess >= goal and (k <= K_LIMIT or done > 1)) or hopeless:
+        new = proposal.sample(n := min(most, _FIRST << (done - 1)), rng)
+        rounds.append((proposal, n))
+        summed = np.r_[  # all rounds' densities, each times its number of draws
+            np.logaddexp(summed, proposal.logp(u) + np.log(n)),
+            np.logaddexp.reduce([p.logp(new) + np.log(m) for p, m in rounds]),
+        ]
+        u, logp, log_q = (
+            np.vstack([u, new]),
+            np.r_[logp, target.logp(new)],
+            np.r_[log_q, q.logp(new)],
+        )
+        weights, k = smooth(logp - summed)
+        evidence = float(special.logsumexp(logp - summed))
+        found = Weighted(u, logp, weights, smooth(log_q - summed)[0], k, evidence)
+        wanted = goal if 2 * len(u) * target.cost < work else min(goal, ENOUGH)
+        if found.reliable and found.ess >= wanted and (k <= K_LIMIT or done > 1):
             break
-        proposals.append(_Student(_adapted(found, q, proposals[-1].centre)))
+        funnel = len(u) > 10 * _FIRST and k > K_LIMIT and found.ess < len(u) / 100
+        if funnel or (done > 1 and found.ess < min(20, target.size)):
+            break
+        proposal = _Student(_adapted(found, q, proposal.centre))
     return found

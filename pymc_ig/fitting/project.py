@@ -13,6 +13,7 @@ from pymc_ig.fitting.e_projection import Projection, e_project, narrow_start
 from pymc_ig.fitting.ep import propagate
 from pymc_ig.fitting.gaussian import DENSE, Gaussian
 from pymc_ig.fitting.importance import (
+    ENOUGH,
     FEW_COORDINATES,
     MOST_COORDINATES,
     Weighted,
@@ -167,7 +168,7 @@ class Projector:
         if method == "importance" or self.target.latents:
             return self._by_importance(start)
         sampled = self._by_importance(start) if method is None and size <= FEW_COORDINATES else None
-        if sampled and sampled.weighted and sampled.converged and sampled.weighted.ess > 4000:
+        if sampled and sampled.weighted and sampled.converged and sampled.weighted.ess >= ENOUGH:
             return sampled
         try:
             found = sites(self.target.reading, self.target.density)
