@@ -19,6 +19,7 @@ from pymc_ig.model.step import Step, starting_point
 from pymc_ig.model.terms import LocalTerms, Point, TermSums, conditionals, sampling_terms
 
 MOST_STATES = 4096  # of an element or a block that is drawn exactly
+_FREE_WORK = 2000  # array elements that cost less than the call which evaluates them
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,11 @@ class BlanketGibbs(Step):
 
     def _slice(self, colour: Colour, state: Point, old: np.ndarray, widths: Any) -> np.ndarray:
         """Treat an integer k as spread evenly over [k, k + 1), so that one method serves all."""
-        whole, logp = colour.whole, partial(colour.logp, state)
+        whole, logp, start = colour.whole, partial(colour.logp, state), old
         if whole.any():
-            start = old + whole * self.rng.random(len(old))
-            end = slice_draw(partial(_rounded, colour, state), start, widths, self.rng)
-        else:
-            start, end = old, slice_draw(logp, old, widths, self.rng)
+            logp, start = partial(_rounded, colour, state), old + whole * self.rng.random(len(old))
+        ahead = min(max(_FREE_WORK // colour.logp.width, 1), 6)
+        end = slice_draw(logp, start, widths, ahead, self.rng)
         if self.tune:
             widths[:] = np.clip(0.9 * widths + 0.4 * abs(end - start), 2 * whole + 1e-100, 1e15)
         return np.where(whole, np.floor(end), end)

@@ -46,30 +46,37 @@ class Enumeration:
 
 
 def slice_draw(
-    logp: LogDensity, x: np.ndarray, widths: np.ndarray, rng: np.random.Generator
+    logp: LogDensity, x: np.ndarray, widths: np.ndarray, ahead: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Take one slice-sampling step in every element, by stepping out and shrinking.
+    """Take one slice-sampling step in every element, by stepping out and shrinking (Neal 2003).
 
-    Neal (2003), "Slice sampling", Annals of Statistics 31.
+    The points that would follow a failure are known beforehand, so each call of `logp` tries
+    `ahead` of them. That changes the number of calls, and not the distribution.
     """
     n, outward = len(x), np.array([-widths, widths])
-    left = x - widths * rng.random(n)
-    ends = np.array([left, left + widths])
-    values = logp(np.vstack([x, ends]))
-    level = values[0] - rng.standard_exponential(n)
+    ends = x - widths * rng.random(n) + np.array([0 * widths, widths])
     to_left = rng.integers(_STEPS_OUT, size=n)
     steps = np.array([to_left, _STEPS_OUT - 1 - to_left])
-    growing = (values[1:] > level) & (steps > 0)
-    while growing.any():
-        ends += outward * growing
-        steps -= growing
-        growing &= (logp(ends) > level) & (steps > 0)
-    new, waiting = x, np.ones(n, bool)
-    for _ in range(_SHRINKS):
-        trial = np.where(waiting, ends[0] + rng.random(n) * (ends[1] - ends[0]), new)
-        accepted = waiting & (logp(trial[None])[0] > level)
-        new, waiting = np.where(accepted, trial, new), waiting & ~accepted
-        if not waiting.any():
+    further = np.arange(max(ahead // 2, 1))[:, None, None]
+    values = logp(np.vstack([x, *(ends + further * outward)]))
+    level, values = values[0] - rng.standard_exponential(n), values[1:]
+    while True:
+        inside = np.logical_and.accumulate(values.reshape(-1, 2, n) > level)
+        taken = np.minimum(inside.sum(axis=0), steps)
+        ends, steps = ends + taken * outward, (steps - taken) * inside[-1]
+        if not steps.any():
             break
-        ends = np.where([trial < x, trial >= x], trial, ends)
+        values = logp((ends + further * outward).reshape(-1, n))
+    (left, right), new, waiting = ends, x, np.ones(n, bool)
+    for _ in range(_SHRINKS // ahead):
+        trials = rng.random((ahead, n))
+        for trial in trials:
+            trial[:] = left + trial * (right - left)
+            below = trial < x
+            left, right = np.where(below, trial, left), np.where(below, right, trial)
+        accepted = (logp(np.where(waiting, trials, new)) > level) & waiting
+        found = accepted.any(axis=0)
+        new = np.where(found, trials[accepted.argmax(axis=0), np.arange(n)], new)
+        if not (waiting := waiting & ~found).any():
+            break
     return new
