@@ -1,6 +1,6 @@
 """The Markov blanket of some nodes: all that shares a factor with them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.graph import drawing, files
+from pymc_ig.graph import drawing, files, svg
 from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
-from pymc_ig.graph.svg import Drawn
 from pymc_ig.model.domains import element_ranges
 from pymc_ig.model.structure import UNDIRECTED
 from pymc_ig.model.terms import TermSums, conditionals, local_terms
 
 
-class Blanket(Drawn):
+class Blanket(svg.Drawn):
     """What a target depends on, given everything else. Observed nodes are included.
 
     Attributes
@@ -87,7 +86,7 @@ class Blanket(Drawn):
     def __len__(self) -> int:
         return len(self._nodes["members"])
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._graph.labels(self._nodes["members"]))
 
     def __contains__(self, label: object) -> bool:
@@ -111,13 +110,17 @@ class Blanket(Drawn):
             names = [mine.labels(x) for x in sides]
         return graph.find(names[0], "highlight="), graph.find(names[1], "highlight=")
 
-    def _picture(self, max_size: int = drawing.MAX_SIZE) -> drawing.Picture:
+    def _picture(self, max_size: int) -> drawing.Picture:
         marked = self._target, self._nodes["members"]
         return drawing.picture(self._graph, self._factors, marked, max_size)
 
     def to_graphviz(self, max_size: int = drawing.MAX_SIZE) -> Any:
         """Draw the target's factors and their nodes alone, as a `graphviz.Digraph`."""
         return drawing.to_graphviz(self._picture(max_size))
+
+    def to_svg(self, max_size: int = drawing.MAX_SIZE) -> str:
+        """Return that drawing as SVG text. It needs no other library or program."""
+        return svg.to_svg(self._picture(max_size))
 
     def save(self, path: str | PathLike[str], max_size: int = drawing.MAX_SIZE) -> None:
         """Write that drawing as `.svg`, DOT (`.dot`, `.gv`) or Mermaid (`.mmd`, `.mermaid`)."""

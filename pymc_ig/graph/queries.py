@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_ig.graph import drawing, export, files
+from pymc_ig.graph import drawing, export, files, svg
 from pymc_ig.graph.blanket import Blanket
 from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
 from pymc_ig.graph.separation import Independence, Separation
-from pymc_ig.graph.svg import Drawn
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure import read_whole
 
 
-class FactorGraph(Drawn):
+class FactorGraph(svg.Drawn):
     """A bipartite graph of variables, or their elements, and the factors of the joint density.
 
     Made by `factor_graph` or `load_graph`. It describes the model as it stood at that time.
@@ -94,9 +93,7 @@ class FactorGraph(Drawn):
         """Return a `networkx.Graph` that joins the nodes which share a factor."""
         return export.on_variables(self._graph, self._graph.moral(), directed=False)
 
-    def _picture(
-        self, highlight: Labels = None, max_size: int = drawing.MAX_SIZE
-    ) -> drawing.Picture:
+    def _picture(self, highlight: Labels, max_size: int) -> drawing.Picture:
         graph, marked = self._graph, None
         if highlight is not None:
             blanket = highlight if isinstance(highlight, Blanket) else Blanket(graph, highlight)
@@ -118,6 +115,10 @@ class FactorGraph(Drawn):
         graphviz.Digraph
         """
         return drawing.to_graphviz(self._picture(highlight, max_size))
+
+    def to_svg(self, highlight: Labels = None, max_size: int = drawing.MAX_SIZE) -> str:
+        """Return the drawing of `to_graphviz` as SVG text. It needs no other library or program."""
+        return svg.to_svg(self._picture(highlight, max_size))
 
     def save(
         self,

@@ -19,11 +19,7 @@ class Drawn(ABC):
     """Something that a notebook shows as a drawing, unless it is too large."""
 
     @abstractmethod
-    def _picture(self) -> Picture: ...
-
-    def to_svg(self) -> str:
-        """Return the drawing as SVG text. It needs no other library or program."""
-        return to_svg(self._picture())
+    def to_svg(self) -> str: ...
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
         try:

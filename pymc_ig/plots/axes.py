@@ -76,6 +76,15 @@ class LogScale:
         return Axis((low, high), at, [ticks[tick] for tick in at], title, log=True, grid=True)
 
 
+def linear_axis(low: float, high: float, title: str, most: float = 7) -> Axis:
+    """Return an axis with round ticks, which divide it into about `most` steps or fewer."""
+    power = 10 ** np.floor(np.log10((high - low) / most))
+    step = next(d * power for d in (1, 2, 5, 10) if (high - low) / (d * power) <= most)
+    ticks = np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0
+    labels = [f"{tick:,.10g}".replace("-", "−") for tick in ticks]
+    return Axis((low, high), ticks.tolist(), labels, title, grid=True)
+
+
 def _log_ticks(low: float, high: float, most: int = 7) -> list[float]:
     powers = range(int(np.floor(np.log10(low))), int(np.ceil(np.log10(high))) + 1)
     for digits in ((1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from itertools import cycle
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +16,7 @@ import xarray as xr
 
 from pymc_ig.errors import optional, unknown_name
 from pymc_ig.plots.axes import Axis
+from pymc_ig.plots.colors import SERIES
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -33,11 +36,21 @@ class Mark(NamedTuple):
     alpha: float = 1.0
 
 
+SEPARATOR: dict[str, Any] = {"color": "B3", "width": 0.6, "alpha": 0.5}
+CROSS = Mark("x", "B1", 12)  # laid over a point that is in doubt
+
+
+def series_marks(names: Iterable[str], size: float) -> dict[str, Mark]:
+    """Give each series a shape and a colour of its own."""
+    looks = zip(names, cycle(("circle", "square", "diamond", "triangle")), cycle(SERIES))
+    return {name: Mark(shape, color, size) for name, shape, color in looks}
+
+
 class Canvas:
     """Draws named visuals, applies the user's keywords to them and files the artists in `viz`."""
 
-    def __init__(self, collection: PlotCollection, visuals: Visuals) -> None:
-        self.collection = collection
+    def __init__(self, collection: PlotCollection, visuals: Visuals, width: float = 700) -> None:
+        self.collection, self._width = collection, width
         self.native = _native(collection.backend)
         self._arviz = import_module(f"arviz_plots.backend.{collection.backend}")
         self._visuals = visuals
@@ -78,7 +91,7 @@ class Canvas:
             start = partial(PlotCollection.grid, **along)
         collection = start(facets, backend=backend, figure_kwargs=defaults | given)
         collection.data = data
-        return cls(collection, visuals)
+        return cls(collection, visuals, size[0])
 
     @classmethod
     def over(
@@ -108,6 +121,14 @@ class Canvas:
         """Return the user's keywords for a visual."""
         given = self._visuals[name]
         return {} if isinstance(given, bool) else dict(given)
+
+    @property
+    def figure(self) -> Any:
+        return self.collection.get_viz("figure")
+
+    def panel(self, name: str) -> Any:
+        """Return the target to draw a named panel in."""
+        return self.collection.get_viz("plot", panel=name)
 
     def keep(self, name: str, artist: Any) -> None:
         """Add to the list `collection.get_viz(name)`."""
@@ -149,8 +170,8 @@ class Canvas:
             title = self.native.literal(axis.title)
             self.native.set_axis(target, which, replace(axis, labels=labels, title=title))
 
-    def legend(self, entries: Mapping[str, tuple[str, Mark]], caption: Sequence[str] = ()) -> None:
-        """Put a key, under the lines of a caption, below the figure.
+    def legend(self, entries: Mapping[str, tuple[str, Mark]], caption: str = "") -> None:
+        """Put a key, under a caption, below the figure.
 
         `entries` maps a label to a visual and its mark.
         """
@@ -160,9 +181,9 @@ class Canvas:
             if self.shows(name)
         }
         if self.shows("legend") and styles:
-            figure = self.collection.get_viz("figure")
-            lines = [self.native.literal(line) for line in caption]
-            figure, legend = self.native.legend(figure, styles, lines, self.keywords("legend"))
+            lines = textwrap.wrap(caption, int(self._width / 7)) if caption else []
+            lines = [self.native.literal(line) for line in lines if self.shows("caption")]
+            figure, legend = self.native.legend(self.figure, styles, lines, self.keywords("legend"))
             self.collection.viz["figure"] = _boxed(figure)
             self.keep("verdict_legend", legend)
 

@@ -1,10 +1,14 @@
-"""Colour scales that turn matrix entries into shades between -1 and 1."""
+"""Colours for series, and scales that turn matrix entries into shades between -1 and 1."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_ig.plots.axes import number
+
+# Okabe and Ito's colours.
+SERIES = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C8C8C")
+BLUE, RED, GREEN, PINK, ORANGE, _, GREY = SERIES
 
 # Blue to red through a grey that differs from the background, which stands for exact zero.
 PALETTE = ("#08306b", "#2f79b5", "#92c5de", "#ececec", "#f4a582", "#c43c39", "#67001f")

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import textwrap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.plots.axes import Axis, text_widths
-from pymc_ig.plots.canvas import Canvas, Mark, Visuals, with_defaults
+from pymc_ig.plots.axes import Axis, linear_axis, text_widths
+from pymc_ig.plots.canvas import CROSS, SEPARATOR, Canvas, Mark, Visuals, with_defaults
+from pymc_ig.plots.colors import BLUE, GREEN, PINK, RED
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-VISUALS = dict.fromkeys(["estimate", "error", "reference", "missing", "caption", "legend"], True)
-_BLUE, _RED, _GREEN, _PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+VISUALS = dict.fromkeys(
+    ["estimate", "error", "reference", "separator", "missing", "caption", "legend"], True
+)
 _LONGEST_NAME = 32
 
 
@@ -29,23 +30,22 @@ class _Series(NamedTuple):
 
 
 _PANELS = {
-    "elpd − best": [_Series("elpd", "LOO", Mark("circle", _BLUE, 9), "dse")],
+    "elpd − best": [_Series("elpd", "LOO", Mark("circle", BLUE, 9), "dse")],
     "log evidence − best": [
-        _Series("log_evidence", "evidence", Mark("circle", _RED, 9), "log_evidence_mcse"),
-        _Series("laplace_evidence", "Laplace", Mark("diamond", _RED, 7, alpha=0.6)),
-        _Series("elbo", "ELBO", Mark("triangle", _RED, 7, alpha=0.6), "elbo_mcse"),
+        _Series("log_evidence", "evidence", Mark("circle", RED, 9), "log_evidence_mcse"),
+        _Series("laplace_evidence", "Laplace", Mark("diamond", RED, 7, alpha=0.6)),
+        _Series("elbo", "ELBO", Mark("triangle", RED, 7, alpha=0.6), "elbo_mcse"),
     ],
     "(best − criterion) / 2": [
-        _Series("bic", "BIC", Mark("square", _GREEN, 8), factor=-0.5),
-        _Series("tic", "Takeuchi", Mark("diamond", _GREEN, 8), factor=-0.5),
+        _Series("bic", "BIC", Mark("square", GREEN, 8), factor=-0.5),
+        _Series("tic", "Takeuchi", Mark("diamond", GREEN, 8), factor=-0.5),
     ],
     "parameters": [
-        _Series("p", "p (LOO)", Mark("circle", _PINK, 8)),
-        _Series("p_eff", "p_eff", Mark("diamond", _PINK, 8)),
-        _Series("n_parameters", "counted by BIC", Mark("square", _PINK, 7, alpha=0.6)),
+        _Series("p", "p (LOO)", Mark("circle", PINK, 8)),
+        _Series("p_eff", "p_eff", Mark("diamond", PINK, 8)),
+        _Series("n_parameters", "counted by BIC", Mark("square", PINK, 7, alpha=0.6)),
     ],
 }
-_DOUBTFUL = Mark("x", "B1", 11)
 
 
 def plot_compare(
@@ -65,8 +65,8 @@ def plot_compare(
         What `ig.compare` returned, or some of its rows.
     backend : {"matplotlib", "plotly", "bokeh"}, optional
     visuals : mapping, optional
-        False, True or keywords for "estimate", "error", "reference", "missing" and "legend"; False
-        for "caption".
+        False, True or keywords for "estimate", "error", "reference", "separator", "missing" and
+        "legend"; False for "caption".
     **pc_kwargs
         `figure_kwargs`, as in `PlotCollection.grid`.
 
@@ -93,12 +93,14 @@ def plot_compare(
     canvas = Canvas.create(data, visuals, backend, size, pc_kwargs, list(panels))
     key: dict[str, tuple[str, Mark]] = {}
     for i, (title, series) in enumerate(panels.items()):
-        target = canvas.collection.get_viz("plot", panel=title)
+        target = canvas.panel(title)
         x_axis = _panel(canvas, target, table, title, series, key)
         rows = list(range(0, -len(names), -1))
+        between = np.array(rows[1:]) + 0.5
+        canvas.segments("separator", target, x_axis.limits, (between, between), **SEPARATOR)
         canvas.axes(target, x_axis, Axis((0.4 - len(names), 0.6), rows, [] if i else names))
     caption = "Criteria are in nats, and further right is better. Bars are two standard errors."
-    canvas.legend(key, textwrap.wrap(caption, 100) if canvas.shows("caption") else ())
+    canvas.legend(key, caption)
     return canvas.collection
 
 
@@ -134,8 +136,8 @@ def _panel(
         canvas.points("estimate", target, x, y, s.mark, tips)
         key[s.label] = ("estimate", s.mark)
         if s.column == "elpd" and (flagged := table["diag_elpd"].to_numpy()[has] != "").any():
-            canvas.points("estimate", target, x[flagged], y[flagged], _DOUBTFUL)
-            key["LOO in doubt"] = ("estimate", _DOUBTFUL)
+            canvas.points("estimate", target, x[flagged], y[flagged], CROSS)
+            key["LOO in doubt"] = ("estimate", CROSS)
         ends += [x - error, x + error]
         drawn |= has
     low, high = np.concatenate(ends).min(), np.concatenate(ends).max()
@@ -143,12 +145,4 @@ def _panel(
     pad = 0.08 * (high - low) or 1.0
     for row in rows[~drawn]:
         canvas.text("missing", target, (low + high) / 2, row, "n/a", color="B2")
-    ticks = _ticks(low - pad, high + pad)
-    labels = [f"{t:,g}".replace("-", "−") for t in ticks]
-    return Axis((low - pad, high + pad), ticks, labels, title, grid=True)
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    power = 10 ** np.floor(np.log10((high - low) / 4))
-    step = next(d * power for d in (1, 2, 5, 10) if (high - low) / (d * power) <= 4.5)
-    return (np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0).tolist()
+    return linear_axis(low - pad, high + pad, title, most=4.5)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +11,7 @@ import xarray as xr
 
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.plots.axes import Axis, LogScale
-from pymc_ig.plots.canvas import Canvas, Mark, Visuals, with_defaults
-from pymc_ig.plots.mse import _COLORS, _SHAPES
+from pymc_ig.plots.canvas import CROSS, Canvas, Mark, Visuals, series_marks, with_defaults
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -22,7 +19,6 @@ if TYPE_CHECKING:
 VISUALS = dict.fromkeys(["trace", "iteration", "unconverged", "caption", "legend"], True)
 _LEAST = 1e-9  # a smaller gap is rounding
 _MOST_MARKED = 60
-_UNCONVERGED = Mark("x", "B1", 12)
 
 
 def plot_convergence(
@@ -71,11 +67,11 @@ def plot_convergence(
     x_axis, x_of = _iterations(values.shape[1] - 1)
     canvas = Canvas.create(gaps, visuals, backend, (760, 440), pc_kwargs)
     target, key = canvas.collection.get_viz("plot"), dict[str, tuple[str, Mark]]()
-    flag = dict[str, tuple[str, Mark]]()
-    for (name, e), row, shape, color in zip(named.items(), values, cycle(_SHAPES), cycle(_COLORS)):
+    flag, marks = dict[str, tuple[str, Mark]](), series_marks(named, 6)
+    for (name, e), row in zip(named.items(), values, strict=True):
         gap = row[: len(e.trace)]
-        x, y, mark = x_of[: len(gap)], scale.place(gap), Mark(shape, color, 6)
-        canvas.line("trace", target, x, y, color=color, width=1.5)
+        x, y, mark = x_of[: len(gap)], scale.place(gap), marks[name]
+        canvas.line("trace", target, x, y, color=mark.color, width=1.5)
         marked = np.unique(np.geomspace(1, len(x), _MOST_MARKED).round().astype(int) - 1)
         marked = np.arange(len(x)) if len(x) <= _MOST_MARKED else marked
         tips = [
@@ -84,11 +80,10 @@ def plot_convergence(
         canvas.points("iteration", target, x[marked], y[marked], mark, tips)
         key[f"{name} ({e.iterations:,})"] = ("iteration", mark)
         if not e.converged:
-            canvas.points("unconverged", target, x[-1:], y[-1:], _UNCONVERGED)
-            flag["not converged"] = ("unconverged", _UNCONVERGED)
+            canvas.points("unconverged", target, x[-1:], y[-1:], CROSS)
+            flag["not converged"] = ("unconverged", CROSS)
     canvas.axes(target, x_axis, scale.axis(f"best − {what}"))
-    caption = f"The best {what} is {best:.8g}. In brackets: iterations."
-    canvas.legend(key | flag, textwrap.wrap(caption, 100) if canvas.shows("caption") else ())
+    canvas.legend(key | flag, f"The best {what} is {best:.8g}. In brackets: iterations.")
     return canvas.collection
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import xarray as xr
 
 from pymc_ig.diagnostics.group import read_group
@@ -80,8 +79,6 @@ def plot_crb(
     coords = dict(coords or {})
     compares_models = plot_collection is not None and "model" in plot_collection.data.dims
     model = coords.pop("model", None) if compares_models else None
-    # A single label would drop its dim, and with it the element's name.
-    coords = {dim: [at] if np.isscalar(at) else at for dim, at in coords.items()}
     diagnosis = read_group(idata, var_names, filter_vars, coords)
     if plot_collection is not None:
         canvas = Canvas.over(plot_collection, visuals, backend, pc_kwargs)

@@ -18,7 +18,7 @@ from pymc_ig.plots.axes import (
     text_widths,
     uncrowded,
 )
-from pymc_ig.plots.canvas import Canvas, Mark
+from pymc_ig.plots.canvas import SEPARATOR, Canvas, Mark
 from pymc_ig.plots.elements import (
     ALARMS,
     BOUND_MARK,
@@ -85,7 +85,7 @@ class _Panel:
 
     def __init__(self, canvas: Canvas, layout: Rows | Bands, name: str, scale: LogScale) -> None:
         self.canvas, self.layout, self.scale = canvas, layout, scale
-        self.target = canvas.collection.get_viz("plot", panel=name)
+        self.target = canvas.panel(name)
         self.axis = scale.axis(layout.titles[PANELS.index(name)])
 
     def points(self, name: str, rows: pd.DataFrame, mark: Mark, hover: bool = False) -> None:
@@ -127,13 +127,12 @@ def draw_panels(canvas: Canvas, layout: Rows | Bands, table: pd.DataFrame) -> No
         _point_out(alarms, errors, efficiencies)
     for panel in (errors, efficiencies):
         if len(layout.edges) - 1 <= MOST_SEPARATED:
-            panel.across("separator", layout.edges[1:-1], color="B3", width=0.6, alpha=0.5)
+            panel.across("separator", layout.edges[1:-1], **SEPARATOR)
     _draw_errors(errors, table)
     _draw_efficiencies(efficiencies, table)
     errors.set_axes(labelled=not layout.stacked)
     efficiencies.set_axes(labelled=layout.stacked)
-    figure = canvas.collection.get_viz("figure")
-    canvas.native.arrange(figure, [errors.target, efficiencies.target], layout.label_width)
+    canvas.native.arrange(canvas.figure, [errors.target, efficiencies.target], layout.label_width)
     visual = "posterior_error" if canvas.shows("posterior_error") else "efficiency"
     canvas.legend(
         {f"{v} ({len(rows):,})": (visual, VERDICT_MARKS[v]) for v, rows in by_verdict(table)}

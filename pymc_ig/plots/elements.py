@@ -10,16 +10,17 @@ import xarray as xr
 
 from pymc_ig.diagnostics.group import Diagnosis
 from pymc_ig.plots.canvas import Mark
+from pymc_ig.plots.colors import BLUE, GREY, ORANGE, PINK, RED
 
 ALARMS = ("mismatch", "too_narrow")
 
-# Okabe and Ito's colours, in drawing order: alarms go on top.
+# In drawing order: alarms go on top.
 VERDICT_MARKS = {
-    "ok": Mark("circle", "#0072B2", 8),
-    "unchecked": Mark("x", "#8C8C8C", 8),
-    "non_gaussian": Mark("square", "#E69F00", 8),
-    "mismatch": Mark("diamond", "#CC79A7", 10, edge="B1"),
-    "too_narrow": Mark("triangle", "#D55E00", 12, edge="B1"),
+    "ok": Mark("circle", BLUE, 8),
+    "unchecked": Mark("x", GREY, 8),
+    "non_gaussian": Mark("square", ORANGE, 8),
+    "mismatch": Mark("diamond", PINK, 10, edge="B1"),
+    "too_narrow": Mark("triangle", RED, 12, edge="B1"),
 }
 BOUND_MARK = Mark("|", "B1", 14)
 CRB_MARK = Mark("ring", "B0", 7, edge="B2")

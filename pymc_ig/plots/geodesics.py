@@ -12,9 +12,8 @@ from pymc_ig.errors import unknown_name
 from pymc_ig.geometry import Distribution, Mixture, MvNormal, fisher_rao, geodesic, kl
 from pymc_ig.geometry.distribution import OutsideError, check_chart, require_one_family
 from pymc_ig.geometry.geodesics import KINDS
-from pymc_ig.plots.axes import Axis, number
-from pymc_ig.plots.canvas import Canvas, Mark, Visuals, with_defaults
-from pymc_ig.plots.mse import _COLORS, _SHAPES
+from pymc_ig.plots.axes import Axis, linear_axis, number
+from pymc_ig.plots.canvas import Canvas, Mark, Visuals, series_marks, with_defaults
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -77,12 +76,11 @@ def plot_geodesics(
     size = (max(370 * len(charts), 620), 440)
     visuals = with_defaults(visuals, VISUALS)
     canvas = Canvas.create(data, visuals, backend, size, pc_kwargs, charts, columns=len(charts))
-    marks = {kind: Mark(_SHAPES[i], _COLORS[i], 6) for i, kind in enumerate(KINDS)}
+    marks = series_marks(KINDS, 6)
     for chart in charts:
-        _panel(canvas, canvas.collection.get_viz("plot", panel=chart), data[chart], shown, marks)
+        _panel(canvas, canvas.panel(chart), data[chart], shown, marks)
     key = {_NAMES[kind]: ("step", marks[kind]) for kind in paths}
-    caption = [_figures(p, q, "fisher-rao" in paths), *notes] if canvas.shows("caption") else ()
-    canvas.legend(key, caption)
+    canvas.legend(key, " ".join([_figures(p, q, "fisher-rao" in paths), *notes]))
     return canvas.collection
 
 
@@ -146,13 +144,8 @@ def _panel(
 
 
 def _axis(values: np.ndarray, title: str) -> Axis:
-    """Return a linear axis with a few round ticks."""
+    """Return an axis with room around the values, even if they are all the same."""
     low, high = values.min(), values.max()
     flat = high - low <= 1e-9 * max(abs(low), abs(high), 1e-6)
     pad = 0.1 * ((abs(high) > 1e-12) * abs(high) or 1) if flat else 0.12 * (high - low)
-    low, high = low - pad, high + pad
-    power = 10 ** np.floor(np.log10((high - low) / 7))
-    step = next(s * power for s in (1, 2, 5, 10) if (high - low) / (s * power) <= 7)
-    ticks = np.arange(np.ceil(low / step), high / step) * step + 0.0
-    labels = [f"{tick:.10g}".replace("-", "−") for tick in ticks]
-    return Axis((low, high), ticks.tolist(), labels, title, grid=True)
+    return linear_axis(low - pad, high + pad, title)

@@ -89,7 +89,7 @@ def plot_information(
     if plot_collection is None:
         data = xr.Dataset({kind: (("row", "column"), image.values)})
         canvas = Canvas.create(data, visuals, backend, grid.figure_size(), pc_kwargs)
-        canvas.native.arrange(canvas.collection.get_viz("figure"), [_only_panel(canvas)], 0)
+        canvas.native.arrange(canvas.figure, [_only_panel(canvas)], 0)
     else:
         canvas = Canvas.over(plot_collection, visuals, backend, pc_kwargs)
     _draw(canvas, grid, image)

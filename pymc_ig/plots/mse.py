@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import cycle, product
+from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -14,7 +13,7 @@ import xarray as xr
 from pymc_ig.diagnostics.right_bound import CONDITIONS
 from pymc_ig.diagnostics.study_tree import Groups, read_tree, swept
 from pymc_ig.errors import listing, unknown_name
-from pymc_ig.plots.canvas import Canvas, Mark, Visuals, with_defaults
+from pymc_ig.plots.canvas import Canvas, Mark, Visuals, series_marks, with_defaults
 from pymc_ig.plots.elements import identify
 from pymc_ig.plots.mse_panel import FLAGS, Panel, draw_panel
 
@@ -24,12 +23,8 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 24
 VISUALS = dict.fromkeys(
-    ["mse", "error_bar", "link", "bound", "bound_error", *FLAGS, "target", "caption", "legend"],
-    True,
-)
-# Okabe and Ito's colours.
-_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C8C8C")
-_SHAPES = ("circle", "square", "diamond", "triangle")
+    ["mse", "error_bar", "link", "bound", "bound_error", *FLAGS, "target", "separator"], True
+) | {"caption": True, "legend": True}
 
 
 def plot_mse(
@@ -61,7 +56,7 @@ def plot_mse(
     labeller : Labeller, optional
     visuals : mapping, optional
         False, True or keywords for "mse", "error_bar", "link", "bound", "bound_error", "biased",
-        "below", "trouble", "target" and "legend"; False for "caption".
+        "below", "trouble", "target", "separator" and "legend"; False for "caption".
     **pc_kwargs
         `figure_kwargs`, as in `PlotCollection.wrap`.
 
@@ -78,10 +73,7 @@ def plot_mse(
     who = study.attrs.get("estimator_dim")
     panels = _panels(study, groups, x or next(iter(dims), None), who, labeller or BaseLabeller())
     estimators = list(map(str, groups["counts"].get_index(who))) if who else []
-    marks = {
-        name: Mark(shape, color, 8)
-        for name, shape, color in zip(estimators, cycle(_SHAPES), cycle(_COLORS))
-    }
+    marks = series_marks(estimators, 8)
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     size = (760, 440) if columns == 1 else (400 * columns, 310 * -(-len(panels) // columns))
     names = [
@@ -90,19 +82,16 @@ def plot_mse(
     ]
     data = groups.get("mse", groups["bound"])
     canvas = Canvas.create(data, visuals, backend, size, pc_kwargs, names, columns=columns)
-    targets = [canvas.collection.get_viz("plot", panel=name) for name in names]
+    targets = [canvas.panel(name) for name in names]
     key: dict[str, tuple[str, Mark]] = {}
     for target, panel in zip(targets, panels, strict=True):
         key |= draw_panel(canvas, target, panel, marks, 0.85 * size[0] / columns)
-    canvas.native.arrange(canvas.collection.get_viz("figure"), targets, 0)
+    canvas.native.arrange(canvas.figure, targets, 0)
     kinds = [k for k in CONDITIONS if (groups["settings"]["bound_kind"] == k).any()]
     bound = f"{listing(kinds).replace('bayesian', 'Bayesian')} bound"
     entries = {name: ("mse", mark) for name, mark in marks.items()}
-    caption = _caption(study, groups, kinds, who, panels) if canvas.shows("caption") else ""
-    canvas.legend(
-        entries | {bound: ("bound", Mark("_", "B1", 14))} | key,
-        textwrap.wrap(caption, int(size[0] / 7)),
-    )
+    entries |= {bound: ("bound", Mark("_", "B1", 14))} | key
+    canvas.legend(entries, _caption(study, groups, kinds, who, panels))
     return canvas.collection
 
 

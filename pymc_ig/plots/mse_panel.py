@@ -1,5 +1,6 @@
 """One panel of `plot_mse`: settings or elements along x, and MSE and bound on a log y axis."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_ig.plots.axes import (
+    MOST_SEPARATED,
     Axis,
     LogScale,
     band_edges,
@@ -17,13 +19,14 @@ from pymc_ig.plots.axes import (
     text_widths,
     uncrowded,
 )
-from pymc_ig.plots.canvas import Canvas, Mark
+from pymc_ig.plots.canvas import CROSS, SEPARATOR, Canvas, Mark
+from pymc_ig.plots.colors import RED
 
 MOST_LABELLED = 40
 FLAGS = {
     "biased": ("below the bound through bias", Mark("ring", "B0", 16, edge="B1")),
     "below": ("below the bound: see the notes", Mark("diamond", "B0", 20, edge="B1")),
-    "trouble": ("has failed or unconverged fits", Mark("x", "B1", 12)),
+    "trouble": ("has failed or unconverged fits", CROSS),
 }
 
 
@@ -43,6 +46,7 @@ class _Positions(NamedTuple):
     axis: Axis
     curve: bool  # whether neighbours are joined
     gap: float  # between estimators at one position, as a share of the axis
+    edges: Sequence[float] = ()  # between the bands of variables
 
 
 def _positions(panel: Panel, pixels: float) -> _Positions:
@@ -56,7 +60,8 @@ def _positions(panel: Panel, pixels: float) -> _Positions:
         ticks, labels = band_ticks(edges, list(panel.sizes), pixels)
         title = f"{n:,} elements, in order of the bound within each variable"
         angle = rotation(np.array(ticks) * pixels, labels)
-        return _Positions(x, Axis((-0.01, 1.01), ticks, labels, title, rotation=angle), False, 0)
+        axis = Axis((-0.01, 1.01), ticks, labels, title, rotation=angle)
+        return _Positions(x, axis, False, 0, edges[1:-1].tolist() * (len(sizes) <= MOST_SEPARATED))
     x, labels = np.arange(n, dtype=float), list(map(str, panel.along))
     angle = rotation(x * pixels / n, labels)
     axis = Axis((-0.5, n - 0.5), x.tolist(), labels, panel.setting, rotation=angle)
@@ -114,10 +119,11 @@ def draw_panel(
             y = np.where((y > 0) & (y < np.inf), y, np.nan)
             canvas.line(name, target, x[order], y[order], **style)
 
-    bound, key = arrays["bound"][0], {}
+    bound, key, y_axis = arrays["bound"][0], {}, scale.axis(panel.title)
+    canvas.segments("separator", target, (at.edges, at.edges), y_axis.limits, **SEPARATOR)
     if np.isfinite(panel.target):
-        canvas.segments("target", target, at.axis.limits, [panel.target] * 2, color="#D55E00")
-        key["target"] = ("target", Mark("_", "#D55E00", 14))
+        canvas.segments("target", target, at.axis.limits, [panel.target] * 2, color=RED)
+        key["target"] = ("target", Mark("_", RED, 14))
     bars("bound_error", at.x, "bound", 0, color="B2", width=2 if crowded else 7, alpha=0.35)
     curve("bound", at.x, bound, color="B1", width=1.5)
     known = ~np.isnan(bound)
@@ -145,5 +151,5 @@ def draw_panel(
             label, look = FLAGS["trouble"]
             canvas.points("trouble", target, x[on], y[on], look)
             key[label] = ("trouble", look)
-    canvas.axes(target, at.axis, scale.axis(panel.title))
+    canvas.axes(target, at.axis, y_axis)
     return key

@@ -115,17 +115,21 @@ def _verdicts(elements: pd.DataFrame, doubtful: bool) -> Iterator[Finding]:
     for verdict, (tone, text) in words.items():
         if (verdicts == verdict).any():
             yield Finding(tone, text.format(_who(elements, verdicts == verdict)))
-    if not doubtful and verdicts.isin(["ok", "non_gaussian"]).all():
-        yield Finding("good", "No fault was found in the draws.")
+    checked = verdicts[verdicts != "unchecked"]
+    if not doubtful and len(checked) and checked.isin(["ok", "non_gaussian"]).all():
+        rest = " of the rest" * (len(checked) < len(verdicts))
+        yield Finding("good", f"No fault was found in the draws{rest}.")
 
 
 def _levels(found: Hierarchy) -> Iterator[Finding]:
     for name, level in found.levels[:_MOST_LEVELS].iterrows():
+        size = (found.groups["level"] == name).sum()
+        they = "They" if size == level["groups"] else f"Their {size:,} effects"
         yield Finding(
             "plain",
             f"The {level['groups']:,} groups of {name} get {level['data_share']:.0%} of their "
-            "precision from their own data, on average, and the rest from the level above. They "
-            f"count as {level['effective_parameters']:,.1f} parameters.",
+            "precision from their own data, on average, and the rest from the level above. "
+            f"{they} count as {level['effective_parameters']:,.1f} parameters.",
         )
         if level["suits"] not in (level["form"], "either"):
             yield Finding("caution", level["advice"])
