@@ -8,16 +8,19 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_ig.errors import NotDefinedError
 from pymc_ig.linalg import tails
 from pymc_ig.model import conditions, families
 from pymc_ig.model.branches import Branches, Roughness
 from pymc_ig.model.engine.differentiate import grad
-from pymc_ig.model.engine.program import Program, Values, first, rows
+from pymc_ig.model.engine.program import Program, Values, count, first, rows
 from pymc_ig.model.engine.rewrite import depends, downstream, is_float, value_inputs
 from pymc_ig.model.joint import Joint
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.regularity import only_by_steps
 from pymc_ig.model.support import Edges
+
+_STEP = 1e-4  # of the differences, in prior spreads
 
 
 def require_continuous(joint: Joint, sample: Values) -> set[str]:
@@ -94,3 +97,36 @@ def require_true_draws(
     terms = tails.stein_terms(score, random, u, *tails.centre_and_spread(u))
     if (failed := coordinates & tails.off_zero(terms.sum(axis=2), np.vecdot(terms, terms))).any():
         raise conditions.mismatch([v.name for v in suspects], joint.names(failed))
+
+
+@np.errstate(all="ignore")
+def require_true_spread(
+    name: str, logp: Variable, units: Values, batches: Sequence[Values]
+) -> None:
+    """Refuse draws at which a density's squared slope and its curvature do not cancel on average.
+
+    `logp` holds independent rows. It is differenced along random signs times the `units`.
+    """
+    found = roughness([logp], list(units), batches[0])
+    if found.kinked or found.broken:  # a corner hides its curvature
+        return
+    rng, program, parts = np.random.default_rng(0), Program([logp]), []
+    for values in batches:
+        n = count(values)
+        step = {x: _STEP * d * rng.choice([-1, 1], (n, *np.shape(d))) for x, d in units.items()}
+        down, middle, up = (
+            rows(program, {**values, **{x: values[x] + side * d for x, d in step.items()}})[0]
+            for side in (-1, 0, 1)
+        )
+        squares, curvature = ((up - down) / 2) ** 2, up + down - 2 * middle
+        # An excess counts only beyond rounding, and beside the prior's information.
+        floor = _STEP**2 + 1e-3 * squares.sum(axis=1) + 1e-14 * abs(middle).sum(axis=1)
+        parts.append([(squares + curvature).sum(axis=1), floor])
+    excess, floor = np.nan_to_num(np.hstack(parts), posinf=0, neginf=0)
+    total, noise = excess.sum(), excess @ excess + floor.sum() ** 2 / 300
+    if tails.off_zero(np.atleast_1d(total), np.atleast_1d(noise)):
+        raise NotDefinedError(
+            f"Draws of {name!r} do not have the spread that its log density describes: `random` "
+            "and `logp` disagree, or `logp` is tempered or lacks part of its normaliser. Make the "
+            "two agree."
+        )

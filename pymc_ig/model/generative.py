@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovPacked
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg.assembly import flat
 from pymc_ig.model import conditions
-from pymc_ig.model.continuity import roughness
+from pymc_ig.model.continuity import require_true_spread, roughness
 from pymc_ig.model.engine.program import Program, Values, count, select
+from pymc_ig.model.handwritten import is_handwritten
 from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.joint import frequencies
 from pymc_ig.model.metric import Metric
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
@@ -47,9 +50,16 @@ class Generative(Metric):
         f = self._integrand
         values = self._complete(self._few, count(self._few), np.random.default_rng(0))
         values = {**f.example, **values}
-        found = roughness(self.reading.unconstrained(f.graphs), self.wrt, values)
+        graphs = self.reading.unconstrained(f.graphs)
+        found = roughness(graphs, self.wrt, values)
         for i, used in found.broken.items():
             raise conditions.jump(f.owners[i], self.names(used))
+        units = self.units | {z: np.ones(f.example[z].shape) for z in f.groups["z"]}
+        for v in filter(lambda v: is_handwritten(v.rv), f.observed):
+            rows = pt.add(
+                *(g.sum() for g, name in zip(graphs, f.owners, strict=True) if name == v.name)
+            )
+            require_true_spread(v.name, rows, units, [values])
 
     def _complete(self, values: Values, n: int, rng: np.random.Generator) -> Values:
         """Return `n` draws on the user's scale too, with latents and data."""
@@ -111,6 +121,12 @@ def _require_layers(reading: Reduced, unnormalised: Sequence[str]) -> None:
                 f"The prior of {v.name!r} depends on {listing(repr(p.name) for p in parents)}, so "
                 f"it is a latent too. Add {v.name!r} to marginalize=, or leave that option out."
             )
+    if weighted := frequencies(reading, reading.observed):
+        raise NotDefinedError(
+            f"The weights of {listing(repr(v.name) for v in weighted)} count as frequencies, which "
+            "one simulated value a row cannot stand for once latents are marginalised. Repeat the "
+            "rows, or leave marginalize= out."
+        )
     tilted = sources(reading, [reading.factors[n].logp for n in unnormalised], reading.parameters)
     if cut := [v for v in reading.latents if is_cut(v) or (tilted and v.name in unnormalised)]:
         raise NotDefinedError(

@@ -1,5 +1,6 @@
 """The joint distribution of the parameters and the data, in the coordinates `u`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +15,21 @@ from pymc_ig.model.engine.differentiate import grad
 from pymc_ig.model.engine.program import Program, Values, count, rows
 from pymc_ig.model.engine.rewrite import depends
 from pymc_ig.model.families import Piece
+from pymc_ig.model.handwritten import is_handwritten
 from pymc_ig.model.layout import blocks
+from pymc_ig.model.likelihood import unweighted
 from pymc_ig.model.own import beta_tails, logit_beta, logit_beta_logp, own_pieces
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import sources
 from pymc_ig.model.simulate import Simulator
+
+
+def frequencies(reading: Reading, observed: Sequence[Var]) -> dict[Var, np.ndarray]:
+    """Return the weights of the hand-written densities that have them."""
+    found = {
+        v: unweighted(reading.factors[v.name].logp)[0] for v in observed if is_handwritten(v.rv)
+    }
+    return {v: weights for v, weights in found.items() if weights.ndim}
 
 
 class Joint:
@@ -50,6 +61,7 @@ class Joint:
             for v in self.random
             if (pieces := self.pieces[v]) and pieces[0].form is logit_beta
         }
+        self.frequencies = frequencies(reading, self.simulated)
         self.logp = {v: self._logp(v) for v in self.drawn}
         self._checks = {
             v: Program([c for c in reading.factors[v.name].checks if not depends([c], [v.x])])
@@ -72,7 +84,9 @@ class Joint:
     def _logp(self, v: Var) -> Variable:
         """Return the log density in `u`, with as many independent rows as its transform allows."""
         logp = self.reading.factors[v.name].logp
-        if v in self._betas:
+        if v in self.frequencies:  # the root gives the score the variance that so many copies have
+            logp = unweighted(logp)[1] * np.sqrt(self.frequencies[v])
+        elif v in self._betas:
             logp = logit_beta_logp(v.u, *self._betas[v].outputs)
         elif v in self.random and isinstance(v.rv.owner.op, ICARRV):  # PyMC omits the normaliser
             (sigma,) = self.reading.on_values([v.rv.owner.inputs[3]], v.name)

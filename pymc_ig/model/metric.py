@@ -16,11 +16,17 @@ from pytensor.graph.basic import Variable
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg import tails
 from pymc_ig.model import conditions, families
-from pymc_ig.model.continuity import require_continuous, require_true_draws, roughness
+from pymc_ig.model.continuity import (
+    require_continuous,
+    require_true_draws,
+    require_true_spread,
+    roughness,
+)
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.program import Values, count, first, passes, select
 from pymc_ig.model.engine.rewrite import depends
 from pymc_ig.model.families import Piece
+from pymc_ig.model.handwritten import is_handwritten
 from pymc_ig.model.joint import Joint
 from pymc_ig.model.near import complete_pieces, normal_pieces, ordered_pieces
 from pymc_ig.model.rays import Ray, rays
@@ -63,6 +69,9 @@ class Metric(Joint):
             first(self._sample),
         )
         self.centre, self.spread = tails.centre_and_spread(self.flatten(self._sample))
+        self.units = {  # the spreads, by symbol
+            u: self.spread[block].reshape(self._point[u].shape) for u, block in self.blocks.items()
+        }
         self._kinked = require_continuous(self, self._few)
         self._scored: list[Var] = []  # the factors with no closed form
         self._together: dict[str, list[Var]] = {}  # those in each share of scores
@@ -80,6 +89,11 @@ class Metric(Joint):
         if general := [s.keys // self.size for s in self._shares if not isinstance(s, ClosedShare)]:
             touched = np.isin(np.arange(self.size), np.concatenate(general))
             require_true_draws(self, self.in_passes(self._sample), self._scored, touched)
+        for v in self._scored:
+            if is_handwritten(v.rv) and not is_cut(v):
+                root = np.sqrt(self.frequencies.get(v, 1.0))
+                rows = self._independent_rows(v) / np.where(root > 0, root, 1)
+                require_true_spread(v.name, rows, self.units, list(self.in_passes(self._sample)))
 
     def _exact_shares(self) -> Iterator[Share]:
         groups: list[set[Var]] = []
@@ -150,7 +164,10 @@ class Metric(Joint):
     def _is_rough(self, share: Share) -> bool:
         if isinstance(share, ClosedShare):
             return share.name in self._kinked and bool(share.slopes.movers)
-        if share.name in _names(self.random) or share.slopes.jacobian.shape[0] < 4:
+        if (
+            share.name in _names([*self.random, *self.frequencies])
+            or share.slopes.jacobian.shape[0] < 4
+        ):
             return True
         found = roughness(share.graphs, [v.u for v in self.random], self._few)
         return bool(found.kinked or found.broken)

@@ -195,3 +195,49 @@ def test_outside_models_are_answered_or_refused(name):
                 call()
         else:
             assert (call().summary() >= 0).all(axis=None)
+
+
+def custom_normal(mu, weights=1.0, spread=1.0, n=3):
+    pm.CustomDist(
+        "y",
+        mu,
+        logp=lambda y, mu: weights * pm.logp(pm.Normal.dist(mu), y),
+        random=lambda mu, rng, size: rng.normal(mu, spread, size),
+        observed=np.zeros(n),
+    )
+
+
+@pytest.mark.parametrize("weights", [[1.0, 5, 10], [0, 0.5, 2, 3, 4, 6.5]])
+def test_weights_count_as_frequencies(weights):
+    with pm.Model() as model:
+        custom_normal(pm.Normal("mu"), np.array(weights), n=len(weights))
+    information = ig.bayesian_information(model, random_seed=0)
+    assert abs(information.matrix[0, 0] - 17) < 4 * information.mcse[0, 0]
+    found = ig.bayesian_crb(model, random_seed=0)
+    assert abs(found.variance["mu"] - 1 / 17) < 4 * found.mcse["mu"]
+
+
+@pytest.mark.parametrize("latent", [False, True])
+@pytest.mark.parametrize("fault", [{"spread": 2.0}, {"spread": 0.5}, {"weights": 3.0}])
+def test_draws_with_the_wrong_spread_are_refused(fault, latent):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        custom_normal(pm.Normal("z", mu, shape=3) if latent else mu, **fault)
+    with pytest.raises(ig.NotDefinedError, match="'y' do not have the spread"):
+        ig.bayesian_crb(model, marginalize="z" if latent else None)
+
+
+def test_weights_are_refused_with_latents_marginalised():
+    with pm.Model() as model:
+        custom_normal(pm.Normal("z", pm.Normal("mu"), shape=3), np.array([1.0, 5, 10]))
+    with pytest.raises(ig.NotDefinedError, match="weights of 'y'"):
+        ig.bayesian_crb(model, marginalize="z")
+
+
+def test_an_icar_with_its_scale_held_fixed():
+    """PyMC's density lacks the factor σ⁻³, without which the entry would be 15 and not 6."""
+    path = np.eye(4, k=1, dtype=int) + np.eye(4, k=-1, dtype=int)
+    with pm.Model() as model:
+        pm.Normal("y", pm.ICAR("field", path, pm.HalfNormal("s")), observed=np.zeros(4))
+    found = ig.hybrid_information(model, {"s": 0.7}, space="unconstrained", random_seed=0)
+    assert abs(found.matrix[0, 0] - 6) < 4 * found.mcse[0, 0] < 1
