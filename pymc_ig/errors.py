@@ -37,7 +37,7 @@ def optional(library: str, extra: str) -> Any:
 
 
 def _free_memory() -> int:
-    """Return the bytes left to this process, on the machine, in its container and under `ulimit -v`."""
+    """Return the bytes left on the machine, in the container and under `ulimit -v`."""
     import psutil
 
     free, process = psutil.virtual_memory().available, psutil.Process()

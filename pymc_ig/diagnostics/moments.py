@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ from scipy import sparse
 from pymc_ig.errors import require_memory
 from pymc_ig.information.summed import summed_out
 from pymc_ig.linalg.jackknife import BATCHES
-from pymc_ig.model.engine.program import Values, count, passes, select, thinned
+from pymc_ig.model.engine.program import Values, count, grouped_passes, select
 from pymc_ig.model.posterior import Posterior, Quantity
 
 _HESSIAN_WORK = 5 * 10**6  # array elements to spend on Hessians, beyond the least number
@@ -58,43 +59,53 @@ def measure(
     q0 = np.concatenate([q(sample).mean(axis=0) for q in quantities])
     require_memory(200 * BATCHES * (size + len(q0)), "Diagnosing this posterior", "Use var_names.")
 
-    columns, slopes, curvature, covariance, edge = [], [], [], [], np.zeros(size, bool)
-    summed, missing = summed_out(density.reading), []
+    edge = np.zeros(size, bool)
+
+    def means(values: Values, u: np.ndarray, s: np.ndarray, t: np.ndarray) -> list[Any]:
+        q = np.hstack([quantity(values) for quantity in quantities]) - q0
+        return [
+            *(x.mean(axis=0) for x in (u, u * u, s, s * s, u * s, q, q * q)),
+            sparse.vstack([quantity.mean_gradient(values) for quantity in quantities], "csr"),
+            s.T @ s / len(s) if plenty else 0.0,
+            0.0
+            if pairs is None
+            else _paired(t - t.mean(axis=0), s, *pairs.coords) / max(len(t) - 1, 1),
+        ]
+
+    batches, total = [], [0.0] * 10
+    for part, pieces in grouped_passes(n, BATCHES, (size + len(q0)) // 16):
+        values, rounded = density.locate(select(draws, part))
+        edge |= rounded
+        density.require_possible(values)
+        u, s = density.flatten(values) - u0, density.score(values)
+        t = s if pairs is None else density.score(values, by_scores)
+        for at, share, is_last in pieces:
+            found = means(select(values, at), u[at], s[at], t[at])
+            total = [a + share * b for a, b in zip(total, found, strict=True)]
+            if is_last:
+                batches.append(total)
+                total = [0.0] * 10
+    *columns, slopes, outer, hidden = map(list, zip(*batches, strict=True))
+    covariance = [sparse.csr_array(x) for x in outer if plenty]
+    curvature = [sparse.csr_array((size, size))] * BATCHES if hessian or not plenty else covariance
+    if pairs is not None:
+        halves = [sparse.csr_array((x / 2, pairs.coords), (size, size)) for x in hidden]
+        curvature = [half + half.T for half in halves]
+
+    summed = summed_out(density.reading)
     most = _LEAST_HESSIANS if summed or not hessian else _HESSIAN_WORK // hessian.width
-    for batch in np.array_split(np.arange(n), BATCHES):
-        some = select(draws, slice(batch[0], batch[-1] + 1))
-        sums, slope, outer, hidden = [], 0.0, 0.0, 0.0
-        for part in passes(len(batch), (size + len(q0)) // 16):
-            values, rounded = density.locate(select(some, part))
-            edge |= rounded
-            density.require_possible(values)
-            u, s = density.flatten(values) - u0, density.score(values)
-            q = np.hstack([quantity(values) for quantity in quantities]) - q0
-            sums.append([x.sum(axis=0) for x in (u, u * u, s, s * s, u * s, q, q * q)])
-            gradients = [quantity.mean_gradient(values) for quantity in quantities]
-            slope += sparse.vstack(gradients, format="csr") * (len(u) / len(batch))
-            if plenty:
-                outer += s.T @ s
-            if pairs is not None:
-                t = density.score(values, by_scores)
-                hidden += (
-                    _paired(t - t.mean(axis=0), s, *pairs.coords) * len(t) / max(len(t) - 1, 1)
-                )
-        columns.append([sum(parts) / len(batch) for parts in zip(*sums, strict=True)])
-        slopes.append(slope)
-        if plenty:
-            covariance.append(sparse.csr_array(outer / len(batch)))
-        matrix = sparse.csr_array((size, size)) if hessian or not plenty else covariance[-1]
-        if pairs is not None:
-            matrix = sparse.csr_array((hidden / len(batch), pairs.coords), matrix.shape)
-            matrix = (matrix + matrix.T) / 2
-        few = thinned(some, max(most, _LEAST_HESSIANS) // BATCHES)
-        if hessian:
-            matrix = matrix + hessian.mean_negated(density.locate(few)[0])
-        if summed:
-            missing.append(summed.missing(few))
-        curvature.append(matrix)
-    u, uu, s, ss, us, q, qq = (np.array(rows) for rows in zip(*columns, strict=True))
+    each = min(max(most, _LEAST_HESSIANS), n) // BATCHES
+    few = [
+        at[np.linspace(0, len(at) - 1, each).round().astype(int)]
+        for at in np.array_split(np.arange(n), BATCHES)
+    ]
+    if hessian:
+        found_all = hessian.group_means(
+            density.locate(select(draws, np.concatenate(few)))[0], BATCHES
+        )
+        curvature = [a + b for a, b in zip(curvature, found_all, strict=True)]
+    missing = [summed.missing(select(draws, at)) for at in few] if summed else []
+    u, uu, s, ss, us, q, qq = map(np.array, columns)
     return Moments(u, uu, s, ss, us, q0, q, qq, slopes, curvature, covariance, missing, edge)
 
 

@@ -26,6 +26,13 @@ class Entries(NamedTuple):
         joined = np.hstack([np.broadcast_to(v, (batch, v.shape[1])) for v in values])
         return cls(np.concatenate(rows), np.concatenate(cols), joined, (n, n))
 
+    def members(self, at: slice) -> "Entries":
+        """Return a part of the batch. A batch of one stands for all."""
+        return self._replace(values=self.values[at]) if len(self.values) > 1 else self
+
+    def negative(self) -> "Entries":
+        return self._replace(values=-self.values)
+
     def mean(self) -> sparse.csr_array:
         """Return the mean over the batch."""
         return sparse.csr_array((self.values.mean(axis=0), (self.rows, self.cols)), self.shape)
@@ -53,6 +60,14 @@ class Tall(NamedTuple):
         starts = np.arange(len(block) + 1) * len(self.columns)
         entries = (block.ravel(), np.tile(self.columns, len(block)), starts)
         return sparse.csr_array(entries, (len(block), self.rest.shape[1]))
+
+    def members(self, at: slice) -> "Tall":
+        """Return a part of the batch. A batch of one stands for all."""
+        return Tall(
+            self.dense[at] if len(self.dense) > 1 else self.dense,
+            self.columns,
+            self.rest.members(at),
+        )
 
     def mean(self) -> sparse.csr_array:
         """Return the mean over the batch."""

@@ -61,6 +61,17 @@ GRAPHS = {
         non_sequences=x[1, 1],
         n_steps=5,
     ),
+    "scan after scan": lambda: scan(
+        lambda a, p, c: pt.sin(a * p) + c, scan(pt.cos, x.T).T, x[0], x[1, 1]
+    ),
+    "scan within scan": lambda: scan(lambda row: scan(lambda a, p: pt.tanh(a + p), row, row[0]), x),
+    "scan with a counter": lambda: scan(
+        lambda i, p, table: (i + 1, pt.tanh(p * table[i])),
+        None,
+        [pt.constant(0, dtype="int64"), pt.ones((), "float64")],
+        x.ravel(),
+        4,
+    )[1],
     "map": lambda: scan(lambda row: (row**3).sum(), x),
 }
 

@@ -8,7 +8,8 @@ last elementwise steps begin, at values c(u) such as a linear predictor:
 All three matrices colour well, and the last is empty where c is linear.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -17,10 +18,11 @@ from pytensor.scalar import Neg
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from scipy import sparse
 
+from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.engine.differentiate import grad, pullback
 from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
-from pymc_ig.model.engine.program import Program, Values, count, first, passes, select
+from pymc_ig.model.engine.program import Program, Values, count, first, grouped_passes, select
 from pymc_ig.model.engine.rewrite import clone, downstream, is_float, is_linear, scalar_op, summands
 
 
@@ -81,23 +83,36 @@ class Hessian:
             values.update(zip(self._slopes, self._slope_program.derivatives(values), strict=True))
         return values
 
+    def _parts(self, values: Values) -> tuple[Tall, Entries, Entries]:
+        """Return D, and the negatives of the outer and the inner Hessian."""
+        values = self._extend(values, slopes=self._inner.n_colours > 0)
+        outer, inner = self._outer(values), self._inner(values)
+        return self._jacobian(values), outer.negative(), inner.negative()
+
     def negated(self, values: Values) -> Squares:
         """Return minus the Hessian at one point, or its mean over a batch that fits in memory."""
-        values = self._extend(values, slopes=self._inner.n_colours > 0)
-        outer = self._outer(values)
-        part = self._jacobian(values), outer._replace(values=-outer.values)
-        return Squares([part], -self._inner(values).mean())
+        jacobian, outer, inner = self._parts(values)
+        return Squares([(jacobian, outer)], inner.mean())
 
     def mean_negated(self, values: Values) -> sparse.csr_array:
         """Return the mean of minus the Hessian over a batch of any size."""
-        n, size = count(values), self._jacobian.shape[1]
-        total, mean = sparse.csr_array((size, size)), 0.0
-        for part in passes(n, self.width // 4):
-            some, share = self.negated(select(values, part)), (part.stop - part.start) / n
-            ((jacobian, weights),) = some.parts
-            if self._jacobian.is_constant:  # one product then serves all points
-                mean += weights.values.mean(axis=0, keepdims=True) * share
-            total += (some.rest if self._jacobian.is_constant else some.matrix) * share
-        if self._jacobian.is_constant:
-            return Squares([(jacobian, weights._replace(values=np.asarray(mean)))], total).matrix
-        return total
+        return next(self.group_means(values, 1))
+
+    def group_means(self, values: Values, groups: int) -> Iterator[sparse.csr_array]:
+        """Yield that mean for each of some consecutive groups. Small ones share a pass."""
+        total: Any = 0.0
+        weights: Any = 0.0
+        for part, pieces in grouped_passes(count(values), groups, self.width // 4):
+            whole = self._parts(select(values, part))
+            for at, share, is_last in pieces:
+                jacobian, outer, inner = (x.members(at) for x in whole)
+                if self._jacobian.is_constant:  # one product then serves all points
+                    weights += outer.values.mean(axis=0, keepdims=True) * share
+                    total += inner.mean() * share
+                else:
+                    total += Squares([(jacobian, outer)], inner.mean()).matrix * share
+                if is_last:
+                    if self._jacobian.is_constant:
+                        total = Squares([(jacobian, outer._replace(values=weights))], total).matrix
+                    yield total
+                    total, weights = 0.0, 0.0

@@ -13,6 +13,7 @@ from pymc_ig.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.differentiate import pullback, pushforward
+from pymc_ig.model.engine.forward import along, scans
 from pymc_ig.model.engine.kernels import batch_shape, core_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
 from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, passes
@@ -52,7 +53,9 @@ class Coloured:
     @cached_property
     def _program(self) -> tuple[list[Variable], Program]:
         tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in self.wrt]
-        derive = pullback if self.symmetric else pushforward
+        derive = pushforward if self.backend else along
+        if self.symmetric and (self.backend or not scans(self.outputs, self.wrt)):
+            derive = pullback
         return tangents, Program(derive(self.outputs, self.wrt, tangents), self.backend)
 
     @cached_property

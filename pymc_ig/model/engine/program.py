@@ -1,6 +1,7 @@
 """Runs a graph on NumPy arrays with no compilation, or compiled where a backend is named."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,14 @@ class Program:
 
     def run(self, values: Values) -> list[Any]:
         """Evaluate the outputs under the caller's floating-point error settings."""
-        memory = self.start(values)
+        return self._run(self.start(values))
+
+    def positional(self, inputs: Sequence[Variable]) -> Kernel:
+        """Return `run` as a function of these inputs in order, with the least overhead."""
+        places, rest = [inputs.index(v) for v in self.inputs], self.memory[len(self.inputs) :]
+        return lambda *args: self._run([args[i] for i in places] + rest)
+
+    def _run(self, memory: list[Any]) -> list[Any]:
         for step in self.steps:
             _, function, ins, outs, last_uses = step
             if len(ins) == 2 and len(outs) == 1:  # most steps, without the cost of a call
@@ -194,9 +202,28 @@ def passes(n: int, width: int) -> Iterator[slice]:
     return (slice(i, min(i + size, n)) for i in range(0, n, size))
 
 
+def grouped_passes(
+    n: int, groups: int, width: int
+) -> Iterator[tuple[slice, list[tuple[slice, float, bool]]]]:
+    """Yield `passes`, each with its pieces of consecutive groups of about equal size.
+
+    A piece is its place in the pass, its share of its group, and whether it ends that group.
+    """
+    ends = np.cumsum([0, *map(len, np.array_split(np.arange(n), groups))]).tolist()
+    for part in passes(n, width):
+        spans = [(max(a, part.start), min(b, part.stop), a, b) for a, b in pairwise(ends)]
+        yield (
+            part,
+            [
+                (slice(i - part.start, j - part.start), (j - i) / (b - a), j == b)
+                for i, j, a, b in spans
+                if i < j
+            ],
+        )
+
+
 def _inner(op: OpFromGraph | Scan) -> Kernel:
-    program = Program(op.inner_outputs)
-    return lambda *args: program.run(dict(zip(op.inner_inputs, args, strict=True)))
+    return Program(op.inner_outputs).positional(op.inner_inputs)
 
 
 @kernel.register(OpFromGraph)

@@ -25,10 +25,10 @@ def working_dtype(dtype: str) -> np.dtype:
     return np.dtype("float64" if dtype.startswith("float") else dtype)
 
 
-def _multiply(*factors: np.ndarray) -> np.ndarray:
-    out = reduce(np.multiply, sorted(factors, key=np.size))
+def _multiply(x: Any, y: Any) -> np.ndarray:
+    out = np.multiply(x, y, dtype=float)
     if zero_absorbs.get() and np.isnan(out).any():
-        return np.where(reduce(np.logical_or, [f == 0 for f in factors]), 0, out)
+        return np.where((x == 0) | (y == 0), 0.0, out)
     return out
 
 
@@ -60,23 +60,17 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.power(x, y)
 
 
-def _product(x: Any, y: Any) -> np.ndarray:
-    return (
-        _multiply(np.asarray(x, float), y) if zero_absorbs.get() else np.multiply(x, y, dtype=float)
-    )
-
-
 # The commonest Ops with the least overhead, which is all the cost inside a scan.
-_DIRECT: dict[tuple[type, int], Kernel] = {
-    (ps.Add, 2): partial(np.add, dtype=float),
-    (ps.Sub, 2): partial(np.subtract, dtype=float),
-    (ps.Neg, 1): partial(np.negative, dtype=float),
-    (ps.Mul, 2): _product,
+_DIRECT: dict[type, Kernel] = {
+    ps.Add: partial(np.add, dtype=float),
+    ps.Sub: partial(np.subtract, dtype=float),
+    ps.Neg: partial(np.negative, dtype=float),
+    ps.Mul: _multiply,
 }
 
 _FUNCTIONS: dict[type, Any] = {
-    ps.Add: lambda *terms: reduce(np.add, sorted(terms, key=np.size)),
-    ps.Mul: _multiply,
+    ps.Add: lambda *terms: reduce(np.add, terms),
+    ps.Mul: lambda *factors: reduce(np.multiply, factors),
     ps.TrueDiv: _divide,
     ps.Switch: _switch,
     ps.Identity: lambda x: x,
@@ -95,8 +89,12 @@ _FUNCTIONS: dict[type, Any] = {
 def scalar_kernel(op: ps.ScalarOp, node: Apply) -> Kernel:
     """Return the function that applies `op` to the node's inputs, elementwise."""
     dtypes = [working_dtype(out.type.dtype) for out in node.outputs]
-    if dtypes[0].kind == "f" and (type(op), len(node.inputs)) in _DIRECT:
-        return _DIRECT[type(op), len(node.inputs)]
+    if dtypes[0].kind == "f" and type(op) in _DIRECT:
+        if len(node.inputs) == 2 or isinstance(op, ps.Neg):
+            return _DIRECT[type(op)]
+        long = [getattr(v.type, "broadcastable", ()).count(False) for v in node.inputs]
+        pair, small_first = _DIRECT[type(op)], np.argsort(long, kind="stable").tolist()
+        return lambda *args: reduce(pair, [args[i] for i in small_first])
     spec = getattr(op, "nfunc_spec", None)
     if type(op) in _FUNCTIONS:
         function = _FUNCTIONS[type(op)]
