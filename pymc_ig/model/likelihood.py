@@ -42,7 +42,8 @@ DIFFERENCES = (
 def observed_logp(reading: Reading, v: Var) -> Variable:
     """Return the log likelihood of an observed variable, its missing part left out."""
     if marginal := families.observed_part(v.rv, v.x):
-        return reading.density(v.name, pm.logp(*marginal)).logp
+        stand_ins = v.rv.owner.inputs[1].sum(axis=-1) * (-0.5 * np.log(2 * np.pi))
+        return reading.density(v.name, pm.logp(*marginal) - stand_ins).logp
     if isinstance(v.rv.owner.op, PartialObservedRV) and v.rv.owner.op.ndim_supp:
         raise NotDefinedError(
             f"{v.name!r} is the observed part of a joint distribution whose marginal is not known, "

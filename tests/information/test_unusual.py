@@ -75,3 +75,14 @@ def test_covariates_set_without_the_observed_values(follows):
                 call(model)
         pm.set_data({"seen": np.zeros(5)})
     assert ig.fisher_information(model, {"b": 0}).matrix[0, 0] == pytest.approx(30)
+
+
+def test_the_likelihood_of_a_partly_observed_mvnormal():
+    y, cov = np.random.default_rng(0).normal(size=(12, 3)), np.eye(3) + 0.5
+    y[1, 0] = y[4, 1:] = np.nan
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
+        pm.MvNormal("y", pm.Normal("mu", shape=3), cov, observed=y)
+    found, seen = ig.find_mle(model), ~np.isnan(y.ravel())
+    mean, whole = np.tile(found.point["mu"], 12)[seen], np.kron(np.eye(12), cov)[seen][:, seen]
+    expected = stats.multivariate_normal(mean, whole).logpdf(y.ravel()[seen])
+    assert found.log_likelihood == pytest.approx(expected)
