@@ -135,6 +135,9 @@ class Projector:
         points = centre + 1.5 * self.rng.standard_t(
             2, (min(2048, 2**20 // target.cost), target.size)
         )
+        points = points[(abs(points - q.mean) > _APART * q.sd).any(axis=1)]
+        if not len(points):
+            return points
         top, logp = target.logp(q.mean[None]), target.logp(points)
         high = np.argsort(-logp)[:32]
         high = high[logp[high] > top - 10 * _COMPARABLE]

@@ -197,3 +197,10 @@ def test_a_jump_that_no_score_shows_moves_the_mean():
         pm.Mixture("x", [0.5, 0.5], [pm.HalfNormal.dist(1), pm.Normal.dist(0, 1)])
     with pytest.warns(ig.PoorFitWarning, match="mean of x is off by about 0.4"):
         ig.fit(model, random_seed=0, progressbar=False)
+
+
+def test_the_next_turn_of_a_periodic_likelihood_is_a_second_mode():
+    with pm.Model() as model:
+        pm.VonMises("y", pm.Normal("mu", 0, 10), 4, observed=[0.1, -0.3, 0.4, 0.2])
+    with pytest.warns(ig.PoorFitWarning, match="second mode"):
+        ig.fit(model, random_seed=0, progressbar=False)
