@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.diagnostics.evidence import require_one_mode, target_of
+from pymc_ig.diagnostics.evidence import require_one_mode
 from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.fitting.mle import find_mle
 from pymc_ig.fitting.mode import laplace
 from pymc_ig.fitting.symmetry import Folded
-from pymc_ig.fitting.targets import Joint
+from pymc_ig.fitting.targets import Joint, target_of
 from pymc_ig.information.fisher import require_sampling_distribution
 from pymc_ig.information.hierarchy import effective_parameters, precision_at
 from pymc_ig.information.marginal import marginal_expected
@@ -47,7 +47,7 @@ class Criteria:
 
     @cached_property
     def _target(self) -> Joint:
-        target = target_of(self.source, self.latents, fine=True)
+        target = target_of(self.source.reading, self.latents, fine=True)
         if not target.size:
             raise NotDefinedError("No continuous parameter is left. Use log_evidence.")
         if target.method in ("sampling", "loopy"):

@@ -19,7 +19,7 @@ from pymc_ig.fitting.patchwork import MOST_COORDINATES, Patchwork, patchwork
 from pymc_ig.fitting.project import Projector
 from pymc_ig.fitting.quality import worst
 from pymc_ig.fitting.symmetry import Folded
-from pymc_ig.fitting.targets import Collapsed, Joint, Weighed, with_discrete
+from pymc_ig.fitting.targets import Joint, Weighed, target_of
 from pymc_ig.model.components import transform_names
 from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.evident import evident_latents
@@ -33,12 +33,6 @@ _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to r
 _MISSED = 0.005  # a share of the mass that matters
 _ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±π
 FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
-
-
-def target_of(source: Source, latents: Sequence[str], fine: bool = False) -> Joint:
-    """Return the posterior with these variables integrated out, and all discrete ones."""
-    names = with_discrete(source.reading, latents)
-    return Collapsed(source.reading, names, fine) if names else Joint(source.reading)
 
 
 def stored_gaussian(source: Source, target: Joint) -> Gaussian | None:
@@ -83,7 +77,7 @@ def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
             f"method {fit.attrs['latent_method']!r}. Marginalise fewer variables."
         )
     if fit is not None and fit["resampled"]:  # which leaves the draws without a density
-        target = target_of(source, _fitted_latents(source))
+        target = target_of(source.reading, _fitted_latents(source))
         q = stored_gaussian(source, target)
         assert q is not None
         u, log_q = q.sample(min(len(ratios), _pairs(target.cost)), rng)
@@ -112,6 +106,17 @@ def require_one_mode(
         raise NotDefinedError(
             f"The posterior has a second mode, which differs in {source.rivals[0]}. Break the "
             "symmetry with an ordered transform or a narrower prior, or use pm.sample_smc."
+        )
+
+
+def _require_nothing_beyond(source: Source) -> None:
+    if source.fit is None and source.doubt:  # such draws only place the search for a proposal
+        return
+    far = beyond(source.reading, source.located)
+    if np.any(far.mass > _MISSED):
+        raise NotDefinedError(
+            f"The posterior of {worst(labels(far.layouts), far.mass, _MISSED)} has mass far beyond "
+            "these draws, as a slab beneath a spike has. Use pm.sample_smc."
         )
 
 
@@ -163,6 +168,7 @@ class Integrator:
 
     def run(self, latents: Sequence[str]) -> Integral:
         """Try the targets in turn. `latents` are those that the user would integrate out."""
+        _require_nothing_beyond(self.source)
         found, causes = list[Integral](), list[str]()
         for target in self._targets(latents):
             try:
@@ -186,7 +192,7 @@ class Integrator:
 
     def _targets(self, latents: Sequence[str]) -> Iterator[Joint]:
         """Yield targets with the right integral, the likeliest to work first."""
-        source, plain = self.source, target_of(self.source, [])
+        source, plain = self.source, target_of(self.source.reading, [])
         if not plain.exact:
             raise NotDefinedError(
                 f"{listing(map(repr, plain.latents))} cannot be summed out exactly. Write the "
@@ -203,7 +209,7 @@ class Integrator:
             other = None
             with suppress(*FAILURES):
                 wanted = evident_latents(source.reading) if names is None else names
-                other = target_of(source, wanted)
+                other = target_of(source.reading, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
                 if bridges and not tried and other.method != "gaussian":  # which costs far more
@@ -237,12 +243,6 @@ class Integrator:
             return best
         if _levels(target) and _has_neck(target, u):
             return best
-        if not folded.folds and (far := beyond(target, u).mass).max() > _MISSED:
-            raise NotDefinedError(
-                f"The posterior of {worst(labels(target.density.layouts), far, _MISSED)} has mass "
-                "far beyond these draws, as a slab beneath a spike has. Give the mixture's "
-                "indicators variables of their own, or use pm.sample_smc."
-            )
         if source.is_chain and not source.doubt and target.exact:
             best = self._bridged(folded, u)
         proposals = self._proposals(folded, u)

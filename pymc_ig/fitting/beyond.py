@@ -3,12 +3,16 @@
 No proposal that is fitted to the draws reaches it, and there is no second mode to find.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.fitting.targets import Joint
+from pymc_ig.fitting.targets import target_of
 from pymc_ig.model.components import transform_names
+from pymc_ig.model.engine.program import Values, thinned
+from pymc_ig.model.layout import Layout
+from pymc_ig.model.reading import Reading
 
 _NEAR, _RATIO, _STEPS = 12.0, 2.0, 20  # the first distance in sds, and the grid from there
 _NEGLIGIBLE = -25.0  # in the log of a share of the variance
@@ -21,20 +25,28 @@ class Beyond(NamedTuple):
     `mass` leaves out a tail that falls from the start, which Student's t does reach.
     """
 
+    layouts: Sequence[Layout]
     mass: np.ndarray
     variance: np.ndarray
 
 
-def beyond(target: Joint, u: np.ndarray) -> Beyond:
-    """Integrate outward from a typical draw, along as many axes as is affordable."""
-    mean, sd, size = u.mean(axis=0), u.std(axis=0), target.size
-    found, density = Beyond(np.zeros(size), np.zeros(size)), target.density
+def beyond(reading: Reading, draws: Values) -> Beyond:
+    """Integrate outward from a typical draw, along as many axes as is affordable.
+
+    Continuous latents keep their values: far out, their integrals are slow and inexact.
+    """
+    target = target_of(reading, [])
+    size, density = target.size, target.density
+    found = Beyond(density.layouts, np.zeros(size), np.zeros(size))
+    if not (size and target.exact and target.cost <= _WORK // 16):
+        return found
+    u = density.flatten(thinned(draws, max(200, _WORK // size)))
+    mean, sd = u.mean(axis=0), u.std(axis=0)
     turning = ["circular" in transform_names(v) for v in density.variables]
     (axes,) = np.nonzero(
         ~np.repeat(turning, [layout.size for layout in density.layouts]) & (sd > 0)
     )
-    axes = axes[:: max(1, len(axes) * max(target.draw_cost, size) // _WORK)]
-    if not len(axes) or target.draw_cost > _WORK // 16:
+    if not len(axes := axes[:: max(1, len(axes) * target.cost // _WORK)]):
         return found
     some = u[np.linspace(0, len(u) - 1, 5).astype(int)]
     logp = target.logp(some)

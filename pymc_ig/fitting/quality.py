@@ -48,7 +48,7 @@ def judge(
     if not (target.exact or quality.faults):
         quality.faults.extend(_judge_latents(target, drawn, weights, k, rng))
     if found is not None and found.draws is None and not quality.faults:
-        quality.faults.extend(_judge_tails(target, drawn.u))
+        quality.faults.extend(_judge_tails(target, drawn))
     if drawn.weighted is None:
         return quality
     quality.notes.append(
@@ -119,11 +119,11 @@ def _judge_gaussian(
         faults.append(f"The posterior has far heavier tails (k̂ is {reference.k:.2f}).")
 
 
-def _judge_tails(target: Joint, u: np.ndarray) -> list[str]:
-    far, limit = beyond(target, u).variance, SD_LIMIT**2 - 1
-    if not far.max() > limit:
+def _judge_tails(target: Joint, drawn: Drawn) -> list[str]:
+    far, limit = beyond(target.reading, drawn.values), SD_LIMIT**2 - 1
+    if not np.any(far.variance > limit):
         return []
-    names = worst(labels(target.density.layouts), far, limit)
+    names = worst(labels(far.layouts), far.variance, limit)
     return [f"The posterior of {names} has mass far beyond the draws, which are much too narrow."]
 
 

@@ -15,7 +15,7 @@ from pymc_ig.fitting.importance import FEW_COORDINATES, MOST_COORDINATES, import
 from pymc_ig.fitting.large import fit_large, suits
 from pymc_ig.fitting.project import Projected, Projector
 from pymc_ig.fitting.quality import Quality, judge
-from pymc_ig.fitting.targets import Collapsed, Joint, with_discrete
+from pymc_ig.fitting.targets import Collapsed, Joint, target_of
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.layout import listed
 from pymc_ig.model.reading import Reading
@@ -49,11 +49,10 @@ class Job:
 
     def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
         """Fit with the latents that were named, or with those that turn out to be needed."""
-        names = with_discrete(reading, listed(marginalize))
-        target = Collapsed(reading, names) if names else Joint(reading)
+        target = target_of(reading, listed(marginalize))
         require_room(target, self.draws)
         unasked = all(x is None for x in (marginalize, self.family, self.method, self.given))
-        if names or not unasked or not target.size:
+        if target.latents or not unasked or not target.size:
             return self._fit(target)
         stages, tried = self._projector(target).stages(self.start, self.projection == "m"), False
         early = self.projection == "e" or target.size > FEW_COORDINATES

@@ -176,6 +176,12 @@ class Collapsed(Joint):
             return False
 
 
+def target_of(reading: Reading, latents: Sequence[str], fine: bool = False) -> Joint:
+    """Return the posterior with these variables integrated out, and all discrete ones."""
+    names = with_discrete(reading, latents)
+    return Collapsed(reading, names, fine) if names else Joint(reading)
+
+
 class Weighed(Collapsed):
     """Laplace's marginal, made exact on average: `logp` is the weight of a draw of the latents.
 
