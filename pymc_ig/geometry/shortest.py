@@ -134,7 +134,10 @@ def gaussian_path(mu: np.ndarray, sd: np.ndarray) -> Path:
     u, s, _ = np.linalg.svd(lifted(k))
     # Reversing the blocks turns each leading vector into that of the reciprocal value.
     flipped = u[np.r_[d + 1 : 2 * d + 1, d, :d], :d]
-    vectors, logs = np.c_[u[:, : d + 1], flipped], np.r_[np.log(s[:d]), 0, -np.log(s[:d])]
+    # Where values of 1 repeat, their vectors are arbitrary and need not be orthogonal to those.
+    paired = np.stack([u[:, :d], flipped], axis=-1).reshape(-1, 2 * d)
+    vectors = np.linalg.qr(paired, "complete")[0]
+    logs = np.r_[np.outer(np.log(s[:d]), [1, -1]).ravel(), 0]
 
     def at(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         root = vectors[: d + 1] * np.exp(t[..., None, None] * logs)

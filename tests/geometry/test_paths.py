@@ -207,3 +207,11 @@ def test_distant_multivariate_normals_are_as_far_one_way_as_the_other():
         q = g.MvNormal(shift * rng.normal(size=d), np.diag(rng.lognormal(0, 4, d)))
         there, back = g.fisher_rao(p, q), g.fisher_rao(q, p)
         assert abs(there.value - back.value) <= there.error + back.error < 1e-5
+
+
+@pytest.mark.parametrize("d", [3, 6])
+def test_a_path_reaches_its_ends_where_covariances_differ_by_low_rank(d):
+    p, q = g.MvNormal(0, np.eye(d)), g.MvNormal(0.3 * np.arange(d), np.eye(d) + 0.5)
+    path = g.geodesic(p, q, [0, 1], "fisher-rao")
+    np.testing.assert_allclose(path.cov, [p.cov, q.cov], atol=1e-7)
+    np.testing.assert_allclose(path.mu, [p.mu, q.mu], atol=1e-7)
