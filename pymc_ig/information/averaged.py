@@ -24,7 +24,7 @@ from pymc_ig.information.source import (
 from pymc_ig.information.textbook import Mean, Textbook, diverging
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES, leave_one_out
-from pymc_ig.linalg.squares import Squares, product
+from pymc_ig.linalg.squares import Squares, congruent, product
 from pymc_ig.model import layout
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.engine.program import Values
@@ -57,10 +57,8 @@ class Averaged(Information):
         self._textbook = Textbook(source, self._mean, self._known, hybrid)
         carries, vanished = self._changes_of_scale(chart)
         found += self._slope(source.targets(None))[2] if chart.space == "user" else []
-        matrix = _congruent(textbook.symmetric(source, self._mean.value), carries[0])
-        infinite = (
-            _congruent(textbook.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
-        )
+        matrix = _changed(textbook.symmetric(source, self._mean.value), carries[0])
+        infinite = _changed(textbook.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
         self._alone, self._carries = infinite.diagonal(), carries
         signs = sparse.csr_array(infinite - 2.0 * infinite.multiply(matrix < 0))
 
@@ -70,7 +68,7 @@ class Averaged(Information):
         batches = []
         if self._mean.draws or len(carries) > 1:
             for i, entries in enumerate(leave_one_out(list(self._mean.batches))):
-                without = _congruent(
+                without = _changed(
                     textbook.symmetric(source, entries), carries[(i + 1) % len(carries)]
                 )
                 batches.append(finite(BATCHES * matrix - (BATCHES - 1) * without))
@@ -274,8 +272,8 @@ def _average(
         )
 
 
-def _congruent(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:
-    changed = change.T @ matrix @ change
+def _changed(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:
+    changed = congruent(matrix, change)
     return sparse.csr_array(changed + changed.T) / 2
 
 

@@ -49,14 +49,14 @@ class Squares:
     def carried(self, chart: sparse.csr_array) -> "Squares":
         """Return the matrix in other coordinates, given ∂ old / ∂ new."""
         joined = chart if self.chart is None else self.chart @ chart
-        return Squares(self.parts, _congruent(self.rest, chart), joined)
+        return Squares(self.parts, congruent(self.rest, chart), joined)
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
         total = self.rest
         for jacobian, weights in self.parts:
             part = jacobian.gram(weights)
-            total = total + (part if self.chart is None else _congruent(part, self.chart))
+            total = total + (part if self.chart is None else congruent(part, self.chart))
         return sparse.csr_array(total + total.T) / 2
 
     def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -87,7 +87,7 @@ class Total:
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
-        first, *others = (_congruent(squares.matrix, place) for squares, place in self.parts)
+        first, *others = (congruent(squares.matrix, place) for squares, place in self.parts)
         total = sum(others, first)
         return sparse.csr_array(total + total.T) / 2
 
@@ -102,7 +102,8 @@ class Total:
 type Rooted = Squares | Total
 
 
-def _congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
+def congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
+    """Return Eᵀ A E."""
     job = f"A matrix of {chart.shape[1]:,} coordinates that a constraint ties together"
     if matrix.nnz and chart.nnz > 0.1 * max(chart.shape) ** 2:
         require_memory(48 * max(chart.shape) ** 2, job, _SMALLER)
@@ -144,7 +145,7 @@ class Inverse:
         others = sparse.diags_array(np.isin(np.arange(n), columns, invert=True).astype(float))
         place = sparse.eye_array(n, format="csr")[columns]
         self._basis = sparse.csr_array(others + sparse.csr_array(basis) @ place)
-        changed = others @ matrix @ others + _congruent(sparse.csr_array(schur), place)
+        changed = others @ matrix @ others + congruent(sparse.csr_array(schur), place)
         self._factor = factorise_semidefinite(changed, rounding=_DOUBTFUL)
 
     def variances(self, gradients: sparse.csr_array) -> np.ndarray:
