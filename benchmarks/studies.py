@@ -102,8 +102,9 @@ def hessian_bisection(sd):
 
 PYMC = {"sample_kwargs": {"nuts_sampler": "pymc"}}
 CASES = {  # the model, the estimator, its options, the loop by hand, the replicates
-    "nuts": (logistic, "posterior_mean", {}, nutpie_loop, 200),
-    "nuts-large": (groups, "posterior_mean", {}, nutpie_loop, 20),
+    "mean": (logistic, "posterior_mean", {}, nutpie_loop, 200),
+    "mean-large": (groups, "posterior_mean", {}, nutpie_loop, 20),
+    "nuts": (logistic, "nuts", {}, nutpie_loop, 200),
     "nuts-pymc": (logistic, "posterior_mean", PYMC, pymc_loop, 30),
     "map": (logistic, "map", {}, scipy_loop, 1000),
     "map-large": (groups, "map", {}, scipy_loop, 1000),

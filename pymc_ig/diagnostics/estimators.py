@@ -165,7 +165,7 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     start = np.tile(centre, (n, 1))
     jittered = start + 0.01 * np.array([seeds(i).uniform(-1, 1, len(centre)) for i in range(n)])
     with np.errstate(invalid="ignore"):
-        plain, moved = density(start, data)[0], density(jittered, data)[0]
+        plain, moved = density.heights(start, data), density.heights(jittered, data)
         start = np.where((moved < plain - 10 - 0.1 * abs(plain))[:, None], start, jittered)
     for i in np.flatnonzero(~np.isfinite(plain)).tolist():
         allowed = _starts(density, centre, {name: x[i] for name, x in data.items()}, seeds(i))

@@ -38,7 +38,8 @@ def mse_study(
         A PyMC or Bambi model; by default the one on the context stack. Its observed values give
         only the shape of the data, and which are missing.
     estimator
-        "posterior_mean" (by NUTS), "map" (the mode on the user's scale), "mle", "em",
+        "posterior_mean" (by importance sampling where that passes its tests, and otherwise NUTS),
+        "nuts" (the same, always by NUTS), "map" (the mode on the user's scale), "mle", "em",
         "e_projection", "m_projection", or a function. A function takes a dict of arrays, the
         observed variables and the pm.Data by name, and returns a dict of estimates; it is given a
         seeded generator if it has a parameter `rng`. A list or a dict of estimators compares them
@@ -56,7 +57,8 @@ def mse_study(
         a function returns.
     sample_kwargs
         For NUTS: `draws` (500), `tune` (400), `chains` (2), `target_accept` (0.8) and
-        `nuts_sampler` ("nutpie" if it is installed, otherwise "pymc").
+        `nuts_sampler` ("nutpie" if it is installed, otherwise "pymc"). Giving any makes
+        "posterior_mean" use NUTS alone.
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
     draws

@@ -21,6 +21,7 @@ Metric = Literal["fisher", "block", "diagonal", "identity"]
 Move = tuple[State | None, str, float]  # the next point, the kind of step, and the gain foreseen
 
 _PLAIN_STEPS = 25  # of em, before Louis' steps are tried
+_CRAWL = 20  # natural steps, after which Newton's compete with them
 
 
 class Rule(ABC):
@@ -90,6 +91,12 @@ class Natural(Rule):
                 if len(gains) > 1 and way.gain > 0.02 * gains[-1]:
                     self._finish |= way.gain < len(state.u) or len(gains) > 15
                 gains.append(way.gain)
+                if kind == "natural" and len(gains) > _CRAWL:
+                    # Where the curvature is indefinite, natural steps may zigzag along a valley.
+                    bold = direction(state, state.curvature)
+                    if (leap := search(state, bold)[0]) is not None and leap.value > new.value:
+                        self._last = None
+                        return leap, "newton", bold.gain
                 return new, kind, way.gain
         return None, "", 0.0
 
@@ -132,6 +139,8 @@ def m_projection(state: State, steps: int) -> tuple[State | None, float]:
         if not isinstance(new, Completed):
             break
         q = new
-        if way.gain < 1e-9 * gains[0] + 1e-13:
+        # Down a valley with no end, the steps would go on gaining next to nothing.
+        crawls = len(gains) > 6 and 0.1 * gains[-4] < way.gain < 1e-3 * gains[0]
+        if crawls or way.gain < 1e-9 * gains[0] + 1e-13:
             break
     return None if q.u is state.u else state.at(q.u), gains[0]

@@ -38,10 +38,10 @@ class Run:
     path: list[np.ndarray] = field(default_factory=list)
     rows: list[tuple[str, float, float]] = field(default_factory=list)
 
-    def add(self, state: State, step: str) -> None:
+    def add(self, state: State, step: str, valued: bool = True) -> None:
         self.state = state
         self.path.append(state.u)
-        self.rows.append((step, state.log_likelihood, state.log_prior))
+        self.rows.append((step, state.log_likelihood if valued else np.nan, state.log_prior))
 
     def hurry(self, objective: Objective) -> None:
         """Go on with an objective that differs only in its coordinates, or in what it neglects."""
@@ -60,11 +60,15 @@ class Run:
 
 @dataclass(frozen=True)
 class Limits:
-    """When to stop, and whom to tell of each step."""
+    """When to stop, and whom to tell of each step.
+
+    Unless the likelihood and the errors are `reported`, no sample is spent on them.
+    """
 
     iterations: int
     tolerance: float
     advance: Callable[[int], None] = lambda steps: None
+    reported: bool = True
 
 
 def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
@@ -73,20 +77,26 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
     Where rounding near an edge stalls it, go back and stop sooner on the way there.
     """
     run = Run(state)
-    run.add(state, "start")
+    run.add(state, "start", limits.reported or not state.objective.sampled)
     if state.objective.sampled:
-        return _climb_sampled(run, limits)
+        return climb_sampled(run, limits)
     first = run = _follow(run, rule(), limits)
     for negligible in (1e-4, 1e-3, 1e-2):
         if _is_blurred(run):
             run = _follow(_retreated(run, negligible), rule(), limits)
     run = run if run.outcome == "converged" else first
-    cornered = (
-        run.outcome == "stalled" and len(state.u) <= MOST_COORDINATES and not is_degenerate(run)
-    )
+    cornered = run.outcome == "stalled" and len(state.u) <= MOST_COORDINATES
+    cornered = cornered and not is_degenerate(run) and not _is_noise(run.state)
     if cornered and round_corners(run.state, partial(run.add, step="bundle"), limits.iterations):
         run.outcome = "converged"
     return run
+
+
+def _is_noise(state: State) -> bool:
+    """Say whether rounding has made the objective jagged, so that any point looks like a corner."""
+    nudges = np.outer([1e-12, -1e-12, 1e-10, -1e-10], state.u * state.coordinates.bent)
+    changes = np.array([height(state.at(state.u + nudge)) - state.value for nudge in nudges])
+    return bool((abs(changes[np.isfinite(changes)]) > 1e-3).any())
 
 
 def _is_blurred(run: Run) -> bool:
@@ -135,7 +145,7 @@ def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
         if run.hurried and (heading := way_out(run.state)) is not None:
             run.outcome, run.heading = "converged", heading
             break
-        if new is not None and gain * caution >= target:
+        if new is not None and gain * caution >= target and not _stagnant(run):
             continue
         left = direction(run.state, run.state.curvature).gain
         if new is not None and left >= target and not _stagnant(run):
@@ -180,7 +190,7 @@ def gradient_noise(state: State) -> np.ndarray:
     return (dense * np.logical_not(state.objective.held)).T * state.conditional.score_mcse[0]
 
 
-def _climb_sampled(run: Run, limits: Limits) -> Run:
+def climb_sampled(run: Run, limits: Limits) -> Run:
     """Take steps of em, and Newton's near the top, until the gradient is within its error."""
     while len(run.rows) <= min(limits.iterations, 100):
         state = run.state
@@ -191,7 +201,7 @@ def _climb_sampled(run: Run, limits: Limits) -> Run:
         if new is None:
             run.outcome = "stalled"
             break
-        run.add(new, "newton" if near else "em")
+        run.add(new, "newton" if near else "em", limits.reported)
         limits.advance(1)
         if last:
             run.outcome = "converged"

@@ -12,7 +12,7 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.climb import Run, gradient_noise, is_degenerate
 from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import State, absent, plus_diagonal
-from pymc_ig.fitting.steps import settled, solver
+from pymc_ig.fitting.steps import direction, height, settled, solver
 from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.fisher import expected
 from pymc_ig.information.marginal import marginal_expected, marginal_observed
@@ -171,9 +171,30 @@ class Estimate(Shown):
             return np.where(edge, np.nan, self._variances(settled(self._state)) ** 0.5)
         try:
             information = self.information
-            return information.variances(information._chart.jacobian(self._state.point))[0] ** 0.5
+            variances = information.variances(information._chart.jacobian(self._state.point))[0]
         except NotDefinedError:
             return self._ridge_errors() if self.converged else unknown
+        return self._ridge_errors() if self._is_on_a_ridge(variances) else variances**0.5
+
+    def _is_on_a_ridge(self, variances: np.ndarray) -> bool:
+        """Say whether some curvature is only due to the gradient that is left, and goes with it."""
+        state = self._state
+        if not self.converged or state.objective.sampled or not state.has_hessian:
+            return False
+        size = abs(state.curvature.diagonal())
+        alone = state.jacobian**2 @ (1 / np.where(size > 0, size, np.inf))
+        if not (doubtful := np.isfinite(variances) & (variances > 1e4 * alone) & (alone > 0)).any():
+            return False
+        top = state
+        with np.errstate(all="ignore"):
+            for _ in range(2):
+                top = top.at(top.u + direction(top, state.curvature, ridge=1e-5).step)
+            if not height(top) > state.value - 1e-6:
+                return False
+            before, after = (
+                self._variances(plus_diagonal(s.curvature, 1e-13 * size)) for s in (state, top)
+            )
+        return bool((np.isfinite(before) & ~(after < 4 * before))[doubtful].any())
 
     def _ridge_errors(self) -> np.ndarray:
         """Along a curved ridge, the gradient that is left makes the Hessian a little indefinite."""

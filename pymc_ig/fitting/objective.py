@@ -144,7 +144,15 @@ class State:
     def slope(self) -> np.ndarray:
         """The gradient in the elements on the user's scale."""
         prior = self.objective.prior
-        return self._score() + (prior.gradient("theta", self.point) if prior else 0)
+        return self._score() * self._active + (prior.gradient("theta", self.point) if prior else 0)
+
+    @cached_property
+    def _active(self) -> np.ndarray:
+        return self.objective.integrand.active(self.point)
+
+    def _held(self, matrix: Matrix) -> Matrix:
+        """Return a matrix of the likelihood's, without the parameters that cancel."""
+        return without(self.coordinates.held(matrix), ~self._active)
 
     @cached_property
     def jacobian(self) -> Matrix:
@@ -173,11 +181,11 @@ class State:
     @property
     def complete(self) -> Matrix:
         """The information in the elements, had the latents been seen."""
-        return self._unpacked(self.conditional.packed_complete)
+        return self._held(self._unpacked(self.conditional.packed_complete))
 
     @property
     def missing(self) -> Matrix:
-        return self._unpacked(self.conditional.packed_missing)
+        return self._held(self._unpacked(self.conditional.packed_missing))
 
     def _observed(self) -> Matrix:
         objective = self.objective
@@ -199,13 +207,13 @@ class State:
         """Minus the Hessian; the metric where there is none."""
         if not self.has_hessian:
             return self.metric
-        total = self.coordinates.held(self._observed()) + self.prior_curvature
+        total = self._held(self._observed()) + self.prior_curvature
         return self.carried(total) - self.coordinates.bend(self.point, self.slope)
 
     @cached_property
     def metric(self) -> Matrix:
         """The Fisher information, and the priors' curvature with its diagonal made positive."""
-        fisher, prior = self.coordinates.held(self._fisher()), self.prior_curvature
+        fisher, prior = self._held(self._fisher()), self.prior_curvature
         if self.objective.prior is not None:
             fisher = fisher + plus_diagonal(prior, abs(prior.diagonal()) - prior.diagonal())
         return self.carried(fisher)
@@ -307,6 +315,16 @@ def _unit_differences(f: Integrand, values: Values) -> np.ndarray:
 def _draws(size: int, units: int) -> int:
     """Return how many data sets to simulate for a metric, whose noise moves no optimum."""
     return min(-(-20 * max(size, 8) // units), 4 * size + 8)
+
+
+def without(matrix: Matrix, marked: np.ndarray) -> Matrix:
+    """Set the marked rows and columns to zero."""
+    if not marked.any():
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        return matrix * np.outer(~marked, ~marked)
+    kept = sparse.diags_array((~marked).astype(float))
+    return kept @ matrix @ kept
 
 
 def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:

@@ -18,7 +18,7 @@ from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import sources
 
-_LIMITS = Limits(2000, 1e-4)
+_LIMITS = Limits(2000, 1e-4, reported=False)
 _DRAWS = 1000  # for the mean of a quantity that is not linear in the latents
 
 
@@ -58,7 +58,7 @@ class LikelihoodFit:
         start = objective.coordinates.of_initial(initial)
         with np.errstate(all="ignore"):
             run, _ = best_run(first_state(objective, start, False), rule, _LIMITS, None)
-            run = checked(run, rule, _LIMITS)
+            run = checked(run, _LIMITS)
             if is_degenerate(run):
                 return None, "the likelihood grows without limit"
             if run.outcome != "converged":

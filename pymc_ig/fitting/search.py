@@ -51,7 +51,7 @@ def estimate(
         limits = replace(limits, advance=advance)
         state = first_state(objective, read_start(objective, initial, start), start is not None)
         run, found = best_run(state, rule, limits, restarts)
-        run = checked(run, rule, limits)
+        run = checked(run, limits)
         likelihood = _likelihood(run.state, priors, potentials)
         result = Estimate(title, run, initial, [*notes, *found], likelihood, priors)
     for text in result._trouble():

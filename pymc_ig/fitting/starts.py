@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.fitting.ascent import Rule, m_projection
-from pymc_ig.fitting.climb import Limits, Run, climb, is_degenerate
+from pymc_ig.fitting.climb import Limits, Run, climb, climb_sampled, is_degenerate
 from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import Objective, State, plus_diagonal
 from pymc_ig.fitting.steps import direction, height, search, settled, solver
@@ -144,7 +144,7 @@ def _kicked(state: State) -> State | None:
     return None
 
 
-def checked(run: Run, rule: Callable[[], Rule], limits: Limits) -> Run:
+def checked(run: Run, limits: Limits) -> Run:
     """Test the latents' method at the optimum, and go on with a better one if it fails."""
     objective, point = run.state.objective, run.state.point
     if objective.marginal is None:
@@ -152,14 +152,17 @@ def checked(run: Run, rule: Callable[[], Rule], limits: Limits) -> Run:
         return run
     if objective.given or objective.marginal.method == "gaussian" or is_degenerate(run):
         return run
-    m = objective.marginal.checked(point, objective.rng, 1 + run.state.has_hessian)
-    state = State(replace(objective, marginal=m), run.state.u, run.state.conditional)
-    if state.objective.sampled:
+    order = 1 + (limits.reported and run.state.has_hessian)
+    m, conditional = objective.marginal.solved(point, objective.rng, order, value=limits.reported)
+    if (objective := replace(objective, marginal=m)).sampled:
         heading = _at_edges(run)
-        rest = climb(State(replace(state.objective, held=heading != 0), state.u), rule, limits)
+        rest = Run(State(replace(objective, held=heading != 0), run.state.u))
+        rest.state.conditional = conditional
+        rest.add(rest.state, "start", valued=False)
+        rest = climb_sampled(rest, limits)
         path, rows = run.path + rest.path[1:], run.rows + rest.rows[1:]
         return replace(rest, heading=heading, path=path, rows=rows)
-    run.state.objective = state.objective  # for its notes
+    run.state.objective = objective  # for its notes
     return run
 
 

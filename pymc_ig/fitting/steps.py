@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.fitting.objective import State, plus_diagonal
+from pymc_ig.fitting.objective import State, plus_diagonal, without
 from pymc_ig.linalg import factorise
 from pymc_ig.model.coordinates import Matrix
 
@@ -72,12 +72,6 @@ def structured(matrix: Matrix, blocks: np.ndarray) -> Matrix:
     kept = matrix.tocoo(copy=True)
     kept.data *= blocks[kept.row] == blocks[kept.col]
     return sparse.csr_array(kept)
-
-
-def without(matrix: Matrix, marked: np.ndarray) -> Matrix:
-    """Set the marked rows and columns to zero."""
-    kept = sparse.diags_array((~marked).astype(float))
-    return kept @ matrix @ kept if marked.any() else matrix
 
 
 def settled(state: State) -> Matrix:

@@ -15,6 +15,7 @@ from pymc_ig.model.charts import Chart
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.integral import unsaid_role
+from pymc_ig.model.layout import blocks
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, known_roles, sources
 
@@ -54,7 +55,8 @@ def marginal_expected(
     tolerance: float = 0.01,
 ) -> Information:
     """Return the marginal Fisher information at a checked point."""
-    found, tangents = expected_information(m, point, rng, draws, tolerance), chart.jacobian(point)
+    found = expected_information(m, point, rng, draws, tolerance)
+    tangents = m.integrand.tangents(chart, point)
     matrix = tangents.T @ found.matrix @ tangents
     if not found.batches:
         matrix = _cleaned(matrix, (np.zeros(m.size) + found.cancelled) @ tangents.power(2))
@@ -67,18 +69,47 @@ def marginal_observed(
 ) -> Information:
     """Return the marginal observed information, from the conditional at a checked point."""
     require_possible(m, conditional.score if m.is_sampled else conditional.log_likelihood)
-    tangents, packing = chart.jacobian(point), conditional.packing
+    tangents, packing = m.integrand.tangents(chart, point), conditional.packing
     bend = sparse.csr_array((tangents.shape[1],) * 2)
     if not chart.is_identity:
-        bend = chart.curvature(point, list(m.integrand.put("theta", conditional.score[0]).values()))
+        score = conditional.score[0] * m.integrand.active(point)
+        bend = chart.curvature(point, list(m.integrand.put("theta", score).values()))
     matrix = tangents.T @ packing.matrix(conditional.packed_observed[0]) @ tangents - bend
     batches = [tangents.T @ batch[0] @ tangents - bend for batch in conditional.information_batches]
     if not batches:
         size = abs(packing.diagonal(conditional.packed_complete[0])) @ tangents.power(2)
-        matrix = _cleaned(matrix, size * (1 if m.recipe.accuracy == "exact" else 1e5))
+        noise = size * (1 if m.recipe.accuracy == "exact" else 1e5)
+        faint = abs(matrix.diagonal()) < 10 * _ROUNDING * noise
+        for name, block in blocks(chart.layouts).items() if faint.any() else ():
+            own = np.flatnonzero(faint[block]) + block.start
+            if len(own) and _matters(m, conditional, tangents[:, own] @ size[own] ** -0.5):
+                if (abs(matrix.diagonal()) < 10 * _ROUNDING * size)[own].any():
+                    raise _cancelled(m, name)
+                noise[own] = size[own]
+        matrix = _cleaned(matrix, noise)
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     title = "marginal observed information"
     return _information(title, chart, point, matrix, batches, notes + m.notes)
+
+
+def _matters(m: Marginal, conditional: Conditional, step: np.ndarray) -> bool:
+    """Say whether the likelihood changes at all over long multiples of a step."""
+    f, point = m.integrand, conditional.values
+    for length in np.outer([1e3, 1e5, 1e7, 1e9], [1, -1]).ravel():
+        with suppress(NotDefinedError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+            moved = m.given({**point, **f.put("theta", f.take("theta", point) + length * step)})
+            change = abs(moved.log_likelihood - conditional.log_likelihood)[0]
+            if moved.error < 1e-5 and 1e-3 + 1e-5 * f.units.n < change < np.inf:
+                return True
+    return False
+
+
+def _cancelled(m: Marginal, name: str) -> NotDefinedError:
+    return NotDefinedError(
+        f"The information about {name!r} is lost in rounding: the latents "
+        f"{listing(repr(v.name) for v in m.integral.latents)} would say over 10¹² times as much as "
+        "the data do. Write them non-centred, or choose a point with a less extreme scale."
+    )
 
 
 def _cleaned(matrix: Matrix, cancelled: np.ndarray) -> Matrix:

@@ -56,7 +56,7 @@ class Scorer:
         else:
             require_derivative(self.integrand, self.point)
             self._own = Plain(self.integrand, self.point)
-        self._tangents = chart(self.reading, space).jacobian(self.point)
+        self._tangents = self.integrand.tangents(chart(self.reading, space), self.point)
         self.observed = {v.name: v for v in whole.observed}
 
     @cached_property

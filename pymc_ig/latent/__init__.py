@@ -30,6 +30,8 @@ earlier conditional to start from. Results are lazy, and always have a batch axi
 - `c.possible` (batch, unit): where that is finite, which costs less to tell
 - `c.score` (batch, size); `c.unit_scores` (batch, unit, size)
 - `c.observed_information` = `c.complete_information` − `c.missing_information`
+- `c.packed_scores`, `c.packed_squares`, `c.packed_observed` and the like: the same in `c.packing`,
+  which is sparse where each unit touches few of many parameters. See `packing.py`.
 - `c.log_likelihood_mcse`, `c.score_mcse`: zero unless sampled. Sampling reuses its random numbers.
 - `c.expected_log_density(other)`, `c.expected_gradient(other)`, `c.expected_hessian(other)`: the
   complete-data log density at other parameter values, averaged over this conditional
@@ -38,7 +40,7 @@ earlier conditional to start from. Results are lazy, and always have a batch axi
 - `c.draw(n, rng)`: joint draws (n, batch, ...) on the user's scale, by name
 
 `expected_information(m, point, rng, draws=None, tolerance=0.01)` gives the marginal Fisher matrix
-at one point: `.matrix` (size, size), `.batches` (empty where nothing was simulated) and `.notes`.
+at one point: `.matrix` (dense or sparse), `.batches` (empty unless simulated) and `.notes`.
 """
 
 from pymc_ig.latent.conditional import Conditional

@@ -10,10 +10,13 @@ from pymc_ig.latent.conditional import chunks, padded
 from pymc_ig.latent.packing import Packing
 from pymc_ig.linalg.precision import Precision, Probes
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.engine.program import Values, count
+from pymc_ig.model.engine.program import Values, count, select
 from pymc_ig.model.integrand import Integrand
 
 _SETTLED = 1e-14  # the gain in log density below which a Newton step is the last
+_WORTH_CUTTING = 2**13  # array elements in a batch
+
+Mode = tuple[np.ndarray, Precision, np.ndarray]
 
 
 class Curvature:
@@ -103,9 +106,7 @@ class Curvature:
             )
 
     @np.errstate(all="ignore")
-    def mode(
-        self, values: Values, start: np.ndarray | None, steps: int = 200
-    ) -> tuple[np.ndarray, Precision, np.ndarray]:
+    def mode(self, values: Values, start: np.ndarray | None, steps: int = 200) -> Mode:
         """Return a mode by Newton's method, a precision there, and the units where both hold."""
         f, units = self.integrand, self.integrand.units
         z = np.zeros((count(values), self.n)) + (0.0 if start is None else np.nan_to_num(start))
@@ -122,14 +123,16 @@ class Curvature:
             z = np.where((height(centre) > level)[:, units.z], centre, z)
             level = height(z)
         stuck = ~np.isfinite(level)
-        for _ in range(steps):
+        for done in range(steps):
             slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)
             precision, damped = self._definite(self.entries(values, z))
             step = np.nan_to_num(precision.solve(slope))
             gain = units.sum("z", step * slope)
             settled = gain < _SETTLED
-            if (settled | stuck).all():
-                return z + step * settled[:, units.z], precision, settled & ~damped
+            (slow,) = np.nonzero(~(settled | stuck).all(axis=1))
+            if not len(slow) or (2 * len(slow) <= len(z) and f.width * len(z) > _WORTH_CUTTING):
+                found = z + step * settled[:, units.z], precision, settled & ~damped
+                return self._finished(values, found, slow, steps - done) if len(slow) else found
             # Where the curvature had to be made up, the step's length is learnt from success.
             length = np.where(stuck, 0.0, np.where(damped, 2 * reach, 1.0))
             for _ in range(60):
@@ -145,6 +148,15 @@ class Curvature:
             z, reach = z + step * length[:, units.z], np.where(damped, length, 1.0)
             level = np.where(short, level, new)
         return z, precision, settled & ~damped
+
+    def _finished(self, values: Values, found: Mode, slow: np.ndarray, steps: int) -> Mode:
+        """Go on with the slow members of the batch alone."""
+        z, precision, settled = found
+        own = {x: v for x, v in values.items() if count({x: v}) > 1}
+        z[slow], rest, settled[slow] = self.mode({**values, **select(own, slow)}, z[slow], steps)
+        entries = np.array(np.broadcast_to(precision.entries, (len(z), len(self.probes.rows))))
+        entries[slow] = rest.entries
+        return z, Precision(self.probes, entries), settled
 
     def _definite(self, entries: np.ndarray) -> tuple[Precision, np.ndarray]:
         """Factorise, after raising the diagonal of the units that need it, and say which did."""

@@ -86,6 +86,7 @@ class Blocks(Solver):
 class Quadrature(Particles):
     """The nodes of the last rule. `error` is its difference from the one before."""
 
+    lost = 0.0  # the share of a unit's mass that may lie where a latent rounds to its edge
     far: float
     level: int
     modes: np.ndarray
@@ -117,6 +118,7 @@ class Quadrature(Particles):
                 if self.error < _AGREED or (gaps.mean() < loose and self.error < 25 * loose):
                     break
             before = self._mass
+        self.error = max(self.error, self.lost)
         if self.far and not trapezoid:
             self.error = np.inf
 
@@ -127,6 +129,11 @@ class Quadrature(Particles):
     @property
     def obstacle(self) -> str:
         names = listing(repr(v.name) for v in self.integrand.real + self.integrand.discrete)
+        if self.lost >= self.error:
+            return (
+                f"Given the data, {names} has mass so near the edge of its range that it rounds "
+                "onto it. Write the latent on a log or logit scale, or choose another point."
+            )
         return (
             f"Given the data, {names} has modes too narrow and far apart to integrate over. Make "
             "the choice between them a discrete latent, and marginalise that too."
@@ -175,6 +182,7 @@ class Quadrature(Particles):
         distance, far, matters = np.append(0, 1.5 ** np.arange(-1, 18)), 0.0, False
         for direction in np.vstack([np.eye(self._d), -np.eye(self._d)]):
             heights = self._heights(distance[:, None] * direction)
+            self.lost = max(self.lost, self._beyond_rounding(heights, distance))
             with np.errstate(invalid="ignore"):
                 rises = np.diff(heights, axis=1) > 1e-6 * (1 + abs(heights[:, :-1]))
             far = max(far, distance[1:][rises.any(axis=(0, 2, 3))].max(initial=0))
@@ -182,6 +190,19 @@ class Quadrature(Particles):
             for s in np.flatnonzero(peaks.any(axis=(1, 2, 3))).tolist():
                 matters = matters or self._has_mass(s, heights[s], peaks[s])
         return max(far * matters, self._mirrored())
+
+    def _beyond_rounding(self, heights: np.ndarray, distance: np.ndarray) -> float:
+        """Return about what share of the mass is cut off on one axis, far out in a transform."""
+        f = self.integrand
+        moved = np.repeat([v.transform is not None for v in f.real], np.diff(f.starts["z"]))
+        cut = np.isinf(heights[:, 1:]) & np.isfinite(heights[:, :-1])
+        if not (moved.any() and cut.any()):
+            return 0.0
+        z = self.locate(np.arange(len(heights) * len(distance)))[0]
+        cut &= f.units.sum("z", 1.0 * (moved & (abs(z) > 30))).reshape(heights.shape)[:, 1:] > 0
+        with np.errstate(all="ignore"):
+            share = np.exp(heights - heights[:, :1].max(axis=0)) * (1 + distance[:, None, None])
+        return float(share[:, :-1][cut].max(initial=0)) / 4
 
     def _mirrored(self) -> float:
         """Return how far off a mode's mirror image is, if it has mass and a valley lies between.

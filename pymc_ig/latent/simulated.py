@@ -41,7 +41,10 @@ class Study:
         packing: Packing,
     ) -> None:
         self.m, self.point, self.draw, self.rng, self._own = m, point, draw, rng, packing
-        self.tangents, self.by_hessian = chart(m.reading, "user").jacobian(point), False
+        self.tangents, self.by_hessian = (
+            m.integrand.tangents(chart(m.reading, "user"), point),
+            False,
+        )
         self.width, self.roughness = m.width, _ROUGHNESS[0]
 
     def _packing(self, m: Marginal) -> Packing:
@@ -176,8 +179,8 @@ class Study:
             batches = _within(np.concatenate(scores), batches)
         # The batches spread by the rule's error too, so that the standard errors cover it.
         mean, spread = batches.mean(axis=0), np.sqrt(BATCHES - 1) * rule_error
-        batches = [x + (-1) ** i * spread * mean for i, x in enumerate(batches)]
-        return m, packing.matrix(mean), list(map(packing.matrix, batches)), tally.n
+        moved = [x + (-1) ** i * spread * mean for i, x in enumerate(batches)]
+        return m, packing.matrix(mean), list(map(packing.matrix, moved)), tally.n
 
 
 def _needed(summaries: np.ndarray, tolerance: float) -> float:

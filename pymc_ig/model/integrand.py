@@ -10,11 +10,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply, Variable
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular, solve_triangular
 from scipy import sparse
 
+from pymc_ig.model.charts import Chart
+from pymc_ig.model.coordinates import coordinates
 from pymc_ig.model.degree import degree
 from pymc_ig.model.domains import example_values
 from pymc_ig.model.engine.dependence import dependence
@@ -22,13 +26,16 @@ from pymc_ig.model.engine.differentiate import pullback
 from pymc_ig.model.engine.kernels import batch_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
 from pymc_ig.model.engine.program import Program, Values, evaluate
-from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, summands
+from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, scalar_op, summands
 from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.rounding import only_rounding
 from pymc_ig.model.terms import local_terms
 from pymc_ig.model.transposed import without_cotangents
 from pymc_ig.model.units import Units
+
+_ROUNDING = 1e-7  # the most that a gradient of only rounding errors is taken to be
 
 
 class Integrand:
@@ -49,6 +56,7 @@ class Integrand:
         pairs += [(v.name, reading.transformed(v, "log_jac_det", v.u)) for v in moved]
         self.owners = [name for name, _ in pairs]
         self.graphs = stabilise(rebuild([g.astype("float64") for _, g in pairs], self._backward))
+        self.graphs = rebuild(self.graphs, visit=_log_of_rest) if moved else self.graphs
         self._program = Program(self.graphs, reading.backend)
         weights = [g.type() for g in self.graphs]
         for w, x in zip(weights, self._program(self.example), strict=True):
@@ -175,6 +183,33 @@ class Integrand:
             self._programs[group,] = Program(self._gradient(group), self.reading.backend)
         return self._joined(group, self._programs[group,].derivatives({**self._ones, **values}))
 
+    def _slope_sizes(self, point: Values) -> np.ndarray:
+        """Return the size of the gradient in the parameters, at arbitrary latents and weights."""
+        z, w = (np.sin(np.arange(1.0, self.size[key] + 1)) for key in "zw")
+        values = {**self.example, **point, **self.put("z", z / 3), **self.put("w", 2 + w)}
+        return abs(self.gradient("theta", values))
+
+    @cached_property
+    def _cancelling(self) -> np.ndarray:
+        if self.forward or not self.size["theta"]:
+            return np.zeros(self.size["theta"], bool)
+        space, wrt = coordinates(self.reading), self.groups["theta"]
+        point = space.point(np.cos(np.arange(1.0, space.size + 1)) / 3, self.example)
+        return only_rounding(self._slope_sizes(point), self._slope_sizes, point, wrt, _ROUNDING)
+
+    def active(self, point: Values) -> np.ndarray:
+        """Mark all parameters but those that cancel, as a shift of all a softmax's logits does.
+
+        The derivatives in those are rounding errors, which must not pass for information.
+        """
+        if not self._cancelling.any():
+            return ~self._cancelling
+        return ~(self._cancelling & (self._slope_sizes(point) < _ROUNDING))
+
+    def tangents(self, chart: Chart, point: Values) -> sparse.csr_array:
+        """Return `chart.jacobian`, with rows of zeros for the parameters that are not `active`."""
+        return sparse.diags_array(1.0 * self.active(point), format="csr") @ chart.jacobian(point)
+
     def _second(self, along: str, group: str) -> Program:
         if (along, group) in self._programs:
             return self._programs[along, group]
@@ -275,6 +310,19 @@ class Integrand:
         for v, p in zip(self.real + self.discrete, patterns, strict=True):
             found[v.name] = units[np.append(p.sets.indices, 0)[p.sets.indptr[p.index]]]
         return found
+
+
+def _log_of_rest(node: Apply) -> list[Variable] | None:
+    """Take log1p(−sigmoid(u)) from u, since the sigmoid rounds to 1. PyTensor misses this form."""
+    inner = node.inputs[0].owner if isinstance(scalar_op(node), ps.Log1p) else None
+    if not isinstance(scalar_op(inner), ps.Neg | ps.Mul) or inner is None:
+        return None
+    *factors, last = inner.inputs
+    minus = all(isinstance(c, Constant) and (c.data == -1).all() for c in factors)
+    if minus and len(factors) < 2 and isinstance(scalar_op(last.owner), ps.Sigmoid):
+        found = -pt.softplus(last.owner.inputs[0])
+        return [found] if found.type == node.outputs[0].type else None
+    return None
 
 
 def _one_solve(node: Apply) -> list[Variable] | None:

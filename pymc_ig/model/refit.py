@@ -167,4 +167,5 @@ def portable(reading: Reading) -> Reading:
     light = copy.copy(reading)
     light.__dict__ = {k: v for k, v in vars(reading).items() if not isinstance(v, Program)}
     light.cache = {"bambi": reading.cache["bambi"]}
+    light.native = light if reading.native is reading else portable(reading.native)
     return light

@@ -318,3 +318,47 @@ def test_a_field_whose_scale_vanishes(sampled, monkeypatch):
         found = ig.find_mle(model, "z")
     assert found.boundary == ["s"] and ("mcse" in found.summary()) == sampled
     assert_allclose([found.point["mu"], found.se["mu"]], [np.log(3.5), 42**-0.5], rtol=0.01)
+
+
+@pytest.mark.parametrize("call", [ig.find_mle, ig.em])
+@pytest.mark.parametrize("seed", range(4))
+def test_two_variances_of_which_only_the_sum_is_seen(call, seed):
+    y = 2 * np.random.default_rng(seed).normal(size=30)
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Normal("mu"), pm.LogNormal("tau"), shape=30)
+        pm.Normal("y", u, pm.LogNormal("sigma"), observed=y)
+    table = call(model, "u").summary()
+    assert table["status"].tolist() == ["ok", "not_identified", "not_identified"]
+    assert table.loc["mu", "se"] == pytest.approx(y.std() / 30**0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("latents", [None, "u"])
+def test_a_parameter_that_cancels_is_left_alone(latents):
+    rng = np.random.default_rng(0)
+    group, x = np.repeat(np.arange(12), 5), rng.normal(size=(60, 3))
+    y = (x * rng.normal(1, 1.5, 12)[group, None] + rng.gumbel(size=x.shape)).argmax(axis=1)
+
+    def build(shifted):
+        with pm.Model() as model:
+            b = pm.Normal("b")
+            slope = pm.Normal("u", b, shape=12)[group, None] if latents else b
+            shift = pm.Normal("a") * x[:, :1] if shifted else 0
+            pm.Categorical("y", logit_p=shift + slope * x, observed=y)
+        return model
+
+    found, plain = (ig.find_mle(build(shifted), latents).summary() for shifted in (True, False))
+    assert found.loc["a", ["estimate", "status"]].tolist() == [0, "not_identified"]
+    assert_allclose(found[["estimate", "se"]][:1], plain[["estimate", "se"]], rtol=1e-4)
+    for call in (ig.fisher_information, ig.observed_information):
+        bound = call(build(True), {"a": 0.3, "b": 1.0}, latents).crb().variance
+        assert np.isinf(bound["a"]) and np.isfinite(bound["b"])
+
+
+def test_a_likelihood_that_rounding_has_made_jagged_has_not_converged():
+    x = np.random.default_rng(0).normal(size=(3, 3))
+    with pm.Model() as model:
+        mu = pm.math.exp(x @ pm.Normal("b", shape=3))
+        pm.Gamma("y", mu=mu, sigma=pm.HalfNormal("s"), observed=[0.45, 1.0, 2.25])
+    with pytest.warns(UserWarning, match="Not converged|no maximum"):
+        found = ig.find_mle(model)
+    assert not found.converged and found.iterations < 500

@@ -190,3 +190,34 @@ def test_laplace_where_nearly_all_information_is_missing():
         pm.Poisson("y", pt.exp(z), observed=y)
     info = ig.observed_information(model, {"mu": 1.2, "s": 3e-4}, "z", method="laplace")
     assert_allclose(info.matrix[0, 0], 8 * np.exp(1.2), rtol=0.01)
+
+
+@pytest.mark.parametrize("a", [0.03, 0.2])
+def test_a_beta_latent_keeps_the_mass_that_rounds_to_one(a):
+    y = np.array([0, 0, 10, 10, 10, 3])
+    with pm.Model() as model:
+        u = pm.Beta("u", pm.LogNormal("a"), pm.LogNormal("b"), shape=6)
+        pm.Binomial("y", 10, u, observed=y)
+    found = ig.latent_marginals(model, {"a": a, "b": a})["log_likelihood"]
+    assert found == pytest.approx(stats.betabinom.logpmf(y, 10, a, a).sum(), abs=1e-6)
+
+
+def test_mass_that_is_lost_to_rounding_is_refused():
+    with pm.Model() as model:
+        u = pm.Kumaraswamy("u", 2, pm.LogNormal("b"), shape=2)
+        pm.Normal("y", u, 0.3, observed=[0.9, 1.1])
+    with pytest.raises(ig.NotDefinedError, match="rounds onto it"):
+        ig.latent_marginals(model, {"b": 0.03})
+    assert np.isfinite(ig.latent_marginals(model, {"b": 1.0})["log_likelihood"])
+
+
+def test_a_slow_member_of_a_batch_finds_its_mode_alone():
+    y = np.random.default_rng(0).poisson(3, 300)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(pm.Normal("z", pm.Normal("mu"), shape=300)), observed=y)
+    m, mu = marginal(read(model), "z"), np.r_[np.ones(39), -60]
+    values = {**read(model).data, m.reading.parameters[0].x: mu}
+    z, precision, settled = m.curvature.mode(values, None)
+    assert settled.all()
+    assert_allclose(y - np.exp(z), z - mu[:, None], atol=1e-8)
+    assert_allclose(precision.entries, 1 + np.exp(z), rtol=1e-5)

@@ -90,3 +90,13 @@ def test_latents_that_put_a_parameter_out_of_range():
         pm.Bernoulli("y", pm.Normal("p", 0.8, 0.3, shape=2), observed=[1, 1])
     with pytest.raises(ig.NotDefinedError, match="outside its range"):
         ig.latent_marginals(model, random_seed=0)
+
+
+def test_information_that_cancels_is_refused_and_not_taken_for_zero():
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Normal("mu"), pm.LogNormal("tau"), shape=5)
+        pm.Normal("y", u, observed=np.random.default_rng(0).normal(size=(3, 5)))
+    found = ig.observed_information(model, {"mu": 0, "tau": 1e-4}, "u")
+    assert found.matrix[0, 0] == pytest.approx(15)
+    with pytest.raises(ig.NotDefinedError, match="lost in rounding"):
+        ig.observed_information(model, {"mu": 0, "tau": 1e-7}, "u")
