@@ -65,6 +65,17 @@ def gamma(shape: Any, scale: Any) -> Matrix:
     return [[functions(shape).trigamma(shape), 1 / scale], [1 / scale, shape / scale**2]]
 
 
+def _excess(x: Any) -> Any:
+    """Return ψ′(x) − 1/x, by its series where that cancels."""
+    f = functions(x)
+    return f.where(x < 1e3, f.trigamma(x) - 1 / x, (0.5 + (1 / 6 - 1 / (30 * x**2)) / x) / x**2)
+
+
+def gamma_by_mean(shape: Any, log_mean: Any) -> Matrix:
+    """These are orthogonal, so nothing cancels however large the shape is."""
+    return _diagonal(_excess(shape), shape)
+
+
 def inverse_gamma(shape: Any, scale: Any) -> Matrix:
     return [[functions(shape).trigamma(shape), -1 / scale], [-1 / scale, shape / scale**2]]
 
@@ -82,6 +93,16 @@ def beta(a: Any, b: Any) -> Matrix:
     trigamma = functions(a).trigamma
     total = trigamma(a + b)
     return [[trigamma(a) - total, -total], [-total, trigamma(b) - total]]
+
+
+def beta_by_mean(a: Any, b: Any, logit: Any) -> Matrix:
+    """With the part that grows with a + b put on the mean's logit, where it need not cancel."""
+    total = _excess(a + b)
+    return [
+        [_excess(a) - total, -total, 0],
+        [-total, _excess(b) - total, 0],
+        [0, 0, a * b / (a + b)],
+    ]
 
 
 def dirichlet(a: Any, total: Any) -> Matrix:

@@ -151,7 +151,14 @@ def _pieces(op: Op, rv: Variable, value: Variable) -> list[Piece] | None:
     form = REGISTERED.get(type(op)) or (family and family.form)
     if not form or op.ndim_supp:
         return None
-    return [Piece(form, parameters(rv), value)]
+    params = parameters(rv)
+    if form in (fisher.gamma, fisher.inverse_gamma):
+        shape, scale = params
+        log_mean = pt.log(shape * scale if form is fisher.gamma else shape / scale)
+        form, params = fisher.gamma_by_mean, [shape, log_mean]
+    elif form is fisher.beta:
+        form, params = fisher.beta_by_mean, [*params, pt.log(params[0] / params[1])]
+    return [Piece(form, params, value)]
 
 
 def _trials(n: Variable, p: Variable, value: Variable) -> list[Piece]:

@@ -86,3 +86,20 @@ def test_the_likelihood_of_a_partly_observed_mvnormal():
     mean, whole = np.tile(found.point["mu"], 12)[seen], np.kron(np.eye(12), cov)[seen][:, seen]
     expected = stats.multivariate_normal(mean, whole).logpdf(y.ravel()[seen])
     assert found.log_likelihood == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("distribution", [pm.Gamma, pm.InverseGamma, pm.Beta])
+def test_a_narrow_distribution_informs_as_a_normal_does(distribution):
+    with pm.Model() as model:
+        distribution("y", mu=pm.Uniform("mu"), sigma=pm.Uniform("sd", 0, 0.1), observed=0.3)
+    found = ig.fisher_information(model, {"mu": 0.3, "sd": 1e-9}).matrix.diagonal()
+    np.testing.assert_allclose(found, [1e18, 2e18], rtol=1e-5)
+
+
+def test_the_mean_information_in_a_gammas_sd_is_finite():
+    with pm.Model() as model:
+        pm.Gamma("y", mu=1, sigma=pm.HalfNormal("sd"), observed=np.ones(8))
+    found = ig.bayesian_information(model, space="unconstrained", random_seed=0)
+    a = stats.halfnorm.ppf(np.arange(0.5, 2000) / 2000) ** -2
+    expected = 2 + 8 * 4 * np.mean(a**2 * special.polygamma(1, a) - a)
+    assert found.matrix[0, 0] == pytest.approx(expected, rel=0.03)
