@@ -1,11 +1,10 @@
 """PyMC's own density and simulator on flat vectors, and brute force on top of them.
 
-Nothing here uses pymc_ig. JAX only evaluates the density in batches: derivatives are differences.
+Nothing here uses pymc_ig. JAX evaluates the density in batches, and steers NUTS. All derivatives
+that are compared are differences.
 """
 
-import time
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 import pymc as pm
@@ -13,9 +12,10 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import clone_replace
 from pytensor.xtensor import as_xtensor
-from scipy import stats
-from scipy.special import logsumexp, softmax
 
+from tests.breadth.families import family
+from tests.breadth.integrals import Integral
+from tests.breadth.numerics import curvature, repeated, slopes
 from tests.peers import PYTHON
 
 CHUNK = 256
@@ -46,8 +46,10 @@ def batched(inputs, output):
     from pymc.sampling.jax import get_jaxified_graph
 
     try:
-        function = jax.jit(jax.vmap(get_jaxified_graph(inputs, [output])))
+        single = get_jaxified_graph(inputs, [output])
+        function = jax.jit(jax.vmap(single))
     except NotImplementedError:
+        single = None
         one = pytensor.function(inputs, output, mode=PYTHON, on_unused_input="ignore")
 
         def function(*rows):
@@ -63,47 +65,33 @@ def batched(inputs, output):
             found.append(np.asarray(function(*(a[rows] for a in arrays))[0]))
         return np.concatenate(found)[:n].reshape(*lead, -1)
 
+    evaluate.single = single
     return evaluate
 
 
-def slopes(function, w, moving, step=1e-5):
-    """Return central differences along the coordinates `moving`, on a new second-last axis."""
-    moves = step * np.eye(w.shape[-1])[moving]
-    return (function(w[..., None, :] + moves) - function(w[..., None, :] - moves)) / (2 * step)
+class Density:
+    """Some terms of the log density of the data `y`, as a function of `w`."""
+
+    def __init__(self, terms, y, keep):
+        self.terms, self.y, self.keep = terms, y, keep
+
+    def __call__(self, w):
+        return self.terms(w, self.y)[..., self.keep].sum(-1)
+
+    @cached_property
+    def with_gradient(self):
+        import jax
+
+        single = self.terms.single
+        return jax.jit(jax.value_and_grad(lambda w: single(w, self.y)[0][self.keep].sum()))
 
 
-def curvature(function, w, moving, step=1e-4):
-    """Return minus the Hessian at each row of `w`."""
-    moves = step * np.eye(w.shape[-1])[moving]
-    i, j = np.triu_indices(len(moves), 1)
-    moves, w = np.concatenate([moves, moves[i] + moves[j]]), w[..., None, :]
-    bend = (2 * function(w) - function(w + moves) - function(w - moves)) / step**2
-    own, pairs = np.split(bend, [len(moving)], axis=-1)
-    matrix = own[..., None] * np.eye(len(moving))
-    matrix[..., i, j] = matrix[..., j, i] = (pairs - own[..., i] - own[..., j]) / 2
-    return matrix
-
-
-def mean_and_error(x):
-    return x.mean(0), x.std(0, ddof=1) / np.sqrt(len(x))
-
-
-def second_moments(a, b):
-    """Return the symmetrised mean of a bᵀ over rows, and a bound on its standard error."""
-    mean, square = a.T @ b / len(a), (a * a).T @ (b * b) / len(a)
-    error = np.sqrt(np.maximum(square - mean**2, 0) / len(a))
-    return (mean + mean.T) / 2, (error + error.T) / 2
-
-
-def repeated(job, most, seconds):
-    """Collect `job(i)` until there are `most` results or the time is up. None is skipped."""
-    found, end = [], time.process_time() + seconds
-    for i in range(1000 * most):
-        if (result := job(i)) is not None:
-            found.append(result)
-        if len(found) == most or time.process_time() > end:
-            break
-    return found
+def _drawable(rv):
+    """Return the Gaussian that an ICAR's density is, for PyMC cannot draw one."""
+    adjacency, sigma, sum_sd = rv.owner.op.dist_params(rv.owner)
+    laplacian, n = pt.diag(adjacency.sum(0)) - adjacency, adjacency.shape[0]
+    cov = pt.linalg.inv(laplacian / sigma**2 + (sum_sd * n) ** -2)
+    return pt.specify_shape(pm.MvNormal.dist(pt.zeros(n), cov), rv.type.shape)
 
 
 class Reference:
@@ -173,7 +161,7 @@ class Reference:
         """Return the sum of these terms, by default all, as a function of `w`."""
         terms = self._with_jacobian if jacobian else self._without_jacobian
         keep, y = np.isin(self.terms, names or self.terms), self.y if y is None else y
-        return lambda w: terms(w, y)[..., keep].sum(-1)
+        return Density(terms, y, keep)
 
     @cached_property
     def quantities(self):
@@ -234,23 +222,73 @@ class Reference:
     def truth(self):
         return self.unconstrain({})
 
-    def simulate(self, random, most, seconds=1.2):
-        """Return rows of `w` and `y`, with the variables in `random` drawn and the others true."""
+    def simulate(self, random, most, seconds=1.2, data=True):
+        """Return rows of `w` and `y`, with the variables in `random` drawn and the others true.
+
+        Data that overflow NumPy's samplers are left out, up to 1 in 25.
+        """
         model, at = self.model, self.point(self.truth)
+        tilted = self.case.latents if self.penalties and random == tuple(self.case.latents) else []
+        given = {model[name]: model[name].type() for name in tilted}
         fixed = {
             rv: rv.type.filter_variable(rv.type.make_constant(at[rv.name].astype(rv.dtype)))
             for rv in model.free_RVs
             if rv.name not in random
         }
-        outputs = clone_replace([self._forward(), _join(model.observed_RVs)], fixed)
-        draw = pm.compile([], outputs, random_seed=1, mode=PYTHON)
+        fields = [rv for rv in model.free_RVs if rv.owner.op.name == "icar" and rv not in fixed]
+        fields = {rv: clone_replace(_drawable(rv), fixed) for rv in fields}
+        outputs = [self._forward(), _join(model.observed_RVs if data else [])]
+        outputs = clone_replace(outputs, fixed | fields | given)
+        draw = pm.compile(list(given.values()), outputs, random_seed=1, mode=PYTHON)
+        latents, lost = self._tilted(most) if tilted else None, []
 
-        def allowed(_):  # an ordered prior is its distribution restricted to increasing values
-            w, y = draw()
+        def allowed(i):  # an ordered prior is its distribution restricted to increasing values
+            values = self.point(latents[i % most]) if tilted else {}
+            try:
+                w, y = draw(*(values[rv.name].astype(rv.dtype) for rv in given))
+            except ValueError as error:
+                lost.append(error)
+                if len(lost) > 5 + i / 25:
+                    raise
+                return None
             return (w, y) if np.isfinite(w).all() else None
 
         w, y = map(np.array, zip(*repeated(allowed, most, seconds), strict=True))
         return w, y
+
+    def _tilted(self, n):
+        """Draw latents whose prior has a Potential: discrete ones, or Gaussian ones about 0."""
+        logp, rng = self.logp([*self.case.latents, *self.penalties]), np.random.default_rng(0)
+        if self.discrete[self.latent].any():
+            states = Integral(logp, self.truth, self.latent, self._n_states)
+            assert states.exact
+            return rng.choice(states.w, n, p=states.weights)
+        values, vectors = np.linalg.eigh(curvature(logp, self.truth, self.latent, 0.1))
+        proper, w = values > 1e-8 * values.max(), np.tile(self.truth, (n, 1))
+        root = vectors[:, proper] / np.sqrt(values[proper])
+        w[:, self.latent] = rng.normal(size=(n, proper.sum())) @ root.T
+        return w
+
+    @cached_property
+    def local_information(self):
+        """The data's Fisher matrix at each row of `w`, if `families.py` has the distribution."""
+        rv, *others = self.model.observed_RVs
+        if others or not family(rv):
+            return None
+        (params, matrix), w = family(rv)(rv), pt.dvector()
+        params = self._on(self.model.replace_rvs_by_values(params), w)
+        function = batched([w], _join([x + np.zeros(self.data_shapes[0]) for x in params]))
+
+        def information(w):
+            rows = matrix(*np.split(function(w), len(params), axis=-1))
+            d = np.split(slopes(function, w, self.continuous), len(params), axis=-1)
+            return sum(
+                (a * (entry * np.ones(a[:, 0].shape))[:, None]) @ b.mT
+                for a, row in zip(d, rows, strict=True)
+                for b, entry in zip(d, row, strict=True)
+            )
+
+        return information
 
     def scores(self, names, w, y, moving):
         return slopes(self.logp(names, y[..., None, :]), w, moving)
@@ -258,7 +296,7 @@ class Reference:
     @cached_property
     def _n_states(self):
         """JAX gives an index out of range a finite density, so the range comes from simulation."""
-        return 1 + int(self.simulate(self.case.latents, 200)[0][:, self.latent].max())
+        return 1 + int(self.simulate([*self.case.latents], 200)[0][:, self.latent].max())
 
     def integral(self, w, y=None, draws=8192, seed=0):
         """Integrate the latents out of the likelihood, at the parameters in `w`."""
@@ -269,102 +307,3 @@ class Reference:
         if "flat" not in kinds and (self.penalties or "icar" in kinds):
             joint.normaliser = Integral(self.logp(prior), w, self.latent, states, draws, seed)
         return joint
-
-
-def mode(logp, w, moving):
-    """Return a maximum by Newton's method, and a root of the inverse curvature there."""
-    for _ in range(60):
-        gradient = slopes(logp, w, moving)
-        values, vectors = np.linalg.eigh(curvature(logp, w, moving))
-        root = vectors / np.sqrt(np.maximum(abs(values), 1e-2))
-        if np.sum((gradient @ root) ** 2) < 1e-2:
-            break
-        trials = np.tile(w, (16, 1))
-        trials[:, moving] += 0.5 ** np.arange(16)[:, None] * (root @ (gradient @ root))
-        w = trials[np.nanargmax(logp(trials))]
-    return w, root
-
-
-class Integral:
-    """Weighted draws of the coordinates `moving`: an enumeration, or importance sampling."""
-
-    normaliser = None
-
-    def __init__(self, logp, w, moving, states=0, draws=8192, seed=0):
-        self.logp, self.rng, self.exact = logp, np.random.default_rng(seed), False
-        if states:
-            z, log_q = self._states(w, moving, draws, states)
-        else:
-            z, log_q = self._around_mode(w, moving, draws)
-        self.w = np.tile(w, (len(z), 1))
-        self.w[:, moving] = z
-        self.log_weights = np.nan_to_num(logp(self.w) - log_q, nan=-np.inf, neginf=-np.inf)
-        self.weights = softmax(self.log_weights)
-        self.size = np.inf if self.exact else 1 / np.sum(self.weights**2)
-
-    def _around_mode(self, w, moving, draws):
-        w, root = mode(self.logp, w, moving)
-        t = self.rng.standard_t(8, (draws, len(moving)))
-        log_q = stats.t.logpdf(t, 8).sum(1) - np.linalg.slogdet(root)[1]
-        return w[moving] + t @ root.T, log_q + np.log(draws)
-
-    def _states(self, w, moving, draws, states):
-        if not np.isfinite(self.logp(w)):  # other data may rule the true states out
-            w = w.copy()
-            w[moving] = states - 1
-        trials = np.tile(w, (len(moving), states, 1))
-        trials[np.arange(len(moving)), :, moving] = np.arange(states)
-        logp = self.logp(trials)
-        own = softmax(np.where(np.isnan(logp), -np.inf, logp), axis=1)  # each, given the others
-        if np.prod((own != 0).sum(1), dtype=float) <= 1024:
-            self.exact = True
-            return np.array(list(product(*map(np.flatnonzero, own)))), 0
-        z = (self.rng.random((draws, len(moving), 1)) > own.cumsum(1)).sum(-1)
-        return z, np.log(own[np.arange(len(moving)), z]).sum(1) + np.log(draws)
-
-    def log_value(self):
-        value, error = logsumexp(self.log_weights), self.size**-0.5
-        if self.normaliser:
-            other, other_error = self.normaliser.log_value()
-            return value - other, np.hypot(error, other_error)
-        return value, error
-
-    def mean(self, x, rows=slice(None)):
-        """Return the weighted mean of `x`, a row for each draw, and its standard error."""
-        weights = softmax(self.log_weights[rows])
-        x, weights = x[rows][weights > 0], weights[weights > 0]
-        mean = np.tensordot(weights, x, 1)
-        return mean, np.sqrt(np.tensordot(weights**2, (x - mean) ** 2, 1)) * (not self.exact)
-
-    def two_scores(self, moving):
-        """Return two independent estimates of the gradient of the log integral."""
-        scores = slopes(self.logp, self.w, moving)
-        halves = [slice(None)] * 2 if self.exact else [slice(0, None, 2), slice(1, None, 2)]
-        found = np.array([self.mean(scores, rows)[0] for rows in halves])
-        return found - self.normaliser.two_scores(moving) if self.normaliser else found
-
-    def derivatives(self, moving):
-        """Return the score, its error, minus the Hessian by Louis' identity, and its error."""
-        scores = slopes(self.logp, self.w, moving)
-        score, score_error = self.mean(scores)
-        spread, spread_error = self.mean((scores - score)[:, None] * (scores - score)[:, :, None])
-        if self.exact:
-            bend, error = self.mean(curvature(self.logp, self.w, moving))
-        else:
-            some = self.rng.choice(self.w, 400, p=self.weights)
-            bend, error = mean_and_error(curvature(self.logp, some, moving))
-            error = error * np.sqrt(1 + 400 / self.size)
-        found = score, score_error, bend - spread, np.hypot(error, spread_error)
-        if not self.normaliser:
-            return found
-        (a, b, c, d), (e, f, g, h) = found, self.normaliser.derivatives(moving)
-        return a - e, np.hypot(b, f), c - g, np.hypot(d, h)
-
-
-def inverse_form(matrix, rows, tolerance=1e-9):
-    """Return each row's quadratic form in the inverse, densely: inf outside the matrix's range."""
-    scale = np.where(np.diag(matrix) > 0, np.diag(matrix), 1) ** -0.5
-    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-    parts, seen = ((rows * scale) @ vectors) ** 2, values > tolerance
-    hidden = parts[:, ~seen].sum(1) > 1e-10 * parts.sum(1)
-    return np.where(hidden, np.inf, parts[:, seen] @ (1 / values[seen]))

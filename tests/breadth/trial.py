@@ -5,6 +5,7 @@ import signal
 import time
 import traceback
 import warnings
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pymc_ig as ig
 from tests.breadth import cases
 from tests.breadth.reference import Reference
+from tests.breadth.twins import TWINS
 
 PACKAGE = str(Path(ig.__file__).parent)
 NUMPY_WARNING = re.compile(r"encountered in|empty slice|All-NaN|Degrees of freedom|ill-conditioned")
@@ -66,7 +68,8 @@ def require_close(what, found, expected, allowed, labels=None):
 
 @cache
 def _reference(name):
-    return Reference(cases.build(name))
+    case = cases.build(name)
+    return Reference(replace(case, model=TWINS[name](case.model)) if name in TWINS else case)
 
 
 class Trial:
