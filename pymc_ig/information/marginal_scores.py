@@ -20,7 +20,7 @@ from pymc_ig.model.interchange import require_derivative, require_inside, requir
 
 _CHECKED = 4  # draws at which the density's regularity is tested
 _UNSETTLED = 0.01  # in a unit's log likelihood
-_LENGTHS = (1, 2, 4, 8, 16, 32)
+_LENGTHS, _LONG = (1, 2, 4, 8, 16, 32), 16  # from which on quadrature goes first
 _EXCESS, _NOISE = 0.01, 0.5  # of the chains' product and of one chain, relative to the information
 
 
@@ -34,50 +34,56 @@ class MarginalScores:
         self._m, self._prior, f = m, prior, m.integrand
         self._names = listing(repr(v.name) for v in m.reading.latents)
         self._anchor: Anchor | None = None
+        self._rule: Conditional | None = None
         self.width, self.overhead, self.notes = m.width, 0, m.notes[:1]
         rng, exact = np.random.default_rng(0), m.recipe.accuracy == "exact"
-        n = int(np.clip(2**17 // f.width, 16, 200))
+        n = int(np.clip(2**17 // f.width, 16, 200)) * (4 if for_matrix and not exact else 1)
         values = prior.with_data(prior.draw(n, rng), n, rng)
         points = prior.on_user_scale(values)
         for i in range(_CHECKED):
             require_regular(f, select(points, i), 1)
             require_derivative(f, select(points, i))
-        started = np.isfinite(f.take("z", points)).reshape(n, -1).all(axis=1) if f.real else None
-        if started is not None and started.any():
-            require_inside(f, select(points, started), 1)
+        started = np.broadcast_to(np.isfinite(f.take("z", points)).all(axis=-1), n)
+        if f.real and started.any():
+            require_inside(f, thinned(select(points, started), 256), 1)
         if not exact:
-            self._choose(values, started is None or started.all(), for_matrix)
+            self._choose(values, bool(started.all()), for_matrix)
 
     def _choose(self, values: Draws, started: bool, for_matrix: bool) -> None:
         """Without a start at some draws, the chains have to mix from afar."""
         m, points = self._m, self._prior.on_user_scale(values)
-        refined = m.recipe.accuracy == "refined"
         found = roughness(m.integrand, thinned(points, 32)) if m.integrand.real else None
         anchor = Anchor(m.integrand, smooth=not (found and (found.kinked or found.broken)))
-        lengths = _LENGTHS[2 * for_matrix : 3 if refined else None]
-        mixed = False
-        for length in lengths if started else lengths[len(lengths) - (not refined) :]:
-            anchor = replace(anchor, length=length)
-            if mixed := self._mixes(replace(anchor, chains=4), values):
-                break
-        if not mixed and refined:
-            rough = m.rough()
-            if (rule := rough.given(thinned(points, 16))).error <= _UNSETTLED:
-                self._m, self.width = rough, m.width_like(rule)
+        for length in _LENGTHS[for_matrix:] if started else _LENGTHS[-1:]:
+            if length >= _LONG and self._take_quadrature(points):
                 return
+            anchor = replace(anchor, length=length)
+            excess, error, noise = self._test(replace(anchor, chains=4), values)
+            if mixed := ((excess < _EXCESS + error.clip(max=_EXCESS)) & (noise < _NOISE)).all():
+                break
         if not mixed and for_matrix:
             raise NotDefinedError(
                 f"No exact method fits {self._names}, and Markov chains do not mix on them, so the "
                 "marginal information would be overstated. Marginalise fewer, write the latents "
                 "non-centred, or use ig.bayesian_crb, which holds however they mix."
             )
-        self._anchor, self.width, self.overhead = anchor, anchor.width, anchor.work // 5
-        effect = "raises the information" if for_matrix else "lowers the bound"
-        size = f"by about {_EXCESS:.0%} at most" if mixed else "perhaps by much, as they mix slowly"
+        self._anchor, self.width, self.overhead = anchor, anchor.width, anchor.work // 2
+        worst = np.argmax(excess + error)
+        size = f"{max(excess[worst], 0):.1%} ± {error[worst]:.1%}"
         self.notes = [
             f"Marginalised {self._names} by Markov chains that start at the simulated values. "
-            f"What they remember of that start {effect}, {size}."
+            "That can overstate the information, which only lowers the bound; "
+            + (f"a test found {size}." if mixed else "here by much, perhaps, as they mix slowly.")
         ]
+
+    def _take_quadrature(self, points: Draws) -> bool:
+        if self._m.recipe.accuracy != "refined" or self._rule is not None:
+            return False
+        rough = self._m.rough()
+        self._rule = rough.given(thinned(points, 16))
+        if self._rule.error <= _UNSETTLED:
+            self._m, self.width = rough, rough.width_like(self._rule)
+        return self._m is rough
 
     def _chains(self, anchor: Anchor, values: Draws, tangents: np.ndarray) -> Anchored:
         """Each batch gets new random numbers, yet the same for a seed."""
@@ -86,8 +92,8 @@ class MarginalScores:
         return replace(anchor, seed=seed).run(self._prior.on_user_scale(values), scales)
 
     @np.errstate(all="ignore")
-    def _mixes(self, anchor: Anchor, values: Draws) -> bool:
-        """Compare the anchored chains a and b with the fresh ones c and d."""
+    def _test(self, anchor: Anchor, values: Draws) -> tuple[np.ndarray, ...]:
+        """Return excess, its error, and noise. Chains a and b are anchored, c and d fresh."""
         prior, parts = self._prior, []
         for part in passes(count(values), anchor.width // 4):
             some = select(values, part)
@@ -100,8 +106,7 @@ class MarginalScores:
         weight = 1 / (own + np.maximum(abs(squares), np.median(abs(squares), axis=0)))
         total = (weight * (own + squares)).mean(axis=0)
         excess, noise = weight * excess / total, weight * noise / total
-        error = np.minimum(excess.std(axis=0) / np.sqrt(len(excess)), _EXCESS)
-        return bool(((excess.mean(axis=0) < _EXCESS + error) & (noise.mean(axis=0) < _NOISE)).all())
+        return excess.mean(axis=0), excess.std(axis=0) / len(excess) ** 0.5, noise.mean(axis=0)
 
     @np.errstate(all="ignore")
     def __call__(self, values: Draws) -> tuple[np.ndarray, np.ndarray]:

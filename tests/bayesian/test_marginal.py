@@ -151,7 +151,7 @@ def test_bernoulli_pairs():
     )
     found = bound(model, "z", draws=2000)
     check(found, "tau", losses, 0.6)
-    assert "1% at most" in found.notes[0]
+    assert "a test found" in found.notes[0]
 
 
 def test_counts_on_a_random_walk_by_sampling():
@@ -277,7 +277,7 @@ def test_the_joint_bound_is_given_where_it_is_larger():
         pm.Normal("y", t + 0.15 * pt.sin(5 * t), 0.02, observed=0.0)
         pm.Normal("other", pm.Normal("z", t, 3), observed=0.0)
     found, joint = bound(model, "z"), bound(model, None, "t")
-    assert "joint model's bound is the larger for t" in found.notes[1]
+    assert "joint model's bound is no smaller for t" in found.notes[1]
     error = np.hypot(found.mcse["t"], joint.mcse["t"])
     assert abs(found.variance["t"] - joint.variance["t"]) < 4 * error
 
