@@ -122,8 +122,20 @@ class Collapsed(Joint):
         for part in passes(len(u), self.marginal.width // 2):
             yield part, self._solver.given(self.density.point(u[part]), near)
 
-    def logp(self, u: np.ndarray) -> np.ndarray:
+    def _outside(self, u: np.ndarray) -> np.ndarray:
+        """Return the log of the factors outside the integral, which are the rest's priors.
+
+        In a large sample it is −inf at the few wild points that those rule out by hundreds of
+        nats. They have no weight, and the search for their latents' mode would take longest.
+        """
         logp = self.density.logp(u)
+        if self.method in ("laplace", "quadrature") and len(u) >= 200:
+            low, high = np.quantile(logp, [0.25, 0.75], method="nearest")
+            logp[logp < low - 200 - 20 * (high - low)] = -np.inf
+        return logp
+
+    def logp(self, u: np.ndarray) -> np.ndarray:
+        logp = self._outside(u)
         (allowed,) = np.nonzero(logp > -np.inf)
         for part, conditional in self._conditionals(u[allowed]):
             logp[allowed[part]] += conditional.log_likelihood
@@ -198,7 +210,7 @@ class Weighed(Collapsed):
         return 3 * super().cost  # a draw needs the conditional's mean, and not just its mode
 
     def logp(self, u: np.ndarray) -> np.ndarray:
-        logp, (allowed,) = np.full(len(u), -np.inf), np.nonzero(self.density.logp(u) > -np.inf)
+        logp, (allowed,) = np.full(len(u), -np.inf), np.nonzero(self._outside(u) > -np.inf)
         for part in passes(len(allowed), self.marginal.width // 16):
             drawn, log_q = self._latents(u[allowed[part]], self._rng)
             # Far out in a proposal's tail, the conditional overflows.
