@@ -23,7 +23,7 @@ from tests.breadth.numerics import (
     second_moments,
     slopes,
 )
-from tests.breadth.trial import NotApplicable, Unchecked, require, require_close
+from tests.breadth.trial import Flagged, NotApplicable, Unchecked, require, require_close
 
 
 def _simulated_scores(t, random):
