@@ -18,8 +18,9 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from scipy import sparse
 
-from pymc_ig.model.engine.dependence import dependence, ragged, reduced_axes
+from pymc_ig.model.engine.dependence import dependence, reduced_axes
 from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.engine.ragged import ragged
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_copy, is_float, rebuild, scalar_op
 
 Weighted = tuple[Variable, Variable]  # (v, w) stands for (w * v).sum()

@@ -15,8 +15,8 @@ from pymc.model.transform import remove_minibatched_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from pymc_ig.model.cache import per_reading, read
-from pymc_ig.model.engine.dependence import ragged
 from pymc_ig.model.engine.pattern import Pattern, concatenate
+from pymc_ig.model.engine.ragged import ragged
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.terms import local_terms

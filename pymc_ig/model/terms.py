@@ -16,9 +16,10 @@ from scipy import sparse
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.domains import example_values
-from pymc_ig.model.engine.dependence import dependence, ragged
+from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.pattern import Pattern, concatenate
 from pymc_ig.model.engine.program import PASS_SIZE, Program, passes
+from pymc_ig.model.engine.ragged import ragged
 from pymc_ig.model.engine.rewrite import inline, rebuild
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var, stabilise

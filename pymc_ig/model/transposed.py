@@ -6,8 +6,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_ig.model.engine.dependence import ragged
 from pymc_ig.model.engine.program import Values, evaluate
+from pymc_ig.model.engine.ragged import ragged
 from pymc_ig.model.engine.rewrite import downstream, is_float, rebuild
 
 

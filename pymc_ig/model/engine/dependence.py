@@ -15,14 +15,13 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.sparse import math as sparse_math
 from pytensor.tensor import basic
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import CumOp, Repeat, Unique
+from pytensor.tensor.extra_ops import CumOp, Repeat
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import (
@@ -38,7 +37,8 @@ from scipy import sparse
 from pymc_ig.model.engine.kernels import positions
 from pymc_ig.model.engine.pattern import Pattern, Unions, concatenate, share_sets
 from pymc_ig.model.engine.program import Program, Values, first, run_step
-from pymc_ig.model.engine.rewrite import free_inputs, is_float, rebuild, scalar_op, value_inputs
+from pymc_ig.model.engine.ragged import ragged
+from pymc_ig.model.engine.rewrite import is_float, rebuild, scalar_op, value_inputs
 from pymc_ig.model.engine.scalars import Kernel
 from pymc_ig.model.engine.scan import scan_kernel
 
@@ -116,33 +116,6 @@ def dependence(
             patterns.pop(i, None)
     nothing = Pattern.empty((), n)
     return [patterns.get(i, nothing).broadcast(np.shape(memory[i])) for i in program.results]
-
-
-def ragged(outputs: Sequence[Variable]) -> set[Variable]:
-    """Return the variables whose shapes change with the inputs' values, as `x[x > 0]` does."""
-    varying, found = set(free_inputs(outputs)), set[Variable]()
-    for node in toposort(outputs):
-        inherits = not found.isdisjoint(node.inputs)
-        if inherits or not varying.isdisjoint(value_inputs(node)):
-            varying.update(node.outputs)
-            if inherits or not varying.isdisjoint(_sizes(node)):
-                found.update(v for v in node.outputs if None in getattr(v.type, "shape", ()))
-    return found
-
-
-def _sizes(node: Apply) -> Sequence[Variable]:
-    """Return the inputs whose values set the shape of the output."""
-    op = node.op
-    if isinstance(op, Subtensor | AdvancedSubtensor):
-        entries = unflatten_index_variables(node.inputs[1:], op.idx_list)
-        ends = [v for s in entries if isinstance(s, slice) for v in (s.start, s.stop, s.step)]
-        return ends + [v for v in node.inputs[1:] if v.type.dtype == "bool"]
-    if isinstance(op, basic.Alloc | basic.Split | Reshape | Repeat):
-        return node.inputs[1:]
-    if isinstance(op, Scan):
-        return node.inputs if op.info.as_while else node.inputs[:1]
-    sized = basic.ARange | basic.AllocEmpty | basic.Eye | basic.Nonzero | Unique
-    return node.inputs if isinstance(op, sized) else ()
 
 
 def _stops_derivative(node: Apply) -> bool:

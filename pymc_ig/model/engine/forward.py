@@ -58,7 +58,7 @@ class _Tangent(Op):
 
     def __init__(self, loop: Apply, moving: list[int]) -> None:
         op: Scan = loop.op
-        self.loop, self.moving = loop, moving
+        self.loop, self.moving, self.info = loop, moving, op.info
         outer = op.get_oinp_iinp_iout_oout_mappings()["outer_inp_from_inner_inp"]
         states = range(op.info.n_seqs, len(op.inner_inputs) - op.info.n_non_seqs)
         self.places = [

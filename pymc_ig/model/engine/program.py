@@ -13,12 +13,15 @@ from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
-from pymc_ig.model.engine.kernels import batch_shape, kernel, looped, spread
-from pymc_ig.model.engine.rewrite import free_inputs, inline
+from pymc_ig.model.engine.kernels import batch_shape, core_shape, kernel, looped, spread
+from pymc_ig.model.engine.ragged import ragged
+from pymc_ig.model.engine.rewrite import free_inputs, inline, value_inputs
 from pymc_ig.model.engine.scalars import Kernel, zero_absorbs
 from pymc_ig.model.engine.scan import scan_kernel
 
 Values = Mapping[Variable, Any]
+# A node, its function, and the slots that it reads, writes, and is the last to need.
+Step = tuple[Apply, Kernel, list[int], list[int], list[int]]
 
 # Elements in the largest array of one pass: large enough to hide Python, small enough for cache.
 PASS_SIZE = 2**18
@@ -40,9 +43,10 @@ class Program:
         self.inputs = free_inputs(self.outputs)
         self.slot: dict[Variable, int] = {v: i for i, v in enumerate(self.inputs)}
         self.memory: list[Any] = [None] * len(self.inputs)
-        self.steps: list[tuple[Apply, Kernel, list[int], list[int], list[int]]] = []
+        self.steps: list[Step] = []
         self._plan()
         self._meets_nan = False
+        self._by_shapes: dict[Any, tuple[list[Step], list[Any]] | None] = {}
         self._compiled = backend and _compile(self.inputs, self.outputs, backend)
 
     def _plan(self) -> None:
@@ -74,11 +78,7 @@ class Program:
             self.slot.update(zip(node.outputs, seen[key], strict=True))
 
         self.results = [place(v) for v in self.outputs]
-        needed = set(self.results)
-        for _, _, ins, _, last_uses in reversed(self.steps):
-            last_uses.extend(set(ins) - needed)
-            needed.update(ins)
-        self.memory = [x if i in needed else None for i, x in enumerate(self.memory)]
+        self.steps, self.memory = _pruned(self.steps, self.memory, self.results)
 
     def start(self, values: Values) -> list[Any]:
         """Return the memory of a new run."""
@@ -86,15 +86,50 @@ class Program:
 
     def run(self, values: Values) -> list[Any]:
         """Evaluate the outputs under the caller's floating-point error settings."""
-        return self._run(self.start(values))
+        given = [values[v] for v in self.inputs]
+        if not all(isinstance(x, np.ndarray | np.generic) for x in given):  # as a random stream
+            return self._run(self.steps, given + self.memory[len(given) :])
+        key = zero_absorbs.get(), *map(core_shape, given, self.inputs)
+        if key not in self._by_shapes:  # what runs once is not worth settling
+            self._by_shapes[key] = None
+        elif self._by_shapes[key] is None and all(map(np.size, given)):
+            self._by_shapes[key] = self._settled(values)
+        steps, memory = self._by_shapes[key] or (self.steps, self.memory)
+        return self._run(steps, given + memory[len(given) :])
+
+    def _settled(self, values: Values) -> tuple[list[Step], list[Any]]:
+        """Return the steps that are left once the shapes are known, and their constants.
+
+        A derivative's graph computes much only for its shape.
+        """
+        if ragged(self.outputs):
+            return self.steps, self.memory
+        memory, known = self.start(first(values)), list(self.memory)
+        varying, steps = set(range(len(self.inputs))), []
+        for step in self.steps:
+            node, function, ins, outs, last_uses = step
+            run_step(step, memory)
+            n_shapes = len(ins) - len(value_inputs(node))
+            if varying.isdisjoint(ins[n_shapes:]) and set(outs).isdisjoint(self.results):
+                for i in outs:
+                    known[i] = memory[i]
+            else:
+                varying.update(outs)
+                if n_shapes:
+                    known.append(np.broadcast_to(0.0, np.shape(memory[ins[0]])))
+                    ins = [len(known) - 1, *ins[1:]]
+                steps.append((node, function, ins, outs, last_uses))
+            for i in last_uses:
+                memory[i] = None
+        return _pruned(steps, known, self.results)
 
     def positional(self, inputs: Sequence[Variable]) -> Kernel:
         """Return `run` as a function of these inputs in order, with the least overhead."""
         places, rest = [inputs.index(v) for v in self.inputs], self.memory[len(self.inputs) :]
-        return lambda *args: self._run([args[i] for i in places] + rest)
+        return lambda *args: self._run(self.steps, [args[i] for i in places] + rest)
 
-    def _run(self, memory: list[Any]) -> list[Any]:
-        for step in self.steps:
+    def _run(self, steps: list[Step], memory: list[Any]) -> list[Any]:
+        for step in steps:
             _, function, ins, outs, last_uses = step
             if len(ins) == 2 and len(outs) == 1:  # most steps, without the cost of a call
                 memory[outs[0]] = function(memory[ins[0]], memory[ins[1]])
@@ -139,7 +174,19 @@ class Program:
         return -(-width // 8) if any(isinstance(s[0].op, Scan) for s in self.steps) else width
 
 
-def run_step(step: tuple[Apply, Kernel, list[int], list[int], list[int]], memory: list) -> None:
+def _pruned(
+    steps: list[Step], memory: list[Any], results: list[int]
+) -> tuple[list[Step], list[Any]]:
+    """Keep the steps and constants that the results need, and note where each is last used."""
+    needed, kept = set(results), []
+    for node, function, ins, outs, _ in reversed(steps):
+        if not needed.isdisjoint(outs):
+            kept.append((node, function, ins, outs, list(set(ins) - needed)))
+            needed.update(ins)
+    return kept[::-1], [x if i in needed else None for i, x in enumerate(memory)]
+
+
+def run_step(step: Step, memory: list) -> None:
     """Compute one node into `memory`."""
     _, function, ins, outs, _ = step
     result = function(*[memory[i] for i in ins])

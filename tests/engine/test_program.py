@@ -1,0 +1,18 @@
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_ig.model.engine.program import Program
+
+
+def test_later_runs_skip_what_only_shapes_need_and_give_the_same():
+    v, k = pt.dvector("v"), pt.lscalar("k")
+    program = Program([pt.ones_like(pt.exp(v)) * v[::-1] / pt.sin(v).shape[0], pt.zeros_like(v)])
+    for shape in [(3,), (3,), (2, 3), (5,), (0, 5), (4, 5), (5,), (3,)]:
+        values = np.arange(np.prod(shape), dtype=float).reshape(shape)
+        found, zeros = program({v: values})
+        np.testing.assert_array_equal(found, values[..., ::-1] / shape[-1])
+        np.testing.assert_array_equal(zeros, np.zeros(shape[-1]))
+    assert len(program._by_shapes[False, (3,)][0]) < len(program.steps) - 3
+    varying = Program([v[v > 0].shape[0] + v[:k].shape[0]])
+    for n in range(4):
+        assert varying({v: 1.0 * (np.arange(4) < n), k: np.array(n)})[0] == 2 * n
