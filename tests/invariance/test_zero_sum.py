@@ -68,9 +68,10 @@ def test_bounds_fits_and_diagnoses_match_the_exact_posterior():
     assert set(table["verdict"]) == {"ok"}
 
 
-def test_nuts_starts_in_its_own_coordinates():
+@pytest.mark.parametrize("family", [None, "mean_field"])
+def test_nuts_starts_in_its_own_coordinates(family):
     model, mean, covariance = linear()
-    start = ig.nuts_start(ig.fit(model, draws=4000, **QUIET), model)
+    start = ig.nuts_start(ig.fit(model, family=family, draws=4000, **QUIET), model)
     turn = model.rvs_to_transforms[model["a"]].forward(pt.eye(K)).eval(mode="FAST_COMPILE")
     np.testing.assert_allclose(start["initvals"]["a"], mean, atol=0.02)
     variance = (turn.T @ covariance @ turn).diagonal()
