@@ -18,6 +18,7 @@ from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import config
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import graph_replace
@@ -264,7 +265,8 @@ class Reading:
 
 def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
     """Rewrite for accuracy, as PyMC does before it takes gradients."""
-    return simplify(rewrite_pregrad(rebuild(graphs))) if graphs else []
+    with config.change_flags(traceback__limit=0):
+        return simplify(rewrite_pregrad(rebuild(graphs))) if graphs else []
 
 
 def _in_haar_basis(v: Var) -> Var:

@@ -1,6 +1,10 @@
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
+import pytest
+from scipy import special
 
+from pymc_ig.model.engine.kernels import Stream
 from pymc_ig.model.engine.program import Program
 
 
@@ -16,3 +20,18 @@ def test_later_runs_skip_what_only_shapes_need_and_give_the_same():
     varying = Program([v[v > 0].shape[0] + v[:k].shape[0]])
     for n in range(4):
         assert varying({v: 1.0 * (np.arange(4) < n), k: np.array(n)})[0] == 2 * n
+
+
+@pytest.mark.parametrize("p", [[0.2, 0.0, 0.8], [[0.2, 0.0, 0.8], [0.0, 1.0, 0.0]]])
+def test_categories_are_drawn_with_their_probabilities(p):
+    program = Program([pm.Categorical.dist(p)])
+    (draws,) = program(dict.fromkeys(program.inputs, Stream(np.random.default_rng(0), (40_000,))))
+    np.testing.assert_allclose(np.eye(3)[draws].mean(axis=0), p, rtol=0.04)
+
+
+def test_a_costly_function_of_repeated_arguments():
+    a, x = pt.dmatrix("a"), pt.dmatrix("x")
+    program = Program([pt.gammainc(a, x)])
+    for rows in [[1.0, 1, 1], [2, 2, 2]], [[1.0, 1, 1], [2, 2, 3]]:
+        values = {a: np.array(rows), x: np.full((2, 3), 0.7)}
+        np.testing.assert_allclose(program(values)[0], special.gammainc(rows, 0.7))

@@ -68,6 +68,13 @@ def _dirichlet(rng: np.random.Generator, a: np.ndarray, size: Dims) -> np.ndarra
     return softmax(logs, axis=-1)
 
 
+def _categorical(rng: np.random.Generator, p: np.ndarray, size: Dims) -> np.ndarray:
+    edges, u = p.cumsum(axis=-1)[..., :-1], rng.random(size)
+    if edges.size == edges.shape[-1]:
+        return np.searchsorted(edges.ravel(), u, side="right")
+    return sum((u >= edge for edge in np.moveaxis(edges, -1, 0)), np.zeros(size, int))
+
+
 def _student_t(rng: np.random.Generator, nu: Any, mu: Any, scale: Any, size: Dims) -> np.ndarray:
     return mu + rng.normal(0, scale, size) * np.sqrt(nu / rng.chisquare(nu, size))
 
@@ -95,8 +102,9 @@ def _spectrum(adjacency: bytes, n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.linalg.eigh(np.diag(w.sum(axis=0)) - w)
 
 
-# PyTensor loops over the batch for the first two. For the rest it takes a second to import SciPy's.
+# PyTensor loops over the batch for the first three. For the rest it takes a second to import SciPy's.
 _DRAW: dict[type, Any] = {
+    basic.CategoricalRV: _categorical,
     basic.DirichletRV: _dirichlet,
     basic.MultinomialRV: lambda rng, n, p, size: rng.multinomial(n, p, size),
     ICARRV: _icar,
