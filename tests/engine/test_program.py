@@ -27,11 +27,3 @@ def test_categories_are_drawn_with_their_probabilities(p):
     program = Program([pm.Categorical.dist(p)])
     (draws,) = program(dict.fromkeys(program.inputs, Stream(np.random.default_rng(0), (40_000,))))
     np.testing.assert_allclose(np.eye(3)[draws].mean(axis=0), p, rtol=0.04)
-
-
-def test_a_costly_function_of_repeated_arguments():
-    a, x = pt.dmatrix("a"), pt.dmatrix("x")
-    program = Program([pt.gammainc(a, x)])
-    for rows in [[1.0, 1, 1], [2, 2, 2]], [[1.0, 1, 1], [2, 2, 3]]:
-        values = {a: np.array(rows), x: np.full((2, 3), 0.7)}
-        np.testing.assert_allclose(program(values)[0], special.gammainc(rows, 0.7))

@@ -47,15 +47,6 @@ def _switch(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(condition, x, y)
 
 
-def _without_repeats(function: Kernel, *args: np.ndarray) -> np.ndarray:
-    """Evaluate a costly function once for all rows, where its arguments are the same in each."""
-    rows = [x for x in args if x.size and x.shape[-1:] > (1,)]
-    if rows and all(x.flat[0] == x.flat[1] and (x == x[..., :1]).all() for x in rows):
-        once = function(*(x[..., :1] if x.ndim else x for x in args))
-        return np.broadcast_to(once, np.broadcast(*args).shape)
-    return function(*args)
-
-
 def _polygamma(order: np.ndarray, x: np.ndarray) -> np.ndarray:
     if order.size == 1 and order.item() >= 1:
         return polygamma(int(order.item()), x + 0 * order)
@@ -109,8 +100,6 @@ def scalar_kernel(op: ps.ScalarOp, node: Apply) -> Kernel:
         function = _FUNCTIONS[type(op)]
     elif spec and spec[1] == len(node.inputs):
         function = import_func_from_string(spec[0])
-        if spec[0].startswith("scipy.special"):
-            function = partial(_without_repeats, function)
     else:
         return np.vectorize(op.impl, otypes=dtypes)
     dtype = dtypes[0]
