@@ -2,8 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from pymc_ig.fitting.ascent import Alternating, Natural, Rule
 from pymc_ig.fitting.gaussian import DENSE
 from pymc_ig.fitting.lbfgs import maximise
 from pymc_ig.fitting.repeated import LikelihoodFit, likelihood_fit
-from pymc_ig.fitting.replicate import projected_draws, weighted_draws
+from pymc_ig.fitting.replicate import Searches, projected_draws, weighted_draws
 from pymc_ig.linalg.chains import split_rhat
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays, DataView, Experiment
@@ -47,7 +47,10 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """What a built-in estimator may know. The true values are not among it."""
+    """What a built-in estimator may know. The true values are not among it.
+
+    Unless trial data sets looked `unimodal`, NUTS's chains are checked for modes that they missed.
+    """
 
     reading: Parcel[Reading]
     names: tuple[str, ...]
@@ -55,6 +58,7 @@ class Problem:
     latents: tuple[str, ...]
     initial: Arrays
     settings: Settings
+    unimodal: bool = False
 
     def density(self, jacobian: bool) -> Refit:
         with BUILDING:
@@ -67,16 +71,23 @@ class Problem:
 
 def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Weigh draws around the mode, and where that fails its tests, run NUTS."""
-    fits = list(_weighted_means(problem, data, seeds))
-    for i in (i for i, fit in enumerate(fits) if fit is None):
-        one = {name: x[i : i + 1] for name, x in data.items()}
-        (fits[i],) = nuts_mean(problem, one, partial(lambda i, _: seeds(i), i))
-    return fits  # type: ignore[return-value]
+    density, fits = problem.density(jacobian=True), list[Fit]()
+    generators = list(map(seeds, range(_rows(data))))
+    for i, searches in enumerate(_searches(problem, data, generators)):
+        one, rng = {name: x[i] for name, x in data.items()}, generators[i]
+        if found := weighted_draws(density, one, searches, rng):
+            fits.append(Fit(density.means(found.u, one, found.weights), method=_WEIGHTED))
+        else:
+            fits.append(_by_nuts(problem, one, seeds(i)))
+    return fits
 
 
-def _weighted_means(problem: Problem, data: Arrays, seeds: Seeds) -> Iterator[Fit | None]:
+def _searches(
+    problem: Problem, data: Arrays, generators: Sequence[np.random.Generator]
+) -> list[Searches]:
+    """Climb from scattered starts, for each data set."""
     density = problem.density(jacobian=True)
-    centre, generators = density.start(problem.initial), list(map(seeds, range(_rows(data))))
+    centre = density.start(problem.initial)
     # Opposite starts fall to either side of a symmetry.
     moves = np.array([rng.uniform(-1, 1, (_SEARCHES // 2, len(centre))) for rng in generators])
     moves = np.hstack([moves, -moves]).reshape(-1, len(centre))
@@ -85,27 +96,27 @@ def _weighted_means(problem: Problem, data: Arrays, seeds: Seeds) -> Iterator[Fi
         if not (outside := np.isinf(density.heights(centre + moves, repeated))).any():
             break
         moves[outside] /= 10
-    u, logp, _ = _modes(density, centre + moves, repeated, rounds=3)
-    for i, rng in enumerate(generators):
-        one, own = (
-            {name: x[i] for name, x in data.items()},
-            slice(i * _SEARCHES, (i + 1) * _SEARCHES),
-        )
-        found = weighted_draws(density, one, u[own], logp[own], rng)
-        yield found and Fit(density.means(found.u, one, found.weights), method=_WEIGHTED)
+    found = _modes(density, centre + moves, repeated, rounds=3)
+    return list(map(Searches, *(np.split(x, len(generators)) for x in found)))
 
 
-def _suits_weighting(problem: Problem, experiment: Experiment) -> bool:
-    """Say whether importance sampling passes its tests on all but one of a few data sets."""
-    if problem.settings.asked or problem.density(jacobian=True).size > DENSE:
-        return False
+def _piloted(problem: Problem, experiment: Experiment, weigh: bool) -> tuple[Problem, "BuiltIn"]:
+    """Choose from a few data sets: importance sampling, if all but one pass its tests, or NUTS."""
+    density, rng = problem.density(jacobian=True), np.random.default_rng(0)
     try:
-        values, drawn = experiment.draw(_PILOT, np.random.default_rng(0))
+        values, drawn = experiment.draw(_PILOT, rng)
     except NotDefinedError:
-        return False
-    data = {v.name: values[v.name] for v in problem.density(jacobian=True).given}
-    failures = (fit for fit in _weighted_means(problem, data, np.random.default_rng) if fit is None)
-    return bool(drawn.all()) and len(list(islice(failures, 2))) < 2
+        return problem, BUILT_IN["nuts"]
+    data = {v.name: values[v.name][drawn] for v in density.given}
+    pilot = _searches(problem, data, [rng] * int(drawn.sum()))
+    failures = (
+        i
+        for i, searches in enumerate(pilot)
+        if not weighted_draws(density, {name: x[i] for name, x in data.items()}, searches, rng)
+    )
+    if weigh and density.size <= DENSE and len(list(islice(failures, 2))) < 2:
+        return problem, BUILT_IN["posterior_mean"]
+    return replace(problem, unimodal=not any(s.differ for s in pilot)), BUILT_IN["nuts"]
 
 
 def _rows(data: Arrays) -> int:
@@ -114,20 +125,36 @@ def _rows(data: Arrays) -> int:
 
 def nuts_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Average NUTS draws, from chains that start near the model's initial point."""
-    density, settings, rng = problem.density(jacobian=True), problem.settings, seeds(0)
+    return [_by_nuts(problem, {name: x[0] for name, x in data.items()}, seeds(0))]
+
+
+def _by_nuts(problem: Problem, data: Arrays, rng: np.random.Generator) -> Fit:
+    density, settings = problem.density(jacobian=True), problem.settings
     with BUILDING:
         sample = sampler(problem.reading.open(), density, settings.nuts_sampler)
-    data = {name: x[0] for name, x in data.items()}
     starts = _starts(density, density.start(problem.initial), data, rng)
     if not len(starts):
-        return [Fit(None, _NO_START, "NUTS")]
+        return Fit(None, _NO_START, "NUTS")
     draws, divergences = sample(data, starts, settings, rng)
     trouble = ""
     if not np.all(split_rhat(draws.transpose(2, 0, 1)) <= 1.05):
         trouble = "R-hat is above 1.05"
     elif divergences > 0.01 * settings.chains * settings.draws:
         trouble = "more than 1% of the draws diverged"
-    return [Fit(density.means(draws.reshape(-1, density.size), data), trouble, "NUTS")]
+    elif not problem.unimodal and _misses_a_mode(problem, data, draws, starts):
+        trouble = "the posterior has a mode that the chains missed"
+    return Fit(density.means(draws.reshape(-1, density.size), data), trouble, "NUTS")
+
+
+def _misses_a_mode(problem: Problem, data: Arrays, draws: np.ndarray, starts: np.ndarray) -> bool:
+    """Say whether some start leads to a mode beyond the draws, about as high as the chains' own."""
+    density = problem.density(jacobian=True)
+    points = np.vstack([draws[0, -1], starts, 2 * density.start(problem.initial) - starts])
+    repeated = {name: np.repeat(x[None], len(points), axis=0) for name, x in data.items()}
+    u, heights, converged = _modes(density, points, repeated, rounds=3)
+    beyond = ((u < draws.min(axis=(0, 1))) | (u > draws.max(axis=(0, 1)))).any(axis=1)
+    apart = (abs(u - u[0]) > draws.std(axis=(0, 1))).any(axis=1)
+    return bool(converged[0] and (converged & beyond & apart & (heights > heights[0] - 7)).any())
 
 
 _WEIGHTED = "importance sampling"
@@ -331,11 +358,11 @@ def prepare(
         problem = Problem(_parcel(reading), tuple(names), known, latents, initial, settings)
     for label, one in chosen.items():
         if isinstance(one, str):
-            entry = BUILT_IN[one]
+            own, entry = problem, BUILT_IN[one]
             entry.check(problem)
-            if one == "posterior_mean" and not _suits_weighting(problem, experiment):
-                entry = BUILT_IN["nuts"]
-            fit = Parcel[Any](partial(entry.fit, problem))
+            if one in ("posterior_mean", "nuts"):
+                own, entry = _piloted(problem, experiment, one != "nuts" and not settings.asked)
+            fit = Parcel[Any](partial(entry.fit, own))
             estimators[label] = Estimator(fit, entry.together, entry.note.format(settings))
         else:
             call = partial(_call, one, DataView(reading), _takes_rng(one))

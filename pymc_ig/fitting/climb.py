@@ -85,18 +85,22 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
         if _is_blurred(run):
             run = _follow(_retreated(run, negligible), rule(), limits)
     run = run if run.outcome == "converged" else first
-    cornered = run.outcome == "stalled" and len(state.u) <= MOST_COORDINATES
-    cornered = cornered and not is_degenerate(run) and not _is_noise(run.state)
+    far = (abs(run.state.u - state.u)[run.state.coordinates.bent] > 8).any()
+    if far and run.outcome in ("converged", "stalled") and _is_noise(run.state):
+        return replace(run, outcome="stalled")
+    cornered = (
+        run.outcome == "stalled" and len(state.u) <= MOST_COORDINATES and not is_degenerate(run)
+    )
     if cornered and round_corners(run.state, partial(run.add, step="bundle"), limits.iterations):
         run.outcome = "converged"
     return run
 
 
 def _is_noise(state: State) -> bool:
-    """Say whether rounding has made the objective jagged, so that any point looks like a corner."""
+    """Say whether rounding has made the objective jagged, so that any point looks like a top."""
     nudges = np.outer([1e-12, -1e-12, 1e-10, -1e-10], state.u * state.coordinates.bent)
     changes = np.array([height(state.at(state.u + nudge)) - state.value for nudge in nudges])
-    return bool((abs(changes[np.isfinite(changes)]) > 1e-3).any())
+    return bool((abs(changes[np.isfinite(changes)]) > 0.02).any())
 
 
 def _is_blurred(run: Run) -> bool:

@@ -92,7 +92,10 @@ def _elements(state: State, away: np.ndarray) -> tuple[np.ndarray, ...]:
     diverges = (abs(after - now) > 0.99 * abs(now - before)) & (abs(after - now) > 1e-6 * abs(now))
     boundary, vanishes = moved & ~diverges, abs(after) < 0.9 * abs(now)
     pairs = zip(c.layouts, c.chart.layouts, blocks(c.layouts).values(), strict=True)
-    for own, free, block in pairs:
+    for (own, free, block), mine in zip(pairs, blocks(c.chart.layouts).values(), strict=True):
+        # Above a tie in an ordered vector, the elements only move along.
+        if free.size == own.size and away[mine].any():
+            boundary[block] &= away[mine] != 0
         # The other weights of a simplex only take up what the vanishing ones leave.
         if free.size < own.size and vanishes[block].any():
             boundary[block] &= vanishes[block]

@@ -1,6 +1,7 @@
 """The result of `find_mle` and of `em`."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +21,7 @@ from pymc_ig.information.matrix import Information
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
 from pymc_ig.model.charts import chart, constraint
+from pymc_ig.model.integral import without_constants
 from pymc_ig.model.likelihood import curvature
 
 
@@ -170,11 +172,14 @@ class Estimate(Shown):
             edge = self._edges.boundary | (self._edges.infinite != 0)
             return np.where(edge, np.nan, self._variances(settled(self._state)) ** 0.5)
         try:
-            information = self.information
-            variances = information.variances(information._chart.jacobian(self._state.point))[0]
+            variances = self._observed_variances()
         except NotDefinedError:
             return self._ridge_errors() if self.converged else unknown
         return self._ridge_errors() if self._is_on_a_ridge(variances) else variances**0.5
+
+    def _observed_variances(self) -> np.ndarray:
+        information = self.information
+        return information.variances(information._chart.jacobian(self._state.point))[0]
 
     def _is_on_a_ridge(self, variances: np.ndarray) -> bool:
         """Say whether some curvature is only due to the gradient that is left, and goes with it."""
@@ -185,16 +190,18 @@ class Estimate(Shown):
         alone = state.jacobian**2 @ (1 / np.where(size > 0, size, np.inf))
         if not (doubtful := np.isfinite(variances) & (variances > 1e4 * alone) & (alone > 0)).any():
             return False
-        top = state
+        polished, top = copy(self), state
         with np.errstate(all="ignore"):
             for _ in range(2):
                 top = top.at(top.u + direction(top, state.curvature, ridge=1e-5).step)
             if not height(top) > state.value - 1e-6:
                 return False
-            before, after = (
-                self._variances(plus_diagonal(s.curvature, 1e-13 * size)) for s in (state, top)
-            )
-        return bool((np.isfinite(before) & ~(after < 4 * before))[doubtful].any())
+        polished._state = top
+        del polished.information
+        try:
+            return bool((polished._observed_variances() > 4 * variances)[doubtful].any())
+        except NotDefinedError:
+            return True
 
     def _ridge_errors(self) -> np.ndarray:
         """Along a curved ridge, the gradient that is left makes the Hessian a little indefinite."""
@@ -302,6 +309,11 @@ class Estimate(Shown):
             notes.append(
                 f"{listing(names)}: not in the likelihood, and left at the start. To estimate the "
                 "parameters of latents, name those latents in marginalize=."
+            )
+        if names := without_constants(objective.reading):
+            notes.append(
+                f"The log likelihood lacks the terms that PyMC leaves out of {listing(names)}, so "
+                "do not compare it with another distribution's."
             )
         if not self._state.has_hessian:
             notes.append("The likelihood has corners, so errors are from the Fisher information.")

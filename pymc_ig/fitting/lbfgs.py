@@ -15,6 +15,7 @@ _MEMORY = 12
 # Iterations between looks at the curvature. It is costly, so at first one problem's serves all.
 _SHARED_ROUNDS, _ROUNDS = (2, 3, 30), (10, 20, 40, 80, 160, 320)
 _DONE, _CONVERGED = 1e-10, 1e-6  # in squared standard deviations from the maximum
+_BOTTOMLESS = 20  # longest steps, after which a slope that has not eased is a funnel's
 _ALIKE = 5.0  # the ratio within which two curvatures are
 
 
@@ -53,7 +54,8 @@ def maximise(
             scale = _scale(h)
             distance = (g[running] ** 2 * scale).max(axis=1)
             converged[running] = (distance < _CONVERGED) & (h >= 0).all(axis=1)
-            more = (distance > _DONE) & (gain[running] > 0)
+            fallen = (abs(x - start)[running] > _BOTTOMLESS * longest) & (abs(g[running]) > 0.1)
+            more = (distance > _DONE) & (gain[running] > 0) & ~fallen.any(axis=1)
             running, before = running[more], f.copy()
             _climb(objective, x, f, g, running, scale[more], longest, iterations)
             gain = f - before

@@ -1,6 +1,7 @@
 """One simulated data set's posterior, projected or weighted, for the estimators of a study."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,15 +58,26 @@ def projected_draws(
         return q.sample(DRAWS, rng)[0], trouble
 
 
+class Searches(NamedTuple):
+    """Where several searches for a mode ended, and at what log densities."""
+
+    points: np.ndarray
+    heights: np.ndarray
+    converged: np.ndarray
+
+    @property
+    def differ(self) -> bool:
+        """Whether they found more than one mode."""
+        modes = self.points[self.converged]
+        return bool((abs(modes - modes[:1]) > 0.01 * (1 + abs(modes[:1]))).any())
+
+
 @np.errstate(all="ignore")
 def weighted_draws(
-    density: Refit, data: Arrays, modes: np.ndarray, heights: np.ndarray, rng: np.random.Generator
+    density: Refit, data: Arrays, searches: Searches, rng: np.random.Generator
 ) -> Weighted | None:
-    """Return an importance sample of the posterior, if its means are as good as NUTS's.
-
-    `modes` are where several searches ended, at the log densities `heights`.
-    """
-    heights = np.where(np.isfinite(heights), heights, -np.inf)
+    """Return an importance sample of the posterior, if its means are as good as NUTS's."""
+    modes, heights = searches.points, np.nan_to_num(searches.heights, nan=-np.inf, posinf=-np.inf)
     mode, target = modes[heights.argmax()], _Given(density, data)
     try:
         q = Gaussian.of(mode, density.precision(mode, data))

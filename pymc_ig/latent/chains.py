@@ -42,6 +42,7 @@ class Chains:
                 self._volume + f.units.sum("z", np.log(2 * np.pi) - base[1].log_pivots) / 2
             )
         self.terms = self._terms(self.white, self.k)
+        self._push: np.ndarray | None = None  # the force where the chains are, if it is known
 
     def z(self, white: np.ndarray) -> np.ndarray:
         return self.base[0] + self.base[1].colour(white) if self.base else white
@@ -56,7 +57,7 @@ class Chains:
     def shift(self, white: np.ndarray) -> None:
         """Move the first chains by this much."""
         self.white[: len(white)] += white
-        self.terms = self._terms(self.white, self.k)
+        self.terms, self._push = self._terms(self.white, self.k), None
 
     def _excess(self, white: np.ndarray, terms: np.ndarray) -> np.ndarray:
         return self.f.units.sum("w", terms) + self.f.units.sum("z", white**2) / 2
@@ -80,7 +81,7 @@ class Chains:
 
         def force(white: np.ndarray, precision: Precision = self.base[1]) -> np.ndarray:
             slope = np.broadcast_to(f.gradient("z", self._at(white, self.k)), white.shape)
-            return heat * (precision.whiten(np.nan_to_num(slope, posinf=0, neginf=0)) + white)
+            return precision.whiten(np.nan_to_num(slope, posinf=0, neginf=0)) + white
 
         def energy(white: np.ndarray, speed: np.ndarray, terms: np.ndarray) -> np.ndarray:
             return units.sum("z", white**2 + speed**2) / 2 - heat * self._excess(white, terms)
@@ -89,21 +90,19 @@ class Chains:
         size = np.minimum(self.step, 1.7 / leaps) * rng.uniform(0.5, 1.5, (len(self.white), 1, 1))
         size = size[..., units.z if units.n > 1 else slice(None)]
         white, speed = self.white, rng.standard_normal(self.white.shape)
-        before, cos, sin, push = (
-            energy(white, speed, self.terms),
-            np.cos(size),
-            np.sin(size),
-            force(white),
-        )
+        before, cos, sin = energy(white, speed, self.terms), np.cos(size), np.sin(size)
+        kick = heat * size / 2
+        push = first = force(white) if self._push is None else self._push
         for _ in range(leaps):
-            speed = speed + size / 2 * push
+            speed = speed + kick * push
             white, speed = cos * white + sin * speed, cos * speed - sin * white
             push = force(white)
-            speed = speed + size / 2 * push
+            speed = speed + kick * push
         terms = self._terms(white, self.k)
         chance = np.nan_to_num(np.exp(np.minimum(before - energy(white, speed, terms), 0)))
         accept = rng.random(chance.shape) < chance
         self.white = np.where(accept[..., units.z], white, self.white)
+        self._push = None if f.discrete else np.where(accept[..., units.z], push, first)
         self.terms = np.where(accept[..., units.w], terms, self.terms)
         self.step = np.minimum(self.step * np.exp(tune * (chance.mean(axis=0) - 0.85)), 0.9)
 

@@ -33,6 +33,11 @@ def _is(v: Var, *distributions: type) -> bool:
     return isinstance(op, tuple(d.rv_type for d in distributions))  # type: ignore[attr-defined]
 
 
+def without_constants(reading: Reduced) -> list[str]:
+    """Name the observed variables from whose densities PyMC leaves constant terms out."""
+    return [v.name for v in reading.observed if _is(v, pm.ICAR, pm.CAR)]
+
+
 def posterior_integral(reading: Reduced) -> Integral:
     """Return the observed factors and all that touch a latent, as they are written."""
     latents = list(reading.latents)

@@ -362,3 +362,42 @@ def test_a_likelihood_that_rounding_has_made_jagged_has_not_converged():
     with pytest.warns(UserWarning, match="Not converged|no maximum"):
         found = ig.find_mle(model)
     assert not found.converged and found.iterations < 500
+
+
+def test_a_product_of_two_parameters_has_no_errors():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") * pm.Normal("b"), 0.3, observed=2.0)
+    assert set(ig.find_mle(model).summary()["status"]) == {"not_identified"}
+
+
+def test_a_tie_in_an_ordered_vector_leaves_the_rest_their_errors():
+    with pm.Model() as model:
+        a = pm.Normal(
+            "a", shape=3, transform=pm.distributions.transforms.ordered, initval=[0, 1, 2]
+        )
+        pm.Normal("y", a, observed=[[1.0, 0, 3]] * 2)
+    with pytest.warns(UserWarning, match="boundary for a.1., which"):
+        table = ig.find_mle(model).summary()
+    assert_allclose(table["se"], [0.5, np.nan, 0.5**0.5], rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_way_from_the_start_is_no_edge(seed):
+    t = np.linspace(-10, 20, 30)
+    y = 3e6 * np.exp(0.02 * t) + np.random.default_rng(seed).normal(0, 1e5, 30)
+    with pm.Model() as model:
+        mean = pm.math.exp(pm.Normal("a") + pm.Normal("b") * t)
+        pm.Normal("y", mean, pm.LogNormal("s"), observed=y)
+    table = ig.find_mle(model).summary()
+    assert set(table["status"]) == {"ok"}
+    assert table.loc["s", "se"] == pytest.approx(table.loc["s", "estimate"] / 60**0.5, rel=1e-4)
+
+
+def test_a_density_without_its_constant_is_noted():
+    ring = np.roll(np.eye(8), 1, 0) + np.roll(np.eye(8), -1, 0)
+    y = np.random.default_rng(0).normal(size=8)
+    with pm.Model() as model:
+        pm.CAR("y", np.zeros(8), ring, 0.5, pm.LogNormal("tau"), observed=y)
+    found = ig.find_mle(model)
+    assert found.point["tau"] == pytest.approx(8 / (y @ (2 * np.eye(8) - ring / 2) @ y), rel=1e-4)
+    assert any("lacks the terms" in note for note in found.notes)

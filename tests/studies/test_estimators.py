@@ -109,6 +109,15 @@ def test_a_posterior_that_one_mode_does_not_describe_goes_to_nuts(shape, monkeyp
         study(model, "posterior_mean", at, 4)
 
 
+def test_chains_that_agree_on_one_of_two_modes_have_not_converged():
+    pytest.importorskip("nutpie")
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 3) ** 2, observed=np.zeros(4))
+    with pytest.warns(UserWarning, match="10 of 10 replicates did not converge"):
+        found = study(model, "posterior_mean", {"x": 3.0}, 10)
+    assert any("chains missed" in reason for reason in found["replicates"]["reason"].values[0])
+
+
 def test_one_replicate_falls_back_alone(monkeypatch):
     real, calls = estimators.weighted_draws, count()
     failing = lambda *args: None if next(calls) == 6 else real(*args)  # noqa: E731
