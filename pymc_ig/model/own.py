@@ -61,6 +61,10 @@ def _transformed(rv: Variable, u: Variable, labelled: bool) -> list[Piece] | Non
     family = families.FAMILIES.get(type(op))
     if family and family.of_log:
         return [_shifted(family, families.parameters(rv), u)]
+    if family and family.form in (fisher.gamma, fisher.inverse_gamma):
+        shape, scale = (pt.cast(p, "float64") for p in families.parameters(rv))
+        sign = 1 if family.form is fisher.gamma else -1  # of the Gamma variable's logarithm
+        return [Piece(fisher.gamma_by_mean, [shape, pt.log(shape * scale**sign) - sign * u], u)]
     if family and family.scale is not None and family.location is None:
         return [_scaled(family, families.parameters(rv), u)]
     if isinstance(op, pm.Uniform.rv_type):  # u is standard logistic, wherever the ends are

@@ -96,9 +96,10 @@ def test_a_narrow_distribution_informs_as_a_normal_does(distribution):
     np.testing.assert_allclose(found, [1e18, 2e18], rtol=1e-5)
 
 
-def test_the_mean_information_in_a_gammas_sd_is_finite():
+@pytest.mark.parametrize("seen", [np.ones(8), None], ids=["observed", "latent"])
+def test_the_mean_information_in_a_gammas_sd_is_finite(seen):
     with pm.Model() as model:
-        pm.Gamma("y", mu=1, sigma=pm.HalfNormal("sd"), observed=np.ones(8))
+        pm.Gamma("y", mu=1, sigma=pm.HalfNormal("sd"), shape=8, observed=seen)
     found = ig.bayesian_information(model, space="unconstrained", random_seed=0)
     a = stats.halfnorm.ppf(np.arange(0.5, 2000) / 2000) ** -2
     expected = 2 + 8 * 4 * np.mean(a**2 * special.polygamma(1, a) - a)
