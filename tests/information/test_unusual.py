@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from pymc.ode import DifferentialEquation
 from scipy import special, stats
@@ -104,3 +105,17 @@ def test_the_mean_information_in_a_gammas_sd_is_finite(seen):
     a = stats.halfnorm.ppf(np.arange(0.5, 2000) / 2000) ** -2
     expected = 2 + 8 * 4 * np.mean(a**2 * special.polygamma(1, a) - a)
     assert found.matrix[0, 0] == pytest.approx(expected, rel=0.03)
+
+
+def test_scores_through_a_matrix_exponential():
+    t, y = np.array([0.5, 1, 2]), np.array([0.9, 0.6, 0.8])
+    with pm.Model() as model:
+        a, b = pm.LogNormal("a"), pm.LogNormal("b")
+        rates = pt.stack([pt.stack([-a, a]), pt.stack([b, -b])])
+        pm.Normal("y", pt.linalg.expm(rates * t[:, None, None])[:, 0, 0], 0.1, observed=y)
+
+    def logp(p):
+        return stats.norm.logpdf(y, (p[1] + p[0] * np.exp(-p.sum() * t)) / p.sum(), 0.1)
+
+    found = ig.FisherKernel(model, {"a": 0.4, "b": 1.1}).scores()
+    np.testing.assert_allclose(found, peers.differences(logp, np.array([0.4, 1.1])), rtol=1e-6)
