@@ -328,7 +328,8 @@ def _not_random(graphs: list[Variable], owner: str) -> list[Variable]:
 def _stochastic(name: str) -> NotDefinedError:
     return NotDefinedError(
         f"{name!r} changes at random from call to call, as with Minibatch or Simulator, so it has "
-        "no fixed density. Build the model on the full data, with an explicit density."
+        "no fixed density. Build the model on the full data, with an explicit density, and "
+        "give a scan each random variable that it uses in non_sequences."
     )
 
 
