@@ -16,16 +16,17 @@ from pymc_ig.fitting.mle import find_mle
 from pymc_ig.fitting.mode import laplace
 from pymc_ig.fitting.symmetry import Folded
 from pymc_ig.fitting.targets import Joint, target_of
-from pymc_ig.information.fisher import require_sampling_distribution
+from pymc_ig.information.fisher import expected, require_sampling_distribution
 from pymc_ig.information.hierarchy import effective_parameters, precision_at
 from pymc_ig.information.marginal import marginal_expected
 from pymc_ig.information.plain import without_latents
 from pymc_ig.latent import marginal
 from pymc_ig.linalg import factorise
-from pymc_ig.linalg.jackknife import leave_one_out, standard_error
+from pymc_ig.linalg.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.model.charts import chart
 from pymc_ig.model.components import transform_names
 from pymc_ig.model.evident import evident_latents
+from pymc_ig.model.points import read_point
 from pymc_ig.model.pointwise import pointwise
 from pymc_ig.model.prior import prior_information
 from pymc_ig.model.reduced import Reduced, reduced
@@ -104,6 +105,17 @@ class Criteria:
         remedy = f"Pass marginalize={names!r}." if latents else "Use log_evidence or elpd."
         return NotDefinedError(f"There is no regular maximum likelihood: {cause}. {remedy}")
 
+    def _require_identified(self, evident: list[str]) -> None:
+        """Refuse effects that trade against their scale. A search would walk that ridge long."""
+        reading = self.source.reading
+        try:
+            point = read_point(reading, self._mean)
+            fisher = expected(chart(reading, "user"), point, self.rng, draws=BATCHES)
+        except ValueError:
+            return
+        if not fisher._batches and (unseen := fisher.identifiability().unidentified):
+            raise self._no_maximum(f"the data do not identify {listing(unseen)}", evident)
+
     @cached_property
     def _estimate(self) -> Estimate:
         source, reading = self.source, self._reading
@@ -121,6 +133,9 @@ class Criteria:
         if effects := list(dict.fromkeys(effects)):
             cause = f"{listing(map(repr, effects))} is a latent level, and no set of parameters"
             raise self._no_maximum(cause, effects)
+        evident = [name for name in evident_latents(reading.whole) if name not in self.latents]
+        if evident and not self.latents:
+            self._require_identified(evident)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             found = find_mle(
                 source.model,
@@ -132,7 +147,6 @@ class Criteria:
                 random_seed=self.rng,
                 backend=source.reading.backend,
             )
-        evident = [name for name in evident_latents(reading.whole) if name not in self.latents]
         if found.infinite or not found.converged:
             cause = f"it is at infinity for {listing(found.infinite)}"
             raise self._no_maximum(cause if found.infinite else "the search did not settle", [])

@@ -42,7 +42,7 @@ def read_count(draws: Any) -> int | None:
     """Return `draws=`."""
     if draws is not None and (not isinstance(draws, Integral) or int(draws) < 100):
         raise ValueError(f"draws= must be a whole number of at least 100, not {draws!r}.")
-    return draws
+    return None if draws is None else int(draws)
 
 
 def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: str) -> dict:

@@ -1,8 +1,9 @@
 """The integral of a model's density as it is written, and the ELBO beneath it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -247,7 +248,7 @@ class Integrator:
             best = self._bridged(folded, u)
         proposals = self._proposals(folded, u)
         while not self._suffices(best, folded.cost) and (proposal := next(proposals, None)):
-            new = importance(self._ratios(proposal))
+            new = importance(self._ratios(proposal, importance))
             best = new if new.reliable and not (best.reliable and best.mcse < new.mcse) else best
         return best
 
@@ -265,8 +266,8 @@ class Integrator:
         late = late[:, :: -(-late[..., 0].size // (2 * _pairs(target.cost)))]
         q = self._matched(early) or self._projected(target, early)
         proposal = Proposal(target, q)
-        drawn = self._ratios(proposal)
-        found = bridge(drawn, proposal.at(late.reshape(-1, target.size)).reshape(chains, -1))
+        bridged = partial(bridge, chains=proposal.at(np.vstack(late)).reshape(chains, -1))
+        found = bridged(drawn := self._ratios(proposal, bridged))
         # Importance sampling needs no posterior draws, so a difference is theirs.
         plain = importance(drawn)
         if plain.reliable and abs(plain.log - found.log) > 3 * np.hypot(plain.mcse, found.mcse):
@@ -308,13 +309,15 @@ class Integrator:
         found = importance_sample(target, q, 600, _WORK // 8, self.rng)
         return match_weighted(found, q, None) if found.ess > 2 * target.size else q, found.reliable
 
-    def _ratios(self, proposal: Proposal | Patchwork) -> Ratios:
-        """Draw until the error is small, or the work is spent."""
+    def _ratios(
+        self, proposal: Proposal | Patchwork, method: Callable[[Ratios], Integral]
+    ) -> Ratios:
+        """Draw until the method's error is small, or the work is spent."""
         if self.draws:
             return proposal.draw(max(self.draws // 2, 50), self.rng)
         most = _pairs(proposal.target.cost)
         drawn = proposal.draw(min(most, int(np.clip(most // 8, 300, 1000))), self.rng)
-        wanted = min(most, len(drawn.log) * min(importance(drawn).mcse / _GOAL, 100) ** 2)
+        wanted = min(most, len(drawn.log) * min(method(drawn).mcse / _GOAL, 100) ** 2)
         if (more := int(wanted) - len(drawn.log)) > 100:
             return drawn.joined(proposal.draw(more, self.rng))
         return drawn

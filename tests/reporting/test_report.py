@@ -207,3 +207,14 @@ def test_names_are_text_in_a_browser(tmp_path):
     assert f">{html.escape(name)}</a>" in dom
     for element in (label, "&amp;", "</svg>"):
         assert page.row("model-2", f"<script>[{element}]")[-1] == "ok"
+
+
+def test_a_bare_model_with_discrete_latents_gets_its_draws_and_every_part(tmp_path):
+    with pm.Model() as model:
+        present = pm.Bernoulli("z", pm.Beta("psi", 2, 2), shape=30)
+        pm.Binomial("y", 4, present * pm.Beta("p", 2, 2), observed=np.arange(30) % 3)
+    text = Page(ig.report(model, tmp_path / "r.html", draws=300, **QUIET).read_text("utf-8")).text
+    assert "300 draws from an approximation" in text
+    assert "The data identify every parameter" in text
+    with pytest.raises(ValueError, match="draws= must be"):
+        ig.report(model, tmp_path / "r.html", draws=3, **QUIET)
