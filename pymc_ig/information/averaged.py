@@ -34,6 +34,7 @@ from pymc_ig.model.metric import SMALLER
 _TOLERANCE = 0.01
 _LEAST_WORK, _MOST_WORK = 1e6, 1e8  # array elements over all draws, by default
 _UNRELIABLE, _HOPELESS = 0.7, 1.5  # Pareto k̂
+_SURE = 4000  # draws, before a tail is called heavy
 
 
 class Averaged(Information):
@@ -197,7 +198,7 @@ def _information(
     shape, most = np.zeros(size), np.full(size, np.inf)
     shape[watched], most[watched] = found, largest
     textbook.require_seen(source, most[own])
-    hopeless = shape[own] > _HOPELESS
+    hopeless = (shape[own] > _HOPELESS) & (shape[own] > 1 + 4 * tails.shape_error(mean.draws))
     i, j = np.divmod(source.keys, source.size)
     infinite = (causes != "") | (hopeless[i] & hopeless[j])
     # An entry is at most the geometric mean of its two diagonal entries.
@@ -205,11 +206,20 @@ def _information(
     error = mean.error[own] / np.where(
         infinite[own] | (mean.value[own] == 0), np.inf, mean.value[own]
     )
-    return mean, infinite, list(_notes(source, mean.draws, causes[own], shape[own], error))
+    return (
+        mean,
+        infinite,
+        list(_notes(source, mean.draws, causes[own], shape[own], hopeless, error)),
+    )
 
 
 def _notes(
-    source: Source, draws: int, causes: np.ndarray, shape: np.ndarray, error: np.ndarray
+    source: Source,
+    draws: int,
+    causes: np.ndarray,
+    shape: np.ndarray,
+    hopeless: np.ndarray,
+    error: np.ndarray,
 ) -> Iterator[str]:
     who = partial(named, source.layouts)
     if draws:
@@ -220,7 +230,7 @@ def _notes(
             f"The information about {who(causes == cause)} is infinite: it grows faster than the "
             f"prior of {cause} falls off, as far out as any simulation could go, {advice}"
         )
-    if (hopeless := shape > _HOPELESS).any():
+    if hopeless.any():
         yield (
             f"The information about {who(hopeless)} is taken as infinite: its draws have no mean "
             f"(Pareto k̂ up to {shape.max():.1f}), {advice}"
@@ -265,6 +275,8 @@ def _average(
         error = (mean.error[watched] / np.where(size > 0, size, 1))[shape < _UNRELIABLE].max(
             initial=0
         )
+        if wanted < _SURE and (shape > _UNRELIABLE).any():  # k̂ of a few draws is mostly noise
+            error = np.inf
         if error <= _TOLERANCE or wanted >= most:
             return mean, shape, largest
         wanted = min(

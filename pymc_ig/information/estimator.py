@@ -42,13 +42,18 @@ class Estimate(NamedTuple):
 
 
 class Estimator:
-    """The bounds of some quantities. Making it runs the pilot, which gives their `forecast`."""
+    """The bounds of some quantities. Making it runs the pilot, which gives their `forecast`.
+
+    The pilot's seed is fixed, so every `rng` measures the same bound, and the error is all of the
+    spread between them.
+    """
 
     @np.errstate(all="ignore")
     def __init__(
         self, source: Source, quantities: Quantities, draws: int | None, rng: np.random.Generator
     ) -> None:
-        self.quantities, self._draws, self._rng = quantities, draws, rng
+        self.quantities, self._draws = quantities, draws
+        self._rng = np.random.default_rng(rng.integers(2**63))  # apart from every fixed seed
         self._plan: _Plan | None = None
         if not (source.varying or quantities.movers):  # c is constant, so the two bounds are one
             values, sums = source.draw(1, rng), _Sums(source, quantities)
@@ -59,7 +64,7 @@ class Estimator:
         self._field = Field(source, quantities)
         job = f"Bounding {quantities.size:,} elements of a model with {source.size:,}"
         require_memory(200 * self._field.width + 32 * BATCHES * len(source.keys), job, _FEWER)
-        self._plan = _pilot(self._field, draws, rng)
+        self._plan = _pilot(self._field, draws, np.random.default_rng(1))
         self.forecast = self._plan.forecast
 
     @np.errstate(all="ignore")

@@ -47,14 +47,17 @@ class MarginalScores:
         if f.real and started.any():
             require_inside(f, thinned(select(points, started), 256), 1)
         if not exact:
-            self._choose(values, bool(started.all()), for_matrix)
+            self._choose(values, started, for_matrix)
 
-    def _choose(self, values: Draws, started: bool, for_matrix: bool) -> None:
+    def _choose(self, values: Draws, started: np.ndarray, for_matrix: bool) -> None:
         """Without a start at some draws, the chains have to mix from afar."""
         m, points = self._m, self._prior.on_user_scale(values)
-        found = roughness(m.integrand, thinned(points, 32)) if m.integrand.real else None
+        usable = (
+            thinned(select(points, started), 32) if m.integrand.real and started.any() else None
+        )
+        found = usable and roughness(m.integrand, usable)
         anchor = Anchor(m.integrand, smooth=not (found and (found.kinked or found.broken)))
-        for length in _LENGTHS[for_matrix:] if started else _LENGTHS[-1:]:
+        for length in _LENGTHS[for_matrix:] if started.all() else _LENGTHS[-1:]:
             if length >= _LONG and self._take_quadrature(points):
                 return
             anchor = replace(anchor, length=length)

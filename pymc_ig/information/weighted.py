@@ -100,13 +100,13 @@ def _better(
         return _alone(marginal, progressbar, *notes)
     taken = joint.forecast > marginal.forecast
     found = marginal.run(progressbar, ~taken)
-    taken |= found.variance < joint.forecast / 1.25  # the pilot missed some extreme draws
+    taken |= joint.forecast > found.variance + found.mcse
     if not taken.any():
         return _bound(marginal.quantities, found, notes)
     with suppress(NotDefinedError):
         other = joint.run(progressbar, taken)
         # Only a clear result overrules the pilots, so that the choice adds little bias.
-        margin = np.where(taken, -2, 2) * np.hypot(found.mcse, other.mcse)
+        margin = np.where(taken, -1, 1) * np.hypot(found.mcse, other.mcse)
         if (taken := other.variance - found.variance > margin).any():
             for mine, theirs in zip(found[:4], other[:4], strict=True):
                 mine[taken] = theirs[taken]

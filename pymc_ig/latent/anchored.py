@@ -20,6 +20,7 @@ from pymc_ig.model.engine.program import Values, count, select
 
 _NEWTON_STEPS = (1, 1, 1, 1, 2, 4, 8, 16, 64)  # between looks at which members have arrived
 _ARRIVED = 0.1  # a squared step, in standard deviations
+_FOLDING = 3.0  # the fastest change of the base's log width that is followed near a fold
 _STEP = 2e-5  # in a parameter, relative to its scale
 
 
@@ -97,16 +98,27 @@ class Anchored(Sampled):
             return []
         centre, precision = self._base
         theta, there, found = f.take("theta", self.values), curvature.at(self.values, centre), []
+        limit = np.where(self._near_fold(), _FOLDING * _STEP, 0.1)[:, f.units.z]
         for axis, step in zip(np.eye(self.size), self._steps.T[..., None], strict=True):
             values = {**self.values, **f.put("theta", theta + step * axis)}
             # A difference of slopes would drown the weak directions in the strong ones' curvature.
             moved = centre + step * precision.solve(padded(f.second("theta", axis, "z", there), 2))
             after = Precision(curvature.probes, curvature.entries(values, moved))
             stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
-            sound = self._settled & (f.units.sum("z", ~(abs(stretch) < 0.1) * 1.0) == 0)
+            sound = self._settled & (f.units.sum("z", ~(abs(stretch) < limit) * 1.0) == 0)
             rate = sound[:, f.units.z] / step
             found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
         return found
+
+    def _near_fold(self) -> np.ndarray:
+        """Mark the units whose mode is about to vanish: the base is too wide, and moves wildly."""
+        assert self._base and self.sampler.curvature
+        f, (centre, precision) = self.integrand, self._base
+        step = precision.colour(self._rng.choice([-1.0, 1.0], (1, *centre.shape)))
+        z = centre + np.array([0, 1, -1])[:, None, None] * step
+        top, *sides = f.units.sum("w", f.terms(self.sampler.curvature.at(self.values, z)))
+        fall = top - np.maximum(*sides)  # half the dimension, for a Gaussian
+        return (fall < 0) | (fall > f.units.counts("z"))
 
 
 def _near_mode(curvature: Curvature, values: Values) -> tuple[np.ndarray, Precision, np.ndarray]:

@@ -38,6 +38,11 @@ def pareto_shape(draws: np.ndarray) -> np.ndarray:
     return k
 
 
+def shape_error(draws: int) -> float:
+    """Return the standard error of k̂ from so many draws, where k is 1."""
+    return 2 / max(_tail_size(draws), 1) ** 0.5
+
+
 @np.errstate(all="ignore")
 def pareto_smooth(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's smoothed importance weights, at most 1, and k̂ (Vehtari et al. 2024).

@@ -12,11 +12,11 @@ from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.transforms import Ordered
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
 from pymc_ig.model import families
+from pymc_ig.model.engine.differentiate import held
 from pymc_ig.model.families import Form, Piece
 
 _LOCATION = {  # the place of the location among the parameters; the scale follows it
@@ -95,4 +95,4 @@ def _weighted(piece: Piece, weight: Variable) -> Piece:
         ]
         return [*([*row, 0] for row in matrix), [0] * len(values)]
 
-    return Piece(form, [*piece.params, disconnected_grad(weight)], piece.over)
+    return Piece(form, [*piece.params, held(weight)], piece.over)

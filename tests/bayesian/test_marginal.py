@@ -292,3 +292,70 @@ def test_an_icar_with_a_fixed_scale_can_be_marginalised():
     found = bound(model, "field")
     risk = 1 / (1 + x @ np.linalg.solve(covariance, x))
     assert abs(found.variance["b"] - risk) < 3 * found.mcse["b"] + 1e-9
+
+
+def test_chains_give_the_information_of_bernoulli_pairs():
+    groups, (z, weights) = 30, special.roots_hermitenorm(60)
+    with pm.Model() as model:
+        logit = pm.LogNormal("tau", 0.5, 0.3) * pm.Normal("z", shape=groups)
+        pm.Binomial("y", 2, logit_p=logit, observed=np.zeros(groups))
+
+    def split(u):
+        p = special.expit(np.outer(np.exp(u), z))
+        return 2 * p * (1 - p) @ weights / weights.sum()
+
+    u = 0.5 + 0.3 * z[20:40]
+    fisher = ((split(u + 1e-4) - split(u - 1e-4)) / 2e-4) ** 2 / split(u) / (1 - split(u))
+    exact = groups * fisher @ weights[20:40] / weights.sum()
+    found = ig.bayesian_information(
+        model, marginalize="z", space="unconstrained", draws=4000, random_seed=0
+    )
+    assert "Markov chains" in found.notes[0]
+    assert abs(found.matrix[0, 0] - 1 / 0.09 - exact) < 3 * found.mcse[0, 0] < 0.03 * exact
+
+
+def test_huge_counts_show_their_latents_exactly():
+    with pm.Model() as model:
+        eta = pm.Normal("mu", 20, 1) + pm.Normal("z", shape=5)
+        pm.Poisson("y", pt.exp(eta), observed=np.zeros(5))
+    found = bound(model, "z")
+    assert abs(found.variance["mu"] - 1 / 6) < 3 * found.mcse["mu"] + 0.002
+
+
+def test_chains_that_never_mix_leave_the_bound_valid():
+    """The data give |z| alone, and no chain changes its sign."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("z", pm.Normal("mu"), shape=10) ** 2, 0.01, observed=np.zeros(10))
+    found = bound(model, "z", draws=1000)
+    assert "mix slowly" in found.notes[0]
+    assert 0 < found.variance["mu"] < 1  # by symmetry the posterior mean is 0, and the risk 1
+    with pytest.raises(ig.NotDefinedError, match="do not mix"):
+        ig.bayesian_information(model, marginalize="z")
+
+
+def test_latents_that_round_onto_an_edge_go_to_quadrature():
+    with pm.Model() as model:
+        p = pm.Beta("p", pm.LogNormal("a", 0, 0.5), 0.1, shape=6)
+        pm.Binomial("y", 3, p, observed=np.zeros(6))
+    losses = risks.scalar(
+        stats.lognorm(0.5),
+        lambda a, rng: stats.betabinom(3, a[:, None], 0.1).rvs((len(a), 6), rng),
+        lambda y, a: stats.betabinom.logpmf(y, 3, a[:, None], 0.1).sum(axis=-1),
+        1000,
+        np.random.default_rng(0),
+        100,
+    )
+    found = bound(model, "p", draws=1000)
+    assert "quadrature" in found.notes[0]
+    check(found, "a", losses, 0.6)
+
+
+def test_counts_that_overflow_leave_the_joint_bound():
+    with pm.Model() as model:
+        eta = pm.Normal("mu", 0, 15) + pm.Normal("z", shape=4)
+        pm.Poisson("y", pt.exp(eta), observed=np.zeros(4))
+    found, joint = bound(model, "z"), bound(model, None, "mu")
+    assert "joint model's bound is given" in found.notes[0]
+    assert abs(found.variance["mu"] - joint.variance["mu"]) < 6 * joint.mcse["mu"]
+    with pytest.raises(ig.NotDefinedError, match="'y'.*too large.*Narrow the priors"):
+        ig.bayesian_information(model, marginalize="z")

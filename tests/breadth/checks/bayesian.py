@@ -34,6 +34,9 @@ def _simulated_scores(t, random):
     finite = np.isfinite(scores).all(1)
     if finite.mean() < 0.99 or t.name == "hurdle_gamma":  # its draws underflow into the hurdle's 0
         return None
+    if any(r.model[name].owner.op.name == "icar" for name in random):
+        # PyMC omits its normaliser, whose slope in a fixed scale is minus the mean score.
+        scores = scores - scores[finite].mean(0)
     return second_moments(scores[finite], scores[finite])
 
 
