@@ -14,7 +14,6 @@ from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
 from pytensor.tensor.elemwise import DimShuffle
@@ -22,6 +21,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.geometry import fisher
 from pymc_ig.geometry.functions import functions
+from pymc_ig.model.engine.differentiate import held
 from pymc_ig.model.engine.program import evaluate
 from pymc_ig.model.engine.rewrite import free_inputs, is_copy, is_float, scalar_op
 
@@ -234,7 +234,7 @@ def _extra_zeros(op: Op, rv: Variable, value: Variable) -> list[Piece] | None:
             rows = [[params[-1] * x for x in row] + [0] for row in piece.form(*params[:-1])]
             return [*rows, [0] * len(params)]
 
-        return Piece(form, [*piece.params, disconnected_grad(c)], value)
+        return Piece(form, [*piece.params, held(c)], value)
 
     cells = [(1, c), (1, weights[..., 0] + (0 if truncated else atom))]
     cells += [] if is_float(base) else [(-1, atom)]
@@ -257,7 +257,7 @@ def whiten(root: Variable, x: Variable, ndim: int) -> Variable:
 def _multivariate_normal(op: Op, rv: Variable, value: Variable) -> list[Piece]:
     """∂μᵀ Σ⁻¹ ∂μ + ½ tr(Σ⁻¹ ∂Σ Σ⁻¹ ∂Σ), as squares after whitening by a fixed root of Σ."""
     mean, cov = parameters(rv)
-    root = disconnected_grad(pt.linalg.cholesky(cov))
+    root = held(pt.linalg.cholesky(cov))
     mean = mean + pt.zeros(cov.shape[-1:])
     return [
         squares(1.0, whiten(root, mean, 1), value),

@@ -11,11 +11,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import ICARRV, ZeroSumNormalRV
-from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
 from pymc_ig.model import families
+from pymc_ig.model.engine.differentiate import held
 from pymc_ig.model.engine.program import evaluate
 from pymc_ig.model.engine.rewrite import free_inputs
 from pymc_ig.model.families import Family, Piece
@@ -83,7 +83,7 @@ def _transformed(rv: Variable, u: Variable, labelled: bool) -> list[Piece] | Non
         logs = pt.concatenate([u, -u.sum(axis=-1, keepdims=True)], axis=-1)
         (a,) = families.parameters(rv)
         total = a.sum(axis=-1, keepdims=True)
-        centred = logs - (disconnected_grad(a / total) * logs).sum(axis=-1, keepdims=True)
+        centred = logs - (held(a / total) * logs).sum(axis=-1, keepdims=True)
         return [Piece(_log_dirichlet, [centred, a, total], logs)]
     return None
 

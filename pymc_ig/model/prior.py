@@ -11,7 +11,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import ZeroSumNormalRV, _LKJCholeskyCovRV
-from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
@@ -19,7 +18,7 @@ from pymc_ig.linalg.squares import Squares
 from pymc_ig.model import families
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.differentiate import NoGradientError
+from pymc_ig.model.engine.differentiate import NoGradientError, held
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Values, evaluate
 from pymc_ig.model.engine.rewrite import rebuild
@@ -49,7 +48,7 @@ def _standardised(rv: Variable, x: Variable) -> Piece | None:
         along = family.location
         z = ((pt.log(x) if family.of_log else x) - params[along]) / scale
     return Piece(lambda _, weight: [[weight, 0], [0, 0]], [
-        z, disconnected_grad(family.form(*params)[along][along] * scale**2)
+        z, held(family.form(*params)[along][along] * scale**2)
     ], x)  # fmt: skip
 
 
@@ -64,7 +63,7 @@ def _pieces(rv: Variable, x: Variable) -> list[Piece | None]:
     root, (i, j) = pt.zeros((k, k))[np.tril_indices(k)].inc(x), np.tril_indices(k, -1)
     tails = root**2 @ np.tril(np.ones((k, k)))
     logits = 2 * pt.arcsinh(root[i, j] / pt.sqrt(tails[i, j + 1]))
-    shape = disconnected_grad(eta + (k - 2 - j) / 2)
+    shape = held(eta + (k - 2 - j) / 2)
     partial = Piece(lambda _, b: [[b**2 / (2 * b + 1), 0], [0, 0]], [logits, shape], logits)
     return [partial, _standardised(sds, pt.sqrt(tails[:, 0]))]
 

@@ -30,7 +30,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
-from pymc_ig.model.engine.differentiate import open_special_cases
+from pymc_ig.model.engine.differentiate import open_special_cases, true_derivatives
 from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild, simplify
 from pymc_ig.model.layout import Layout
@@ -148,7 +148,7 @@ class Reading:
                 if v not in self.snapshot:
                     self.snapshot[v] = v.type.make_constant(v.get_value(), name=v.name)
                 known.setdefault(v, self.snapshot[v])
-        return lower(rebuild(graphs, known))
+        return lower(rebuild(graphs, known, true_derivatives))
 
     def values_of(self, variables: Sequence[Var]) -> dict[Variable, Variable]:
         """Return what stands for each of these random variables in a graph on values."""

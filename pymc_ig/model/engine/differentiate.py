@@ -9,9 +9,11 @@ from pymc.distributions.dist_math import I1e
 from pymc.ode import DifferentialEquation
 from pytensor import config, gradient
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar import math as psm
+from pytensor.scan.op import Scan
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Prod
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
@@ -28,11 +30,35 @@ from pymc_ig.model.engine.rewrite import (
 )
 
 _SHAPE_ARGUMENTS = {psm.GammaInc: (0,), psm.GammaIncC: (0,), psm.BetaInc: (0, 1)}
+_BENT = gradient.DisconnectedGrad | gradient.ZeroGrad | gradient.GradClip | gradient.GradScale
 _NO_GRADIENT = (NotImplementedError, MethodNotDefined, gradient.NullTypeGradError)
 
 
 class NoGradientError(NotDefinedError):
     """An Op between the parameters and a density has no derivative."""
+
+
+class _Held(gradient.DisconnectedGrad):
+    """Marks what our own formulas hold constant."""
+
+
+held = _Held()
+
+
+def true_derivatives(node: Apply) -> Sequence[Variable] | None:
+    """Undo what a user has done to cut or bend a gradient: information needs the density's own."""
+    if not _is_bent(op := node.op):
+        return None
+    if not isinstance(op, Scan):
+        return node.inputs
+    loop = Scan(op.inner_inputs, rebuild(op.inner_outputs, visit=true_derivatives), op.info)
+    return Apply(loop, node.inputs, [out.clone() for out in node.outputs]).outputs
+
+
+def _is_bent(op: Op) -> bool:
+    if isinstance(op, Scan):
+        return op.truncate_gradient != -1 or any(_is_bent(n.op) for n in toposort(op.inner_outputs))
+    return isinstance(op, _BENT) and not isinstance(op, _Held)
 
 
 def _shape_arguments(node: Apply, wrt: Sequence[Variable]) -> list[int]:
@@ -50,7 +76,7 @@ def _interpolate(function: Callable, inputs: list[Variable], arguments: list[int
     if not arguments:
         return function(*inputs)
     i, *rest = arguments
-    centre = gradient.disconnected_grad(inputs[i])
+    centre = held(inputs[i])
     step = 2e-3 * pt.minimum(centre, pt.sqrt(centre))
     t = (inputs[i] - centre) / step
     offsets = np.arange(-2, 3).reshape(5, *[1] * max(v.ndim for v in inputs))
@@ -150,7 +176,7 @@ def pullback(
 
 def grad(terms: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:
     """Return the gradient of the sum of all elements of the terms."""
-    return pullback(terms, wrt, [gradient.disconnected_grad(pt.ones_like(t)) for t in terms])
+    return pullback(terms, wrt, [held(pt.ones_like(t)) for t in terms])
 
 
 def pushforward(

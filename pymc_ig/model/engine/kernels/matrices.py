@@ -51,9 +51,17 @@ def _cholesky(op: Cholesky, node: Apply) -> Kernel:
     return run
 
 
+def _general(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Solve without SciPy's warnings, which the far nodes of a quadrature would set off."""
+    try:
+        return np.linalg.solve(a, b)
+    except np.linalg.LinAlgError:
+        return np.full(b.shape, np.nan)
+
+
 @kernel.register(SolveBase)
 def _solve(op: SolveBase, node: Apply) -> Kernel:
-    solve = performed(node)
+    solve = _general if isinstance(op, Solve) and op.assume_a == "gen" else performed(node)
 
     def inverse(a: np.ndarray) -> np.ndarray:
         eye = np.eye(a.shape[-1])

@@ -102,7 +102,7 @@ def _spectrum(adjacency: bytes, n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.linalg.eigh(np.diag(w.sum(axis=0)) - w)
 
 
-# PyTensor loops over the batch for the first three. For the rest it takes a second to import SciPy's.
+# PyTensor loops over the batch for the first three, and takes a second to import the rest.
 _DRAW: dict[type, Any] = {
     basic.CategoricalRV: _categorical,
     basic.DirichletRV: _dirichlet,
