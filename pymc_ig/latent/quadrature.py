@@ -128,7 +128,13 @@ class Quadrature(Particles):
 
     @property
     def obstacle(self) -> str:
-        names = listing(repr(v.name) for v in self.integrand.real + self.integrand.discrete)
+        f = self.integrand
+        names = listing(repr(v.name) for v in f.real + f.discrete)
+        if self.far and any(getattr(v.transform, "name", "") == "circular" for v in f.real):
+            return (
+                f"{names}: an angle's coordinate goes round for ever, and so would the integral. "
+                "Give it default_transform=pm.distributions.transforms.Interval(-np.pi, np.pi)."
+            )
         if self.lost >= self.error:
             return (
                 f"Given the data, {names} has mass so near the edge of its range that it rounds "

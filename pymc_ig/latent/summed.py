@@ -31,7 +31,8 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matr
             once = units.sum("y", state * strides(shape)[place]) == nodes
             y, log_width = (low + state).astype(float), np.zeros(state.shape)
             y[:, real], log_width[:, real] = _grid(sample[:, real], state[:, real], sizes[real])
-            c = m.given({**point, **f.put("y", y)})
+            # With `near` no other mode is looked for, but the mass would show that one is missing.
+            c = m.given({**point, **f.put("y", y)}, near)
             p = once * np.exp(c.unit_log_likelihood + units.sum("y", log_width))
             roots = np.where(p > 0, c.packed_scores * np.sqrt(p), 0)[:, :, None]
             total += packing.gram(roots, roots)[0]

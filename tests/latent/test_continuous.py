@@ -221,3 +221,18 @@ def test_a_slow_member_of_a_batch_finds_its_mode_alone():
     assert settled.all()
     assert_allclose(y - np.exp(z), z - mu[:, None], atol=1e-8)
     assert_allclose(precision.entries, 1 + np.exp(z), rtol=1e-5)
+
+
+def test_an_angle_is_integrated_round_the_circle_once():
+    def log_likelihood(**options):
+        with pm.Model():
+            u = pm.VonMises("u", pm.Normal("mu"), 2, shape=3, **options)
+            pm.VonMises("y", u, 3, observed=y)
+            return ig.latent_marginals(at={"mu": 3.0})["log_likelihood"]
+
+    y, once = np.array([3, -2.0, 0.1]), pm.distributions.transforms.Interval(-np.pi, np.pi)
+    with pytest.raises(ig.NotDefinedError, match="default_transform"):
+        log_likelihood()
+    exact = special.i0(abs(2 * np.exp(3j) + 3 * np.exp(1j * y)))
+    exact /= 2 * np.pi * special.i0(2) * special.i0(3)
+    assert log_likelihood(default_transform=once) == pytest.approx(np.log(exact).sum(), abs=1e-6)
