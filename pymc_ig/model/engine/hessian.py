@@ -103,9 +103,10 @@ class Hessian:
         total: Any = 0.0
         weights: Any = 0.0
         for part, pieces in grouped_passes(count(values), groups, self.width // 4):
-            whole = self._parts(select(values, part))
+            every = self._parts(select(values, part))
             for at, share, is_last in pieces:
-                jacobian, outer, inner = (x.members(at) for x in whole)
+                jacobian = every[0].members(at)
+                outer, inner = (x.members(at) for x in every[1:])
                 if self._jacobian.is_constant:  # one product then serves all points
                     weights += outer.values.mean(axis=0, keepdims=True) * share
                     total += inner.mean() * share

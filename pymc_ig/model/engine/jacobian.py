@@ -1,6 +1,6 @@
 """Sparse Jacobians from a few derivative passes, one per colour."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -53,7 +53,7 @@ class Coloured:
     @cached_property
     def _program(self) -> tuple[list[Variable], Program]:
         tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in self.wrt]
-        derive = pushforward if self.backend else along
+        derive: Callable[..., list[Variable]] = pushforward if self.backend else along
         if self.symmetric and (self.backend or not scans(self.outputs, self.wrt)):
             derive = pullback
         return tangents, Program(derive(self.outputs, self.wrt, tangents), self.backend)
