@@ -68,8 +68,10 @@ class Estimator:
         self.forecast = self._plan.forecast
 
     @np.errstate(all="ignore")
-    def run(self, progressbar: bool, watched: np.ndarray | bool = True) -> Estimate:
-        """Draw until the elements `watched` are accurate."""
+    def run(
+        self, progressbar: bool, watched: np.ndarray | bool = True, rival: np.ndarray | float = 0.0
+    ) -> Estimate:
+        """Draw until the elements `watched` are accurate, or fall short of a `rival` bound."""
         if (plan := self._plan) is None:
             damped, failed = np.zeros((2, self.quantities.size), bool)
             return Estimate(self.forecast, np.zeros_like(self.forecast), damped, failed, 0)
@@ -84,7 +86,8 @@ class Estimator:
                     sums.add(batch, quantities(values), plan)
                     advance(batch.terms.slope.shape[1])
             variance, mcse, failed = sums.result(plan)
-            errors = _typical_worst(quantities, np.nan_to_num(mcse / variance) * watched)
+            in_play = watched & (variance + mcse > rival)
+            errors = _typical_worst(quantities, np.nan_to_num(mcse / variance) * in_play)
             needed = _needed(wanted * errors**2, wanted, work, most)
             if needed <= wanted or wanted >= most:
                 break

@@ -98,7 +98,8 @@ class Marginalised:
 
     @cached_property
     def _fitted(self) -> MatrixFunction:
-        return MatrixFunction(*self._training, np.random.default_rng(0))
+        x, rest, base = self._training
+        return MatrixFunction(x, rest, base, np.random.default_rng(0))
 
     def _dense(self, prior: np.ndarray, n: int) -> np.ndarray:
         out = np.zeros((n, self.size, self.size))

@@ -93,7 +93,10 @@ def _alone(estimator: Estimator, progressbar: bool, *notes: str) -> Bound:
 def _better(
     marginal: Estimator, make_joint: Callable[[], Estimator], notes: list[str], progressbar: bool
 ) -> Bound:
-    """Give each element the marginal or the joint bound, whichever the pilots found the larger."""
+    """Give each element the marginal or the joint bound, whichever is the larger.
+
+    The pilots say which of the two has to be accurate for an element.
+    """
     try:
         joint = make_joint()
     except (NotDefinedError, MemoryError):  # discrete latents leave no joint bound
@@ -104,9 +107,11 @@ def _better(
     if not taken.any():
         return _bound(marginal.quantities, found, notes)
     with suppress(NotDefinedError):
-        other = joint.run(progressbar, taken)
-        # Only a clear result overrules the pilots, so that the choice adds little bias.
-        margin = np.where(taken, -1, 1) * np.hypot(found.mcse, other.mcse)
+        other = joint.run(progressbar, taken, found.variance)
+        # A tie goes to the smaller error, so that the choice adds little bias.
+        margin = np.where(taken & (other.mcse < found.mcse), -1, 1) * np.hypot(
+            found.mcse, other.mcse
+        )
         if (taken := other.variance - found.variance > margin).any():
             for mine, theirs in zip(found[:4], other[:4], strict=True):
                 mine[taken] = theirs[taken]
