@@ -269,9 +269,12 @@ class Curvature:
         found = self._hessian.negated(point)
 
         def sizes(near: Values) -> np.ndarray:
-            return abs(self._hessian.negated(near).matrix).sum(axis=1)
+            matrix = abs((found if near is point else self._hessian.negated(near)).matrix)
+            return np.append(matrix.sum(axis=1), matrix.diagonal())
 
-        idle = only_rounding(abs(found.matrix).sum(axis=1), sizes, point, self._wrt, 1e-4)
+        # At an optimum, cross terms that are rounding may outweigh a real diagonal in a large unit.
+        row, diagonal = np.split(only_rounding(sizes(point), sizes, point, self._wrt, 1e-4), 2)
+        idle = row & (diagonal | (found.matrix.diagonal() == 0))
         return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
 
 
