@@ -51,4 +51,5 @@ FAMILIES = {"poisson": poisson, "gamma": gamma, "beta": beta, "hurdle": hurdle}
 
 def family(rv):
     """Return the function for an observed variable, if there is one."""
-    return FAMILIES.get("hurdle" if "Hurdle" in type(rv.owner.op).__name__ else rv.owner.op.name)
+    op = rv.owner.op
+    return FAMILIES.get("hurdle" if "Hurdle" in type(op).__name__ else getattr(op, "name", None))

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 
 import pymc_ig as ig
+from tests.breadth import cases
 from tests.breadth.checks.common import (
     RAW,
     as_users_have_it,
@@ -57,7 +58,8 @@ def observed_information(t):
 @check("Jeffreys")
 def jeffreys_prior(t):
     """With one variable's prior made flat, it is half the log determinant of its Fisher block."""
-    model = t.reference.model.copy()
+    model = cases.build(t.name).pymc
+    model.rvs_to_initial_values = dict.fromkeys(model.free_RVs)  # or PyMC cannot copy it
     plain = [name for name in parameter_names(t) if not model.rvs_to_transforms[model[name]]]
     if not plain or t.model is not t.case.pymc or hasattr(model[plain[0]].type, "dims"):
         raise NotApplicable
