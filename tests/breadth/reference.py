@@ -260,7 +260,7 @@ class Reference:
         """Draw latents whose prior has a Potential: discrete ones, or Gaussian ones about 0."""
         logp, rng = self.logp([*self.case.latents, *self.penalties]), np.random.default_rng(0)
         if self.discrete[self.latent].any():
-            states = Integral(logp, self.truth, self.latent, self._n_states)
+            states = Integral(logp, self.truth, self.latent, self.n_states)
             assert states.exact
             return rng.choice(states.w, n, p=states.weights)
         values, vectors = np.linalg.eigh(curvature(logp, self.truth, self.latent, 0.1))
@@ -294,14 +294,14 @@ class Reference:
         return slopes(self.logp(names, y[..., None, :]), w, moving)
 
     @cached_property
-    def _n_states(self):
+    def n_states(self):
         """JAX gives an index out of range a finite density, so the range comes from simulation."""
         return 1 + int(self.simulate([*self.case.latents], 200)[0][:, self.latent].max())
 
     def integral(self, w, y=None, draws=8192, seed=0):
         """Integrate the latents out of the likelihood, at the parameters in `w`."""
         prior = [*self.case.latents, *self.penalties]
-        states = self._n_states if self.discrete[self.latent].any() else 0
+        states = self.n_states if self.discrete[self.latent].any() else 0
         joint = Integral(self.logp(prior + self.likelihood, y), w, self.latent, states, draws, seed)
         kinds = {self.model[name].owner.op.name for name in self.case.latents}
         if "flat" not in kinds and (self.penalties or "icar" in kinds):

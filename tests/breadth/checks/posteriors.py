@@ -20,7 +20,7 @@ from tests.breadth.checks.common import (
     flat,
     standard_bound,
 )
-from tests.breadth.integrals import Product
+from tests.breadth.integrals import Integral, Product
 from tests.breadth.numerics import (
     inverse_form,
     mean_and_error,
@@ -123,7 +123,14 @@ def _summed(r):
     binary = all(r.model[name].owner.op.name == "bernoulli" for name in r.owner[labels])
     if binary and Product.applies(r.logp(), w, labels, 1):
         return Product(r.logp(), w, labels, np.arange(2)).at
-    return None
+    if not (states := Integral(r.logp(), w, labels, r.n_states, draws=1)).exact:
+        return None
+
+    def enumerated(points):
+        points = np.where(r.discrete, states.w, points[:, None])
+        return logsumexp(r.logp()(points), axis=1)
+
+    return enumerated
 
 
 def _log_evidence(r, logp, w):
