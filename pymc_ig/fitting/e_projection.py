@@ -19,6 +19,7 @@ from pymc_ig.fitting.gaussian import Gaussian, balanced, diagonal, within
 
 TOLERANCE = 0.01  # on a step, in standard deviations
 ACCURACY = 0.03  # on the Monte Carlo error of any mean or sd, likewise
+CRAWLING = 40  # iterations, which are many more than a nearly Gaussian posterior takes
 _MOST_PAIRS, _MOST_WORK = 2**13, 2**23
 _MEMORY = 4
 
@@ -249,7 +250,7 @@ def e_project(
     tick: Callable[[int], None] = lambda _: None,
     most: int = 300,
 ) -> Iterator[Projection]:
-    """Yield the projection for each number of draws; nothing, if log p has no value around q.
+    """Yield the projection as its draws are multiplied; nothing, if log p has no value around q.
 
     `curvature(q)` gives the estimator that suits the neighbourhood of q, and the least number of
     pairs of draws that it needs. `most` limits the iterations.
@@ -265,7 +266,11 @@ def e_project(
             return
         trace.append(start.elbo)
         slack = 5 if not stage else 2 if pairs * target.cost > _MOST_WORK / 16 else 1
-        here = _ascend(start, slack * TOLERANCE, trace, most, tick)
+        pause = min(len(trace) + CRAWLING, most)
+        here = _ascend(start, slack * TOLERANCE, trace, pause, tick)
+        if len(trace) == pause < most:  # the caller may know a better way
+            yield Projection(here.q, trace, False, here.moving, mcse, here.sample)
+            here = _ascend(here, slack * TOLERANCE, trace, most, tick)
         step = here.moving.max()
         converged = bool(step < 5 * TOLERANCE) and not here.repaired
         q = here.goal if converged else here.q

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.fitting.draw import Drawn, draw, draw_latents, require_room, resample
-from pymc_ig.fitting.e_projection import Projection
+from pymc_ig.fitting.e_projection import CRAWLING, Projection
 from pymc_ig.fitting.gaussian import Gaussian
 from pymc_ig.fitting.importance import FEW_COORDINATES, MOST_COORDINATES, importance_sample
 from pymc_ig.fitting.large import fit_large, suits
@@ -22,7 +22,7 @@ from pymc_ig.model.reading import Reading
 
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
 _AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which each has its own integral
-_BEARABLE = 2**18  # the cost up to which it has all the same, if a few integrals will not do
+_BEARABLE = 2**21  # the cost up to which it has all the same, if a few integrals will not do
 _CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
 
 
@@ -153,4 +153,5 @@ def _margin(whole: Joint, q: Gaussian, part: Joint) -> Gaussian:
 
 
 def _is_funnel(stage: Projection) -> bool:
-    return len(stage.sample.offsets) >= 32 and stage.misfit.max() > _FUNNEL
+    plain = len(stage.sample.offsets) >= 32 or len(stage.trace) > CRAWLING
+    return plain and stage.misfit.max() > _FUNNEL
