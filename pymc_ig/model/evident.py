@@ -11,6 +11,8 @@ from pymc_ig.model.posterior import posterior
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import sources
 
+_LONG = 100
+
 
 @per_reading
 def evident_latents(reading: Reading) -> list[str]:
@@ -25,6 +27,9 @@ def evident_latents(reading: Reading) -> list[str]:
         if v.layout.size > 1 and _is_effect(reading, v, effects):
             effects.append(v)
     chosen = exact if set(effects[:1]) <= set(exact) else effects
+    # A marginal posterior is fitted densely, so other long vectors, as of nuisances, go too.
+    whole = chosen + [v for v in ordered if chosen and v.layout.size > _LONG and v not in chosen]
+    chosen = whole if len(whole) < len(ordered) else chosen
     return [v.name for v in chosen] if len(chosen) < len(ordered) else []
 
 

@@ -10,9 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor.scalar as ps
-import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular, solve_triangular
 from scipy import sparse
@@ -26,7 +24,7 @@ from pymc_ig.model.engine.differentiate import pullback
 from pymc_ig.model.engine.kernels import batch_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
 from pymc_ig.model.engine.program import Program, Values, evaluate
-from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, scalar_op, summands
+from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, summands
 from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
@@ -56,7 +54,6 @@ class Integrand:
         pairs += [(v.name, reading.transformed(v, "log_jac_det", v.u)) for v in moved]
         self.owners = [name for name, _ in pairs]
         self.graphs = stabilise(rebuild([g.astype("float64") for _, g in pairs], self._backward))
-        self.graphs = rebuild(self.graphs, visit=_log_of_rest) if moved else self.graphs
         self._program = Program(self.graphs, reading.backend)
         weights = [g.type() for g in self.graphs]
         for w, x in zip(weights, self._program(self.example), strict=True):
@@ -310,19 +307,6 @@ class Integrand:
         for v, p in zip(self.real + self.discrete, patterns, strict=True):
             found[v.name] = units[np.append(p.sets.indices, 0)[p.sets.indptr[p.index]]]
         return found
-
-
-def _log_of_rest(node: Apply) -> list[Variable] | None:
-    """Take log1p(−sigmoid(u)) from u, since the sigmoid rounds to 1. PyTensor misses this form."""
-    inner = node.inputs[0].owner if isinstance(scalar_op(node), ps.Log1p) else None
-    if not isinstance(scalar_op(inner), ps.Neg | ps.Mul) or inner is None:
-        return None
-    *factors, last = inner.inputs
-    minus = all(isinstance(c, Constant) and (c.data == -1).all() for c in factors)
-    if minus and len(factors) < 2 and isinstance(scalar_op(last.owner), ps.Sigmoid):
-        found = -pt.softplus(last.owner.inputs[0])
-        return [found] if found.type == node.outputs[0].type else None
-    return None
 
 
 def _one_solve(node: Apply) -> list[Variable] | None:

@@ -32,7 +32,8 @@ from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
 from pymc_ig.model.engine.differentiate import open_special_cases, true_derivatives
 from pymc_ig.model.engine.program import Program, evaluate
-from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild, simplify
+from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
+from pymc_ig.model.engine.simplify import simplify
 from pymc_ig.model.layout import Layout
 
 

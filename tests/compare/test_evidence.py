@@ -277,3 +277,9 @@ def test_a_narrow_mode_far_from_the_start_is_found(frequency):
     precision = 1 + (waves**2).sum(axis=1)
     gain = special.logsumexp((waves @ y) ** 2 / precision / 2 - np.log(precision) / 2)
     assert_right(row(model)[0], gain - np.log(5000) + stats.norm.logpdf(y).sum())
+
+
+def test_a_beta_prior_keeps_the_mass_that_rounds_to_one():
+    with pm.Model() as model:
+        pm.Binomial("y", 10, pm.Beta("p", 0.05, 0.05), observed=10)
+    assert_right(row(model)[0], stats.betabinom.logpmf(10, 10, 0.05, 0.05), most=0.02)

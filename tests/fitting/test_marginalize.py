@@ -160,3 +160,18 @@ def test_effects_that_are_shifted_before_they_are_scaled_are_evident():
     with pm.Model() as regression:
         pm.Laplace("y", pm.Normal("b", shape=3), pm.HalfNormal("scale"), observed=y)
     assert evident_latents(read(regression)) == []
+
+
+def test_a_long_vector_of_nuisances_goes_with_the_effects():
+    """Each trial's two arms tell only their difference, whose variance is τ² + 2."""
+    y = np.random.default_rng(0).normal([0, 0.4], [1, 1.1], (150, 2))
+    with pm.Model() as model:
+        base = pm.StudentT("base", 30, 0, 20, shape=150)
+        effect = pm.Normal("effect", pm.Normal("d", 0, 10), pm.HalfNormal("tau"), shape=150)
+        pm.Normal("control", base, 1, observed=y[:, 0])
+        pm.Normal("treated", base + effect, 1, observed=y[:, 1])
+    assert set(evident_latents(read(model))) == {"base", "effect"}
+    tau, gaps = np.linspace(1e-3, 2, 400), np.diff(y).ravel()
+    total = tau**2 + 2
+    marginal = -149 / 2 * np.log(total) - 75 * gaps.var() / total - tau**2 / 2
+    assert_moments(fit(model).posterior["tau"], *grid_moments(tau, marginal), stretch=0.15)

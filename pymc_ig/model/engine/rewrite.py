@@ -9,7 +9,6 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
-from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
@@ -45,36 +44,6 @@ def inline(outputs: Sequence[Variable]) -> list[Variable]:
             return None
         inner = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
         return rebuild(node.op.inner_outputs, inner, visit)
-
-    return rebuild(outputs, visit=visit)
-
-
-def simplify(outputs: Sequence[Variable]) -> list[Variable]:
-    """Spare the costly functions that PyTensor's rewrites leave in common densities.
-
-    A Bernoulli's `switch(c, f(a), f(b))` becomes `f(switch(c, a, b))`, and in a censored density
-    two `log1mexp` undo each other.
-    """
-
-    def shared(test: Variable, a: Variable, b: Variable) -> Variable | None:
-        op = scalar_op(a.owner)
-        if isinstance(op, ps.Neg) and a.owner.inputs[0] is b and not free_inputs([test]):
-            return b * pt.switch(test, -1, 1).astype(b.type.dtype)
-        if not (isinstance(op, ps.Neg | Softplus) and op == scalar_op(b.owner)):
-            return None
-        (x,), (y,) = a.owner.inputs, b.owner.inputs
-        inner = shared(test, x, y)
-        return a.owner.op(pt.switch(test, x, y) if inner is None else inner)
-
-    def visit(node: Apply) -> list[Variable] | None:
-        op, found, (out, *_) = scalar_op(node), None, node.outputs
-        if isinstance(op, ps.Switch):
-            found = shared(*node.inputs)
-        elif isinstance(op, Log1mexp) and op == scalar_op(node.inputs[0].owner):
-            (found,) = node.inputs[0].owner.inputs
-        if found is None or found.type.dtype != out.type.dtype:
-            return None
-        return [out.type.filter_variable(found)]
 
     return rebuild(outputs, visit=visit)
 
