@@ -147,6 +147,11 @@ def bayesian_crb(c):
     return lambda: ig.bayesian_crb(c.model, **roles(c), **QUIET)
 
 
+@job("irt_2pl")
+def marginal_bayesian_crb(c):
+    return lambda: ig.bayesian_crb(c.model, marginalize=c.latents, **roles(c), **QUIET)
+
+
 @job("pharmacokinetics", ("the pm.sample that it checks", nuts))
 def diagnose(c):
     idata = drawn(c)
@@ -220,10 +225,16 @@ def compare(c):
     return lambda: ig.compare({"model": c.model}, **roles(c), **QUIET)
 
 
-@job("bradley_terry", ("compute_log_likelihood and az.loo alone", az_loo))
+@job("bradley_terry")
 def compare_fitted(c):
     idata = drawn(c)
     return lambda: ig.compare({"model": (c.model, idata)}, **roles(c), **QUIET)
+
+
+@job("bradley_terry", ("compute_log_likelihood and az.loo", az_loo))
+def compare_elpd(c):
+    given = {"model": (c.model, drawn(c))}
+    return lambda: ig.compare(given, criteria="elpd", **roles(c), **QUIET)
 
 
 @job("growth_curves")

@@ -166,7 +166,7 @@ def test_a_long_vector_of_nuisances_goes_with_the_effects():
     """Each trial's two arms tell only their difference, whose variance is τ² + 2."""
     y = np.random.default_rng(0).normal([0, 0.4], [1, 1.1], (150, 2))
     with pm.Model() as model:
-        base = pm.StudentT("base", 30, 0, 20, shape=150)
+        base = pm.StudentT("base", 30, mu=0, sigma=20, shape=150)
         effect = pm.Normal("effect", pm.Normal("d", 0, 10), pm.HalfNormal("tau"), shape=150)
         pm.Normal("control", base, 1, observed=y[:, 0])
         pm.Normal("treated", base + effect, 1, observed=y[:, 1])
