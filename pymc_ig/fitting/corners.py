@@ -27,7 +27,7 @@ def round_corners(state: State, add: Callable[[State], None], iterations: int) -
         errors = np.maximum(errors, 0.01 * (offsets * (offsets @ metric)).sum(axis=1))
         steps = reach * solve(gradients.T).T
         gram = gradients @ steps.T
-        if not (abs(gram).max() < 1e100 and errors.max() < 1e100):
+        if not (abs(gram).max() < 1e100 and errors.max() < 1e100 and allowed < 1e100):
             return False
         weights = _weights(gram, errors, 10 * allowed)
         step = weights @ steps

@@ -63,6 +63,10 @@ def best_run(
     `restarts=None` restarts a mixture, and any search that ends on a saddle or a ridge.
     """
     best, objective, patient = climb(state, rule, limits), state.objective, restarts is None
+    if patient and best.outcome != "converged" and not objective.sampled:
+        origin = State(objective, 0 * state.u)  # for a start so far out that a link saturates
+        if height(origin) > best.state.value and np.isfinite(origin.gradient).all():
+            state, best = origin, climb(origin, rule, limits)
     if restarts is None:
         several = has_components(objective.integrand) and not objective.sampled
         restarts = RESTARTS if several and best.outcome != "exhausted" else 0

@@ -119,3 +119,15 @@ def test_scores_through_a_matrix_exponential():
 
     found = ig.FisherKernel(model, {"a": 0.4, "b": 1.1}).scores()
     np.testing.assert_allclose(found, peers.differences(logp, np.array([0.4, 1.1])), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_start_at_which_the_link_saturates(seed):
+    year = np.linspace(1990, 2020, 60)
+    y = np.random.default_rng(seed).random(60) < special.expit(0.2 * (year - 2005))
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("a", 1) + pm.Normal("b", 1) * year, observed=y)
+    found = ig.find_mle(model)
+    residuals = y - special.expit(found.point["a"] + found.point["b"] * year)
+    assert found.converged
+    np.testing.assert_allclose([residuals.sum(), residuals @ (year - 2005)], 0, atol=1e-3)
