@@ -57,8 +57,8 @@ def bayesian_information(
     """
     check_draws(draws)
     source: Metric | Marginalised
-    if (m := marginal_of(model, marginalize, potentials, backend)) is None:
-        source, notes = joint_distribution(model, None, potentials, backend), []
+    if (m := marginal_of(model, marginalize, potentials, backend, space)) is None:
+        source, notes = joint_distribution(model, None, potentials, backend, space), []
     else:
         source = marginalised(m.reading, m, True)
         notes = source.notes
@@ -118,11 +118,12 @@ def marginal_of(
     marginalize: str | Sequence[str] | None,
     potentials: Roles | None,
     backend: str | None,
+    space: Space = "user",
 ) -> Marginal | None:
     """Check the arguments, and return the model with the latents integrated out, if any are."""
     if marginalize is None or marginalize in ([], ()):
         return None
-    reading = read(model, backend)
+    reading = read(model, backend, space)
     require_sampling_distribution(reading, potentials)
     m = marginal(reading, marginalize, potentials)
     if not m.size:
