@@ -53,6 +53,8 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
         found = rule(*node.inputs) if rule else None
         if found is None or found.type.dtype != out.type.dtype:
             return None
-        return [out.type.filter_variable(found)] if found.broadcastable == out.broadcastable else None
+        return (
+            [out.type.filter_variable(found)] if found.broadcastable == out.broadcastable else None
+        )
 
     return rebuild(outputs, visit=visit)
