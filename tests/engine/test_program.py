@@ -2,7 +2,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special
 
 from pymc_ig.model.engine.kernels import Stream
 from pymc_ig.model.engine.program import Program
