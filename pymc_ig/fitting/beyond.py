@@ -30,6 +30,7 @@ class Beyond(NamedTuple):
     variance: np.ndarray
 
 
+@np.errstate(all="ignore")
 def beyond(reading: Reading, draws: Values) -> Beyond:
     """Integrate outward from a typical draw, along as many axes as is affordable.
 
@@ -48,9 +49,12 @@ def beyond(reading: Reading, draws: Values) -> Beyond:
     )
     if not len(axes := axes[:: max(1, len(axes) * target.cost // _WORK)]):
         return found
+    elements = density.elements(u[:: max(1, len(u) // 200)])
+    spread = np.where(elements.std(axis=0) > 0, elements.std(axis=0), np.inf)
     some = u[np.linspace(0, len(u) - 1, 5).astype(int)]
     logp = target.logp(some)
     base, level = some[middle := logp.argsort()[2]], logp[middle]
+    centre = density.elements(base[None])
     axes, z = np.tile(axes, 2), np.repeat([-_NEAR, _NEAR], len(axes))
     first = np.full(len(axes), np.inf)
     for step in range(_STEPS):
@@ -60,7 +64,9 @@ def beyond(reading: Reading, draws: Values) -> Beyond:
         log_mass = target.logp(points) - level + np.log(abs(z) * np.log(_RATIO) / 3)
         np.add.at(found.mass, axes, np.exp(log_mass) * (log_mass > first))
         first = first if step else log_mass
-        np.add.at(found.variance, axes, np.exp(log_mass) * z**2)
+        # A scale's logarithm has a long lower tail, which is all one to the scale itself.
+        moved = np.nan_to_num(abs(density.elements(points) - centre) / spread).max(axis=1)
+        np.add.at(found.variance, axes, np.exp(log_mass) * np.minimum(abs(z), moved) ** 2)
         going = log_mass + 2 * np.log(abs(z)) > _NEGLIGIBLE
         axes, z, first = axes[going], _RATIO * z[going], first[going]
         if not len(axes):

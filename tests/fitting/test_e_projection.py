@@ -204,3 +204,13 @@ def test_the_next_turn_of_a_periodic_likelihood_is_a_second_mode():
         pm.VonMises("y", pm.Normal("mu", 0, 10), 4, observed=[0.1, -0.3, 0.4, 0.2])
     with pytest.warns(ig.PoorFitWarning, match="second mode"):
         ig.fit(model, random_seed=0, progressbar=False)
+
+
+@pytest.mark.filterwarnings("error::pymc_ig.PoorFitWarning")
+def test_the_lower_tail_of_a_logarithm_is_no_far_mass():
+    with pm.Model() as model:
+        folded = {"dist": lambda size: abs(pm.Normal.dist(1, 1, size=size)), "initval": 1}
+        x = pm.CustomDist("x", **folded, transform=pm.distributions.transforms.log)
+        pm.Normal("y", x, 1, observed=0.7)
+    draws = ig.fit(model, random_seed=0, progressbar=False).posterior["x"]
+    assert [draws.mean(), draws.std()] == pytest.approx([0.912, 0.589], abs=0.03)
