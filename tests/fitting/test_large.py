@@ -40,8 +40,8 @@ def summary(points, log_density, mean, variance):
     return centre, np.sqrt(weights @ (variance + (values - centre) ** 2)), evidence
 
 
-def logistic_reference(y):
-    mu, tau, b = points = grid((0.0, 0.6), (0.55, 1.05), (-0.8, -0.2))
+def logistic_reference(y, scales=(0.55, 1.05)):
+    mu, tau, b = points = grid((0.0, 0.6), scales, (-0.8, -0.2))
     sums, which, counts = np.unique(
         y.reshape(-1, 2, 5).sum(2), axis=0, return_inverse=True, return_counts=True
     )
@@ -52,6 +52,7 @@ def logistic_reference(y):
     m0, m1, m2 = (np.einsum("pn,png->pg", a**k * weights / weights.sum(), mass) for k in range(3))
     prior = stats.norm.logpdf(points).sum(axis=(0, 2)) + np.log(2)
     mean, variance = (x[:, which.ravel()[:SHOWN]] for x in (m1 / m0, m2 / m0 - (m1 / m0) ** 2))
+    prior[tau[:, 0] < 0] = -np.inf
     return summary(points, np.log(m0) @ counts + prior, mean, variance)
 
 
@@ -94,9 +95,17 @@ def test_a_linear_hierarchy(centred):
 
 
 @pytest.mark.parametrize("centred", [True, False])
-def test_a_scale_that_may_be_zero_is_poor(centred):
+def test_a_scale_that_may_be_zero_is_poor_with_a_few_integrals(centred, monkeypatch):
+    monkeypatch.setattr("pymc_ig.fitting.route._BEARABLE", 0)
     reason = fit(logistic(centred, scale=0.3)[0], verdict="poor")["fit"].reason
     assert "tau" in reason and "marginalize=" in reason
+
+
+def test_a_scale_that_may_be_zero_is_right_with_an_integral_for_each_draw():
+    model, y = logistic(centred=False, scale=0.3)
+    draws = fit(model).posterior
+    mean, sd, _ = logistic_reference(y, (-0.01, 0.47))
+    assert_moments(np.dstack([draws[name] for name in ("mu", "tau", "b")]), mean[:3], sd[:3])
 
 
 def test_nested_effects_lose_the_bias_of_laplaces_integral():
