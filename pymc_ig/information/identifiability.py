@@ -6,7 +6,6 @@ from itertools import islice
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from pymc_ig.errors import listing
 from pymc_ig.information.display import Parts, Shown
@@ -78,8 +77,10 @@ def identify(
     sizes = [layout.size for layout in layouts]
     tied = sparse.csr_array(null[:, scale[inverse.dependent] > 0])
     dependent = inverse.dependent[scale[inverse.dependent] > 0]
-    graph = sparse.block_array([[None, tied], [tied.T, None]]) if len(dependent) else tied[:0, :0]
-    group = connected_components(graph, directed=False)[1]
+    group = np.zeros(0, int)
+    if len(dependent):
+        graph = sparse.block_array([[None, tied], [tied.T, None]])
+        group = sparse.csgraph.connected_components(graph, directed=False)[1]
     distinct = list(dict.fromkeys(group[len(names) :]))
     for g in distinct[:_MOST_FINDINGS]:
         rows, columns = (np.flatnonzero(part == g) for part in np.split(group, [len(names)]))

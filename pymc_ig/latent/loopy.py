@@ -3,7 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError
 from pymc_ig.latent.discrete import planned
@@ -84,9 +85,9 @@ class LoopyBeliefs:
     @cached_property
     def log_mass(self) -> np.ndarray:
         plan, p = self._plan, self.entries
-        by_table = p * np.where(p > 0, self._tables, 0) + special.entr(p)
+        by_table = p * np.where(p > 0, self._tables, 0) + scipy.special.entr(p)
         total = plan.to_unit[0] @ by_table - plan.to_unit[1] @ (
-            plan.excess * special.entr(self.states)
+            plan.excess * scipy.special.entr(self.states)
         )
         empty = (plan.tables.sum @ p == 0)[plan.tables.run]
         return np.where(plan.to_unit[0] @ empty > 0, -np.inf, total)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from pymc_ig.errors import listing, require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
@@ -35,7 +35,7 @@ _AGREED = 1e-6  # between two rules, in every unit's log likelihood
 
 @cache
 def _hermite(n: int) -> tuple[np.ndarray, np.ndarray]:
-    x, w = special.roots_hermitenorm(n)
+    x, w = scipy.special.roots_hermitenorm(n)
     return x, np.log(w) + x**2 / 2
 
 
@@ -244,7 +244,7 @@ class Quadrature(Particles):
         size = len(x) ** self._d * self.blocks.repeated.size * self.batch
         require_memory(32 * size, "Quadrature", "Use fewer groups, or method='laplace'.")
         index = np.indices((len(x),) * self._d).reshape(self._d, -1).T
-        spare = special.log_softmax(log_w - x**2 / 2)  # for the axes that a block lacks
+        spare = scipy.special.log_softmax(log_w - x**2 / 2)  # for the axes that a block lacks
         by_dim = [
             log_w[index[:, :d]].sum(1) + spare[index[:, d:]].sum(1) for d in range(self._d + 1)
         ]

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg._arrays import CHUNK
@@ -24,7 +23,7 @@ def complement(whole: Rooted, n: int, skipped: np.ndarray) -> sparse.csr_array:
     if not cross.nnz:
         return kept
     block = matrix[rest][:, rest]
-    part = connected_components(block, directed=False)[1]
+    part = sparse.csgraph.connected_components(block, directed=False)[1]
     members = sparse.csr_array((np.ones(len(rest)), (np.arange(len(rest)), part)))
     touched = sparse.csr_array(members.T @ abs(cross) > 0)  # (component, kept row)
     counts, used = np.diff(touched.indptr).astype(float), len(np.unique(touched.indices))

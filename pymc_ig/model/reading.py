@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
-from pymc.pytensorf import rewrite_pregrad
+from pymc.pytensorf import pregrad_inner_graphs
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import config
 from pytensor.compile import SharedVariable
@@ -266,8 +266,17 @@ class Reading:
 
 def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
     """Rewrite for accuracy, as PyMC does before it takes gradients."""
+    if not graphs:
+        return []
+    # `rewrite_pregrad`, less a rule that prints a traceback where its argument broadcasts.
     with config.change_flags(traceback__limit=0):
-        return simplify(rewrite_pregrad(rebuild(graphs))) if graphs else []
+        stable = rewrite_graph(
+            rebuild(graphs),
+            include=("canonicalize", "stabilize"),
+            exclude=("local_view_op", "local_sign_div"),
+            custom_rewrite=pregrad_inner_graphs,
+        )
+        return simplify(stable)
 
 
 def _in_haar_basis(v: Var) -> Var:

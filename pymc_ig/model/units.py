@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from pymc_ig.linalg.batched import adder
 from pymc_ig.model.engine.pattern import Pattern
@@ -41,7 +40,7 @@ class Units:
                 links = np.ones(len(joined)), (joined, np.full(len(joined), anchors[0]))
                 graph = graph + sparse.csr_array(links, graph.shape)
         self._adders, self._places = dict[str, sparse.csr_array](), dict[str, np.ndarray]()
-        n_labels, labels = csgraph.connected_components(graph, directed=False)
+        n_labels, labels = sparse.csgraph.connected_components(graph, directed=False)
         elements = labels[n_sets : n_sets + n]
         ordered = np.concatenate([elements[n_latent:], elements[:n_latent], labels[node]])
         first = np.full(n_labels, len(ordered))

@@ -5,6 +5,7 @@ import pytest
 
 from pymc_ig.model.engine.kernels import Stream
 from pymc_ig.model.engine.program import Program
+from pymc_ig.model.reading import stabilise
 
 
 def test_later_runs_skip_what_only_shapes_need_and_give_the_same():
@@ -26,3 +27,10 @@ def test_categories_are_drawn_with_their_probabilities(p):
     program = Program([pm.Categorical.dist(p)])
     (draws,) = program(dict.fromkeys(program.inputs, Stream(np.random.default_rng(0), (40_000,))))
     np.testing.assert_allclose(np.eye(3)[draws].mean(axis=0), p, rtol=0.04)
+
+
+def test_stabilising_a_sign_that_broadcasts_prints_no_traceback(capfd):
+    a = pt.dscalar("a")
+    program = Program(stabilise([pt.sign(np.arange(1.0, 4) / a)]))
+    np.testing.assert_array_equal(program({a: np.array(-2.0)})[0], [-1, -1, -1])
+    assert capfd.readouterr().err == ""

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+import scipy
 from pytensor.graph.basic import Apply
 from pytensor.scalar import math as psm
 from pytensor.tensor.utils import import_func_from_string
-from scipy import special
 
-from pymc_ig.geometry.functions import polygamma
+from pymc_ig.geometry.functions import polygamma, sigmoid
 
 Kernel = Callable[..., Any]
 
@@ -50,7 +50,7 @@ def _switch(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _polygamma(order: np.ndarray, x: np.ndarray) -> np.ndarray:
     if order.size == 1 and order.item() >= 1:
         return polygamma(int(order.item()), x + 0 * order)
-    return special.polygamma(order, x)
+    return scipy.special.polygamma(order, x)
 
 
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ _FUNCTIONS: dict[type, Any] = {
     ps.Cast: lambda x: x,
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.RoundHalfAwayFromZero: lambda x: np.sign(x) * np.floor(np.abs(x) + 0.5),
-    psm.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
+    psm.Sigmoid: sigmoid,
     psm.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     psm.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     psm.TriGamma: partial(polygamma, 1),

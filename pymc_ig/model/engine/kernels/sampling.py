@@ -4,11 +4,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import scipy
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pytensor.graph.basic import Apply
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
-from scipy.special import softmax
 
 from pymc_ig.errors import require_memory
 from pymc_ig.model.engine.kernels.batch import Dims, Stream, core_shape, kernel, spread
@@ -65,7 +65,7 @@ def _dirichlet(rng: np.random.Generator, a: np.ndarray, size: Dims) -> np.ndarra
         raise ValueError("a concentration is negative")
     shape = (*size, a.shape[-1])
     logs = np.log(rng.standard_gamma(a + 1, shape)) - rng.standard_exponential(shape) / a
-    return softmax(logs, axis=-1)
+    return scipy.special.softmax(logs, axis=-1)
 
 
 def _categorical(rng: np.random.Generator, p: np.ndarray, size: Dims) -> np.ndarray:
