@@ -51,8 +51,12 @@ def diagnose(t):
     variance = r.natural(w, names).var(0)
     require_close("variance", flat(found["posterior_mse"], names), variance, 0.01 * variance)
     scores = slopes(r.logp(), w, r.continuous)
+    if r.discrete.any() and (summed := _summed(r)):
+        rowwise = np.vectorize(summed, signature="(n,d)->(n)")
+        scores = slopes(rowwise, w[:: max(1, len(w) // 1000)][:1000], r.continuous)
+        scores = scores[: len(scores) // 8 * 8]
     rows = np.mean([r.gradients(x, names, r.continuous).mean(0) for x in np.split(w, 8)], axis=0)
-    expected = inverse_form(scores.T @ scores / len(w), rows)
+    expected = inverse_form(scores.T @ scores / len(scores), rows)
     error = mean_and_error(
         np.array([inverse_form(s.T @ s / len(s), rows) for s in np.split(scores, 8)])
     )[1]
