@@ -30,6 +30,7 @@ from pymc_ig.model.start import initial_values
 
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
 _WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
+_DEAR, _FAIR = 2**18, 0.025  # a draw's cost that is not paid to improve on this error
 _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
 _MISSED = 0.005  # a share of the mass that matters
 _ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±π
@@ -151,7 +152,9 @@ def _levels(target: Joint) -> list[str]:
 def _has_neck(target: Joint, u: np.ndarray) -> bool:
     """Say whether the density climbs into a funnel, whose mass no proposal or chain would see."""
     with suppress(NoGradientError):
-        return bool(climb(target, u)[1].max() > FAR)
+        mode, distances = climb(target, u)
+        # With hundreds of effects, a regular mode lies many sds from their scale's mean.
+        return bool(distances.max() > FAR and (mode is None or target.size <= MOST_COORDINATES))
     return False
 
 
@@ -172,6 +175,8 @@ class Integrator:
         _require_nothing_beyond(self.source)
         found, causes = list[Integral](), list[str]()
         for target in self._targets(latents):
+            if target.cost > _DEAR and any(result.mcse < _FAIR for result in found):
+                continue
             try:
                 result = self._integrate(target)
             except (MemoryError, np.linalg.LinAlgError, NoGradientError) as error:
@@ -205,6 +210,7 @@ class Integrator:
         if tried:
             yield plain
         bridges = source.is_chain and not source.doubt and plain.size <= FEW_COORDINATES
+        fitted = source.fit is not None and not (source.doubt or named[0])
         seen = [set(plain.latents)]
         for names in (*named, None, levels):
             other = None
@@ -213,7 +219,8 @@ class Integrator:
                 other = target_of(source.reading, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
-                if bridges and not tried and other.method != "gaussian":  # which costs far more
+                dear = (bridges and other.method != "gaussian") or (fitted and other.cost > _DEAR)
+                if dear and not tried:
                     tried = True
                     yield plain
                 if other.exact:
