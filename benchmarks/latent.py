@@ -1,7 +1,7 @@
 """The marginal Fisher matrix of an AR(2) in noise, against simulating statsmodels' Kalman score.
 
 Run `python benchmarks/latent.py`. Each figure is from a fresh process, from model to answer, after
-the imports. The last table times other kinds of latent.
+the `import` lines. The last table times other kinds of latent.
 """
 
 import time
