@@ -49,8 +49,8 @@ def beyond(reading: Reading, draws: Values) -> Beyond:
     )
     if not len(axes := axes[:: max(1, len(axes) * target.cost // _WORK)]):
         return found
-    elements = density.elements(u[:: max(1, len(u) // 200)])
-    spread = np.where(elements.std(axis=0) > 0, elements.std(axis=0), np.inf)
+    spread = density.elements(u[:: max(1, len(u) // 200)]).std(axis=0)
+    spread = np.where(spread > 0, spread, np.inf)
     some = u[np.linspace(0, len(u) - 1, 5).astype(int)]
     logp = target.logp(some)
     base, level = some[middle := logp.argsort()[2]], logp[middle]

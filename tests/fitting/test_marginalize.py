@@ -170,7 +170,7 @@ def test_a_long_vector_of_nuisances_goes_with_the_effects():
         effect = pm.Normal("effect", pm.Normal("d", 0, 10), pm.HalfNormal("tau"), shape=150)
         pm.Normal("control", base, 1, observed=y[:, 0])
         pm.Normal("treated", base + effect, 1, observed=y[:, 1])
-    assert set(evident_latents(read(model))) >= {"base", "effect"}
+    assert set(evident_latents(read(model))) == {"base", "d", "effect"}
     tau, gaps = np.linspace(1e-3, 2, 400), np.diff(y).ravel()
     total = tau**2 + 2
     marginal = -149 / 2 * np.log(total) - 75 * gaps.var() / total - tau**2 / 2

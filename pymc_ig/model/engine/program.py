@@ -88,7 +88,7 @@ class Program:
         """Evaluate the outputs under the caller's floating-point error settings."""
         given = [values[v] for v in self.inputs]
         if not all(isinstance(x, np.ndarray | np.generic) for x in given):  # as a random stream
-            return self._run(self.steps, given + self.memory[len(given) :])
+            return self._run(self.steps, self.start(values))
         key = zero_absorbs.get(), *map(core_shape, given, self.inputs)
         if key not in self._by_shapes:  # what runs once is not worth settling
             self._by_shapes[key] = None
