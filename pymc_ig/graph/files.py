@@ -17,8 +17,27 @@ from pymc_ig.graph.export import Attributes, bipartite, for_xml
 from pymc_ig.graph.network import Network, Variable
 from pymc_ig.graph.svg import to_svg
 from pymc_ig.model.layout import Layout
+from pymc_ig.writing import write_atomically
 
 FORMAT, VERSION = "pymc-ig factor graph", 1
+# What each entry of the JSON holds: a type, a list of such, an object, or (None, either).
+_VARIABLE = {
+    "name": str,
+    "distribution": str,
+    "observed": bool,
+    "normalised": bool,
+    "shape": [int],
+    "dims": [str],
+    "coords": [(None, [str])],
+}
+_SCHEMA = {
+    "elements": bool,
+    "variables": [_VARIABLE],
+    "sources": [str],
+    "groups": [int],
+    "factors": {"source": [int], "head": [int], "indptr": [int], "indices": [int]},
+}
+_JSON_TYPES = {str: "text", bool: "true or false", int: "a whole number"}
 _PICTURES = {
     ".svg": to_svg,
     ".dot": to_dot,
@@ -33,14 +52,15 @@ def save(graph: Network, path: str | PathLike[str], picture: Callable[[], Pictur
     writers = {".json": _json, ".graphml": _graphml}
     suffix = _suffix(path, [*writers, *_PICTURES])
     if suffix in writers:
-        Path(path).write_text("".join(writers[suffix](graph)), encoding="utf-8")
+        write_atomically(path, "".join(writers[suffix](graph)))
     else:
         save_picture(path, picture)
 
 
 def save_picture(path: str | PathLike[str], picture: Callable[[], Picture]) -> None:
     """Write a picture as SVG, DOT or Mermaid."""
-    Path(path).write_text(_PICTURES[_suffix(path, list(_PICTURES))](picture()), encoding="utf-8")
+    render = _PICTURES[_suffix(path, list(_PICTURES))]
+    write_atomically(path, render(picture()))
 
 
 def _suffix(path: str | PathLike[str], known: list[str]) -> str:
@@ -87,9 +107,17 @@ def load(path: str | PathLike[str]) -> Network:
     """Read a graph that `save` wrote as JSON."""
     name = Path(path).name
     try:
-        content = json.loads(Path(path).read_text(encoding="utf-8"))
-    except ValueError:
-        content = None
+        content = json.loads(Path(path).read_bytes())  # UTF-8, 16 or 32, with or without a BOM
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{name!r} is not a factor graph in UTF-8, at byte {error.start:,}. If an editor "
+            "changed its encoding, save it there as UTF-8."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{name!r} is not a factor graph in valid JSON ({error}). Mend it, or save the graph "
+            "again with .save('graph.json')."
+        ) from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f"{name!r} is not a factor graph saved as JSON. Use .save('graph.json').")
     if content.get("version") != VERSION:
@@ -98,28 +126,62 @@ def load(path: str | PathLike[str]) -> Network:
             f"version {VERSION}. Upgrade pymc-ig, or save the graph again."
         )
     try:
+        _check(content, _SCHEMA, "graph")
         return _network(content)
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"{name!r} is damaged ({error!r}). Save the graph again.") from error
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name!r} is damaged ({error}). Save the graph again.") from error
+
+
+def _check(value: Any, schema: Any, where: str) -> None:
+    """Name the first entry that is missing or has the wrong type."""
+    if isinstance(schema, tuple):
+        if value is not None:
+            _check(value, schema[1], where)
+    elif isinstance(schema, dict):
+        for key, inner in schema.items():
+            if not isinstance(value, dict) or key not in value:
+                raise ValueError(f"{where} has no {key!r}")
+            _check(value[key], inner, f"{where}.{key}")
+    elif isinstance(schema, list):
+        if not isinstance(value, list):
+            raise ValueError(f"{where} must be a list")
+        for i, item in enumerate(value):
+            if type(item) is not schema[0]:
+                _check(item, schema[0], f"{where}[{i}]")
+    elif type(value) is not schema:
+        raise ValueError(f"{where} must be {_JSON_TYPES[schema]}")
+
+
+def _variable(entry: dict[str, Any]) -> Variable:
+    name, dims, shape, coords = (entry[key] for key in ("name", "dims", "shape", "coords"))
+    axes = {
+        dim: pd.Index(texts or range(n)) for dim, n, texts in zip(dims, shape, coords, strict=False)
+    }
+    layout = Layout(name, axes)
+    if layout.shape != tuple(shape) or not len(dims) == len(coords) == len(shape):
+        raise ValueError(f"the shape, dims and coords of {name!r} disagree")
+    if not all(index.is_unique for index in axes.values()):
+        raise ValueError(f"a label of {name!r} is repeated")
+    return Variable(layout, entry["distribution"], entry["observed"], entry["normalised"])
 
 
 def _network(content: dict[str, Any]) -> Network:
-    variables = []
-    for v in content["variables"]:
-        axes = zip(v["dims"], v["shape"], v["coords"], strict=True)
-        layout = Layout(v["name"], {dim: pd.Index(texts or range(n)) for dim, n, texts in axes})
-        variables.append(Variable(layout, v["distribution"], v["observed"], v["normalised"]))
+    variables = [_variable(entry) for entry in content["variables"]]
+    names, sources = [v.name for v in variables], content["sources"]
+    if sources[: len(names)] != names or len(set(sources)) < len(sources):
+        raise ValueError("graph.sources must start with the variables' names, and repeat none")
     source, heads, indptr, indices = (
         np.array(content["factors"][key], int) for key in ("source", "head", "indptr", "indices")
     )
-    groups, sources = np.array(content["groups"], int), list(content["sources"])
+    groups = np.array(content["groups"], int)
     n = len(groups)
     scopes = sparse.csr_array((np.ones(len(indices), bool), indices, indptr), shape=(len(heads), n))
     scopes.check_format()
-    graph = Network(variables, bool(content["elements"]), scopes, sources, source, groups, heads)
+    graph = Network(variables, content["elements"], scopes, sources, source, groups, heads)
     ranges = [(groups, 0, n), (heads, -1, n), (source, 0, len(sources))]
     inside = all(np.all((low <= x) & (x < high)) for x, low, high in ranges)
-    if not (inside and graph.starts[-1] == n and len(source) == len(heads)):
+    counted = graph.starts[-1] == n and len(source) == len(heads) and indptr[-1] == len(indices)
+    if not (inside and counted):
         raise ValueError("its arrays do not fit together")
     return graph
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ig.errors import listing
 from pymc_ig.plots.axes import Axis, linear_axis, text_widths
 from pymc_ig.plots.canvas import CROSS, SEPARATOR, Canvas, Mark, Visuals, with_defaults
 from pymc_ig.plots.colors import BLUE, GREEN, PINK, RED
@@ -58,6 +59,7 @@ def plot_compare(
     """Plot each model's LOO, evidence and information criteria against the best, and its size.
 
     The criteria are all in nats, and further right is better. A bar is two standard errors.
+    A criterion that only one of several models has is left out, and named in the caption.
 
     Parameters
     ----------
@@ -77,13 +79,15 @@ def plot_compare(
     if not isinstance(table, pd.DataFrame) or table.empty or "notes" not in table:
         raise TypeError("Expected the table that ig.compare returns.")
     columns = [s.column for series in _PANELS.values() for s in series if s.column in table]
-    panels = {
-        title: shown
-        for title, series in _PANELS.items()
-        if (shown := [s for s in series if s.column in columns and table[s.column].notna().any()])
-    }
+    filled = [c for c in columns if np.isfinite(table[c].to_numpy(float)).any()]
+    # Where one model of several has a criterion, it is the best of nothing.
+    alone = [c for c in filled if len(table) > 1 and table[c].count() == 1]
+    panels, left_out = _panels(filled, alone)
     if not panels:
-        raise ValueError("Every criterion in this table is empty. Its column `notes` says why.")
+        raise ValueError(
+            "Every criterion in this table is empty, or known for one model only. Its column "
+            "`notes` says why."
+        )
     names = [_shortened(str(name)) for name in table.index]
     data = xr.Dataset({c: ("model", table[c].to_numpy(float)) for c in columns})
     width = max(700, 60 + text_widths(names).max() + 210 * len(panels))
@@ -100,8 +104,23 @@ def plot_compare(
         canvas.segments("separator", target, x_axis.limits, (between, between), **SEPARATOR)
         canvas.axes(target, x_axis, Axis((0.4 - len(names), 0.6), rows, [] if i else names))
     caption = "Criteria are in nats, and further right is better. Bars are two standard errors."
+    if left_out:
+        caption += f" Not drawn, as only one model has it: {listing(left_out)}."
     canvas.legend(key, caption)
     return canvas.collection
+
+
+def _panels(filled: list[str], alone: list[str]) -> tuple[dict[str, list[_Series]], list[str]]:
+    """Return what each panel draws, and the labels of the criteria that compare nothing."""
+    panels, left_out = {}, []
+    for title, series in _PANELS.items():
+        shown = [s for s in series if s.column in filled]
+        if title != "parameters":
+            left_out += [s.label for s in shown if s.column in alone]
+            shown = [s for s in shown if s.column not in alone]
+        if shown:
+            panels[title] = shown
+    return panels, left_out
 
 
 def _shortened(name: str) -> str:

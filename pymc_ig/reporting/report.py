@@ -15,6 +15,7 @@ from pymc_ig.model.cache import current, read
 from pymc_ig.model.progress import progress
 from pymc_ig.reporting import findings, scatter, tables
 from pymc_ig.reporting.chapter import Missing, attempt, examine
+from pymc_ig.writing import write_atomically
 
 
 def report(
@@ -91,5 +92,5 @@ def report(
         scatter=scatter,
         versions={name: version(name) for name in ("pymc-ig", "pymc", "arviz")},
     )
-    path.write_text(page, encoding="utf-8")
+    write_atomically(path, page)
     return path

@@ -327,3 +327,13 @@ def test_plots(backend):
         collection.get_viz("figure").canvas.draw()
         x = collection.get_viz("estimate")[0].get_offsets()[:, 0]
         np.testing.assert_allclose(x, found["elpd_diff"][:2], atol=1e-9)
+
+
+@pytest.mark.parametrize("column", ["bic", "log_evidence"])
+def test_criterion_of_one_model_is_not_drawn_as_the_best(column):
+    models = {"small": location(Y), "large": cases.regression()[0]}
+    both = table(models, criteria=["log_evidence", "bic"])
+    one = both.assign(**{column: [np.nan, both[column].iloc[1]]})
+    drawn = [ig.plot_compare(t, backend="matplotlib").get_viz("estimate") for t in (both, one)]
+    assert len(drawn[1]) == len(drawn[0]) - 1
+    assert all(len(marks.get_offsets()) == 2 for marks in drawn[1])

@@ -80,6 +80,9 @@ def test_loader_refuses_other_files(tmp_path):
         ("[1", "not a factor graph"),
         (json.dumps(content | {"version": 99}), "version 99"),
         (json.dumps(content | {"groups": [0]}), "damaged"),
+        (json.dumps(content)[:-30], r"line 1 column \d+"),
+        (json.dumps(content, indent=1)[:-2] + ",\n}", r"line \d\d+"),
+        ("[" * 200_000, "not a factor graph"),
     ]:
         path.write_text(text)
         with pytest.raises(ValueError, match=message):
@@ -154,3 +157,44 @@ def test_a_large_graph_is_not_drawn(tmp_path):
     assert not (tmp_path / "g.dot").exists()
     assert "neighbourhood" in graph._repr_mimebundle_()["text/plain"]
     assert graph.markov_blanket("a[7]").to_graphviz().source.count("shape=square") == 6
+
+
+@pytest.fixture
+def graph_file(tmp_path):
+    with pm.Model(coords={"side": ["é", "ü"]}) as model:
+        pm.Normal("y", pm.Normal("mu", dims="side"), pm.HalfNormal("s"), observed=[0.0, 1.0])
+    ig.factor_graph(model, elements=True).save(tmp_path / "graph.json")
+    return tmp_path / "graph.json"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_graph_file_as_an_editor_saves_it(graph_file, encoding):
+    content = json.loads(graph_file.read_bytes())
+    text = json.dumps(content, ensure_ascii=False, indent=2, sort_keys=True)
+    graph_file.write_text(text, encoding, newline="\r\n")
+    assert ig.load_graph(graph_file).labels == ["mu[é]", "mu[ü]", "s", "y[0]", "y[1]"]
+
+
+def test_graph_file_in_a_legacy_encoding(graph_file):
+    graph_file.write_text(graph_file.read_text("utf-8"), "cp1252")
+    with pytest.raises(ValueError, match="save it there as UTF-8"):
+        ig.load_graph(graph_file)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"name": "s"', '"name": null', r"variables\[1\].name must be text"),
+        ('"name": "s"', '"name": "mu"', "variables' names"),
+        ('"name": "s"', '"nom": "s"', "has no 'name'"),
+        ('"observed": true', '"observed": "false"', "true or false"),
+        ('"groups": [0,', '"groups": [0.5,', "whole number"),
+        ('["é", "ü"]', '["é"]', "of 'mu' disagree"),
+        ('["é", "ü"]', '["é", "é"]', "repeated"),
+        ('["é", "ü"]', '"éü"', "must be a list"),
+    ],
+)
+def test_edited_graph_file_names_the_entry(graph_file, old, new, message):
+    graph_file.write_text(graph_file.read_text("utf-8").replace(old, new), "utf-8")
+    with pytest.raises(ValueError, match=message):
+        ig.load_graph(graph_file)
