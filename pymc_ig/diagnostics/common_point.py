@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pymc_ig.errors import listing
 from pymc_ig.model.charts import constraint
+from pymc_ig.model.labelled import LabelError, aligned, is_labelled
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import left_out
 from pymc_ig.model.reading import Reading, Var
@@ -28,33 +28,35 @@ def from_dict(at: Mapping[str, Any], readings: Sequence[Reading]) -> Known:
         layouts = [v.layout for reading in readings for v in reading.free if v.name == name]
         if not layouts:
             continue
-        if np.ndim(value) == 0:
+        if np.ndim(value) == 0 and not isinstance(value, Mapping):
             labels = list(dict.fromkeys(x for layout in layouts for x in layout.labels))
             found[name] = pd.Series([np.asarray(value)[()]] * len(labels), labels)
             continue
-        own = _labelled(layouts[0], value)
-        fitting = [by_label(layout, value) for layout in layouts if layout.shape == np.shape(value)]
-        if own is not None and any(pd.Index(x.labels).isin(own.index).all() for x in layouts):
-            found[name] = own
-        elif fitting:
-            found[name] = fitting[0]
-        else:
-            raise ValueError(
-                f"at[{name!r}] has shape {np.shape(value)}, and the variable has shape "
-                f"{' and '.join(dict.fromkeys(str(x.shape) for x in layouts))}. Give that shape, "
-                "one number, or a Series or DataArray with the labels of both models."
-            )
+        found[name] = _elements(layouts, value)
     return found
 
 
-def _labelled(like: Layout, value: Any) -> pd.Series | None:
-    if isinstance(value, pd.Series):
-        return by_label(Layout(like.name, {"": value.index}), value.to_numpy())
-    if not isinstance(value, xr.DataArray):
-        return None
-    value = value.transpose(*like.dims) if set(value.dims) == set(like.dims) else value
-    coords = {str(dim): value.get_index(dim) for dim in value.dims}
-    return by_label(Layout(like.name, coords), value.to_numpy())
+def _elements(layouts: Sequence[Layout], value: Any) -> pd.Series:
+    """Return the elements of each layout that the value covers."""
+    what, parts, refusals = f"at[{layouts[0].name!r}]", [], []
+    for layout in layouts:
+        try:
+            array = aligned(layout, value, what, subset=True)
+        except LabelError as error:
+            refusals.append(error)
+            continue
+        if np.shape(array) == layout.shape:
+            parts.append(by_label(layout, array))
+    if parts:
+        elements = pd.concat([parts[0], *(x[~x.index.isin(parts[0].index)] for x in parts[1:])])
+        return elements if is_labelled(value) else parts[0]
+    if refusals:
+        raise refusals[0]
+    raise ValueError(
+        f"{what} has shape {np.shape(value)}, and the variable has shape "
+        f"{' and '.join(dict.fromkeys(str(x.shape) for x in layouts))}. Give that shape, "
+        "one number, or a Series or DataArray with the labels of both models."
+    )
 
 
 def assembled(reading: Reading, known: Sequence[Known], which: str) -> dict[str, np.ndarray]:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from pymc_ig.diagnostics.estimators import Estimator, Fit
 from pymc_ig.errors import listing, require_memory, unknown_name
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.experiment import Arrays, Experiment
-from pymc_ig.model.points import aligned
+from pymc_ig.model.labelled import aligned
 
 
 class Ledger:
@@ -76,8 +77,9 @@ class Ledger:
     def _arrays(self, label: str, values: Any) -> Arrays:
         if self._estimators[label].note:
             return values
-        if isinstance(values, pd.Series) and self._known_set.issuperset(values.index):
-            values = dict(values)
+        named = as_point(values, f"The result of the estimator {label!r}")
+        if not isinstance(values, pd.Series) or self._known_set.issuperset(named):
+            values = named
         if not isinstance(values, Mapping):
             if len(self._names) != 1:
                 raise TypeError(
@@ -93,8 +95,9 @@ class Ledger:
         if name not in self._known_set:
             raise unknown_name(name, self._known, f"the result of the estimator {label!r}")
         layout = self.experiment.layout(name)
+        value = aligned(layout, value, f"{name!r} from the estimator {label!r}")
         try:
-            array = np.asarray(aligned(layout, value), float)
+            array = np.asarray(value, float)
         except (TypeError, ValueError) as error:
             raise TypeError(f"The estimator {label!r} gave {name!r} as no number.") from error
         if array.shape != layout.shape and not array.size == layout.size == 1:

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
+from pytensor.compile import SharedVariable
 from scipy import sparse
 
 from pymc_ig.model import bambi
@@ -42,7 +43,7 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
         reading is not None
         and reading.backend == backend
         and list(map(id, parts)) == list(map(id, before))
-        and all(_same(v.get_value(borrow=True), c.data) for v, c in reading.snapshot.items())
+        and all(_same(_contents(v), c.data) for v, c in reading.snapshot.items())
     ):
         reading = Reading(model, backend, bambi.shifts(key) if key is not model else {})
         require_matching(reading)
@@ -52,9 +53,14 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
     return reading.native if space == "unconstrained" else reading
 
 
+def _contents(v: Any) -> Any:
+    return v.get_value(borrow=True) if isinstance(v, SharedVariable) else v.data
+
+
 def _same(a: Any, b: Any) -> bool:
     if sparse.issparse(a):
-        return a.shape == b.shape and (a != b).nnz == 0
+        a, b = a.tocoo(), b.tocoo()
+        return a.shape == b.shape and all(map(_same, (a.data, *a.coords), (b.data, *b.coords)))
     return np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True)
 
 

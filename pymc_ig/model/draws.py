@@ -3,13 +3,17 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_ig.errors import listing
+from pymc_ig.model.arguments import as_fit
 from pymc_ig.model.engine.program import evaluate
+from pymc_ig.model.labelled import LabelError, in_order
+from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var
 
 OTHER_MODEL = "These draws seem to come from another model: pass the one that was fitted."
@@ -19,6 +23,7 @@ def read_draws(
     reading: Reading, idata: xr.DataTree, same_data: bool = True
 ) -> dict[Variable, np.ndarray]:
     """Return each free variable's draws, chain after chain, on the user's scale."""
+    idata = as_fit(idata)
     if not isinstance(idata, xr.DataTree):
         raise TypeError(
             f"Expected a DataTree of posterior draws, got {type(idata).__name__}. For a "
@@ -54,29 +59,33 @@ def read_draws(
 def _array(v: Var, array: xr.DataArray) -> np.ndarray:
     if not {"chain", "draw"} <= set(array.dims):
         raise ValueError(f"The posterior of {v.name!r} needs the dims 'chain' and 'draw'.")
-    named = set(array.dims) == {"chain", "draw", *v.layout.dims}
-    array = array.transpose("chain", "draw", *(v.layout.dims if named else [...]))
+    array = array.transpose("chain", "draw", ...)
+    if sorted(array.shape[2:]) == sorted(v.layout.shape):
+        try:
+            array = in_order(v.layout, _without_numbering(v.layout, array))
+        except LabelError as error:
+            raise LabelError(f"In the draws of {v.name!r}: {error} {OTHER_MODEL}") from None
     if array.shape[2:] != v.layout.shape:
         raise ValueError(
             f"The draws of {v.name!r} have shape {array.shape[2:]}, and the model's variable has "
             f"shape {v.layout.shape}. {OTHER_MODEL}"
         )
-    for dim, ours in v.layout.coords.items() if named else ():
-        theirs = array.get_index(dim).astype(str)
-        words = all(i.inferred_type == "string" for i in (ours, array.get_index(dim)))
-        ours = ours.astype(str)
-        if theirs.is_unique and not theirs.equals(ours) and set(theirs) == set(ours):
-            array = array.isel({dim: theirs.get_indexer(ours)})
-        elif set(theirs) != set(ours) and words:
-            raise ValueError(
-                f"The labels of {dim!r} in the draws of {v.name!r} differ. {OTHER_MODEL}"
-            )
     values = array.to_numpy().reshape(array.shape[0] * array.shape[1], *v.layout.shape)
     if not np.isfinite(values).all():
         raise ValueError(f"The draws of {v.name!r} hold NaN or infinity. Fit the model again.")
     if not v.continuous and np.any(values != np.round(values)):
         raise ValueError(f"{v.name!r} is discrete and its draws are not whole. {OTHER_MODEL}")
     return values.astype(v.x.type.dtype, copy=False)
+
+
+def _without_numbering(layout: Layout, array: xr.DataArray) -> xr.DataArray:
+    """Drop the labels of a dim that one side only numbers, as ArviZ does where it has no coords."""
+    for dim, default in zip(array.dims[2:], layout.dims, strict=True):
+        ours, theirs = layout.coords.get(str(dim), layout.coords[default]), array.get_index(dim)
+        numbers = pd.RangeIndex(len(theirs))
+        if (ours.equals(numbers) or theirs.equals(numbers)) and set(ours) != set(theirs):
+            array = array.drop_vars([name for name, x in array.coords.items() if dim in x.dims])
+    return array
 
 
 def _require_same_data(reading: Reading, idata: xr.DataTree) -> None:

@@ -1,5 +1,6 @@
 """Names, dims and coords of a variable, and the labels of its elements."""
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,7 +60,7 @@ class Layout:
         return labels if self.kept is None else [labels[i] for i in self.kept]
 
 
-def listed(given: Any) -> list[str]:
+def listed(given: Any, where: str = "This argument") -> list[str]:
     """Return an argument that is None, a name, a model's variable, or several, as names."""
     if given is None:
         return []
@@ -69,9 +70,12 @@ def listed(given: Any) -> list[str]:
         if given.name is None:
             raise TypeError("An indexed variable has no name. Give its label, such as 'a[0]'.")
         return [given.name]
-    if isinstance(given, Iterable) and not isinstance(given, bytes):
-        return [name for part in given for name in listed(part)]
-    raise TypeError(f"Expected a label such as 'a' or 'a[0]', or several, got {given!r}.")
+    if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
+        return [name for part in given for name in listed(part, where)]
+    raise TypeError(
+        f"{where} takes a name or label, such as 'a' or 'a[0]', or a list of them, and got "
+        f"{reprlib.repr(given)}. Is an argument in the place of another?"
+    )
 
 
 def blocks(layouts: Sequence[Layout]) -> dict[str, slice]:

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from pytensor.graph.basic import Variable
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import constraint, project
 from pymc_ig.model.draws import read_draws
-from pymc_ig.model.engine.program import Program, Values
+from pymc_ig.model.engine.program import Program, Values, evaluate
 from pymc_ig.model.engine.rewrite import free_inputs
-from pymc_ig.model.layout import Layout
+from pymc_ig.model.labelled import aligned
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import sources
 
@@ -50,6 +50,7 @@ def read_point(
 
     With `partial`, `at` is a dict of some of them, and only those are checked and returned.
     """
+    at = as_point(at)
     if partial:
         return _read_part(reading, at)
     if isinstance(at, xr.DataTree):
@@ -110,16 +111,25 @@ def mean_point(reading: Reading, draws: Values) -> dict[Variable, np.ndarray]:
 
 def _check_names(reading: Reading, at: Mapping[str, Any]) -> None:
     names = [v.name for v in reading.free]
-    transformed = {v.u.name: v.name for v in reading.free}
+    transformed = {v.u.name: v for v in reading.free}
     for name in at:
         if name in names:
             continue
         if name in transformed:
-            raise ValueError(
-                f"at= takes values on the user's scale: give {transformed[name]!r}, not {name!r}."
-            )
-        if name not in reading.deterministics:
+            _check_transformed(reading, transformed[name], at)
+        elif name not in reading.deterministics:
             raise unknown_name(name, names, "at=")
+
+
+def _check_transformed(reading: Reading, v: Var, at: Mapping[str, Any]) -> None:
+    """Refuse an unconstrained value, unless it only repeats the user's, as pm.find_MAP's do."""
+    graph = reading.transformed(v, "forward", v.x)
+    needed = [w for w in reading.free if w.x in free_inputs([graph])]
+    if all(w.name in at for w in needed):
+        (u,) = evaluate([graph], reading.data | {w.x: _value(w, at[w.name]) for w in needed})
+        if u.shape == np.shape(at[v.u.name]) and np.allclose(u, at[v.u.name], atol=1e-5):
+            return
+    raise ValueError(f"at= takes values on the user's scale: give {v.name!r}, not {v.u.name!r}.")
 
 
 def _check_complete(reading: Reading, at: Mapping[str, Any]) -> None:
@@ -142,25 +152,10 @@ def _placeholder(reading: Reading, v: Var) -> np.ndarray:
     return np.resize(seen if seen.size else np.ones(1, seen.dtype), v.layout.shape)
 
 
-def aligned(layout: Layout, value: Any) -> Any:
-    """Put a labelled value in the order of the layout's dims and coords."""
-    dims = layout.dims
-    if isinstance(value, pd.Series) and len(dims) == 1:
-        value = xr.DataArray(value.to_numpy(), {dims[0]: value.index.to_numpy()})
-    if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
-        same = {
-            dim: index
-            for dim, index in layout.coords.items()
-            if value.get_index(dim).is_unique and set(value.get_index(dim)) == set(index)
-        }
-        value = value.reindex(same).transpose(*dims)
-    return value
-
-
 def _value(v: Var, value: Any) -> np.ndarray:
-    value, shape = aligned(v.layout, value), v.layout.shape
+    value, shape = aligned(v.layout, value, f"at[{v.name!r}]"), v.layout.shape
     try:
-        array = np.array(value, dtype=float)
+        array = np.ma.filled(np.ma.array(value, dtype=float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"at[{v.name!r}] is not numeric. Give a number or an array.") from error
     if array.ndim and array.shape != shape:

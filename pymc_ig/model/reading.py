@@ -5,7 +5,7 @@ Every random variable gets a symbol `x` for its value on the user's scale, and a
 """
 
 from collections.abc import Mapping, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,13 +20,15 @@ from pymc.pytensorf import pregrad_inner_graphs
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import config
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 from pytensor.tensor.random.type import RandomType
+from scipy.sparse import issparse
 
 from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
@@ -34,6 +36,7 @@ from pymc_ig.model.engine.differentiate import open_special_cases, true_derivati
 from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
 from pymc_ig.model.engine.simplify import simplify
+from pymc_ig.model.finite import require_finite, suspects
 from pymc_ig.model.layout import Layout
 
 
@@ -87,7 +90,7 @@ class Reading:
     ) -> None:
         self.backend = backend
         self.cache: dict[Any, Any] = {}  # work that later layers derive from this reading
-        self.snapshot: dict[Variable, Any] = {}
+        self.snapshot: dict[Variable, Any] = {}  # a constant copy of each of the model's arrays
         self.potentials = {v.name: v for v in model.potentials}
         self.deterministics = {v.name: v for v in model.deterministics}
         self.data_vars = {v.name: v for v in model.data_vars}
@@ -95,7 +98,9 @@ class Reading:
         self._shifts = dict(shifts)
         self._loops: dict[str, Variable] = {}
         self._observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
-        self.freeze([*model.named_vars.values(), *self._observed.values()])
+        graphs = [*model.named_vars.values(), *self._observed.values()]
+        self._copy_constants(graphs)
+        self.freeze(graphs)
         self.free = [self._variable(model, rv) for rv in model.free_RVs]
         self.observed = [self._variable(model, rv) for rv in model.observed_RVs]
         self.parameters = [v for v in self.free if v.continuous]
@@ -112,6 +117,14 @@ class Reading:
         other.parameters = [v for v in free if v.continuous]
         return other
 
+    def _copy_constants(self, graphs: Sequence[Variable]) -> None:
+        """Add the constants to the snapshot: they share memory with arrays that a user may edit."""
+        for v in ancestors(graphs):
+            if v.owner and isinstance(v.owner.op, HasInnerGraph):
+                self._copy_constants(v.owner.op.inner_outputs)
+            elif isinstance(v, Constant) and v not in self.snapshot and _is_array(v.data):
+                self.snapshot[v] = v.type.make_constant(deepcopy(v.data), name=v.name)
+
     def _variable(self, model: pm.Model, rv: Variable) -> Var:
         data, transform = None, model.rvs_to_transforms.get(rv)
         if rv in self._observed:
@@ -126,7 +139,13 @@ class Reading:
         (value,) = self.freeze([self._observed[rv]])
         if isinstance(rv.owner.op, MinibatchRandomVariable) or free_inputs([value]):
             raise _stochastic(rv.name)
-        return np.asarray(evaluate([value])[0], float if is_float(rv) else rv.type.dtype)
+        (data,) = evaluate([value])
+        if np.isnan(data).any():
+            raise ValueError(
+                f"The observed values of {rv.name!r} hold NaN. Drop those rows, or pass observed= "
+                "a plain array, whose NaN PyMC imputes."
+            )
+        return np.asarray(data, float if is_float(rv) else rv.type.dtype)
 
     def _shape(self, rv: Variable) -> tuple[int, ...]:
         if None not in rv.type.shape:
@@ -145,9 +164,10 @@ class Reading:
         graphs = [_plain(g) for g in graphs]
         known = dict(replace or {})
         for v in ancestors(graphs, blockers=list(known)):
-            if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType):
-                if v not in self.snapshot:
-                    self.snapshot[v] = v.type.make_constant(v.get_value(), name=v.name)
+            is_data = isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+            if is_data and v not in self.snapshot:
+                self.snapshot[v] = v.type.make_constant(v.get_value(), name=v.name)
+            if v in self.snapshot:
                 known.setdefault(v, self.snapshot[v])
         return lower(rebuild(graphs, known, true_derivatives))
 
@@ -205,6 +225,7 @@ class Reading:
         variables = self.free + self.observed
         symbols = {v.rv: v.rv.type(name=v.name) for v in variables}
         logps = conditional_logp(symbols, warn_rvs=False) if symbols else {}
+        self._copy_constants(list(logps.values()))  # a CustomDist's function may bring its own
         replace = {symbols[rv]: value for rv, value in self.values_of(variables).items()}
         factors = {}
         for v in variables:
@@ -215,7 +236,27 @@ class Reading:
             (logp,) = _not_random(self.freeze([logp], replace | loop), v.name)
             (logp,) = open_special_cases([logp], [p.x for p in self.parameters])
             factors[v.name] = _factor(v.name, logp)
-        return factors | {name: self.density(name, v) for name, v in self.potentials.items()}
+        factors |= {name: self.density(name, v) for name, v in self.potentials.items()}
+        for name, factor in factors.items():
+            if suspects(factor.logp):
+                require_finite(name, factor.logp, self._trial_values)
+        return factors
+
+    @cached_property
+    def _trial_values(self) -> list[dict[Variable, Any]]:
+        """Two points in the support, and the data: the origin of `u`, and a point without ties."""
+        rng, symbols = np.random.default_rng(0), [v.x for v in self.free]
+        halves = {v.x: np.full(v.layout.shape, 0.5).astype(v.x.type.dtype) for v in self.free}
+        shapes = [u.shape for u in self.forward(halves | self.data)]
+        backward, points = Program(self.unconstrained(symbols)), []
+        for scale in 0, 1:
+            u = {
+                v.u: np.asarray(scale * rng.uniform(0.2, 0.6, shape))
+                for v, shape in zip(self.parameters, shapes, strict=True)
+            }
+            values = backward(halves | self.data | u)
+            points.append(dict(zip(symbols, values, strict=True)) | self.data)
+        return points
 
     @property
     def loops(self) -> dict[str, Variable]:
@@ -285,6 +326,10 @@ def _in_haar_basis(v: Var) -> Var:
     if not axes or max(lengths) <= zero_sum.SMALL or min(lengths) < 2:
         return v
     return replace(v, u=v.u.type(f"{v.name}_haar__"), haar=axes)
+
+
+def _is_array(data: Any) -> bool:
+    return issparse(data) or (isinstance(data, np.ndarray) and data.ndim > 0)
 
 
 def _is_labelled(v: Variable) -> bool:

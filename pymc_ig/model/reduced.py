@@ -1,12 +1,13 @@
 """A reading without its latent variables, for charts and for `at=`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.layout import listed
 from pymc_ig.model.points import At, left_out, read_point
@@ -49,8 +50,9 @@ class Reduced(Reading):
 
     def point(self, at: At | None) -> dict[Variable, np.ndarray]:
         """Return the checked values at `at`, and the data. Values for the latents are ignored."""
-        if isinstance(at, Mapping) and not hasattr(at, "children"):
-            hidden = {v.name for v in self.whole.free if v not in self.free}
+        at = as_point(at)
+        if isinstance(at, dict):
+            hidden = {x for v in self.whole.free if v not in self.free for x in (v.name, v.u.name)}
             at = {name: value for name, value in at.items() if name not in hidden}
         return read_point(self, {} if at is None and not self.free else at)
 
@@ -58,7 +60,7 @@ class Reduced(Reading):
 def reduced(reading: Reading, names: str | Sequence[str]) -> Reduced:
     """Return the reading without the variables that `marginalize=` names."""
     free = {v.name: v for v in reading.free}
-    wanted = listed(names)
+    wanted = listed(names, "marginalize=")
     if not wanted:
         raise ValueError(f"marginalize= is empty. Name some of {listing(free)}.")
     for name in wanted:

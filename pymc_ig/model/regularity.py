@@ -1,7 +1,7 @@
 """Refuse the likelihoods for which there is no Cramér-Rao bound."""
 
-from collections.abc import Callable, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pytensor.scalar as ps
@@ -11,6 +11,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.model.arguments import by_name
 from pymc_ig.model.engine.dependence import STEPS, dependence
 from pymc_ig.model.engine.program import Program, Values, evaluate
 from pymc_ig.model.engine.rewrite import (
@@ -63,10 +64,26 @@ def marked_priors(reading: Reading) -> dict[str, tuple[str, ...]]:
     return {name: op.names for name, op in ops.items() if isinstance(op, PriorTerm)}
 
 
-def known_roles(reading: Reading, roles: Roles | None) -> Roles:
+def known_roles(reading: Reading, roles: Roles | str | None) -> Roles:
     """Return the user's roles, checked, and those of the Potentials that say what they are."""
-    check_roles(reading, roles or {})
-    return {**dict.fromkeys(marked_priors(reading), "prior"), **(roles or {})}
+    marked: Roles = dict.fromkeys(marked_priors(reading), "prior")
+    given = as_roles(roles, [name for name in reading.potentials if name not in marked])
+    check_roles(reading, given)
+    return {**marked, **given}
+
+
+def as_roles(roles: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Return `potentials=` as a dict by name. A single role is that of all these Potentials."""
+    if roles is None:
+        return {}
+    if isinstance(roles, Mapping):
+        return by_name(roles, "potentials=")
+    if isinstance(roles, str) and roles in ("prior", "likelihood"):
+        return dict.fromkeys(names, roles)
+    raise TypeError(
+        "potentials= takes 'prior' or 'likelihood', for all Potentials or in a dict by name, as in "
+        f"{{'penalty': 'prior'}}. Got {roles!r}."
+    )
 
 
 def potentials_with_role(reading: Reading, roles: Roles | None, role: str) -> list[str]:
