@@ -96,7 +96,7 @@ def test_a_reading_does_not_keep_its_model_alive():
     ("change", "message"),
     [
         ({"sigm": 1}, "'sigm'.*Did you mean 'sigma'"),
-        ({"sigma_log__": 0}, "user's scale: give 'sigma'"),
+        ({"sigma_log__": 2.0}, "user's scale: give 'sigma'"),
         ({"sigma": None}, "no value for 'sigma'"),
         ({"a": [1, 2, 3]}, r"at\['a'\] has shape \(3,\).*\(2,\)"),
         ({"a": [1, np.nan]}, r"at\['a'\] holds NaN"),
