@@ -1,15 +1,37 @@
-"""What the library raises when it will not answer."""
+"""What the library raises when it will not answer, and how it warns."""
 
 import difflib
+import os
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+_SILENCED = ContextVar("silenced", default=False)
+
 
 class NotDefinedError(ValueError):
     """The quantity does not exist for this model. The message gives variable, cause and remedy."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called the library."""
+    if not _SILENCED.get():
+        package = os.path.dirname(__file__) + os.sep
+        warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(package,))
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop the library's warnings in this thread. A warnings filter would act on all threads."""
+    token = _SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
 
 
 def unknown_name(name: object, known: Iterable[str], where: str) -> ValueError:

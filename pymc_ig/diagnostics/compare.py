@@ -20,7 +20,8 @@ from pymc_ig.diagnostics.source import Source
 from pymc_ig.errors import listing
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
-from pymc_ig.model.progress import progress
+from pymc_ig.model.calls import public
+from pymc_ig.model.progress import stage
 from pymc_ig.model.regularity import Roles
 
 COLUMNS = {
@@ -55,6 +56,7 @@ TEXT = ("diag_diff", "diag_elpd", "evidence_method", "marginalized", "notes")
 type Names = str | Sequence[str]
 
 
+@public("Comparing")
 def compare(
     models: Mapping[Any, Any],
     *,
@@ -88,7 +90,7 @@ def compare(
     random_seed
         Seeds the fits and the Monte Carlo integrals.
     progressbar
-        Whether to show one.
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
 
@@ -109,23 +111,23 @@ def compare(
     latents, roles = read_latents(marginalize, readings), read_roles(potentials, readings)
     pairings = pair_data(readings, roles)
     cards, rngs = dict[Any, Scorecard](), np.random.default_rng(random_seed).spawn(len(given))
-    with progress("Comparing", 4 * len(given), progressbar) as tick, np.errstate(all="ignore"):
+    with stage("Criteria", 4 * len(given)) as advance, np.errstate(all="ignore"):
         for (name, (model, idata)), rng in zip(given.items(), rngs, strict=True):
             idata = fitted(model, readings[name], draws, rng) if idata is None else idata
             source = Source(model, readings[name], idata)
             source.check()
             cards[name] = Scorecard(source, latents[name], roles[name], wanted, rng)
-            tick(1)
+            advance(1)
             if "elpd" in wanted:
                 cards[name].leave_out()
-            tick(1)
+            advance(1)
         require_like_measures(cards, pairings)
         for card in cards.values():
             twins = [c for c in cards.values() if c.source.reading is card.source.reading]
             card.integrate(draws, twins)
-            tick(1)
+            advance(1)
             card.approximate()
-            tick(1)
+            advance(1)
         if "elpd" in wanted:
             rank(cards, pairings)
         return _table(cards, pairings, wanted)

@@ -1,6 +1,5 @@
 """Criteria from the curvature at one point: Laplace's, Schwarz's, Takeuchi's, and p_eff."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ from scipy import sparse
 
 from pymc_ig.diagnostics.evidence import require_one_mode
 from pymc_ig.diagnostics.source import Source
-from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.errors import NotDefinedError, listing, silenced
 from pymc_ig.fitting.estimate import Estimate
 from pymc_ig.fitting.mle import find_mle
 from pymc_ig.fitting.mode import laplace
@@ -136,7 +135,7 @@ class Criteria:
         evident = [name for name in evident_latents(reading.whole) if name not in self.latents]
         if evident and not self.latents:
             self._require_identified(evident)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with silenced():
             found = find_mle(
                 source.model,
                 list(self.latents) or None,

@@ -17,6 +17,7 @@ from pymc_ig.diagnostics.verdicts import judge
 from pymc_ig.information.fisher import Seed
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.engine.program import count, thinned
 from pymc_ig.model.layout import listed, to_dataset, to_frame
@@ -27,6 +28,7 @@ _LEAST_DRAWS = 2 * BATCHES
 _SAMPLE = 200  # draws that are searched for kinks and jumps
 
 
+@public("Diagnosing")
 def diagnose(
     idata: xr.DataTree,
     model: Any = None,
@@ -34,6 +36,7 @@ def diagnose(
     var_names: str | Sequence[str] | None = None,
     potentials: Roles | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> xr.DataTree:
     """Compare each element's posterior error with its lower bound, and test the draws.
@@ -51,6 +54,8 @@ def diagnose(
         For each Potential, "prior" or "likelihood". Only `crb` and `data_share` need this.
     random_seed
         Seeds the simulation that `crb` needs for some likelihoods. Nothing else is random.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
 

@@ -21,6 +21,7 @@ from pymc_ig.information.fisher import Seed, fisher_information
 from pymc_ig.information.source import check_draws
 from pymc_ig.information.weighted import bayesian_crb
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.jeffreys import trial_points
 from pymc_ig.model.layout import listed, to_frame
 from pymc_ig.model.levels import Levels
@@ -125,6 +126,7 @@ class _Side:
         return to_frame(variance=found.variance, mcse=found.mcse).assign(reason=_reasons(found))
 
 
+@public("Comparing bounds")
 def diff(
     a: Any,
     b: Any,
@@ -189,7 +191,7 @@ def diff(
     }
     title, tables = _BAYESIAN, []
     if names and bayesian:
-        tables = [_bayesian(side, names, progressbar, random) for side in sides]
+        tables = [_bayesian(side, names, random) for side in sides]
         if bound is None and any(table.empty for table in tables):
             causes = [
                 f"Model {s.which} has no Bayesian bound. {why}"
@@ -246,8 +248,8 @@ def _shared(sides: Sequence[_Side], var_names: str | Sequence[str] | None) -> li
     return listed(var_names)
 
 
-def _bayesian(side: _Side, names: list[str], progressbar: bool, random: dict) -> pd.DataFrame:
-    options: dict[str, Any] = side.options | random | {"progressbar": progressbar}
+def _bayesian(side: _Side, names: list[str], random: dict) -> pd.DataFrame:
+    options: dict[str, Any] = side.options | random
     return side.table(names, lambda some: bayesian_crb(side.model, some, **options))
 
 

@@ -1,6 +1,5 @@
 """The arguments of a comparison, checked and sorted by model."""
 
-import warnings
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import xarray as xr
 
 from pymc_ig.diagnostics.scorecard import CRITERIA
-from pymc_ig.errors import unknown_name
-from pymc_ig.fitting.fit import PoorFitWarning, fit
+from pymc_ig.errors import silenced, unknown_name
+from pymc_ig.fitting.fit import fit
 from pymc_ig.model.layout import listed
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import reduced
@@ -91,12 +90,11 @@ def read_roles(potentials: Any, readings: Mapping[Any, Reading]) -> dict[Any, Ro
 def fitted(model: Any, reading: Reading, draws: int | None, rng: Any) -> xr.DataTree:
     """Fit a model that came without draws."""
     size = sum(v.layout.size for v in reading.free)
-    with warnings.catch_warnings(action="ignore", category=PoorFitWarning):  # the table says so
+    with silenced():  # the table says whether the fit is poor
         return fit(
             model,
             draws=draws or (2000 if size < 1000 else 1000),
             var_names=[v.name for v in reading.free],
             random_seed=rng,
-            progressbar=False,
             backend=reading.backend,
         )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_ig.diagnostics.parcel import BUILDING, Parcel
+from pymc_ig.diagnostics.parcel import Parcel
 from pymc_ig.errors import NotDefinedError, listing, require_memory, unknown_name
 from pymc_ig.fitting.ascent import Alternating, Natural, Rule
 from pymc_ig.fitting.gaussian import DENSE
@@ -19,6 +19,7 @@ from pymc_ig.fitting.repeated import LikelihoodFit, likelihood_fit
 from pymc_ig.fitting.replicate import Searches, projected_draws, weighted_draws
 from pymc_ig.linalg.chains import split_rhat
 from pymc_ig.model.cache import per_reading
+from pymc_ig.model.calls import building
 from pymc_ig.model.experiment import Arrays, DataView, Experiment
 from pymc_ig.model.nuts import Settings, sampler
 from pymc_ig.model.points import left_out
@@ -61,11 +62,11 @@ class Problem:
     unimodal: bool = False
 
     def density(self, jacobian: bool) -> Refit:
-        with BUILDING:
+        with building():
             return refit(self.reading.open(), self.names, self.known, jacobian)
 
     def likelihood(self) -> LikelihoodFit:
-        with BUILDING:
+        with building():
             return likelihood_fit(self.reading.open(), self.names, self.known, self.latents)
 
 
@@ -130,7 +131,7 @@ def nuts_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
 
 def _by_nuts(problem: Problem, data: Arrays, rng: np.random.Generator) -> Fit:
     density, settings = problem.density(jacobian=True), problem.settings
-    with BUILDING:
+    with building():
         sample = sampler(problem.reading.open(), density, settings.nuts_sampler)
     starts = _starts(density, density.start(problem.initial), data, rng)
     if not len(starts):
@@ -224,7 +225,7 @@ def maximum_likelihood(
 ) -> list[Fit]:
     """Maximise the likelihood, with the latents integrated out."""
     one = {name: x[0] for name, x in data.items()}
-    with BUILDING:  # its graphs are built as they are needed
+    with building():  # its graphs are built as they are needed
         return [Fit(*problem.likelihood()(rule, problem.initial, one, seeds(0)))]
 
 

@@ -1,14 +1,16 @@
 """Send anything, lambdas and models included, to another process."""
 
-import threading
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
 import cloudpickle
 
-# PyTensor builds and compiles in one thread at a time.
-BUILDING = threading.RLock()
+from pymc_ig.model.calls import building
+
+
+class ParcelError(TypeError):
+    """An object cannot be sent to another process."""
 
 
 class Parcel[T]:
@@ -23,10 +25,10 @@ class Parcel[T]:
     @cached_property
     def _packed(self) -> bytes:
         try:
-            with BUILDING:
+            with building():
                 return cloudpickle.dumps(self._lighten(self._content[0]))
         except Exception as error:
-            raise TypeError(
+            raise ParcelError(
                 f"The estimator or the model cannot be sent to another process ({error}). Keep "
                 "files, locks and connections out of it, or use a ThreadPoolExecutor."
             ) from error
@@ -38,7 +40,7 @@ class Parcel[T]:
         """Return the object."""
         if self._content:
             return self._content[0]
-        with BUILDING:
+        with building():
             return _unpack(self._packed)
 
 

@@ -1,6 +1,5 @@
 """The steps of one study, which `mse_study` takes once and `sweep` at each setting."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -8,27 +7,28 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.diagnostics.assess import Study, assess
-from pymc_ig.diagnostics.estimators import Choice, name_estimators, prepare
+from pymc_ig.diagnostics.estimators import Choice, Estimator, name_estimators, prepare
 from pymc_ig.diagnostics.ledger import Ledger
 from pymc_ig.diagnostics.replicates import as_executor, run
 from pymc_ig.diagnostics.right_bound import right_bound
-from pymc_ig.errors import NotDefinedError
+from pymc_ig.errors import NotDefinedError, warn
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
 from pymc_ig.information.source import check_draws
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import building, interruptible
 from pymc_ig.model.experiment import Experiment
 from pymc_ig.model.layout import Layout, listed
 from pymc_ig.model.nuts import Settings
 from pymc_ig.model.points import At, left_out
-from pymc_ig.model.progress import progress
+from pymc_ig.model.progress import stage
 from pymc_ig.model.regularity import Roles, require_parameters
 
 
-def warn(messages: Sequence[str]) -> None:
-    """Warn the caller of a public function."""
+def warn_of(messages: Sequence[str]) -> None:
+    """Give the first few messages as one warning."""
     if messages:
         more = " See attrs['notes'] for more." * (len(messages) > 4)
-        warnings.warn(" ".join(messages[:4]) + more, stacklevel=3)
+        warn(" ".join(messages[:4]) + more)
 
 
 def fixed_seed(random_seed: Seed) -> int:
@@ -65,8 +65,10 @@ class Plan:
         self.potentials, self.draws, self.seed = potentials, draws, fixed_seed(random_seed)
         self.attrs = {"random_seed": self.seed}
 
-    def run(self, model: Any, at: At | None, title: str | None) -> Study:
-        """Run one study, under a progress bar if it has a title."""
+    def _prepare(
+        self, model: Any, at: At | None
+    ) -> tuple[Experiment, list[str], dict[str, Estimator]]:
+        """Check the model. Return what to simulate, what to estimate, and the estimators."""
         if not self.chosen:
             raise TypeError("estimator= is None. For the bounds alone, use ig.sweep.")
         reading = read(model)
@@ -78,9 +80,14 @@ class Plan:
         names = self.names or [v.name for v in reading.parameters if v not in unseen]
         for name in names:
             experiment.layout(name)
-        estimators = prepare(self.chosen, model, experiment, names, self.settings)
+        return experiment, names, prepare(self.chosen, model, experiment, names, self.settings)
+
+    def run(self, model: Any, at: At | None) -> Study:
+        """Run one study. It does not hold the lock throughout, since its workers need it too."""
+        with stage("Preparing the estimators"), building(), interruptible():
+            experiment, names, estimators = self._prepare(model, at)
         ledger = Ledger(experiment, estimators, names, bool(self.names), self.replicates)
-        with progress(title or "", self.replicates * len(estimators), bool(title)) as advance:
+        with stage("Replicates", self.replicates * len(estimators)) as advance:
             stopped = run(experiment, estimators, ledger, self.executor, self.seed, advance)
         names, truth, estimates = ledger.close()
         layouts = [experiment.layout(name) for name in names]

@@ -14,10 +14,13 @@ import numpy as np
 
 from pymc_ig.diagnostics.estimators import BLOCK, Estimator, Fit
 from pymc_ig.diagnostics.ledger import Ledger
+from pymc_ig.diagnostics.parcel import ParcelError
 from pymc_ig.errors import NotDefinedError
+from pymc_ig.model.calls import building, interruptible
 from pymc_ig.model.engine.program import PASS_SIZE
 from pymc_ig.model.experiment import Arrays, Experiment
 from pymc_ig.model.nuts import CompileError
+from pymc_ig.model.progress import progress
 
 _TRIES = 20  # failed simulations in a row, after which a study is refused
 _TASKS = 250  # for an executor, if there are more replicates than that
@@ -46,7 +49,10 @@ def run_task(task: Task) -> list[Fit]:
     def attempt(start: int, stop: int) -> list[Fit]:
         data = {name: x[start:stop] for name, x in task.data.items()}
         try:
-            return fit(data, lambda i: _generator(task.seed, _FIT, int(task.replicates[start + i])))
+            with interruptible():
+                return fit(
+                    data, lambda i: _generator(task.seed, _FIT, int(task.replicates[start + i]))
+                )
         except CompileError:
             raise
         except Exception as error:
@@ -56,7 +62,8 @@ def run_task(task: Task) -> list[Fit]:
             return [Fit(None, f"{type(error).__name__}: {first_line:.200}")]
 
     n, size = len(task.replicates), task.estimator.together
-    return [one for i in range(0, n, size) for one in attempt(i, min(i + size, n))]
+    with progress("Estimating", shown=False):  # a worker shows no bar of its own
+        return [one for i in range(0, n, size) for one in attempt(i, min(i + size, n))]
 
 
 def as_executor(executor: Any) -> Executor | None:
@@ -106,6 +113,11 @@ def _on(executor: Executor, tasks: Iterator[Task]) -> Any:
             yield from _collect(pending, None if full else 0)
         while pending:
             yield from _collect(pending, None)
+    except (KeyboardInterrupt, BrokenExecutor):
+        for future, task in pending.items():
+            if future.done() and not future.cancelled() and future.exception() is None:
+                yield task, future.result()
+        raise
     finally:
         for future in pending:
             future.cancel()
@@ -116,8 +128,21 @@ def _collect(pending: dict[Future, Task], timeout: float | None) -> Iterator[tup
         done = wait(pending, return_when=FIRST_COMPLETED).done
     else:  # a glance at the oldest keeps the progress bar moving
         done = {future for future in islice(pending, 8) if future.done()}
-    for future in sorted(done, key=lambda future: future.exception() is not None):
-        yield pending.pop(future), future.result()
+    for future in done:
+        fits = _result(future)
+        yield pending.pop(future), fits
+
+
+def _result(future: Future) -> list[Fit]:
+    """Return a task's fits. Each executor has its own error for a lost task, as `KilledWorker`."""
+    try:
+        return future.result()
+    except (CompileError, ParcelError, BrokenExecutor):
+        raise
+    except Exception as error:  # not the estimator's, since `run_task` keeps those
+        raise BrokenExecutor(
+            f"The executor lost a task. {type(error).__name__}: {error}"
+        ) from error
 
 
 def _tasks(
@@ -130,7 +155,8 @@ def _tasks(
     size = int(np.clip(PASS_SIZE // experiment.size, 1, BLOCK))
     seen = [v.name for v in experiment.reading.observed + experiment.known]
     for start in range(0, ledger.replicates, size):
-        values, drawn = _simulate(experiment, size, seed, start)
+        with building():
+            values, drawn = _simulate(experiment, size, seed, start)
         index = np.arange(start, min(start + size, ledger.replicates))
         ledger.record_truth(index, values, drawn[: len(index)])
         rows = np.flatnonzero(drawn[: len(index)])

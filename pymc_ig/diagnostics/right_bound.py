@@ -36,4 +36,4 @@ def right_bound(
         return fisher_information(model, at, **options).crb(names)
     if kind == "hybrid":
         return hybrid_information(model, at=at, **options).crb(names)
-    return bayesian_crb(model, var_names=names, progressbar=False, **options)
+    return bayesian_crb(model, var_names=names, **options)

@@ -7,10 +7,11 @@ from typing import Any
 import xarray as xr
 
 from pymc_ig.diagnostics.estimators import Choice
-from pymc_ig.diagnostics.plan import Plan, warn
+from pymc_ig.diagnostics.plan import Plan, warn_of
 from pymc_ig.diagnostics.study_tree import write_tree
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.points import At
+from pymc_ig.model.progress import progress
 from pymc_ig.model.regularity import Roles
 
 
@@ -66,7 +67,7 @@ def mse_study(
     random_seed
         Seeds the data, the estimators and the bound.
     progressbar
-        Whether to show progress.
+        Whether to show progress once the call has run for two seconds.
 
     Returns
     -------
@@ -78,6 +79,7 @@ def mse_study(
     plan = Plan(
         estimator, replicates, executor, var_names, sample_kwargs, potentials, draws, random_seed
     )
-    study = plan.run(model, at, "Replicates" if progressbar else None)
-    warn(study.warnings)
+    with progress("Study", progressbar):
+        study = plan.run(model, at)
+    warn_of(study.warnings)
     return write_tree(study.groups, study.notes, **plan.attrs, **study.attrs)

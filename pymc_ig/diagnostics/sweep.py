@@ -13,16 +13,17 @@ from pymc_ig.diagnostics import least
 from pymc_ig.diagnostics.assess import Study
 from pymc_ig.diagnostics.estimators import Choice
 from pymc_ig.diagnostics.grid import Grid, Truth, built, describe, join, points, read_grid, realise
-from pymc_ig.diagnostics.plan import Plan, fixed_seed, warn
+from pymc_ig.diagnostics.plan import Plan, fixed_seed, warn_of
 from pymc_ig.diagnostics.right_bound import CONDITIONS, right_bound
 from pymc_ig.diagnostics.study_tree import free_name, write_tree
 from pymc_ig.errors import NotDefinedError, require_memory, unknown_name
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import building, interruptible, public
 from pymc_ig.model.experiment import read_fixed
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import At
-from pymc_ig.model.progress import progress
+from pymc_ig.model.progress import count_iteration, progress, stage
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles
 
@@ -75,12 +76,14 @@ def sweep(
     )
     results: Results = []
     todo = points(grid)
-    with progress("Bounds", len(todo), progressbar and not plan.chosen) as advance:
+    with progress("Sweep", progressbar), stage("Settings", len(todo)) as advance:
         for point in todo:
             try:
-                one, truth = realise(model, at, {k: grid[k][label] for k, label in point.items()})
+                setting = {k: grid[k][label] for k, label in point.items()}
+                with building(), interruptible():
+                    one, truth = realise(model, at, setting)
                 if plan.chosen:
-                    study = plan.run(one, truth, describe(point) if progressbar else None)
+                    study = plan.run(one, truth)
                 else:
                     study = _bound_only(one, truth, plan.names, potentials, draws, plan.seed)
             except KeyboardInterrupt:
@@ -97,7 +100,7 @@ def sweep(
                 break
     stopped = len(results) < len(todo) or bool(results[-1][1].attrs.get("interrupted"))
     alarms = [f"Interrupted after {len(results)} of {len(todo)} settings."] * stopped
-    warn(alarms + _by_setting(results, lambda study: study.warnings))
+    warn_of(alarms + _by_setting(results, lambda study: study.warnings))
     return _tree(results, alarms, **plan.attrs, interrupted=int(stopped))
 
 
@@ -109,6 +112,7 @@ def _require_room(study: Study, settings: int, done: int) -> None:
         require_memory(3 * size * settings, job, "Use fewer settings, replicates or var_names.")
 
 
+@public("Bound")
 def _bound_only(
     model: Any,
     at: At | None,
@@ -148,6 +152,7 @@ def _tree(results: Results, notes: list[str], **attrs: Any) -> xr.DataTree:
     return write_tree(groups, notes + _by_setting(results, lambda study: study.notes), **attrs)
 
 
+@public("Finding the sample size")
 def sample_size(
     model: Callable[[int], Any],
     *,
@@ -204,12 +209,11 @@ def sample_size(
         except Exception as failure:
             failure.add_note(f"This happened at n = {n}. n_range= limits the n that are tried.")
             raise
-        advance(1)
+        count_iteration()
         return ratio, error
 
     seen: least.Seen = {}
-    with progress("Sample sizes", None, progressbar) as advance:
-        least.search(evaluate, seen, low, high)
+    least.search(evaluate, seen, low, high)
     _, n = least.bracket(seen)
     error = np.nan if n is None else least.error_of_n(seen, n)
     alarms = [] if n else [_unreached(seen, high, worst[high])]
@@ -217,7 +221,7 @@ def sample_size(
         "The bound does not fall steadily with n, so a smaller n may reach the target too. Is the "
         "design drawn anew for each n? Take the first n rows of one design."
     ] * least.rises(seen)
-    warn(alarms)
+    warn_of(alarms)
     notes = [*alarms, *([_answer(n, error, worst[n], low)] if n else [])]
     tree = _tree([({"n": m}, studies[m]) for m in sorted(seen)], notes, random_seed=seed)
     tree["target"] = xr.DataTree(

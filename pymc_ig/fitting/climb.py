@@ -19,6 +19,7 @@ from pymc_ig.fitting.steps import (
     solver,
 )
 from pymc_ig.fitting.valleys import eased, way_out
+from pymc_ig.model.progress import count_iteration
 
 Outcome = Literal["converged", "stalled", "exhausted", "unbounded"]
 
@@ -60,14 +61,13 @@ class Run:
 
 @dataclass(frozen=True)
 class Limits:
-    """When to stop, and whom to tell of each step.
+    """When to stop.
 
     Unless the likelihood and the errors are `reported`, no sample is spent on them.
     """
 
     iterations: int
     tolerance: float
-    advance: Callable[[int], None] = lambda steps: None
     reported: bool = True
 
 
@@ -135,7 +135,7 @@ def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
     caution = 1.0  # how far the rule's own measure of the gain left has proved too hopeful
     while len(run.rows) <= limits.iterations:
         new, kind, gain = rule(run.state)
-        limits.advance(1)
+        count_iteration()
         if new is not None:
             run.add(new, kind)
             if abs(new.u[new.coordinates.bent]).max(initial=0) > _FARTHEST:
@@ -206,7 +206,7 @@ def climb_sampled(run: Run, limits: Limits) -> Run:
             run.outcome = "stalled"
             break
         run.add(new, "newton" if near else "em", limits.reported)
-        limits.advance(1)
+        count_iteration()
         if last:
             run.outcome = "converged"
             break

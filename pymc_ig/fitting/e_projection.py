@@ -16,6 +16,7 @@ import numpy as np
 
 from pymc_ig.fitting.curvature import Curvature, Sample, definite
 from pymc_ig.fitting.gaussian import Gaussian, balanced, diagonal, within
+from pymc_ig.model.progress import count_iteration
 
 TOLERANCE = 0.01  # on a step, in standard deviations
 ACCURACY = 0.03  # on the Monte Carlo error of any mean or sd, likewise
@@ -196,7 +197,7 @@ def _hastened(new: _Step, history: list[_Step]) -> _Step:
     return new
 
 
-def _ascend(here: _Step, tolerance: float, trace: list[float], most: int, tick: Callable) -> _Step:
+def _ascend(here: _Step, tolerance: float, trace: list[float], most: int) -> _Step:
     """Step until the step is short, or nothing is better."""
     history: list[_Step] = []
     while len(trace) < most and not here.moving.max() < tolerance:
@@ -210,7 +211,7 @@ def _ascend(here: _Step, tolerance: float, trace: list[float], most: int, tick: 
         here = _hastened(new, history)
         history = history if here is new else []
         trace.append(here.elbo)
-        tick(1)
+        count_iteration()
     return here
 
 
@@ -247,7 +248,6 @@ def e_project(
     curvature: Callable[[Gaussian], tuple[Curvature, int]],
     groups: np.ndarray | None,
     rng: np.random.Generator,
-    tick: Callable[[int], None] = lambda _: None,
     most: int = 300,
 ) -> Iterator[Projection]:
     """Yield the projection as its draws are multiplied; nothing, if log p has no value around q.
@@ -267,10 +267,10 @@ def e_project(
         trace.append(start.elbo)
         slack = 5 if not stage else 2 if pairs * target.cost > _MOST_WORK / 16 else 1
         pause = min(len(trace) + CRAWLING, most)
-        here = _ascend(start, slack * TOLERANCE, trace, pause, tick)
+        here = _ascend(start, slack * TOLERANCE, trace, pause)
         if len(trace) == pause < most:  # the caller may know a better way
             yield Projection(here.q, trace, False, here.moving, mcse, here.sample)
-            here = _ascend(here, slack * TOLERANCE, trace, most, tick)
+            here = _ascend(here, slack * TOLERANCE, trace, most)
         step = here.moving.max()
         converged = bool(step < 5 * TOLERANCE) and not here.repaired
         q = here.goal if converged else here.q

@@ -16,6 +16,7 @@ from pymc_ig.fitting.search import estimate, read_limits
 from pymc_ig.information.fisher import Seed
 from pymc_ig.latent import Method
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles
 
@@ -27,6 +28,7 @@ _BOUND = (
 )
 
 
+@public("EM")
 def em(
     model: Any = None,
     marginalize: str | Sequence[str] | None = None,
@@ -41,7 +43,7 @@ def em(
     tolerance: float = 1e-5,
     restarts: int | None = None,
     random_seed: Seed = 0,
-    progressbar: bool = False,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Estimate:
     """Maximise the marginal likelihood by em. No iteration lowers it, or its bound.
@@ -58,6 +60,8 @@ def em(
     accelerate
         After 25 iterations, lengthen the steps by the missing information (Louis 1982). Without
         that, em is slow where much is missing, and hardly reaches a boundary.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
 
     Returns
     -------
@@ -87,6 +91,5 @@ def em(
         restarts=restarts,
         priors=priors,
         potentials=potentials,
-        progressbar=progressbar,
         notes=(_BOUND,) * (form == "mean_field"),
     )

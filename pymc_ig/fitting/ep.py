@@ -1,12 +1,12 @@
 """Expectation propagation (Minka 2001): the m-projection, one factor at a time, in parallel."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from pymc_ig.fitting.gaussian import Gaussian
+from pymc_ig.model.progress import count_iteration
 from pymc_ig.model.sites import Sites
 
 TOLERANCE = 1e-4  # in standard deviations
@@ -65,7 +65,7 @@ def _changes(sites: Sites, state: _State) -> np.ndarray:
     return np.stack([d_tau, precision * first / sd + d_tau * mean])
 
 
-def propagate(sites: Sites, q: Gaussian, tick: Callable[[int], None]) -> Propagated:
+def propagate(sites: Sites, q: Gaussian) -> Propagated:
     """Iterate from the e-projection q, damping as much as it takes."""
     full = sites.design.nnz > 0.1 * np.prod(sites.design.shape)
     design = sites.design.toarray() if full else sites.design
@@ -86,7 +86,7 @@ def propagate(sites: Sites, q: Gaussian, tick: Callable[[int], None]) -> Propaga
             break
         damping = max(damping / 2, 0.05) if moved > before else min(1.1 * damping, 1.0)
         before, changes = moved, _changes(sites, state)
-        tick(1)
+        count_iteration()
     else:
         return Propagated(state.q, False, False)
     return Propagated(state.q, True, bool((state.natural[0] * state.sd**2 > -1e-3).all()))

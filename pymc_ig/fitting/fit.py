@@ -1,6 +1,5 @@
 """Approximate a posterior by projecting it onto a Gaussian."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Literal
@@ -8,17 +7,17 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.errors import NotDefinedError, unknown_name, warn
 from pymc_ig.fitting.project import FAMILIES, METHODS, Projected
 from pymc_ig.fitting.result import build_tree, fit_group
 from pymc_ig.fitting.route import Job
 from pymc_ig.fitting.targets import Joint
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.evident import evident_latents
 from pymc_ig.model.layout import listed
-from pymc_ig.model.progress import progress
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.start import initial_values
 
@@ -29,6 +28,7 @@ class PoorFitWarning(UserWarning):
     """The draws that `fit` returned are not a good stand-in for the posterior."""
 
 
+@public("Fitting")
 def fit(
     model: Any = None,
     projection: Literal["e", "m"] = "e",
@@ -76,7 +76,7 @@ def fit(
     random_seed
         Seeds the fit and the draws.
     progressbar
-        Whether to show one.
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
 
@@ -96,9 +96,9 @@ def fit(
     names = _stored(reading, var_names)
     given = None if idata is None else read_draws(reading, idata)
     rng = np.random.default_rng(random_seed)
-    with progress("Fitting", None, progressbar) as tick, np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         start, n = initial_values(model, reading), max(draws, _LEAST_DRAWS)
-        job = Job(projection, family, method, given, resample, n, start, rng, tick)
+        job = Job(projection, family, method, given, resample, n, start, rng)
         target, found, drawn, quality = job.run(reading, marginalize)
     reason = [*quality.faults, *quality.notes]
     if quality.faults:
@@ -116,7 +116,7 @@ def fit(
     group["resampled"] = drawn.weighted is not None
     tree = build_tree(model, target, names, drawn, draws, group)
     if quality.faults:
-        warnings.warn(f"This fit is poor. {attrs['reason']}", PoorFitWarning, stacklevel=2)
+        warn(f"This fit is poor. {attrs['reason']}", PoorFitWarning)
     return tree
 
 

@@ -8,7 +8,6 @@ Where only Laplace's integral applies, as for crossed effects, it is biased. Mar
 latents measure the error of its gradient at two points, and a quadratic removes it.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,6 +29,7 @@ from pymc_ig.latent.quadrature import Quadrature
 from pymc_ig.linalg.precision import Precision
 from pymc_ig.model.engine.program import first
 from pymc_ig.model.layout import labels
+from pymc_ig.model.progress import count_iteration
 
 _REACH = np.sqrt(3)  # in sds, as in the Gauss-Hermite rule of three points
 _MOST_COORDINATES, _MOST_IN_BLOCK, _ROUNDS, _TEST_PAIRS = 100, 2, 6, 6
@@ -48,8 +48,8 @@ class _UnsuitedError(Exception):
 class _Integrals:
     """The marginal posterior at one point after another."""
 
-    def __init__(self, target: Collapsed, tick: Callable[[int], None]) -> None:
-        self.target, self._marginal, self._tick = target, target.marginal.rough(), tick
+    def __init__(self, target: Collapsed) -> None:
+        self.target, self._marginal = target, target.marginal.rough()
         self._near: Conditional | None = None
         zero = np.zeros(target.size)
         self.correction = zero, zero, np.diag(zero)  # a quadratic's origin, slope and Hessian
@@ -60,7 +60,7 @@ class _Integrals:
         logp, score = density(u[None])
         given = self._marginal.given(density.point(u[None]), self._near)
         logp, score = logp + given.log_likelihood, score + density.pull(u[None], given.score)
-        self._tick(1)
+        count_iteration()
         if not np.isfinite(logp + score.sum()).all():
             return -np.inf, np.zeros(len(u)), given
         self._near = given
@@ -272,10 +272,9 @@ def fit_large(
     start: Gaussian,
     n: int,
     rng: np.random.Generator,
-    tick: Callable[[int], None],
 ) -> tuple[Projected, Drawn, Quality] | None:
     """Return the e-projection of the marginal and n draws, or None where this way fails."""
-    integrals = _Integrals(target, tick)
+    integrals = _Integrals(target)
     try:
         q, mcse, sound = _climb(integrals, start), 0.0, True
         if not target.exact:

@@ -14,6 +14,7 @@ from pymc_ig.fitting.search import estimate, read_limits
 from pymc_ig.information.fisher import Seed
 from pymc_ig.latent import Method
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles
 
@@ -25,6 +26,7 @@ _TITLES = {
 }
 
 
+@public("Maximising the likelihood")
 def find_mle(
     model: Any = None,
     marginalize: str | Sequence[str] | None = None,
@@ -38,7 +40,7 @@ def find_mle(
     tolerance: float = 1e-5,
     restarts: int | None = None,
     random_seed: Seed = 0,
-    progressbar: bool = False,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Estimate:
     """Maximise the likelihood by natural-gradient ascent with a line search.
@@ -74,7 +76,7 @@ def find_mle(
     random_seed
         Seeds the restarts and any simulation.
     progressbar
-        Count the iterations.
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
 
@@ -96,5 +98,4 @@ def find_mle(
         restarts=restarts,
         priors=priors,
         potentials=potentials,
-        progressbar=progressbar,
     )

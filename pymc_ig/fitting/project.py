@@ -1,7 +1,7 @@
 """From a target to its Gaussian, by whichever method suits the projection that was asked for."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,6 @@ class Projector:
     target: Joint
     family: str | None
     rng: np.random.Generator
-    tick: Callable[[int], None] = field(default=lambda _: None)
 
     @property
     def _groups(self) -> np.ndarray | None:
@@ -76,7 +75,7 @@ class Projector:
         target, rng, family = self.target, self.rng, None if whole else self.family
         curvature = from_gradients if target.latents else Chooser(target.density, family, rng)
         start, groups = narrow_start(target, mean, rng), None if whole else self._groups
-        return e_project(target, start, curvature, groups, rng, self.tick, most)
+        return e_project(target, start, curvature, groups, rng, most)
 
     def stages(self, initial: Mapping[str, np.ndarray], whole: bool) -> Iterator[Projection]:
         """Yield ever better e-projections: onto the family, or if `whole` onto all Gaussians."""
@@ -179,7 +178,7 @@ class Projector:
             if method == "ep":
                 raise
             return sampled or self._by_importance(start)
-        q, converged, concave = propagate(found, start.q, self.tick)
+        q, converged, concave = propagate(found, start.q)
         q = q if self._groups is None else match_gaussian(q, self._groups)
         return Projected(q, "ep", converged, start, concave=concave)
 

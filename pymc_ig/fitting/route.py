@@ -1,6 +1,6 @@
 """Choose the way through one fit: what to marginalise, and whether to resample."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,7 +45,6 @@ class Job:
     draws: int
     start: Mapping[str, np.ndarray]
     rng: np.random.Generator
-    tick: Callable[[int], None]
 
     def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
         """Fit with the latents that were named, or with those that turn out to be needed."""
@@ -85,7 +84,7 @@ class Job:
         """Make do with a few integrals. If that is poor, give each draw its own where bearable."""
         few = None
         if self.projection == "e" and not self.resample and suits(target):
-            parts = fit_large(target, _margin(whole, q, target), self.draws, self.rng, self.tick)
+            parts = fit_large(target, _margin(whole, q, target), self.draws, self.rng)
             few = parts and Fitted(target, *parts)
         bearable = target.draw_cost <= _BEARABLE and target.size <= FEW_COORDINATES
         if not bearable or (few and not few.quality.faults):
@@ -99,7 +98,7 @@ class Job:
         return fitted if fitted.found and fitted.found.converged else None
 
     def _projector(self, target: Joint) -> Projector:
-        return Projector(target, self.family, self.rng, self.tick)
+        return Projector(target, self.family, self.rng)
 
     def _fit(self, target: Joint) -> Fitted:
         if not target.size:

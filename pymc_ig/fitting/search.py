@@ -1,6 +1,5 @@
 """What `find_mle` and `em` share: from the arguments to an `Estimate`."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_ig.errors import warn
 from pymc_ig.fitting.ascent import Rule
 from pymc_ig.fitting.climb import Limits
 from pymc_ig.fitting.estimate import Estimate
@@ -15,7 +15,6 @@ from pymc_ig.fitting.objective import Objective, State
 from pymc_ig.fitting.starts import best_run, checked, first_state, read_start
 from pymc_ig.latent import marginal
 from pymc_ig.model.points import At
-from pymc_ig.model.progress import progress
 from pymc_ig.model.regularity import Roles
 from pymc_ig.model.start import initial_values
 
@@ -41,21 +40,19 @@ def estimate(
     restarts: int | None,
     priors: bool,
     potentials: Roles | None,
-    progressbar: bool,
     notes: tuple[str, ...] = (),
 ) -> Estimate:
     """Search, and warn if the result is no ordinary optimum."""
     initial = objective.coordinates.of_initial(initial_values(model, objective.reading.whole))
     restarts = 0 if restarts is None and start is not None else restarts
-    with np.errstate(all="ignore"), progress(title, None, progressbar) as advance:
-        limits = replace(limits, advance=advance)
+    with np.errstate(all="ignore"):
         state = first_state(objective, read_start(objective, initial, start), start is not None)
         run, found = best_run(state, rule, limits, restarts)
         run = checked(run, limits)
         likelihood = _likelihood(run.state, priors, potentials)
         result = Estimate(title, run, initial, [*notes, *found], likelihood, priors)
     for text in result._trouble():
-        warnings.warn(text, stacklevel=3)
+        warn(text)
     return result
 
 

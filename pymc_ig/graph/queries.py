@@ -14,6 +14,7 @@ from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
 from pymc_ig.graph.separation import Independence, Separation
 from pymc_ig.model.cache import per_reading
+from pymc_ig.model.calls import public
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure import read_whole
 
@@ -144,7 +145,10 @@ def _graph(reading: Reading, elements: bool) -> FactorGraph:
     return FactorGraph(network(reading, elements))
 
 
-def factor_graph(model: Any = None, elements: bool = False) -> FactorGraph:
+@public("Factor graph")
+def factor_graph(
+    model: Any = None, elements: bool = False, *, progressbar: bool = True
+) -> FactorGraph:
     """Return the factor graph of a model, on the user's scale.
 
     Deterministics are seen through, and Potentials are undirected factors. The graph may hold an
@@ -157,6 +161,8 @@ def factor_graph(model: Any = None, elements: bool = False) -> FactorGraph:
     elements
         Whether to give each element a node. Time series and summed Potentials then split into
         their local terms.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     """
     return _graph(read_whole(model), bool(elements))
 
@@ -166,7 +172,10 @@ def load_graph(path: str | PathLike[str]) -> FactorGraph:
     return FactorGraph(files.load(path))
 
 
-def markov_blanket(label: Labels, model: Any = None, elements: bool = True) -> Blanket:
+@public("Markov blanket")
+def markov_blanket(
+    label: Labels, model: Any = None, elements: bool = True, *, progressbar: bool = True
+) -> Blanket:
     """Return what a variable, an element or a set of them depends on, given everything else.
 
     Parameters
@@ -177,11 +186,16 @@ def markov_blanket(label: Labels, model: Any = None, elements: bool = True) -> B
         A PyMC or Bambi model; by default the one on the context stack.
     elements
         Whether the members are elements. If False they are names of whole variables.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     """
     return factor_graph(model, elements).markov_blanket(label)
 
 
-def d_separated(a: Labels, b: Labels, given: Labels = (), model: Any = None) -> bool:
+@public("Separation")
+def d_separated(
+    a: Labels, b: Labels, given: Labels = (), model: Any = None, *, progressbar: bool = True
+) -> bool:
     """Say whether the model's graph implies that `a` and `b` are independent given `given`.
 
     True is a guarantee. False says only that the graph gives none.
@@ -194,12 +208,15 @@ def d_separated(a: Labels, b: Labels, given: Labels = (), model: Any = None) -> 
         What is known. Observed variables are known only if named here. Potentials always apply.
     model
         A PyMC or Bambi model; by default the one on the context stack.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     """
     return factor_graph(model, elements=True).d_separated(a, b, given)
 
 
+@public("Independences")
 def independences(
-    model: Any = None, elements: bool = False, among: Labels = None
+    model: Any = None, elements: bool = False, among: Labels = None, *, progressbar: bool = True
 ) -> list[Independence]:
     """List the conditional independences that a model implies, one for each separable pair.
 
@@ -211,6 +228,8 @@ def independences(
         Whether to pair elements and not whole variables.
     among
         The nodes to pair; by default all, up to 200. Any node may appear as given.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
 
     Returns
     -------

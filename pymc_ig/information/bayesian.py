@@ -13,6 +13,7 @@ from pymc_ig.information.source import (
 )
 from pymc_ig.latent import Marginal, marginal
 from pymc_ig.model.cache import per_reading, read
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.metric import Metric, metric
 from pymc_ig.model.points import read_point
@@ -20,6 +21,7 @@ from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, require_parameters
 
 
+@public("Bayesian information")
 def bayesian_information(
     model: Any = None,
     *,
@@ -28,6 +30,7 @@ def bayesian_information(
     potentials: Roles | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Information:
     """Return J = E[s sᵀ], the information in the data and the prior, averaged over the prior.
@@ -52,6 +55,8 @@ def bayesian_information(
         diagonal; the notes say if that would take too long.
     random_seed
         Seeds those draws.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
@@ -65,6 +70,7 @@ def bayesian_information(
     return Averaged(source, chart(source.reading, space), False, draws, random_seed, notes)
 
 
+@public("Hybrid information")
 def hybrid_information(
     model: Any = None,
     at: Mapping[str, Any] | None = None,
@@ -73,6 +79,7 @@ def hybrid_information(
     potentials: Roles | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Information:
     """Return the information when the variables in `at` are fixed and unknown, the rest random.

@@ -21,12 +21,12 @@ from pymc_ig.information.textbook import Mean, Textbook, diagonal, diverging, re
 from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model import layout
-from pymc_ig.model.progress import progress
+from pymc_ig.model.progress import stage
 
 TOLERANCE = 0.03
 _LOOSE = 0.1  # the tolerance where heavy tails put the other out of easy reach
 _SPARED = 0.01  # the share of a variable's elements that may miss it
-_LEAST_WORK, _LONG_WORK, _AMPLE_WORK, _MOST_WORK = 2e7, 6e7, 1e8, 1e9  # elements over all draws
+_LEAST_WORK, _AMPLE_WORK, _MOST_WORK = 2e7, 1e8, 1e9  # elements over all draws
 _PLENTY = 12_000  # draws, for a model with light tails
 _FEWER = "Name fewer in var_names, or use a smaller design."
 
@@ -64,13 +64,12 @@ class Estimator:
         self._field = Field(source, quantities)
         job = f"Bounding {quantities.size:,} elements of a model with {source.size:,}"
         require_memory(200 * self._field.width + 32 * BATCHES * len(source.keys), job, _FEWER)
-        self._plan = _pilot(self._field, draws, np.random.default_rng(1))
+        with stage("Pilot"):
+            self._plan = _pilot(self._field, draws, np.random.default_rng(1))
         self.forecast = self._plan.forecast
 
     @np.errstate(all="ignore")
-    def run(
-        self, progressbar: bool, watched: np.ndarray | bool = True, rival: np.ndarray | float = 0.0
-    ) -> Estimate:
+    def run(self, watched: np.ndarray | bool = True, rival: np.ndarray | float = 0.0) -> Estimate:
         """Draw until the elements `watched` are accurate, or fall short of a `rival` bound."""
         if (plan := self._plan) is None:
             damped, failed = np.zeros((2, self.quantities.size), bool)
@@ -81,7 +80,7 @@ class Estimator:
         most = whole_batches(self._draws or np.clip(_MOST_WORK / work, 2000, 500_000))
         while True:
             n = wanted - sums.draws
-            with progress("Prior draws", n, progressbar and bool(n * work > _LONG_WORK)) as advance:
+            with stage("Prior draws", n) as advance:
                 for values, batch in _run(field, n, self._rng, bends):
                     sums.add(batch, quantities(values), plan)
                     advance(batch.terms.slope.shape[1])

@@ -21,10 +21,12 @@ from pymc_ig.latent import Marginal, Method, marginal
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart, Space, chart
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.likelihood import Likelihood, Observation, curvature, likelihood
 from pymc_ig.model.points import At, read_point
+from pymc_ig.model.progress import counted
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.regularity import Roles, potentials_with_role, require_parameters
 
@@ -32,6 +34,7 @@ Seed = int | np.random.Generator | np.random.SeedSequence | None
 _PILOT, _MOST_DRAWS = 200, 20_000
 
 
+@public("Fisher information")
 def fisher_information(
     model: Any = None,
     at: At | None = None,
@@ -42,6 +45,7 @@ def fisher_information(
     potentials: Roles | None = None,
     draws: int | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Information:
     """Return the expected Fisher information that the data hold about the free variables.
@@ -71,6 +75,8 @@ def fisher_information(
         an error of 1% on the diagonal, up to 20,000.
     random_seed
         Seeds that simulation.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
@@ -163,7 +169,8 @@ def _simulate(
 
     def run(n: int) -> tuple[list[sparse.csr_array], np.ndarray, int]:
         each = -(-n // BATCHES)
-        parts = [model.simulated(observations, point, each, rng) for _ in range(BATCHES)]
+        turns = counted("Batches of simulated data", range(BATCHES))
+        parts = [model.simulated(observations, point, each, rng) for _ in turns]
         if tangents is not None:
             parts = [(sparse.csr_array(tangents.T @ m @ tangents), s @ tangents) for m, s in parts]
         return [m for m, _ in parts], np.mean([s for _, s in parts], axis=0), each * BATCHES
@@ -185,6 +192,7 @@ def _simulate(
     return batches, used
 
 
+@public("Observed information")
 def observed_information(
     model: Any = None,
     at: At | None = None,
@@ -194,6 +202,7 @@ def observed_information(
     space: Space = "user",
     potentials: Roles | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Information:
     """Return minus the Hessian of the log likelihood of the data at hand, without priors.

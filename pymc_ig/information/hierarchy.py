@@ -21,6 +21,7 @@ from pymc_ig.latent import latent_marginals
 from pymc_ig.linalg.squares import Inverse
 from pymc_ig.model import layout
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import chart, project
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.layout import Layout
@@ -112,11 +113,13 @@ class Hierarchy(Shown):
         return heading, self.levels[_LEVELS + _WORDS[:2]], lines
 
 
+@public("Hierarchy")
 def hierarchy(
     model: Any = None,
     at: At | None = None,
     *,
     potentials: Roles | None = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> Hierarchy:
     """Return how much each level, group, factor and observation says, and how to write each level.
@@ -135,6 +138,8 @@ def hierarchy(
         Discrete latents are summed out, unless a dict gives them values.
     potentials
         For each Potential that depends on a parameter, "prior" or "likelihood".
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """

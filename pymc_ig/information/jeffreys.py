@@ -1,13 +1,13 @@
 """Jeffreys' prior, ½ log det F, as a term for a model."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.errors import NotDefinedError, listing, unknown_name, warn
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.engine.program import Values, evaluate
 from pymc_ig.model.jeffreys import SymbolicFisher, trial_points
 from pymc_ig.model.points import is_imputed, left_out
@@ -25,11 +25,13 @@ from pymc_ig.model.regularity import (
 _SINGULAR = 1e-13  # an eigenvalue of the matrix scaled to a unit diagonal
 
 
+@public("Jeffreys' prior")
 def jeffreys_prior(
     var_names: str | Sequence[str] | None = None,
     model: Any = None,
     *,
     potentials: Roles | None = None,
+    progressbar: bool = True,
 ) -> Any:
     """Return Jeffreys' log prior, ½ log det F on the user's scale, for `pm.Potential`.
 
@@ -46,6 +48,8 @@ def jeffreys_prior(
         By default the one on the context stack.
     potentials
         "prior" for each Potential on these variables that is no part of the likelihood.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
 
     Returns
     -------
@@ -80,11 +84,10 @@ def jeffreys_prior(
     _require_regular(fisher, points)
     if others:
         names = listing(repr(v.name) for v in others)
-        warnings.warn(
+        warn(
             f"The information about {listing(repr(v.name) for v in named)} depends on {names}, so "
             f"this term also changes the prior of {names}. For the joint Jeffreys prior, give "
             "them flat priors and name them too.",
-            stacklevel=2,
         )
     return fisher.half_log_determinant()
 

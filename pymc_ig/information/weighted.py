@@ -19,11 +19,13 @@ from pymc_ig.information.source import (
     named,
 )
 from pymc_ig.model import layout
+from pymc_ig.model.calls import public
 from pymc_ig.model.conditions import Extreme
 from pymc_ig.model.layout import listed
 from pymc_ig.model.regularity import Roles
 
 
+@public("Bayesian bound")
 def bayesian_crb(
     model: Any = None,
     var_names: str | Sequence[str] | None = None,
@@ -58,7 +60,7 @@ def bayesian_crb(
     random_seed
         Seeds those draws.
     progressbar
-        Whether to show progress, where the work is long.
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
@@ -72,27 +74,25 @@ def bayesian_crb(
         return estimator(joint_distribution(model, None, potentials, backend))
 
     if (m := marginal_of(model, marginalize, potentials, backend)) is None:
-        return _alone(joint(), progressbar)
+        return _alone(joint())
     names = names or [v.name for v in m.reading.parameters]
     for name in names:
         m.reading.quantity(name)  # refuses what is made of the latents
     try:
         source = marginalised(m.reading, m, False)
-        return _better(estimator(source), joint, source.notes, progressbar)
+        return _better(estimator(source), joint, source.notes)
     except Extreme as error:
         with suppress(NotDefinedError):
             note = f"The joint model's bound is given, which holds too but may be looser. {error}"
-            return _alone(joint(), progressbar, note)
+            return _alone(joint(), note)
         raise
 
 
-def _alone(estimator: Estimator, progressbar: bool, *notes: str) -> Bound:
-    return _bound(estimator.quantities, estimator.run(progressbar), notes)
+def _alone(estimator: Estimator, *notes: str) -> Bound:
+    return _bound(estimator.quantities, estimator.run(), notes)
 
 
-def _better(
-    marginal: Estimator, make_joint: Callable[[], Estimator], notes: list[str], progressbar: bool
-) -> Bound:
+def _better(marginal: Estimator, make_joint: Callable[[], Estimator], notes: list[str]) -> Bound:
     """Give each element the marginal or the joint bound, whichever is the larger.
 
     The pilots say which of the two has to be accurate for an element.
@@ -100,14 +100,14 @@ def _better(
     try:
         joint = make_joint()
     except (NotDefinedError, MemoryError):  # discrete latents leave no joint bound
-        return _alone(marginal, progressbar, *notes)
+        return _alone(marginal, *notes)
     taken = joint.forecast > marginal.forecast
-    found = marginal.run(progressbar, ~taken)
+    found = marginal.run(~taken)
     taken |= joint.forecast > found.variance + found.mcse
     if not taken.any():
         return _bound(marginal.quantities, found, notes)
     with suppress(NotDefinedError):
-        other = joint.run(progressbar, taken, found.variance)
+        other = joint.run(taken, found.variance)
         # A tie goes to the smaller error, so that the choice adds little bias.
         margin = np.where(taken & (other.mcse < found.mcse), -1, 1) * np.hypot(
             found.mcse, other.mcse

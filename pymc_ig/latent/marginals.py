@@ -11,11 +11,13 @@ from pymc_ig.latent.marginal import marginal
 from pymc_ig.latent.method import Method
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import public
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles
 
 
+@public("Latent marginals")
 def latent_marginals(
     model: Any = None,
     at: At | None = None,
@@ -25,6 +27,7 @@ def latent_marginals(
     potentials: Roles | None = None,
     draws: int | None = None,
     random_seed: int | np.random.Generator | np.random.SeedSequence | None = None,
+    progressbar: bool = True,
     backend: str | None = None,
 ) -> xr.DataTree:
     """Return each latent's distribution given the data and `at`, and the marginal likelihood.
@@ -47,6 +50,8 @@ def latent_marginals(
         How many draws of the latents to keep, where they are sampled.
     random_seed
         Seeds that sampling.
+    progressbar
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend. By default nothing is compiled.
 

@@ -12,12 +12,14 @@ from pymc_ig.diagnostics.compare import compare
 from pymc_ig.diagnostics.entries import read_count, read_entries, read_roles
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import current, read
-from pymc_ig.model.progress import progress
+from pymc_ig.model.calls import public
+from pymc_ig.model.progress import counted
 from pymc_ig.reporting import findings, scatter, tables
 from pymc_ig.reporting.chapter import Missing, attempt, examine
 from pymc_ig.writing import write_atomically
 
 
+@public("Report")
 def report(
     models: Any = None,
     path: str | PathLike[str] = "report.html",
@@ -48,7 +50,7 @@ def report(
     random_seed
         Seeds every fit and simulation.
     progressbar
-        Whether long work shows a bar.
+        Whether to show progress once the call has run for two seconds.
     backend
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
 
@@ -68,12 +70,10 @@ def report(
     )
     common: dict[str, Any] = {"draws": read_count(draws), "random_seed": rng, "backend": backend}
     chapters = []
-    with progress("Examining", len(named), progressbar) as tick:
-        for name, entry in named.items():
-            chapters.append(examine(name, *entry, roles[name], **common))
-            tick(1)
+    for name, entry in counted("Models", named.items()):
+        chapters.append(examine(name, *entry, roles[name], **common))
     fits = {name: (c.model, c.idata) for name, c in zip(named, chapters, strict=True)}
-    common |= {"marginalize": marginalize, "potentials": potentials, "progressbar": progressbar}
+    common |= {"marginalize": marginalize, "potentials": potentials}
     comparison = attempt(compare, fits, **common)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pymc_ig.reporting"),

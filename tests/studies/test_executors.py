@@ -3,15 +3,16 @@ import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from multiprocessing import get_context
-from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import pymc_ig as ig
+from tests.interrupts import ctrl_c_enabled
 from tests.studies.models import gaussian_mean, location_scale, mean, study
 
 model = cache(location_scale)
@@ -64,17 +65,21 @@ def test_processes():
             study(gaussian_mean(), lambda d: lock.locked(), {"mu": 0}, executor=executor)
 
 
-def test_dask():
-    distributed = pytest.importorskip("distributed")
-    pytest.importorskip("nutpie")
-    cluster = distributed.LocalCluster(
+def local_cluster(distributed, threads):
+    return distributed.LocalCluster(
         n_workers=1,
-        threads_per_worker=2,
+        threads_per_worker=threads,
         host="127.0.0.1",
         dashboard_address=None,
         worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     )
+
+
+def test_dask():
+    distributed = pytest.importorskip("distributed")
+    pytest.importorskip("nutpie")
+    cluster = local_cluster(distributed, threads=2)
     with cluster, distributed.Client(cluster) as client:
         xr.testing.assert_identical(run(client.get_executor(), "nutpie"), serial("nutpie"))
         pids = study(gaussian_mean(), lambda d: os.getpid(), {"mu": 0}, 4, executor=client)
@@ -116,12 +121,12 @@ def test_a_real_signal_cancels_what_waits_on_the_executor():
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return mean(data)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with ThreadPoolExecutor(1) as executor, pytest.warns(UserWarning, match="Interrupted"):
-            found = study(gaussian_mean(), slow, {"mu": 0}, executor=executor)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with (
+        ctrl_c_enabled(),
+        ThreadPoolExecutor(1) as executor,
+        pytest.warns(UserWarning, match="Interrupted"),
+    ):
+        found = study(gaussian_mean(), slow, {"mu": 0}, executor=executor)
     assert 0 < found.attrs["replicates"] <= len(calls) < 200
     whole = study(gaussian_mean(), mean, {"mu": 0})["estimate"]["mu"]
     kept = found["estimate"]["mu"]
@@ -137,11 +142,37 @@ def test_an_interrupted_sweep_keeps_the_finished_settings():
     assert found["counts"]["used"].values.ravel().tolist() == [10, 5]
 
 
-@pytest.mark.parametrize("shown", [True, False])
-def test_progress_counts_every_fit(shown, monkeypatch):
-    create = MagicMock()
-    monkeypatch.setattr("pymc_ig.model.progress.create_simple_progress", create)
-    study(gaussian_mean(), ["map", mean], {"mu": 0}, progressbar=shown)
-    create.assert_called_once_with(progressbar=shown)
-    assert create.return_value.add_task.call_args.kwargs["total"] == 400
-    assert sum(call.args[1] for call in create.return_value.advance.call_args_list) == 400
+@pytest.mark.parametrize("aftermath", [None, ValueError("Not enough samples")])
+def test_an_estimator_cannot_swallow_an_interrupt(aftermath):
+    def as_pymc_samples():
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        if aftermath:
+            raise aftermath
+
+    with ctrl_c_enabled(), pytest.warns(UserWarning, match="Interrupted after 7 of 200"):
+        result = study(gaussian_mean(), interrupting(7, as_pymc_samples), {"mu": 0})
+    assert result["counts"]["used"].item() == 7
+
+
+def test_a_dask_worker_that_keeps_dying(tmp_path):
+    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+    whole = study(gaussian_mean(), mean, {"mu": 0}, 100)["estimate"]["mu"]
+    fatal, parent = whole.values.ravel()[60], os.getpid()
+
+    def estimator(data):
+        if data["y"].mean() == fatal and os.getpid() != parent:
+            os._exit(1)
+        return data["y"].mean()
+
+    settings = {"temporary-directory": str(tmp_path), "distributed.scheduler.allowed-failures": 1}
+    with (
+        dask.config.set(settings),
+        local_cluster(distributed, threads=1) as cluster,
+        distributed.Client(cluster) as client,
+        pytest.warns(UserWarning, match="A worker died after"),
+    ):
+        result = study(gaussian_mean(), estimator, {"mu": 0}, 100, executor=client)
+    kept = result["estimate"]["mu"]
+    assert 0 < result["counts"]["used"].item() < 100
+    assert np.array_equal(kept, whole.sel(replicate=kept["replicate"]))

@@ -1,0 +1,63 @@
+"""What surrounds a public call: its progress, its turn among threads, and Ctrl-C."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import wraps
+from typing import Any
+
+from pymc_ig.model.progress import progress
+
+_LOCKS: dict[int, AbstractContextManager] = {}
+
+
+def building() -> AbstractContextManager:
+    """Return the lock that a thread holds while it may build or compile graphs.
+
+    PyTensor changes its flags and the warning filters as it builds, and then puts back what it
+    saw, so two threads at once leave each other's changes behind. A forked process has a lock of
+    its own, since its parent's may be held by a thread that it lacks.
+    """
+    return _LOCKS.setdefault(os.getpid(), threading.RLock())
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """End in KeyboardInterrupt after Ctrl-C, even if code within caught it, as `pm.sample` does."""
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+    interrupts: list[KeyboardInterrupt] = []
+
+    def record(number: int, frame: Any) -> None:
+        try:
+            previous(number, frame)
+        except KeyboardInterrupt as interrupt:
+            interrupts.append(interrupt)
+            raise
+
+    try:
+        signal.signal(signal.SIGINT, record)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if interrupts:
+            raise interrupts[0]
+
+
+def public[**P, T](title: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Make a function take its turn, stop at Ctrl-C, and obey its keyword `progressbar`."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            shown = bool(kwargs.get("progressbar", True))
+            with progress(title, shown), building(), interruptible():
+                return function(*args, **kwargs)
+
+        return call
+
+    return decorate
