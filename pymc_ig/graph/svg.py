@@ -10,12 +10,13 @@ import numpy as np
 from pymc_ig.graph.drawing import FACTOR, SHADE, Node, Picture, TooLargeError
 from pymc_ig.graph.export import for_xml
 from pymc_ig.graph.layers import place
+from pymc_ig.pickling import Picklable
 
 _GAP, _MARGIN, _ROW, _BEND = 34, 8, 46, 10
 _LONGEST = 40  # characters; the whole name is in the tooltip
 
 
-class Drawn(ABC):
+class Drawn(Picklable, ABC):
     """Something that a notebook shows as a drawing, unless it is too large."""
 
     @abstractmethod

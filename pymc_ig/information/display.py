@@ -6,11 +6,13 @@ from html import escape
 
 import pandas as pd
 
+from pymc_ig.pickling import Picklable
+
 Parts = tuple[str, pd.DataFrame | None, Sequence[str]]
 _FORMAT = {"max_rows": 30, "float_format": "{:.4g}".format}
 
 
-class Shown(ABC):
+class Shown(Picklable, ABC):
     """A result that prints as a heading, a table and notes."""
 
     @abstractmethod

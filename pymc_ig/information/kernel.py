@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
@@ -20,12 +21,13 @@ from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles
+from pymc_ig.pickling import Picklable
 
 Metric = Literal["fisher", "block", "diagonal", "identity"]
 _NULL = 1e-11  # an eigenvalue, at unit diagonal, below which no score varies
 
 
-class FisherKernel:
+class FisherKernel(Picklable):
     """κ(y, y′) = s(y)ᵀ F⁻¹ s(y′), where s is a unit's score and F the information in one unit.
 
     A unit is a row of the data, or all the rows that depend on each other, as in a sequence or a
@@ -54,8 +56,6 @@ class FisherKernel:
     New data X are an array with a row per unit, a list of sequences, or a dict or DataFrame of
     observed variables and pm.Data by name. None stands for the model's own data.
     """
-
-    backend: str | None = None
 
     def __init__(
         self,
@@ -183,10 +183,11 @@ class FisherKernel:
     def set_params(self, **params: Any) -> Self:
         for name in params.keys() - self.get_params().keys():
             raise unknown_name(name, self.get_params(), "set_params")
-        kept = dict(vars(self)) if params.keys() <= {"metric"} else self.__getstate__()
-        kept.pop("_root", None)
-        changed = object.__new__(type(self))
-        vars(changed).update(kept | params)
+        only_metric = params.keys() <= {"metric"}
+        changed = copy(self)
+        for name in ["_root"] if only_metric else ["_root", "_data", "labels", "information"]:
+            vars(changed).pop(name, None)
+        vars(changed).update(params)
         changed._check()
         self.__dict__ = vars(changed)
         return self
@@ -198,16 +199,11 @@ class FisherKernel:
             self._sklearn_output_config = {"transform": transform}
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_data", "labels", "information")}
-
     def __sklearn_clone__(self) -> Self:
         """Share the model and the work done on it, which no fit changes."""
         if self.metric != "identity":
             _ = self.information
-        clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
-        return clone
+        return copy(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

@@ -19,11 +19,11 @@ class SparseLDL:
     def __init__(self, matrix: sparse.csr_array, noise: np.ndarray) -> None:
         if not (matrix.diagonal() > noise).all():
             raise not_definite()
+        self._upper = sparse.triu(matrix, format="csc")
         try:
-            self._solver = qdldl.Solver(sparse.triu(matrix, format="csc"), upper=True)
+            self._lower, self._pivots, order = self._solver.factors()
         except RuntimeError as error:  # a zero pivot
             raise not_definite() from error
-        self._lower, self._pivots, order = self._solver.factors()
         if not ((self._pivots > noise[order]).all() and self._noise_share(noise) < 1):
             raise not_definite()
         self._place = np.empty(len(order), dtype=np.int64)
@@ -31,6 +31,14 @@ class SparseLDL:
         self.pivots = self._pivots[self._place]  # in the matrix's own order
         self.logdet = float(np.log(self._pivots).sum())
         self.dependent = np.zeros(0, dtype=int)
+
+    @cached_property
+    def _solver(self) -> qdldl.Solver:
+        return qdldl.Solver(self._upper, upper=True)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the solver, which cannot be pickled. A copy factorises again."""
+        return {name: value for name, value in vars(self).items() if name != "_solver"}
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         x = np.empty(b.shape, order="F")

@@ -81,7 +81,7 @@ class Metric(Joint):
         every = self._shares + [share for some in self._near.values() for share in some]
         diagonal = np.arange(self.size) * (self.size + 1)
         self.keys = np.unique(np.concatenate([diagonal, *(share.keys for share in every)]))
-        self._places = {id(share.keys): np.searchsorted(self.keys, share.keys) for share in every}
+        self._places: dict[Any, np.ndarray] = {}  # where each share's keys are among these
         self.width = max(size, len(self.keys), *(share.width for share in every))
         self.overhead = 20_000 * bool(self._simulator and self._simulator.slow)
         self.varying = set().union(*(s.movers for s in self._shares)) & {v.u for v in self.drawn}
@@ -180,7 +180,9 @@ class Metric(Joint):
     def _add_up(self, parts: Mapping[Any, np.ndarray]) -> np.ndarray:
         total = np.zeros((len(self.keys), max((x.shape[1] for x in parts.values()), default=1)))
         for share, part in parts.items():
-            total[self._places[id(share.keys)]] += part
+            if share not in self._places:
+                self._places[share] = np.searchsorted(self.keys, share.keys)
+            total[self._places[share]] += part
         return total
 
     def information(self, values: Values) -> np.ndarray:
