@@ -23,6 +23,7 @@ from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart, Space, chart
+from pymc_ig.model.engine.guard import checked_derivatives
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.likelihood import Likelihood, Observation, curvature, likelihood
 from pymc_ig.model.points import At, read_point
@@ -126,10 +127,26 @@ def expected(
     tolerance: float = 0.01,
 ) -> Information:
     """Return the Fisher information at a checked point."""
+    notes: list[str] = []
+    with checked_derivatives(notes):
+        total, batches = _expected(chart, point, rng, draws, tolerance, notes)
+    return Information("Fisher information", chart, point, total, batches, notes)
+
+
+def _expected(
+    chart: Chart,
+    point: Values,
+    rng: np.random.Generator,
+    draws: int | None,
+    tolerance: float,
+    notes: list[str],
+) -> tuple[Squares, list[sparse.csr_array]]:
+    """Return the matrix and its Monte Carlo batches, and add to `notes` how they were found."""
     reading = chart.reading
     model = likelihood(reading, point)
     size = sum(v.layout.size for v in reading.parameters)
-    total, notes, inexact = Squares([], sparse.csr_array((size, size))), held(reading), []
+    total, inexact = Squares([], sparse.csr_array((size, size))), []
+    notes += held(reading)
     tangents = None if chart.is_identity else chart.jacobian(point)
     for observation in model.observations:
         part = observation.exact(point, tangents)
@@ -153,7 +170,7 @@ def expected(
         total += Squares([], sum(batches[1:], batches[0]) / BATCHES)
         names = listing(o.var.name for o in inexact)
         notes.append(f"{names}: a Monte Carlo mean over {used:,} simulated data sets; see .mcse.")
-    return Information("Fisher information", chart, point, total, batches, notes)
+    return total, batches
 
 
 def _simulate(
@@ -218,8 +235,10 @@ def observed_information(
         return marginal_observed(m, conditional, chart(m.reading, space), point)
     names = potentials_with_role(reading, potentials, "likelihood")
     point, coordinates = read_point(reading, at), chart(reading, space)
-    model = curvature(reading, names, point)
-    total = model.negated_hessian(point)
+    notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
+    with checked_derivatives(notes):
+        model = curvature(reading, names, point)
+        total = model.negated_hessian(point)
     if not coordinates.is_identity:
         slopes = model.gradient.derivatives(point)
         ends = np.cumsum([slope.size for slope in slopes])[:-1]
@@ -228,6 +247,5 @@ def observed_information(
         slopes = [np.where(f.reshape(g.shape) & (abs(g) < 1e-9), 0, g) for g, f in pairs]
         bend = coordinates.curvature(point, slopes)
         total = total.carried(coordinates.jacobian(point)) + Squares([], -bend)
-    notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     notes += model.notes + held(reading)
     return Information("observed information", coordinates, point, total, notes=notes)

@@ -15,6 +15,7 @@ from pymc_ig.model.engine.program import Program, Values, count, passes, rows, s
 from pymc_ig.model.layout import blocks
 from pymc_ig.model.posterior import posterior
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.regularity import require_sound_gradients
 
 
 class Density:
@@ -108,6 +109,7 @@ class Density:
 
     @cached_property
     def _both(self) -> Program:
+        require_sound_gradients(self.reading)
         gradient = grad(self._graphs, self._wrt)
         return Program([self._logp, *gradient], self.reading.backend)
 

@@ -21,9 +21,8 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.geometry import fisher
 from pymc_ig.geometry.functions import functions
-from pymc_ig.model.engine.differentiate import held
 from pymc_ig.model.engine.program import evaluate
-from pymc_ig.model.engine.rewrite import free_inputs, is_copy, is_float, scalar_op
+from pymc_ig.model.engine.rewrite import free_inputs, held, is_copy, is_float, scalar_op
 
 Form = Callable[..., Sequence[Sequence[Any]]]
 

@@ -28,6 +28,7 @@ from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, summands
 from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.regularity import require_sound_gradients
 from pymc_ig.model.rounding import only_rounding
 from pymc_ig.model.terms import local_terms
 from pymc_ig.model.transposed import without_cotangents
@@ -170,6 +171,7 @@ class Integrand:
 
     def _gradient(self, group: str) -> list[Variable]:
         if group not in self._gradients:
+            require_sound_gradients(self.reading.whole)
             graphs = rebuild(self.graphs, visit=_one_solve) if "theta" in group else self.graphs
             self._gradients[group] = pullback(graphs, self.groups[group], self.groups["w"])
         return self._gradients[group]

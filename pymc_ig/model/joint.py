@@ -20,7 +20,7 @@ from pymc_ig.model.layout import blocks
 from pymc_ig.model.likelihood import unweighted
 from pymc_ig.model.own import beta_tails, logit_beta, logit_beta_logp, own_pieces
 from pymc_ig.model.reading import Reading, Var, stabilise
-from pymc_ig.model.regularity import sources
+from pymc_ig.model.regularity import require_sound_gradients, sources
 from pymc_ig.model.simulate import Simulator
 
 
@@ -153,6 +153,7 @@ class Joint:
 
     @cached_property
     def _score(self) -> Program:
+        require_sound_gradients(self.reading)
         return Program(grad(stabilise(list(self.logp.values())), self.wrt), self.reading.backend)
 
     def ancestors(self, v: Var) -> list[Var]:

@@ -15,9 +15,10 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.linalg.squares import Squares
 from pymc_ig.model import differenced, families
 from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.differentiate import NoGradientError, grad, uses_differences
+from pymc_ig.model.engine.differentiate import NoGradientError, grad
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Program, Values, evaluate, passes, select
+from pymc_ig.model.engine.repairs import uses_differences
 from pymc_ig.model.engine.rewrite import free_inputs, is_copy, scalar_op
 from pymc_ig.model.itemised import Itemised, ItemisedForm, ItemisedScalar, owners
 from pymc_ig.model.local import Scores

@@ -16,7 +16,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
 from pymc_ig.model import families
-from pymc_ig.model.engine.differentiate import held
+from pymc_ig.model.engine.rewrite import held
 from pymc_ig.model.families import Form, Piece
 
 _LOCATION = {  # the place of the location among the parameters; the scale follows it

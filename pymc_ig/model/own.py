@@ -15,9 +15,8 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.geometry import fisher
 from pymc_ig.model import families
-from pymc_ig.model.engine.differentiate import held
 from pymc_ig.model.engine.program import evaluate
-from pymc_ig.model.engine.rewrite import free_inputs
+from pymc_ig.model.engine.rewrite import free_inputs, held
 from pymc_ig.model.families import Family, Piece
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import is_cut

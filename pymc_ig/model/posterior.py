@@ -21,6 +21,7 @@ from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, count, pass
 from pymc_ig.model.engine.rewrite import depends, is_float, rebuild, summands
 from pymc_ig.model.layout import blocks
 from pymc_ig.model.reading import Reading, stabilise
+from pymc_ig.model.regularity import require_sound_gradients
 
 
 class Posterior:
@@ -77,6 +78,7 @@ class Posterior:
         """Return the gradient of some terms, by default of all, a row per draw."""
         terms = self.all if terms is None else terms
         if terms not in self._gradients:
+            require_sound_gradients(self.reading)
             graphs = grad([self.terms[i] for i in sorted(terms)], self.wrt)
             self._gradients[terms] = Program(graphs, self.reading.backend)
         return np.block(self._in_passes(self._gradients[terms], values))

@@ -18,10 +18,10 @@ from pymc_ig.linalg.squares import Squares
 from pymc_ig.model import families
 from pymc_ig.model.charts import chart
 from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.differentiate import NoGradientError, held
+from pymc_ig.model.engine.differentiate import NoGradientError
 from pymc_ig.model.engine.hessian import Hessian
 from pymc_ig.model.engine.program import Values, evaluate
-from pymc_ig.model.engine.rewrite import rebuild
+from pymc_ig.model.engine.rewrite import held, rebuild
 from pymc_ig.model.families import Piece, squares
 from pymc_ig.model.layout import blocks
 from pymc_ig.model.local import ClosedForm

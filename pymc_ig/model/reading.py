@@ -32,8 +32,8 @@ from scipy.sparse import issparse
 
 from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
-from pymc_ig.model.engine.differentiate import open_special_cases, true_derivatives
 from pymc_ig.model.engine.program import Program, evaluate
+from pymc_ig.model.engine.repairs import open_special_cases, true_derivatives
 from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
 from pymc_ig.model.engine.simplify import simplify
 from pymc_ig.model.finite import require_finite, suspects
@@ -239,11 +239,11 @@ class Reading:
         factors |= {name: self.density(name, v) for name, v in self.potentials.items()}
         for name, factor in factors.items():
             if suspects(factor.logp):
-                require_finite(name, factor.logp, self._trial_values)
+                require_finite(name, factor.logp, self.trial_values)
         return factors
 
     @cached_property
-    def _trial_values(self) -> list[dict[Variable, Any]]:
+    def trial_values(self) -> list[dict[Variable, Any]]:
         """Two points in the support, and the data: the origin of `u`, and a point without ties."""
         rng, symbols = np.random.default_rng(0), [v.x for v in self.free]
         halves = {v.x: np.full(v.layout.shape, 0.5).astype(v.x.type.dtype) for v in self.free}

@@ -21,7 +21,7 @@ from pymc_ig.model.layout import blocks
 from pymc_ig.model.likelihood import observed_logp
 from pymc_ig.model.points import left_out
 from pymc_ig.model.reading import Reading, stabilise
-from pymc_ig.model.regularity import sources
+from pymc_ig.model.regularity import require_sound_gradients, sources
 
 
 class Refit:
@@ -54,6 +54,7 @@ class Refit:
         )
         self._reading, self._dropped = reading, dropped
         self.terms, self.checks = self._density(jacobian)
+        require_sound_gradients(reading)
         (self._gradient,) = grad(self.terms, [self.u])
         self._evaluate = Program([self.logp, self._gradient])
         self._height, self._width = Program([self.logp]), 0

@@ -1,6 +1,7 @@
 """Refuse the likelihoods for which there is no Cramér-Rao bound."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,11 @@ from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.model.arguments import by_name
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.dependence import STEPS, dependence
+from pymc_ig.model.engine.differentiate import NoGradientError
+from pymc_ig.model.engine.guard import is_suspect
+from pymc_ig.model.engine.jacobian import Jacobian
 from pymc_ig.model.engine.program import Program, Values, evaluate
 from pymc_ig.model.engine.rewrite import (
     affine,
@@ -107,6 +112,19 @@ def require_parameters(reading: Reading) -> Reading:
             "Give a continuous quantity a prior."
         )
     return reading
+
+
+@per_reading
+def require_sound_gradients(reading: Reading) -> None:
+    """Refuse to follow the gradient of a density with an Op whose `pullback` is wrong.
+
+    A Jacobian checks itself at the user's point. A search has no such point, so one is made up.
+    """
+    logps = [f.logp for f in reading.factors.values() if any(map(is_suspect, toposort([f.logp])))]
+    if logps:
+        values = reading.trial_values[-1]
+        with suppress(NoGradientError):
+            Jacobian(logps, [v.x for v in reading.parameters], values).guard.wrong_rows(values)
 
 
 def check_roles(reading: Reading, roles: Roles) -> None:

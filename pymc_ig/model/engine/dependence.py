@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.raise_op import CheckAndRaise
@@ -34,11 +33,18 @@ from pytensor.tensor.subtensor import (
 from pytensor.tensor.type import TensorType
 from scipy import sparse
 
-from pymc_ig.model.engine.kernels import positions
+from pymc_ig.model.engine.kernels import Failure, positions
 from pymc_ig.model.engine.pattern import Pattern, Unions, concatenate, share_sets
 from pymc_ig.model.engine.program import Program, Values, first, run_step
 from pymc_ig.model.engine.ragged import ragged
-from pymc_ig.model.engine.rewrite import is_float, rebuild, scalar_op, value_inputs
+from pymc_ig.model.engine.rewrite import (
+    held,
+    is_complex,
+    is_float,
+    rebuild,
+    scalar_op,
+    value_inputs,
+)
 from pymc_ig.model.engine.scalars import Kernel
 from pymc_ig.model.engine.scan import scan_kernel
 
@@ -106,8 +112,10 @@ def dependence(
                 [np.shape(memory[i]) for i in outs],
                 smooth,
             )
-            found = rule(node.op, call) if resized.isdisjoint(ins + outs) else _everything(call)
-            for i, pattern, shape in zip(outs, found, call.shapes, strict=True):
+            failed = any(isinstance(memory[i], Failure) for i in ins + outs)
+            is_regular = resized.isdisjoint(ins + outs) and not failed
+            results = rule(node.op, call) if is_regular else _everything(call)
+            for i, pattern, shape in zip(outs, results, call.shapes, strict=True):
                 if pattern.index.any():
                     # A ragged tensor may be empty at the example, so it keeps one set for all.
                     patterns[i] = pattern if i in resized else pattern.broadcast(shape)
@@ -120,8 +128,8 @@ def dependence(
 
 def _stops_derivative(node: Apply) -> bool:
     return (
-        not any(map(is_float, node.outputs))
-        or isinstance(node.op, DisconnectedGrad | ZeroGrad)
+        not any(is_float(v) or is_complex(v) for v in node.outputs)
+        or node.op == held
         or isinstance(scalar_op(node), STEPS)
     )
 

@@ -23,7 +23,15 @@ from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.engine.differentiate import grad, pullback
 from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
 from pymc_ig.model.engine.program import Program, Values, count, first, grouped_passes, select
-from pymc_ig.model.engine.rewrite import clone, downstream, is_float, is_linear, scalar_op, summands
+from pymc_ig.model.engine.rewrite import (
+    clone,
+    downstream,
+    is_float,
+    is_foreign,
+    is_linear,
+    scalar_op,
+    summands,
+)
 
 
 def _cut(
@@ -33,7 +41,9 @@ def _cut(
     varying = downstream(terms, wrt)
 
     def elementwise(v: Variable) -> bool:
-        return v in varying and v.owner and isinstance(v.owner.op, Elemwise | DimShuffle)
+        if v not in varying or not v.owner or is_foreign(v.owner):  # a Jacobian will check that
+            return False
+        return isinstance(v.owner.op, Elemwise | DimShuffle)
 
     tail = set(filter(elementwise, walk(terms, lambda v: v.owner.inputs if elementwise(v) else ())))
     new: dict[Variable, Variable] = {}
@@ -86,8 +96,11 @@ class Hessian:
     def _parts(self, values: Values) -> tuple[Tall, Entries, Entries]:
         """Return D, and the negatives of the outer and the inner Hessian."""
         values = self._extend(values, slopes=self._inner.n_colours > 0)
+        jacobian = self._jacobian(values)
+        if self._jacobian.n_colours:  # the inner Hessian differentiates the same rules
+            self._jacobian.guard.require_sound_rules()
         outer, inner = self._outer(values), self._inner(values)
-        return self._jacobian(values), outer.negative(), inner.negative()
+        return jacobian, outer.negative(), inner.negative()
 
     def negated(self, values: Values) -> Squares:
         """Return minus the Hessian at one point, or its mean over a batch that fits in memory."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,11 +13,13 @@ from pymc_ig.errors import require_memory
 from pymc_ig.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.differentiate import pullback, pushforward
+from pymc_ig.model.engine.differences import differenced
+from pymc_ig.model.engine.differentiate import NoGradientError, grad, pullback, pushforward
 from pymc_ig.model.engine.forward import along, scans
+from pymc_ig.model.engine.guard import Guard, report_differences
 from pymc_ig.model.engine.kernels import batch_shape, core_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
-from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, passes
+from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, first, passes
 from pymc_ig.model.engine.rewrite import depends
 
 
@@ -44,6 +47,7 @@ class Coloured:
         n = sum(int(np.prod(shape)) for shape in self.wrt_shapes)
         self.pattern = concatenate(patterns or [Pattern.empty((0,), n)])
         self.shape = (int(self.starts[-1]), n)
+        self._tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in wrt]
         self._width = 0
         self._plan()
 
@@ -51,40 +55,58 @@ class Coloured:
         self.colours = colour_columns(self.pattern.sets)
 
     @cached_property
-    def _program(self) -> tuple[list[Variable], Program]:
-        tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in self.wrt]
+    def _program(self) -> Program | None:
+        """The derivatives along the tangents; None if PyTensor has only their transpose."""
         derive: Callable[..., list[Variable]] = pushforward if self.backend else along
         if self.symmetric and (self.backend or not scans(self.outputs, self.wrt)):
             derive = pullback
-        return tangents, Program(derive(self.outputs, self.wrt, tangents), self.backend)
+        try:
+            return Program(derive(self.outputs, self.wrt, self._tangents), self.backend)
+        except NoGradientError:
+            if self.symmetric:
+                raise
+            grad(self.outputs, self.wrt)  # raises if there is no gradient at all
+            return None
 
     @cached_property
+    def guard(self) -> Guard:
+        """The check of these derivatives against differences."""
+        return Guard(self.outputs, self.wrt, self._tangents, self._program)
+
+    @cached_property
+    def _has_constant_formula(self) -> bool:
+        program = self._program
+        if program is None:
+            return False
+        return not depends(program.outputs, set(program.inputs) - set(self._tangents))
+
+    @property
     def is_constant(self) -> bool:
         """Whether the derivatives are the same for all values, as a linear predictor's are."""
-        if not self.n_colours:
-            return True
-        tangents, program = self._program
-        return not depends(program.outputs, set(program.inputs) - set(tangents))
+        return not self.n_colours or (self._has_constant_formula and not self.guard.has_failed)
 
     @property
     def n_colours(self) -> int:
         """The number of derivative passes."""
         return int(self.colours.max(initial=-1)) + 1
 
-    def _seeded(self, values: Values, colours: np.ndarray) -> dict[Variable, np.ndarray]:
-        seeds = (self.colours == colours[:, None]).astype(float)
+    def _seeds(self, colours: np.ndarray, lengths: Any = 1.0) -> list[np.ndarray]:
+        """Return the sum of each colour's columns, as a batch of tangents for each variable."""
+        seeds = (self.colours == colours[:, None]) * lengths
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.wrt_shapes])
-        seeded = {v: x[:, None] if batch_shape(x, v) else x for v, x in values.items()}
-        for v, seed, shape in zip(
-            self._program[0], np.split(seeds, ends[:-1], axis=1), self.wrt_shapes, strict=True
-        ):
-            seeded[v] = seed.reshape(len(colours), *shape)
-        return seeded
+        parts = zip(np.split(seeds, ends[:-1], axis=1), self.wrt_shapes, strict=True)
+        return [seed.reshape(len(colours), *shape) for seed, shape in parts]
+
+    def _seeded(self, values: Values, colours: np.ndarray) -> dict[Variable, np.ndarray]:
+        return _before_colours(values) | dict(
+            zip(self._tangents, self._seeds(colours), strict=True)
+        )
 
     def width(self, values: Values) -> int:
         """Return the elements that one batch member needs, over all colours."""
         if not self._width and self.n_colours:
-            self._width = self._program[1].width(self._seeded(values, np.arange(1)))
+            program = self._program or Program(self.outputs)
+            self._width = program.width(self._seeded(values, np.arange(1)))
         return max(self._width, *self.shape) * max(self.n_colours, 1)
 
     def compressed(self, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
@@ -92,19 +114,41 @@ class Coloured:
 
         The batch axis has length one where the derivatives do not vary with the batch.
         """
+        wrong = self.guard.wrong_rows(values) if self.n_colours else None
         # Each pass repeats the undifferentiated work, so these passes are larger than others.
         width = self.width(values) // max(self.n_colours, 1)
         for part in passes(self.n_colours, min(width // 16, max(width // 32, PASS_SIZE // 2))):
             colours = np.arange(part.start, part.stop)
-            results = self._program[1].derivatives(self._seeded(values, colours))
-            results = [
-                x.reshape((1,) * (2 + len(shape) - x.ndim) + x.shape)
-                for x, shape in zip(results, self.shapes, strict=True)
-            ]
-            out = np.empty((max(map(len, results)), len(colours), self.shape[0]))
-            for x, start, stop in zip(results, self.starts, self.starts[1:], strict=False):
-                out[..., start:stop] = x.reshape(*x.shape[:2], stop - start)
-            yield part, out
+            block = self._by_formula(values, colours)
+            if wrong is not None:
+                marked = wrong[:, None]
+                block = np.where(marked, self._by_differences(values, colours, marked), block)
+            yield part, block
+
+    def _by_formula(self, values: Values, colours: np.ndarray) -> np.ndarray:
+        if self._program is None:
+            return np.full((1, len(colours), self.shape[0]), np.nan)
+        results = self._program.derivatives(self._seeded(values, colours))
+        results = [
+            x.reshape((1,) * (2 + len(shape) - x.ndim) + x.shape)
+            for x, shape in zip(results, self.shapes, strict=True)
+        ]
+        out = np.empty((max(map(len, results)), len(colours), self.shape[0]))
+        for x, start, stop in zip(results, self.starts, self.starts[1:], strict=False):
+            out[..., start:stop] = x.reshape(*x.shape[:2], stop - start)
+        return out
+
+    def _by_differences(
+        self, values: Values, colours: np.ndarray, wanted: np.ndarray
+    ) -> np.ndarray:
+        point = first(values)
+        sizes = np.concatenate([abs(point[v]).ravel() for v in self.wrt])
+        # The steps shrink until they suit each row, so they start from the largest element.
+        lengths = np.array([[sizes[self.colours == c].max(initial=1.0)] for c in colours])
+        line = self.guard.line(_before_colours(values), self._seeds(colours, lengths))
+        slopes, error = differenced(line, wanted)
+        report_differences(error)
+        return slopes / lengths
 
     def _read(
         self, values: Values, rows: np.ndarray, colours: np.ndarray, n_dense: int = 0
@@ -166,6 +210,11 @@ class SymmetricJacobian(Coloured):
     def __call__(self, values: Values) -> Entries:
         entries, _ = self._read(values, self._source, self._colour)
         return Entries(self.rows, self.cols, entries, self.shape)
+
+
+def _before_colours(values: Values) -> dict[Variable, np.ndarray]:
+    """Make room behind the batch axis for an axis of colours."""
+    return {v: x[:, None] if batch_shape(x, v) else x for v, x in values.items()}
 
 
 def _without(sets: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:

@@ -1,6 +1,7 @@
 """Runs a graph on NumPy arrays with no compilation, or compiled where a backend is named."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -8,14 +9,26 @@ import numpy as np
 import pytensor
 from pymc.pytensorf import resolve_backend_compile_kwargs
 from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import toposort, walk
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
-from pymc_ig.model.engine.kernels import batch_shape, core_shape, kernel, looped, spread
+from pymc_ig.model.engine.kernels import (
+    Diverged,
+    Stream,
+    batch_shape,
+    core_shape,
+    deferring,
+    kernel,
+    looped,
+    performed,
+    spread,
+)
+from pymc_ig.model.engine.members import run_apart
 from pymc_ig.model.engine.ragged import ragged
-from pymc_ig.model.engine.rewrite import free_inputs, inline, value_inputs
+from pymc_ig.model.engine.rewrite import free_inputs, inline, is_complex, value_inputs
 from pymc_ig.model.engine.scalars import Kernel, zero_absorbs
 from pymc_ig.model.engine.scan import scan_kernel
 
@@ -35,7 +48,8 @@ class Program:
     """The outputs as a function of a mapping from inputs to arrays, which may have batch axes.
 
     Constant parts are computed once, equal nodes are merged, and arrays are freed after their
-    last use. Results may be read-only views.
+    last use. Members of a batch that differ in a shape or in control flow are run apart. Results
+    may be read-only views.
     """
 
     def __init__(self, outputs: Sequence[Variable], backend: str | None = None) -> None:
@@ -61,14 +75,19 @@ class Program:
                 self.memory.append(v.data)
             return self.slot[v]
 
-        for node in toposort(self.outputs):
+        nodes = list(toposort(self.outputs))
+        self._optional = _only_in_branches(nodes, self.outputs)
+        for node in nodes:
             ins = [place(v) for v in node.inputs]
             random = any(isinstance(v.type, RandomType) for v in node.inputs)
             key = node if random else (node.op, *ins)
             if key not in seen:
                 outs = seen[key] = [len(self.memory) + i for i in range(len(node.outputs))]
                 self.memory += [None] * len(outs)
-                step = (node, kernel(node.op, node), ins, outs, list[int]())
+                function = _kernel_for(node)
+                if node in self._optional:
+                    function = deferring(function, node)
+                step = (node, function, ins, outs, list[int]())
                 if varying.isdisjoint(ins):
                     with np.errstate(all="ignore"):
                         run_step(step, self.memory)
@@ -88,21 +107,27 @@ class Program:
         """Evaluate the outputs under the caller's floating-point error settings."""
         given = [values[v] for v in self.inputs]
         if not all(isinstance(x, np.ndarray | np.generic) for x in given):  # as a random stream
-            return self._run(self.steps, self.start(values))
+            if any(isinstance(x, Stream) and x.batch for x in given) and self._is_ragged:
+                raise Diverged(0)  # a batch that agreed by chance would not be a fair sample
+            return self._run(self.steps, self.memory, *given)
         key = zero_absorbs.get(), *map(core_shape, given, self.inputs)
         if key not in self._by_shapes:  # what runs once is not worth settling
             self._by_shapes[key] = None
         elif self._by_shapes[key] is None and all(map(np.size, given)):
             self._by_shapes[key] = self._settled(values)
         steps, memory = self._by_shapes[key] or (self.steps, self.memory)
-        return self._run(steps, given + memory[len(given) :])
+        return self._run(steps, memory, *given)
+
+    @cached_property
+    def _is_ragged(self) -> bool:
+        return bool(ragged(self.outputs))
 
     def _settled(self, values: Values) -> tuple[list[Step], list[Any]]:
         """Return the steps that are left once the shapes are known, and their constants.
 
         A derivative's graph computes much only for its shape.
         """
-        if ragged(self.outputs):
+        if self._is_ragged or self._optional:
             return self.steps, self.memory
         memory, known = self.start(first(values)), list(self.memory)
         varying, steps = set(range(len(self.inputs))), []
@@ -125,18 +150,24 @@ class Program:
 
     def positional(self, inputs: Sequence[Variable]) -> Kernel:
         """Return `run` as a function of these inputs in order, with the least overhead."""
-        places, rest = [inputs.index(v) for v in self.inputs], self.memory[len(self.inputs) :]
-        return lambda *args: self._run(self.steps, [args[i] for i in places] + rest)
+        places = [inputs.index(v) for v in self.inputs]
+        return lambda *args: self._run(self.steps, self.memory, *[args[i] for i in places])
 
-    def _run(self, steps: list[Step], memory: list[Any]) -> list[Any]:
-        for step in steps:
-            _, function, ins, outs, last_uses = step
-            if len(ins) == 2 and len(outs) == 1:  # most steps, without the cost of a call
-                memory[outs[0]] = function(memory[ins[0]], memory[ins[1]])
-            else:
-                run_step(step, memory)
-            for i in last_uses:
-                memory[i] = None
+    def _run(self, steps: list[Step], constants: list[Any], *given: Any) -> list[Any]:
+        memory = constants.copy()
+        memory[: len(given)] = given
+        try:
+            for step in steps:
+                _, function, ins, outs, last_uses = step
+                if len(ins) == 2 and len(outs) == 1:  # most steps, without the cost of a call
+                    memory[outs[0]] = function(memory[ins[0]], memory[ins[1]])
+                else:
+                    run_step(step, memory)
+                for i in last_uses:
+                    memory[i] = None
+        except Diverged as diverged:
+            again = partial(self._run, steps, constants)
+            return run_apart(again, given, self.inputs, self.outputs, diverged)
         return [memory[i] for i in self.results]
 
     def __call__(self, values: Values) -> list[np.ndarray]:
@@ -172,6 +203,27 @@ class Program:
                 for i in step[4]:
                     memory[i] = None
         return -(-width // 8) if any(isinstance(s[0].op, Scan) for s in self.steps) else width
+
+
+def _kernel_for(node: Apply) -> Kernel:
+    """Our kernels are for real numbers, so the Op itself computes complex ones."""
+    is_real = not any(map(is_complex, [*node.inputs, *node.outputs]))
+    if is_real or isinstance(node.op, Scan | IfElse):
+        return kernel(node.op, node)
+    return looped(performed(node), node.inputs)
+
+
+def _only_in_branches(nodes: list[Apply], outputs: list[Variable]) -> set[Apply]:
+    """Return the nodes that matter only if some `ifelse` takes one of its branches."""
+    if not any(isinstance(node.op, IfElse) for node in nodes):
+        return set()
+
+    def always_needs(v: Variable) -> Sequence[Variable]:
+        if v.owner is None:
+            return []
+        return v.owner.inputs[:1] if isinstance(v.owner.op, IfElse) else v.owner.inputs
+
+    return set(nodes) - {v.owner for v in walk(outputs, always_needs)}
 
 
 def _pruned(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import ScanInfo
@@ -36,5 +37,7 @@ def _sizes(node: Apply) -> Sequence[Variable]:
         return node.inputs[1:]
     if isinstance(getattr(op, "info", None), ScanInfo):
         return node.inputs if op.info.as_while else node.inputs[:1]
+    if isinstance(op, IfElse):
+        return node.inputs[:1]
     sized = basic.ARange | basic.AllocEmpty | basic.Eye | basic.Nonzero | Unique
     return node.inputs if isinstance(op, sized) else ()

@@ -7,14 +7,27 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.gradient import DisconnectedGrad
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import BaseSubtensor
 
 Visit = Callable[[Apply], Sequence[Variable] | None]
+# Takes the outputs and the inputs of a graph, and returns new outputs.
+Rewrite = Callable[[list[Variable], list[Variable]], list[Variable]]
+
+
+class _Held(DisconnectedGrad):
+    """Marks what our own formulas hold constant in a derivative."""
+
+
+held = _Held()
 
 
 def clone(node: Apply, inputs: Sequence[Variable]) -> Apply:
@@ -26,14 +39,60 @@ def rebuild(
     outputs: Sequence[Variable],
     replace: Mapping[Variable, Variable] | None = None,
     visit: Visit | None = None,
+    share: bool = False,
 ) -> list[Variable]:
-    """Copy a graph with variables replaced. `visit` may give other outputs for each new node."""
+    """Copy a graph with variables replaced. `visit` may give other outputs for each new node.
+
+    With `share`, the parts that nothing changes are not copied.
+    """
     new = dict(replace or {})
     for node in toposort(outputs, blockers=list(new)):
-        copy = clone(node, [new.get(v, v) for v in node.inputs])
+        inputs = [new.get(v, v) for v in node.inputs]
+        copy = node if share and inputs == list(node.inputs) else clone(node, inputs)
         for old, out in zip(node.outputs, (visit and visit(copy)) or copy.outputs, strict=True):
             new.setdefault(old, out)
     return [new.get(v, v) for v in outputs]
+
+
+def within(node: Apply, rewrite: Rewrite) -> Sequence[Variable] | None:
+    """Return the node's outputs with its inner graph rewritten; None if it has none or is the same.
+
+    An OpFromGraph that changes is opened. One with a derivative of its own is left as it is.
+    """
+    op = node.op
+    if isinstance(op, Blockwise):
+        core = op._create_dummy_core_node(node.inputs)
+        inputs, outputs = list(core.inputs), list(core.outputs)
+    elif isinstance(op, Scan) or (isinstance(op, OpFromGraph) and not has_own_pullback(op)):
+        inputs, outputs = list(op.inner_inputs), list(op.inner_outputs)
+    else:
+        return None
+    new = rewrite(outputs, inputs)
+    if new == outputs:
+        return None
+    if isinstance(op, Scan):
+        return with_step(node, new)
+    outer = dict(zip(inputs, node.inputs, strict=True))
+    return vectorize_graph(new, outer) if isinstance(op, Blockwise) else rebuild(new, outer)
+
+
+def with_step(node: Apply, inner_outputs: Sequence[Variable]) -> Sequence[Variable]:
+    """Return the outputs of a Scan with another inner graph, whose gradient is not truncated."""
+    loop = Scan(node.op.inner_inputs, rebuild(inner_outputs), node.op.info)
+    return Apply(loop, node.inputs, [out.clone() for out in node.outputs]).outputs
+
+
+def has_own_pullback(op: OpFromGraph) -> bool:
+    """Say whether the derivative is given, and does not follow from the inner graph."""
+    return op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback
+
+
+def is_foreign(node: Apply) -> bool:
+    """Say whether the node's derivative was written outside PyTensor, PyMC and this library."""
+    op = scalar_op(node) or getattr(node.op, "core_op", node.op)
+    if type(op) is OpFromGraph:
+        return has_own_pullback(op)
+    return type(op).__module__.partition(".")[0] not in ("pytensor", "pymc", "pymc_ig")
 
 
 def inline(outputs: Sequence[Variable]) -> list[Variable]:
@@ -103,6 +162,11 @@ def affine(outputs: Sequence[Variable], sources: Sequence[Variable]) -> set[Vari
 def is_float(v: Variable) -> bool:
     """Say whether the variable holds real numbers."""
     return getattr(v.type, "dtype", "").startswith("float")
+
+
+def is_complex(v: Variable) -> bool:
+    """Say whether the variable holds complex numbers."""
+    return getattr(v.type, "dtype", "").startswith("complex")
 
 
 def is_copy(node: Apply | None) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
 
-from pymc_ig.model.engine.kernels import batch_shape, common_batch, spread
+from pymc_ig.model.engine.kernels import agreed, batch_shape, common_batch, spread
 from pymc_ig.model.engine.scalars import Kernel, working_dtype
 
 
@@ -44,19 +44,25 @@ def scan_kernel(node: Apply, step: Kernel) -> Kernel:
         stored = [*map(len, traces), *args[n_taken + len(carried) :][: info.n_nit_sot]]
         fixed = args[len(args) - info.n_non_seqs :]
         traces += [[] for _ in range(info.n_nit_sot)]
-        for t in range(int(n_steps)):
+        n_steps, stopped_at = int(agreed(n_steps)), np.array(np.inf)
+        for t in range(n_steps):
             taps = [trace[t + i] for trace, read in zip(traces, reads, strict=False) for i in read]
             results = iter(step(*[s[t] for s in sequences], *taps, *carried, *fixed))
             for trace, write in zip(traces, writes + [[0]] * info.n_nit_sot, strict=True):
                 for i in write:
                     trace[t + i : t + i + 1] = [next(results)]
             carried = [next(results) for _ in carried]
-            if info.as_while and np.all(next(results)):
+            if info.as_while:  # members that have stopped run on, until all have their number
+                stopped_at = np.minimum(stopped_at, np.where(next(results), t, np.inf))
+            if info.as_while and (stopped_at <= t).all():
                 for trace, lag in list(zip(traces, lags, strict=False))[info.n_mit_mot :]:
                     del trace[t + 1 + lag :]
                 break
+        agreed(stopped_at)
         outputs = [
-            _stack(traces[i][-int(stored[i]) :], op.inner_outputs[written[i]], node.outputs[i])
+            _stack(
+                traces[i][-int(agreed(stored[i])) :], op.inner_outputs[written[i]], node.outputs[i]
+            )
             for i in range(n_traced)
         ] + carried
         return outputs if len(outputs) > 1 else outputs[0]

@@ -6,26 +6,36 @@ pass serves many draws and many tangents. An Op without a kernel runs its own `p
 
 from pymc_ig.model.engine.kernels import general, indexing, matrices, sampling, shapes
 from pymc_ig.model.engine.kernels.batch import (
+    Diverged,
     Stream,
+    agreed,
     batch_shape,
     common_batch,
     core_shape,
     kernel,
     looped,
+    performed,
     spread,
 )
+from pymc_ig.model.engine.kernels.control import Failure, at_users_point, deferring
 from pymc_ig.model.engine.kernels.indexing import positions
 
 __all__ = [
+    "Diverged",
+    "Failure",
     "Stream",
+    "agreed",
+    "at_users_point",
     "batch_shape",
     "common_batch",
     "core_shape",
+    "deferring",
     "general",
     "indexing",
     "kernel",
     "looped",
     "matrices",
+    "performed",
     "positions",
     "sampling",
     "shapes",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from scipy import sparse
 
 from pymc_ig.model.engine.scalars import Kernel
 
@@ -18,6 +19,23 @@ class Stream(NamedTuple):
 
     rng: np.random.Generator
     batch: Dims
+
+
+class Diverged(ValueError):
+    """Members of a batch differ in a shape or in control flow. Those with equal `keys` agree."""
+
+    def __init__(self, keys: Any) -> None:
+        super().__init__("A quantity has a different shape at different draws.")
+        self.keys = np.asarray(keys)
+
+
+def agreed(x: Any) -> Any:
+    """Return the value of a scalar that all members of its batch must share."""
+    if not np.ndim(x):
+        return x
+    if (x != x.flat[0]).any():
+        raise Diverged(x)
+    return x.flat[0]
 
 
 def batch_shape(x: Any, v: Variable) -> Dims:
@@ -64,15 +82,24 @@ def looped(function: Kernel, inputs: Sequence[Variable]) -> Kernel:
             function(*(full[i][(*at, ...)] if i in full else a for i, a in enumerate(args)))
             for at in np.ndindex(batch)
         ]
-
-        def stack(parts: Sequence[Any]) -> np.ndarray:
-            return np.array(parts).reshape(batch + np.shape(parts[0]))
-
         if isinstance(results[0], list):
-            return [stack(parts) for parts in zip(*results, strict=True)]
-        return stack(results)
+            return [_stack(parts, batch) for parts in zip(*results, strict=True)]
+        return _stack(results, batch)
 
     return run
+
+
+def _stack(parts: Sequence[Any], batch: Dims) -> Any:
+    """Join the results of the members, which must be arrays of one shape."""
+    if sparse.issparse(parts[0]):
+        if len(parts) > 1:
+            raise Diverged(np.arange(len(parts)).reshape(batch))
+        return parts[0]
+    labels: dict[Dims, int] = {}
+    keys = [labels.setdefault(np.shape(x), len(labels)) for x in parts]
+    if len(labels) > 1:
+        raise Diverged(np.reshape(keys, batch))
+    return np.array(parts).reshape(batch + np.shape(parts[0]))
 
 
 def performed(node: Apply) -> Kernel:

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
@@ -18,6 +16,7 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.shape import SpecifyShape
 
 from pymc_ig.model.engine.kernels.batch import (
+    Diverged,
     batch_shape,
     broadcast,
     common_batch,
@@ -50,19 +49,8 @@ def _elemwise(op: Elemwise, node: Apply) -> Kernel:
 @kernel.register(SpecifyShape)
 @kernel.register(basic.ScalarFromTensor)
 @kernel.register(basic.TensorFromScalar)
-@kernel.register(CheckAndRaise)
 def _unchanged(op: Op, node: Apply) -> Kernel:
     return lambda x, *_: x
-
-
-@kernel.register(IfElse)
-def _if_else(op: IfElse, node: Apply) -> Kernel:
-    def run(condition: np.ndarray, *branches: np.ndarray) -> Any:
-        taken = list(branches[: op.n_outs] if condition else branches[op.n_outs :])
-        return taken if op.n_outs > 1 else taken[0]
-
-    loop = looped(run, node.inputs)
-    return lambda condition, *branches: (loop if np.ndim(condition) else run)(condition, *branches)
 
 
 @kernel.register(CAReduce)
@@ -73,6 +61,7 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel:
     if not getattr(op.scalar_op, "nfunc_spec", None):
         return looped(performed(node), node.inputs)
     ufunc = op.ufunc
+    start = {"initial": op.initial_value(dtype)} if getattr(op, "initial", False) else {}
 
     def run(x: np.ndarray) -> np.ndarray:
         if np.size(x) > 2000 and x.dtype == dtype and x.shape[-1] < _SHORT and axes:
@@ -80,7 +69,7 @@ def _reduce(op: CAReduce, node: Apply) -> Kernel:
                 return _sum(x, axes)
             if axes == (-1,) and 1 < x.shape[-1] <= 8:
                 return reduce(ufunc, np.moveaxis(x, -1, 0))
-        return ufunc.reduce(x, axis=axes, dtype=dtype)
+        return ufunc.reduce(x, axis=axes, dtype=dtype, **start)
 
     return run
 
@@ -110,12 +99,15 @@ def _blockwise(op: Blockwise, node: Apply) -> Kernel:
     def run(*args: np.ndarray) -> Any:
         batch = common_batch(args, core.inputs)
         # Drop batch axes that are all of length one, so that kernels see a shared operand.
-        result = function(
-            *(
-                a.reshape(core_shape(a, v)) if prod(batch_shape(a, v)) == 1 else a
-                for a, v in zip(args, core.inputs, strict=True)
-            )
-        )
+        operands = [
+            a.reshape(core_shape(a, v)) if prod(batch_shape(a, v)) == 1 else a
+            for a, v in zip(args, core.inputs, strict=True)
+        ]
+        try:
+            result = function(*operands)
+        except Diverged as diverged:  # the last axes of its keys are the Blockwise's own
+            own = min(op.batch_ndim(node), diverged.keys.ndim)
+            raise Diverged(diverged.keys[(..., *[0] * own)]) from None
         if len(core.outputs) == 1:
             return spread(result, core.outputs[0], batch)
         return [spread(x, v, batch) for x, v in zip(result, core.outputs, strict=True)]

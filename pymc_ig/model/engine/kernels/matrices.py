@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.inverse import MatrixInverse
 from pytensor.tensor.linalg.solvers.core import SolveBase
 from pytensor.tensor.linalg.solvers.general import Solve
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
@@ -59,12 +60,25 @@ def _general(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.full(b.shape, np.nan)
 
 
+@kernel.register(MatrixInverse)
+def _inverse(op: MatrixInverse, node: Apply) -> Kernel:
+    def run(a: np.ndarray) -> np.ndarray:
+        try:
+            return np.linalg.inv(np.asarray(a, float))
+        except np.linalg.LinAlgError:
+            return looped(run, node.inputs)(a) if a.ndim > 2 else np.full(a.shape, np.nan)
+
+    return run
+
+
 @kernel.register(SolveBase)
 def _solve(op: SolveBase, node: Apply) -> Kernel:
     solve = _general if isinstance(op, Solve) and op.assume_a == "gen" else performed(node)
 
     def inverse(a: np.ndarray) -> np.ndarray:
         eye = np.eye(a.shape[-1])
+        if isinstance(op, Solve) and op.assume_a in ("sym", "pos"):  # one triangle is read
+            a = np.where(np.tri(len(eye), dtype=bool) == op.lower, a, a.mT)
         if isinstance(op, Solve) and op.assume_a in ("gen", "sym", "pos"):
             with suppress(np.linalg.LinAlgError):
                 return np.linalg.inv(a)

@@ -142,7 +142,7 @@ def _car(op: CARRV, node: Apply) -> Kernel:
     """PyMC's own draws have the square of the covariance that its log density describes."""
 
     def run(stream: Stream, size: Any, mu: Any, w: Any, alpha: Any, tau: Any, _: Any) -> list[Any]:
-        w = np.reshape(w, np.shape(w)[-2:])
+        w = w.toarray() if scipy.sparse.issparse(w) else np.reshape(w, np.shape(w)[-2:])
         root = np.sqrt(w.sum(axis=0))
         values, vectors = np.linalg.eigh(w / np.outer(root, root))
         shape = core_shape(mu, node.inputs[2])[:-1] if size is None else tuple(size)
