@@ -17,6 +17,7 @@ from pymc_ig.information.new_data import NewData
 from pymc_ig.information.units import Scorer
 from pymc_ig.latent import Method
 from pymc_ig.model import layout
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.points import At
@@ -80,6 +81,7 @@ class FisherKernel(Picklable):
         self.draws, self.random_seed, self.backend = draws, random_seed, backend
         self._check()
 
+    @public("Fisher kernel")
     def _check(self) -> None:
         if self.metric not in get_args(Metric):
             raise unknown_name(self.metric, get_args(Metric), "metric=")
@@ -119,6 +121,7 @@ class FisherKernel(Picklable):
         return found.given(unused) if unused else found
 
     @cached_property
+    @public("Fisher kernel")
     def _root(self) -> np.ndarray | sparse.csr_array:
         """R with R Rᵀ a generalised inverse of F, or of its chosen part."""
         information, n = self.information, self._data.scorer.n
@@ -142,10 +145,12 @@ class FisherKernel(Picklable):
             else sparse.block_diag([*map(sparse.csr_array, roots)], "csr")
         )
 
+    @public("Scores")
     def scores(self, X: Any = None) -> np.ndarray:
         """Return the gradient of each unit's log likelihood: a row per unit, a column per label."""
         return _possible(self._data.scores(X))
 
+    @public("Scores")
     def scores_mcse(self, X: Any = None) -> np.ndarray:
         """Return the Monte Carlo standard error of each score: 0 unless the latents are sampled."""
         return np.sqrt(_possible(self._data.noise().scores(X)))

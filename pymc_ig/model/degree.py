@@ -42,9 +42,10 @@ def degree(outputs: Sequence[Variable], sources: Sequence[Variable]) -> float:
 def _degrees(outputs: Sequence[Variable], given: Mapping[Variable, float]) -> list[float]:
     outputs, found = inline(outputs), dict(given)
     for node in toposort(outputs):
-        if not any(found.get(v) for v in value_inputs(node)):
+        moving = {v for v in value_inputs(node) if found.get(v)}
+        if not moving:
             continue
-        inputs = [found.get(v, 0.0) if v in value_inputs(node) else 0.0 for v in node.inputs]
+        inputs = [found[v] if v in moving else 0.0 for v in node.inputs]
         if isinstance(node.op, Scan):
             results = _through_scan(node.op, inputs)
         else:

@@ -1,6 +1,7 @@
 """Find, from the graph, the continuous latents whose removal is likely to remove a funnel."""
 
 import pytensor.scalar as ps
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.math import Dot
 
@@ -10,6 +11,7 @@ from pymc_ig.model.engine.rewrite import downstream, scalar_op
 from pymc_ig.model.posterior import posterior
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import sources
+from pymc_ig.model.users import factors_using, users
 
 _LONG = 100
 
@@ -17,11 +19,8 @@ _LONG = 100
 @per_reading
 def evident_latents(reading: Reading) -> list[str]:
     """Name a set that is Gaussian given the rest, or else Gaussian effects with a free scale."""
-    terms, exact = posterior(reading).terms, list[Var]()
     ordered = sorted(reading.parameters, key=lambda v: -v.layout.size)
-    for v in ordered:
-        if degree(terms, [w.u for w in (*exact, v)]) <= 2:
-            exact.append(v)
+    exact = _jointly_gaussian(posterior(reading).terms, ordered)
     effects = list[Var]()
     for v in ordered:
         if v.layout.size > 1 and _is_effect(reading, v, effects):
@@ -31,6 +30,24 @@ def evident_latents(reading: Reading) -> list[str]:
     whole = chosen + [v for v in ordered if chosen and v.layout.size > _LONG and v not in chosen]
     chosen = whole if len(whole) < len(ordered) else chosen
     return [v.name for v in chosen] if len(chosen) < len(ordered) else []
+
+
+def _jointly_gaussian(terms: list[Variable], ordered: list[Var]) -> list[Var]:
+    """Take each variable in turn if the terms stay quadratic in all that are taken.
+
+    A run of variables is tried at once, and halved only if it fails.
+    """
+    places = users(dict(enumerate(terms)))
+    taken, runs = list[Var](), [ordered]
+    while runs:
+        run = runs.pop()
+        touched = {terms[i] for v in run for i in places.get(v.u, ())}
+        if degree(list(touched), [v.u for v in taken + run]) <= 2:
+            taken += run
+        elif len(run) > 1:
+            half = len(run) // 2
+            runs += [run[half:], run[:half]]
+    return taken
 
 
 def _is_effect(reading: Reading, v: Var, larger: list[Var]) -> bool:
@@ -43,7 +60,7 @@ def _is_effect(reading: Reading, v: Var, larger: list[Var]) -> bool:
         return False
     if sources(reading, [reading.factors[v.name].logp], others):
         return True
-    graphs = [f.logp for f in reading.factors.values()]
+    graphs = [reading.factors[name].logp for name in (v.name, *factors_using(reading, v))]
     own = downstream(graphs, [v.x])
     scales = downstream(graphs, [w.x for w in others if w not in larger])
     scales -= downstream(graphs, [w.x for w in larger])

@@ -4,6 +4,7 @@
 those of the centred model, in which a scale does not move the effects.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,7 @@ from pytensor.tensor.subtensor import BaseSubtensor
 from scipy import sparse
 
 from pymc_ig.model import families
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import project
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.jacobian import Jacobian
@@ -28,6 +30,7 @@ from pymc_ig.model.engine.program import Values, evaluate
 from pymc_ig.model.engine.rewrite import (
     affine,
     clone,
+    depends,
     downstream,
     is_copy,
     rebuild,
@@ -38,6 +41,7 @@ from pymc_ig.model.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.regularity import sources
+from pymc_ig.model.users import factors_using, used_values
 
 _MOVES = BaseSubtensor | DimShuffle | Reshape | SpecifyShape | Alloc | CumOp | Sum
 
@@ -51,26 +55,54 @@ class Scaled:
     effects: Variable | None = None  # the matrix times the variable
 
 
+class _Graphs:
+    """Some graphs, with what the chains of all their variables need to know of them."""
+
+    def __init__(self, graphs: Sequence[Variable], parameters: Sequence[Var]) -> None:
+        self.outputs, self.nodes = list(graphs), list(toposort(graphs))
+        self.varying = downstream(graphs, [p.x for p in parameters])
+        self.coefficients = affine(graphs, [p.x for p in parameters if p.support is None])
+        self.clients = defaultdict[Variable, list[int]](list)  # places in `nodes`
+        for place, node in enumerate(self.nodes):
+            for v in value_inputs(node):
+                self.clients[v].append(place)
+
+
+@per_reading
+def _factor_graphs(reading: Reading, names: tuple[str, ...]) -> _Graphs:
+    return _Graphs([reading.factors[name].logp for name in names], reading.parameters)
+
+
 class _Chain:
     """The values in some graphs that are proportional to `z`, and the products among them."""
 
-    def __init__(self, graphs: Sequence[Variable], z: Variable, parameters: Sequence[Var]) -> None:
-        self.nodes = list(toposort(graphs))
-        own = downstream(graphs, [z])
-        self.others = downstream(graphs, [p.x for p in parameters if p.x is not z])
-        self.coefficients = affine(graphs, [p.x for p in parameters if p.support is None])
+    def __init__(self, graphs: _Graphs, z: Variable) -> None:
+        self.nodes: list[Apply] = []  # those that take a member
         self.members: dict[Variable, Variable | None] = {z: None}  # each with the one before it
         self.products: dict[Variable, list[Variable]] = {}  # each with its scales
-        for node in self.nodes:
-            moving = [v for v in value_inputs(node) if v in own]
-            if len(moving) != 1 or moving[0] not in self.members:
-                continue
-            scales = [v for v in value_inputs(node) if v in self.others and v not in own]
-            if _multiplies(node, moving[0]) and self.coefficients.isdisjoint(scales):
-                self.members[node.outputs[0]] = moving[0]
-                self.products |= {node.outputs[0]: scales} if scales else {}
-            elif _moves(node) and node.inputs[0] is moving[0]:
-                self.members[node.outputs[0]] = moving[0]
+        waiting = set(graphs.clients[z])
+        while waiting:
+            place = min(waiting)
+            waiting.remove(place)
+            node = graphs.nodes[place]
+            self.nodes.append(node)
+            if self._extend(graphs, node, z):
+                waiting.update(graphs.clients[node.outputs[0]])
+
+    def _extend(self, graphs: _Graphs, node: Apply, z: Variable) -> bool:
+        """Make the node's output a member if it is one, and say so."""
+        inputs = list(value_inputs(node))
+        member = next(v for v in inputs if v in self.members)
+        inputs.remove(member)
+        scales = [v for v in inputs if v in graphs.varying]
+        multiplies = _multiplies(node, member) and graphs.coefficients.isdisjoint(scales)
+        moves = _moves(node) and node.inputs[0] is member
+        if not (multiplies or moves) or depends(scales, [z]):
+            return False
+        self.members[node.outputs[0]] = member
+        if multiplies and scales:
+            self.products[node.outputs[0]] = scales
+        return True
 
     def before(self, v: Variable) -> Iterator[Variable]:
         """Yield the members from which `v` is made."""
@@ -128,11 +160,11 @@ def scaled(reading: Reading, v: Var, point: Values) -> Scaled | None:
     fixed = _standard_scale(reading, v, point)
     if fixed is None or not ((unit := np.all(fixed == 1)) or v.layout.size > 1):
         return None
-    graphs = [f.logp for name, f in reading.factors.items() if name != v.name]
-    chain = _Chain(graphs, v.x, reading.parameters)
+    graphs = _factor_graphs(reading, tuple(factors_using(reading, v)))
+    chain = _Chain(graphs, v.x)
     if not chain.products:
         return Scaled([]) if unit and _is_shifted(reading, chain, v, point) else None
-    if sources(reading, rebuild(graphs, {end: end.type() for end in chain.ends}), [v]):
+    if depends(rebuild(graphs.outputs, {end: end.type() for end in chain.ends}), [v.x]):
         return None
     scales = sources(reading, [s for some in chain.products.values() for s in some])
     if not any(_is_dot(product.owner) for product in chain.products):
@@ -219,8 +251,10 @@ class Held(Reduced):
         }
 
     def _hold(self, graphs: list[Variable]) -> list[Variable]:
-        for v in self._standard:
-            products = _Chain(graphs, v.x, self.parameters).products
+        used = used_values(graphs)
+        parameters = [v for v in self.parameters if v.x in used]
+        for v in [v for v in self._standard if v.x in used]:
+            products = _Chain(_Graphs(graphs, parameters), v.x).products
             scales = list({s: None for some in products.values() for s in some})
             still = dict(zip(scales, rebuild(scales, self._copies), strict=True))
             new: dict[Variable, Variable] = {}
