@@ -66,14 +66,14 @@ class Semidefinite:
         return NullSpace(self._solver, self._noise)
 
 
-def factorise_semidefinite(matrix: Matrix, *, rounding: float = NOISE) -> Semidefinite:
+def factorise_semidefinite(matrix: Matrix, *, rounding: float | np.ndarray = NOISE) -> Semidefinite:
     """Factorise a symmetric matrix, sparse or dense, that may be singular.
 
     At unit diagonal, a direction is null if its curvature is within the entries' relative error.
-    That is `rounding`, plus an allowance for columns with many entries. Raises
-    `numpy.linalg.LinAlgError` if the matrix is not finite or is clearly indefinite.
+    That is `rounding`, for all columns or for each, plus an allowance for those with many entries.
+    Raises `numpy.linalg.LinAlgError` if the matrix is not finite or is clearly indefinite.
     """
-    if not 0 < rounding < 1:
+    if not np.all((rounding > 0) & (rounding < 1)):
         raise ValueError(f"rounding must lie between 0 and 1, got {rounding}.")
     scaled, scale = unit_diagonal(matrix)
     entries = (scaled != 0).sum(axis=1) if isinstance(scaled, np.ndarray) else row_lengths(scaled)

@@ -13,12 +13,10 @@ from scipy import sparse
 
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg._arrays import product_lengths
+from pymc_ig.linalg._weak import factorise_with_roots
 from pymc_ig.linalg.gram import Entries, Tall
-from pymc_ig.linalg.semidefinite import NOISE, factorise_semidefinite
+from pymc_ig.linalg.semidefinite import NOISE
 
-_DOUBTFUL = 1e-9  # curvature at unit diagonal below which a direction is measured again
-_NULL = 1e-23  # and below which it is then null: D's own rounding, squared, with room to spare
-_MOST_DOUBTFUL = 64
 _SMALLER = "Use a smaller simplex or zero-sum variable."
 
 
@@ -115,62 +113,41 @@ def congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_a
 
 
 class Inverse:
-    """A generalised inverse of a positive semidefinite matrix."""
+    """A generalised inverse of a positive semidefinite matrix.
+
+    It is that of the well-conditioned columns, plus a term for the weak directions. Raises
+    NotDefinedError where double precision cannot tell a weak direction from a null one.
+    """
 
     def __init__(self, squares: Rooted) -> None:
-        matrix = squares.matrix
-        self._basis: sparse.csr_array | None = None
-        self._factor = factorise_semidefinite(matrix, rounding=_DOUBTFUL)
-        dependent = self._factor.dependent
-        doubtful = matrix.diagonal()[dependent] > 0
-        if doubtful.sum() > _MOST_DOUBTFUL:
-            self._factor = factorise_semidefinite(matrix)
-        elif doubtful.any():
-            self._measure(squares, dependent[doubtful], self._factor.null_space[:, doubtful])
-        self.rank, self.dependent = self._factor.rank, self._factor.dependent
-
-    def _measure(self, squares: Rooted, columns: np.ndarray, null: sparse.csc_array) -> None:
-        """Change to a basis in which the doubtful directions that are real stand alone."""
-        matrix, n = squares.matrix, squares.matrix.shape[0]
-        basis = null.toarray()
-        image, square, noise = squares.along(basis)
-        correction = self._factor.solve(image)
-        schur = square - image.T @ correction
-        noise += _NULL * (matrix.diagonal() @ basis**2) + 1e-6 * (square - schur).diagonal()
-        real = schur.diagonal() > noise
-        if not real.any():
-            return
-        basis[:, real] -= correction[:, real]
-        schur = (schur + schur.T) / 2 * np.outer(real, real)
-        others = sparse.diags_array(np.isin(np.arange(n), columns, invert=True).astype(float))
-        place = sparse.eye_array(n, format="csr")[columns]
-        self._basis = sparse.csr_array(others + sparse.csr_array(basis) @ place)
-        changed = others @ matrix @ others + congruent(sparse.csr_array(schur), place)
-        self._factor = factorise_semidefinite(changed, rounding=_DOUBTFUL)
+        self._factor, self._weak = factorise_with_roots(squares)
+        self.dependent = self._weak.dependent if self._weak else self._factor.dependent
+        self.rank = squares.matrix.shape[0] - len(self.dependent)
 
     def variances(self, gradients: sparse.csr_array) -> np.ndarray:
         """Return diag(G A⁻ Gᵀ), with `inf` for the rows that A does not determine."""
-        if self._basis is not None:
-            gradients = product(gradients, self._basis)
-        return self._factor.variances(gradients)
+        if not self._weak:
+            return self._factor.variances(gradients)
+        forms = self._forms(gradients)
+        return np.where(self._weak.undetermined(gradients, forms), np.inf, forms)
+
+    def _forms(self, G: sparse.csr_array) -> np.ndarray:
+        return self._factor.forms(G) + (self._weak.forms(G) if self._weak else 0)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Return A⁻ b for a matrix b."""
-        if self._basis is None:
-            return self._factor.solve(b)
-        return self._basis @ self._factor.solve(self._basis.T @ b)
+        return self._factor.solve(b) + (self._weak.solve(b) if self._weak else 0)
 
     def covariances(self, G: sparse.csr_array, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Return the entries (i, j) of G A⁻ Gᵀ, from the variances of sums of two rows."""
-        G = G if self._basis is None else product(G, self._basis)
         used = np.zeros(G.shape[0], bool)
         used[i] = used[j] = True
         spread = np.zeros(G.shape[0])
-        spread[used] = np.sqrt(self._factor.forms(G if used.all() else G[used]))
+        spread[used] = np.sqrt(self._forms(G if used.all() else G[used]))
         out = spread[i] * spread[j]
         if (apart := (i != j) & (out > 0)).any():
             unit = sparse.diags_array(1 / np.where(spread > 0, spread, 1)) @ G
-            out[apart] *= self._factor.forms(unit[i[apart]] + unit[j[apart]]) / 2 - 1
+            out[apart] *= self._forms(unit[i[apart]] + unit[j[apart]]) / 2 - 1
         return out
 
     def trace(self, matrix: sparse.csr_array) -> float:
@@ -183,8 +160,10 @@ class Inverse:
     @cached_property
     def null_space(self) -> sparse.csc_array:
         """A basis in which column j is 1 at `dependent[j]` and 0 at the other dependent rows."""
-        null = self._factor.null_space
-        return null if self._basis is None else sparse.csc_array(product(self._basis, null))
+        if not self._weak:
+            return self._factor.null_space
+        identity = sparse.eye_array(self.rank + len(self.dependent), format="csr")
+        return self._weak.null_space(self._forms(identity))
 
 
 def product(a: sparse.sparray, b: sparse.sparray) -> sparse.csr_array:

@@ -2,7 +2,9 @@ from fractions import Fraction
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from scipy import special
 
 import pymc_ig as ig
 
@@ -115,3 +117,69 @@ def test_the_diagonal_of_a_correlation_has_a_bound_of_zero(seed):
         at = {"L": np.random.default_rng(seed).uniform(0.2, 2, 6), "mu": 0}
         bound = ig.fisher_information(at=at).crb("L_corr").variance["L_corr"]
     np.testing.assert_array_equal(bound, np.where(np.eye(3), 0, np.inf))
+
+
+def walk(n, order, anchors):
+    """Return the information in a walk's unit innovations, and in its first `anchors` ones."""
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=n)
+        steps = pt.diff(pt.concatenate([np.zeros(order), x]), order)
+        pm.Deterministic("steps", steps[order:])
+        pm.Normal("y", steps[order - anchors :], observed=np.zeros(n - order + anchors))
+    return ig.fisher_information(model, {"x": 0})
+
+
+@pytest.mark.parametrize(("n", "order"), [(2000, 2), (10_000, 2), (1000, 3), (500, 4)])
+def test_a_long_anchored_walk_has_its_bound(n, order):
+    fisher = walk(n, order, anchors=order)
+    response = special.comb(np.arange(n) + order - 1, order - 1)
+    np.testing.assert_allclose(fisher.crb().variance["x"], np.cumsum(response**2), rtol=1e-5)
+    assert fisher.identifiability()
+
+
+@pytest.mark.parametrize("n", [300, 10_000])
+@pytest.mark.parametrize("anchors", [0, 1])
+def test_a_long_walk_that_lacks_an_anchor_is_singular(n, anchors):
+    fisher = walk(n, 2, anchors)
+    assert fisher.identifiability().rank == n - 2 + anchors
+    variance = fisher.crb(["x", "steps"]).variance
+    assert np.isinf(variance["x"]).all()
+    np.testing.assert_allclose(variance["steps"], 1, rtol=1e-5)
+
+
+def test_dead_reckoning_is_identified():
+    n, dt, sd_x, sd_v, sd_start = 18_000, 0.1, 1e-3, 1e-2, 1e-3
+    with pm.Model() as model:
+        x, v = pm.Flat("x", shape=n), pm.Flat("v", shape=n)
+        pm.Normal("dv", v[1:] - v[:-1], sd_v, observed=np.zeros(n - 1))
+        pm.Normal("dx", x[1:] - x[:-1] - dt * v[:-1], sd_x, observed=np.zeros(n - 1))
+        pm.Normal("v0", v[0], sd_start, observed=0.0)
+        pm.Normal("x0", x[0], sd_start, observed=0.0)
+    # The last position is a sum of independent increments.
+    drift = (n - 1) ** 2 * sd_start**2 + sd_v**2 * (np.arange(1.0, n - 1) ** 2).sum()
+    right = sd_start**2 + (n - 1) * sd_x**2 + dt**2 * drift
+    fisher = ig.fisher_information(model, {"x": 0, "v": 0})
+    assert float(fisher.crb().variance["x"][-1]) == pytest.approx(right, rel=1e-5)
+    assert fisher.identifiability()
+
+
+@pytest.mark.parametrize(
+    ("x", "degree"), [(1990 + np.arange(31.0), 4), (np.linspace(0, 1, 40), 12)]
+)
+def test_raw_polynomials_have_their_bound(x, degree):
+    X = np.vander(x, degree + 1, increasing=True)
+    np.testing.assert_allclose(regression(X).crb().variance["b"], exact_variances(X), rtol=1e-5)
+
+
+def test_a_cubic_in_the_year_for_each_of_many_groups():
+    X = np.vander(1990 + np.arange(31.0), 4, increasing=True)
+    bound = regression(np.kron(np.eye(70), X)).crb()
+    np.testing.assert_allclose(bound.variance["b"], np.tile(exact_variances(X), 70), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("start", "degree"), [(1990, 5), (1990, 7), (1.7e9, 2)])
+def test_lost_precision_is_no_finding(start, degree):
+    fisher = regression(np.vander(start + np.arange(31.0), degree + 1, increasing=True))
+    for call in (fisher.crb, fisher.identifiability):
+        with pytest.raises(ig.NotDefinedError, match="precision ran out.*Centre"):
+            call()
