@@ -34,5 +34,5 @@ bench: .venv/ready
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Python 3.12 or later is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e '.[plot,graph,dask,nutpie]' --group dev
+	$(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e '.[graph,dask,nutpie]' --group dev
 	touch $@

@@ -5,9 +5,11 @@ Slow, and it needs the package index: `make test-install`. A git URL installs th
 
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.test_docs import BLOCK, ROOT
 
@@ -16,9 +18,9 @@ UV = Path(sys.executable).with_name("uv")
 WITHOUT_EXTRAS = """
 import pymc_ig
 assert "site-packages" in pymc_ig.__file__
+ig.plot_crb(idata).savefig("bound.png")
+pm.sample(20, tune=20, chains=1, model=model)  # with its progress bar
 for extra, call in [
-    ("plot", lambda: ig.plot_crb(idata)),
-    ("plot", lambda: ig.plot_crb(idata, backend="matplotlib")),
     ("graph", ig.factor_graph(model).to_networkx),
     ("graph", ig.factor_graph(model).to_graphviz),
     ("nutpie", lambda: ig.mse_study(model, sample_kwargs={"nuts_sampler": "nutpie"})),
@@ -61,17 +63,22 @@ def test_readme(source, tool, version, tmp_path):
     (tmp_path / "example.py").write_text(example + WITHOUT_EXTRAS, "utf-8")
     assert "efficiency" in run(python, "example.py", folder=tmp_path)
     assert "<h1>" in (tmp_path / "report.html").read_text("utf-8")
+    assert (tmp_path / "bound.png").stat().st_size
+
+
+def floors():
+    """Pin each dependency, and those of the extras, at the least version that is declared."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = [line for lines in project["optional-dependencies"].values() for line in lines]
+    for requirement in map(Requirement, project["dependencies"] + extras):
+        (least,) = (s.version for s in requirement.specifier if s.operator == ">=")
+        yield f"{requirement.name}=={least}"
 
 
 def test_oldest(tmp_path):
-    """The tests pass on the oldest Python, PyMC and other dependencies that go together."""
-    python, floors = environment("3.12", tmp_path), tmp_path / "floors.txt"
-    declared = (ROOT / "pyproject.toml").read_text("utf-8")
-    oldest = ["--resolution=lowest-direct", "--extra=plot", "--extra=graph", "--extra=nutpie"]
-    pins = run(UV, "pip", "compile", "-p", python, "pyproject.toml", *oldest).splitlines()
-    floors.write_text("\n".join(pin for pin in pins if f'"{pin.split("==")[0]}>=' in declared))
+    """The declared floors install together on the oldest Python, and the tests pass there."""
+    python, pins = environment("3.12", tmp_path), tmp_path / "floors.txt"
+    pins.write_text("\n".join(floors()))
     everything = [".[plot,graph,dask,nutpie]", "--group=dev"]
-    run(UV, "pip", "install", "-p", python, "-c", floors, *everything)
-    installed = run(python, "-c", "import pymc; print(pymc.__version__.removesuffix('.0'))")
-    assert f'"pymc>={installed},' in declared
+    run(UV, "pip", "install", "-p", python, "-c", pins, *everything)
     run(python, "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider")

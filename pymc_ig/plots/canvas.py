@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pymc_ig.errors import optional, unknown_name
+from pymc_ig.errors import unknown_name
 from pymc_ig.plots.axes import Axis
 from pymc_ig.plots.colors import SERIES
 
@@ -212,8 +212,6 @@ def _require_known(names: Collection[str], known: Collection[str], where: str) -
 
 
 def _native(backend: str) -> ModuleType:
-    if backend in ("none", "matplotlib"):  # ArviZ chooses "none" where no library is installed
-        optional("matplotlib", "plot")
     if backend == "none":
         raise ValueError(
             "The backend 'none' cannot draw this plot. Pass matplotlib, plotly or bokeh as backend."
