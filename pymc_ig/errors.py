@@ -1,6 +1,7 @@
 """What the library raises when it will not answer, and how it warns."""
 
 import difflib
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -86,6 +87,29 @@ def require_memory(n_bytes: float, job: str, remedy: str) -> None:
         return
     free = _free_memory()
     if n_bytes > free:
-        raise MemoryError(
-            f"{job} needs about {n_bytes / 1e9:,.1f} GB and {free / 1e9:,.1f} GB is free. {remedy}"
+        # Each is rounded away from the other, so that they never print alike.
+        needed, left = math.ceil(n_bytes / 1e8) / 10, max(free, 0) // 10**8 / 10
+        raise _memory_refusal(
+            f"{job} needs about {needed:,.1f} GB and {left:,.1f} GB is free", remedy
         )
+
+
+@contextmanager
+def naming_memory(job: str) -> Iterator[None]:
+    """Give a job's name and a remedy to a failed allocation that no check foresaw."""
+    try:
+        yield
+    except MemoryError as error:
+        if hasattr(error, "remedy"):
+            raise
+        raise _memory_refusal(
+            f"{job} needs more memory than is free",
+            "Use fewer rows, draws or parameters, or a model in which fewer of them interact: a "
+            "Gaussian process or a dense covariance costs the square of its size.",
+        ) from error
+
+
+def _memory_refusal(cause: str, remedy: str) -> MemoryError:
+    error = MemoryError(f"{cause}. {remedy}")
+    vars(error)["remedy"] = remedy
+    return error

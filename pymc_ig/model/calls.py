@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from typing import Any
 
+from pymc_ig.errors import naming_memory
 from pymc_ig.model.progress import progress
 
 _LOCKS: dict[int, AbstractContextManager] = {}
@@ -55,7 +56,7 @@ def public[**P, T](title: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             shown = bool(kwargs.get("progressbar", True))
-            with progress(title, shown), building(), interruptible():
+            with progress(title, shown), building(), interruptible(), naming_memory(title):
                 return function(*args, **kwargs)
 
         return call
