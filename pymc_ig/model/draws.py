@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.variable import TensorConstant
+from pytensor.tensor.variable import DenseTensorConstant
 
 from pymc_ig.errors import listing
 from pymc_ig.model.arguments import as_fit
@@ -113,9 +113,7 @@ def _require_same_data(reading: Reading, idata: xr.DataTree) -> None:
 def _require_bambi_model(reading: Reading) -> None:
     """Refuse Bambi's draws with the inner PyMC model where their intercepts differ."""
     graphs = [reading.factors[v.name].logp for v in reading.observed]
-    designs = [
-        c.data for c in ancestors(graphs) if isinstance(c, TensorConstant) and np.ndim(c.data) > 0
-    ]
+    designs = [c.data for c in ancestors(graphs) if isinstance(c, DenseTensorConstant) and c.ndim]
     centred = any(np.any(x) and np.all(abs(x.mean(0)) <= 1e-9 * x.std(0)) for x in designs)
     if centred and not reading.cache["bambi"]:
         raise ValueError(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.variable import TensorConstant
+from pytensor.tensor.variable import DenseTensorConstant
 from scipy import special
 
 from pymc_ig.errors import NotDefinedError, listing
@@ -76,7 +76,7 @@ def _covariates(reading: Reading) -> list[np.ndarray]:
 
     def columns() -> Iterator[np.ndarray]:
         for c in ancestors([reading.factors[v.name].logp for v in reading.observed]):
-            if isinstance(c, TensorConstant) and c.data.ndim in (1, 2) and len(c.data) == n:
+            if isinstance(c, DenseTensorConstant) and c.data.ndim in (1, 2) and len(c.data) == n:
                 yield from (x.astype(float) for x in c.data.reshape(n, -1).T if (x != x[0]).any())
 
     return list(islice(columns(), _MOST_COVARIATES)) if len(reading.observed) == 1 else []
