@@ -30,7 +30,7 @@ def require_continuous(joint: Joint, sample: Values) -> set[str]:
     for v in joint.random:
         conditions.require_unwrapped(v, sample[v.u])
     for v in observed:
-        Edges(reading, v, point).require_fixed()
+        Edges(reading, v, point).require_fixed(joint.on_user_scale(sample))
     heads = [(v, head) for v in joint.pieces for head in _heads(joint, v)]
     found = roughness(reading.unconstrained([head for _, head in heads]), wrt, sample)
     broken = {heads[i][0]: used for i, used in found.broken.items()}

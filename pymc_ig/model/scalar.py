@@ -11,6 +11,7 @@ from scipy import sparse
 from pymc_ig.geometry.quadrature import Density, Moments, integrate, total
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.linalg.squares import Squares
+from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.jacobian import Coloured, Jacobian
 from pymc_ig.model.engine.program import Program, Values, passes
 from pymc_ig.model.engine.rewrite import (
@@ -50,11 +51,13 @@ class ScalarFactor:
         self._cuts, self._heads = list(cuts.values()), Program(list(cuts), backend)
         self._jacobian = Jacobian(list(cuts), wrt, point, backend)
         self._logp = Program([local], backend)
-        self._scores = Coloured([local], self._cuts, self._with_cuts(point), backend)
+        example = self._with_cuts(point)
+        self._scores = Coloured([local], self._cuts, example, backend)
         rows, cols = self._scores.pattern.matrix().tocoo().coords
         self._slots = np.full((self._scores.n_colours, self._scores.shape[0]), -1)
         self._slots[self._scores.colours[cols], rows] = cols
-        self._landmarks, self._atoms = map(Program, _special_points(local, value))
+        special = _special_points(local, value) if is_float(value) else ([], [])
+        self._landmarks, self._atoms = (_Roots(graphs, value, example) for graphs in special)
 
     def _with_cuts(self, point: Values) -> dict[Variable, np.ndarray]:
         return {**point, **dict(zip(self._cuts, self._heads(point), strict=True))}
@@ -74,19 +77,6 @@ class ScalarFactor:
 
         return Density(logp, scores, self._scores.width(values))
 
-    def _roots(self, program: Program, values: Values) -> np.ndarray:
-        """Return where each affine function of the value is zero: (root, element)."""
-        y = np.asarray(values[self.value], float)
-        at_0, at_1 = (program({**values, self.value: np.full(y.shape, c)}) for c in (0.0, 1.0))
-        roots = [np.zeros((0, y.size))]
-        with np.errstate(all="ignore"):
-            for a, b in zip(at_0, at_1, strict=True):
-                if a.shape[: y.ndim] == y.shape:
-                    # A plain comparison has slope ±1, and its threshold must come out exactly.
-                    slope = np.where(abs(abs(b - a) - 1) < 1e-6, np.sign(b - a), b - a)
-                    roots.append((-a / slope).reshape(y.size, -1).T)
-        return np.concatenate(roots)
-
     def __call__(
         self, point: Values, handwritten: bool, tangents: sparse.csr_array | None = None
     ) -> Squares | None:
@@ -103,7 +93,7 @@ class ScalarFactor:
         supports = supports if handwritten else supports[:1]
         attempts: list[tuple[Callable[..., Moments | None], tuple]] = []
         if is_float(self.value):
-            marks, atoms = self._roots(self._landmarks, values), self._roots(self._atoms, values)
+            marks, atoms = self._landmarks(values), self._atoms(values)
             for support in supports:
                 for points in [atoms, atoms[:0]] if len(atoms) else [atoms]:
                     attempts.append((integrate, (marks, points, support)))
@@ -138,6 +128,36 @@ class ScalarFactor:
         variance = np.einsum("in,ijn,jn->n", step, covariance, step)
         limit = 1e-4 * np.sqrt(abs(variance) + variance.mean()) + 1e-8 * size
         return information if np.all(abs(drift) <= limit) else None
+
+
+class _Roots:
+    """The zeros of affine functions of the value, each filed under the element that it tests."""
+
+    def __init__(self, graphs: list[Variable], value: Variable, example: Values) -> None:
+        self._program, self._value = Program(graphs), value
+        # For each function, its entries that test each element: (root, element), padded with −1.
+        self._tables = []
+        for pattern in dependence(graphs, [value], example) if graphs else ():
+            uses = pattern.matrix().tocsc()
+            counts = np.diff(uses.indptr)
+            element = np.repeat(np.arange(len(counts)), counts)
+            table = np.full((counts.max(initial=0), len(counts)), -1)
+            table[np.arange(uses.nnz) - uses.indptr[element], element] = uses.indices
+            self._tables.append(table)
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Values) -> np.ndarray:
+        """Return the zeros as (root, element), with NaN where an element has fewer."""
+        y = np.asarray(values[self._value])
+        at_0, at_1 = (
+            self._program({**values, self._value: np.full(y.shape, c)}) for c in (0.0, 1.0)
+        )
+        roots = [np.zeros((0, y.size))]
+        for a, b, table in zip(at_0, at_1, self._tables, strict=True):
+            # A plain comparison has slope ±1, and its threshold must come out exactly.
+            slope = np.where(abs(abs(b - a) - 1) < 1e-6, np.sign(b - a), b - a)
+            roots.append(np.append(-a / slope, np.nan)[table])
+        return np.concatenate(roots)
 
 
 def _special_points(logp: Variable, value: Variable) -> tuple[list[Variable], list[Variable]]:

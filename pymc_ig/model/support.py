@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.model.engine.program import Values, evaluate, first
+from pymc_ig.model.engine.program import Values, count, evaluate, first, select
 from pymc_ig.model.engine.rewrite import affine, depends, scalar_op
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import INEQUALITIES, is_impossible, logic, sources
@@ -44,9 +44,14 @@ class Edges:
             if np.any(evaluate([margin], {**point, **nudged})[0]):
                 self.moving[margin] = listing(m.name for m in movers)
 
-    def require_fixed(self) -> None:
-        """Refuse any edge that moves."""
+    def require_fixed(self, draws: Values | None = None) -> None:
+        """Refuse an edge that moves, unless it lies outside the support at all these draws."""
         for margin in self.moving:
+            if draws is not None and all(
+                np.isneginf(self._beside(margin, select(draws, i))).all()
+                for i in range(count(draws))
+            ):
+                continue
             raise self._refusal(
                 margin,
                 "and this call cannot allow for that. Fix the edge at a constant, or use "
@@ -77,18 +82,27 @@ class Edges:
 
     @np.errstate(all="ignore")
     def _power(self, margin: Variable, point: Values) -> float:
-        """Return the least k over the elements, or 0 where it cannot be measured."""
+        """Return the least k over the elements. An edge with no density beside it has k = ∞."""
+        far, near = self._beside(margin, point)
+        power = np.where(near == -np.inf, np.inf, (far - near) / np.log(100))
+        return float(power.min(initial=np.inf))
+
+    @np.errstate(all="ignore")
+    def _beside(self, margin: Variable, point: Values) -> np.ndarray:
+        """Return the log density near each edge and 100 times nearer; 0 if it cannot be measured.
+
+        A count's density is read between the integers, which shows how a count's probability
+        vanishes as the edge passes it.
+        """
         x = self._var.x
-        if not self._var.continuous or margin not in affine([margin], [x]):
-            return 0.0
+        if margin not in affine([margin], [x]):
+            return np.zeros((2, 1))
         y = np.asarray(point[x], float)
         at_0, at_1 = (evaluate([margin], {**point, x: y * 0 + c})[0] for c in (0, 1))
         if at_0.shape != y.shape or self._logp.ndim != y.ndim:
-            return 0.0
+            return np.zeros((2, 1))
         edge = at_0 / (at_0 - at_1)
         exists = np.isfinite(edge)
         steps = np.multiply.outer([1e-7, -1e-7, 1e-9, -1e-9], abs(edge) + abs(y - edge) + 1e-30)
         (logp,) = evaluate([self._logp], {**point, x: np.where(exists, edge + steps, y)})
-        far, near = np.fmax(logp, -np.inf).reshape(2, 2, *y.shape).max(axis=1)
-        power = np.where(near == -np.inf, np.inf, (far - near) / np.log(100))
-        return float(power[exists].min(initial=np.inf))
+        return np.fmax(logp, -np.inf).reshape(2, 2, *y.shape).max(axis=1)[:, exists]

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import pymc_ig as ig
 from tests import peers
@@ -131,3 +131,53 @@ def test_a_hill_curve_at_a_zero_dose():
         lambda a, b: 1 - 1 / (1 + (dose / a) ** b),
     ):
         np.testing.assert_allclose(information(curve), slopes.T @ slopes, rtol=1e-6)
+
+
+def generalized_poisson(y, least=0):
+    extras = pytest.importorskip("pymc_extras.distributions")
+    with pm.Model() as model:
+        lam = pm.Beta("lam", 4, 8) if least == 0 else pm.Uniform("lam", least, 1)
+        extras.GeneralizedPoisson("y", pm.Gamma("mu", 40, 8), lam, observed=y)
+    return model
+
+
+def generalized_poisson_logp(k, mu, lam):
+    return np.log(mu) + (k - 1) * np.log(mu + lam * k) - mu - lam * k - special.gammaln(k + 1)
+
+
+@pytest.mark.parametrize(("mu", "lam"), [(2.3, 0.2), (2.3, 0.0), (6.1, -0.2)])
+def test_counts_whose_edge_is_idle_or_gentle(mu, lam):
+    y, at = np.array([1, 4, 2]), {"mu": mu, "lam": lam}
+    model = generalized_poisson(y, least=-1)
+    k = np.arange(300.0)[mu + lam * np.arange(300) > 0]
+    score = np.array([1 / mu + (k - 1) / (mu + lam * k) - 1, k * (k - 1) / (mu + lam * k) - k])
+    expected = 3 * (score * np.exp(generalized_poisson_logp(k, mu, lam))) @ score.T
+    fisher = ig.fisher_information(model, at).to_xarray().loc[list(at), list(at)]
+    np.testing.assert_allclose(fisher, expected, rtol=1e-5)
+    slopes = np.array([np.ones(3), y]) / (mu + lam * y)
+    curvature = (slopes * (y - 1)) @ slopes.T + np.diag([3 / mu**2, 0])
+    observed = ig.observed_information(model, at).to_xarray().loc[list(at), list(at)]
+    np.testing.assert_allclose(observed, curvature, rtol=1e-6)
+
+
+def test_the_estimate_of_counts_with_an_idle_edge():
+    y = np.array([0, 1, 4, 2, 9, 0, 3, 6, 1, 2])
+    best = optimize.minimize(
+        lambda p: -generalized_poisson_logp(y, *p).sum(), [2, 0.3], bounds=[(0.1, 9), (0, 0.9)]
+    )
+    point = ig.find_mle(generalized_poisson(y)).point
+    np.testing.assert_allclose([point["mu"], point["lam"]], best.x, rtol=1e-3)
+
+
+def test_a_bayesian_bound_needs_the_edge_idle_wherever_the_prior_goes():
+    bound = ig.bayesian_information(generalized_poisson([1, 4, 2]), random_seed=1).crb()
+    assert 0 < bound.variance["mu"] < 40 / 8**2
+    with pytest.raises(ig.NotDefinedError, match="support of 'y' moves"):
+        ig.bayesian_information(generalized_poisson([1, 4, 2], least=-0.2), random_seed=1)
+
+
+def test_counts_with_an_abrupt_edge_are_refused():
+    with pm.Model() as model:
+        pm.Truncated("y", pm.Poisson.dist(3), upper=pm.HalfNormal("top", 9), observed=[1, 4, 2])
+    with pytest.raises(ig.NotDefinedError, match="support of 'y' moves with top"):
+        ig.observed_information(model, {"top": 5.5})
