@@ -16,13 +16,14 @@ from pymc_ig.diagnostics.study_tree import is_study, summarise
 from pymc_ig.diagnostics.verdicts import judge
 from pymc_ig.information.fisher import Seed
 from pymc_ig.linalg.jackknife import BATCHES
+from pymc_ig.model.arguments import as_fit, known_names, selected
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.engine.program import count, thinned
-from pymc_ig.model.layout import listed, to_dataset, to_frame
+from pymc_ig.model.layout import to_dataset, to_frame
 from pymc_ig.model.posterior import Quantity, posterior
-from pymc_ig.model.regularity import Roles, check_roles, require_parameters
+from pymc_ig.model.regularity import Roles, known_roles, require_parameters
 
 _LEAST_DRAWS = 2 * BATCHES
 _SAMPLE = 200  # draws that are searched for kinks and jumps
@@ -64,15 +65,15 @@ def diagnose(
     `idata` itself.
     """
     reading = require_parameters(read(model, backend))
-    check_roles(reading, potentials or {})
-    names = listed(var_names) or [v.name for v in reading.free]
+    potentials, idata = known_roles(reading, potentials), as_fit(idata)
+    names = selected(var_names, [v.name for v in reading.free], known_names(reading))
     draws = read_draws(reading, idata)
     if (n := count(draws)) < _LEAST_DRAWS:
         raise ValueError(f"diagnose needs at least {_LEAST_DRAWS} draws, and there are {n}.")
     density = posterior(reading)
     sample, _ = density.locate(thinned(draws, _SAMPLE))
     density.require_possible(sample)
-    quantities = [Quantity(density, name, sample) for name in dict.fromkeys(names)]
+    quantities = [Quantity(density, name, sample) for name in names]
     kinked, excluded = density.irregularities(sample)
     moments = measure(density, quantities, draws, sample, kinked)
     excluded[moments.edge] = "Some draws were rounded onto the edge of the support."

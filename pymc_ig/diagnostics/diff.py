@@ -20,6 +20,7 @@ from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.fisher import Seed, fisher_information
 from pymc_ig.information.source import check_draws
 from pymc_ig.information.weighted import bayesian_crb
+from pymc_ig.model.arguments import as_point, selected
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.jeffreys import trial_points
@@ -173,6 +174,7 @@ def diff(
     sides = [_Side(which, *x, backend) for which, x in read_entries({"a": a, "b": b}).items()]
     readings = {side.which: side.whole for side in sides}
     latents, roles = read_latents(marginalize, readings), read_roles(potentials, readings)
+    at = as_point(at)
     pointless = at is None and all(side.idata is None for side in sides)
     bayesian, notes = bound == "bayesian" or (bound is None and pointless), []
     if bayesian and marginalize is None and (rewritten := _rewritten(sides, var_names)):
@@ -223,9 +225,10 @@ def _rewritten(sides: Sequence[_Side], var_names: Any) -> dict[str, list[str]]:
     own = {"a": first - second, "b": second - first}
     if not any(x != y for (_, x), (_, y) in product(*own.values())):
         return {}
+    wanted = [name for name in listed(var_names, "var_names") if not name.startswith("~")]
     found = {which: sorted(name for name, _ in levels) for which, levels in own.items()}
     try:
-        for side, name in product(sides, listed(var_names)):
+        for side, name in product(sides, wanted):
             reduced(side.whole, found[side.which]).quantity(name)
     except ValueError:  # the effects themselves are asked for
         return {}
@@ -242,10 +245,10 @@ def _shared(sides: Sequence[_Side], var_names: str | Sequence[str] | None) -> li
     """Return the quantities that both models have."""
     first, second = ([*side.parameters, *side.reading.deterministics] for side in sides)
     both = [name for name in first if name in second]
-    if var_names is None:
-        return [name for name in both if any(name in side.parameters for side in sides)]
-    _require_known(listed(var_names), both, "var_names, which takes what both models have")
-    return listed(var_names)
+    default = [name for name in both if any(name in side.parameters for side in sides)]
+    names = selected(var_names, default, {*first, *second})
+    _require_known(names, both, "var_names, which takes what both models have")
+    return names
 
 
 def _bayesian(side: _Side, names: list[str], random: dict) -> pd.DataFrame:
@@ -281,6 +284,7 @@ def _at_a_point(
         every = [
             n for s in sides for n in (*(v.name for v in s.whole.free), *s.whole.deterministics)
         ]
+        every += [v.u.name for side in sides for v in side.whole.free if v.name in at]
         _require_known(at, every, "at=")
         known.append(from_dict(at, [side.reading for side in sides]))
     elif at is not None:

@@ -9,10 +9,11 @@ import xarray as xr
 from pymc_ig.diagnostics.scorecard import CRITERIA
 from pymc_ig.errors import silenced, unknown_name
 from pymc_ig.fitting.fit import fit
+from pymc_ig.model.arguments import as_fit
 from pymc_ig.model.layout import listed
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import reduced
-from pymc_ig.model.regularity import Roles, check_roles
+from pymc_ig.model.regularity import Roles, as_roles, check_roles, marked_priors
 
 
 def read_entries(models: Any) -> dict[Any, tuple[Any, xr.DataTree | None]]:
@@ -24,13 +25,13 @@ def read_entries(models: Any) -> dict[Any, tuple[Any, xr.DataTree | None]]:
         entry = tuple(entry) if isinstance(entry, tuple | list) else (entry, None)
         if len(entry) != 2 or entry[0] is None or isinstance(entry[0], xr.DataTree):
             raise TypeError(f"{name!r} needs its model: pass (model, idata), or a model alone.")
-        entries[name] = entry
+        entries[name] = entry[0], as_fit(entry[1])
     return entries
 
 
 def read_criteria(criteria: Any) -> list[str]:
     """Return the names in `criteria=`."""
-    wanted = listed(criteria) or list(CRITERIA)
+    wanted = listed(criteria, "criteria=") or list(CRITERIA)
     for name in wanted:
         if name not in list(CRITERIA):
             raise unknown_name(name, CRITERIA, "criteria=")
@@ -53,10 +54,13 @@ def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: 
 def read_latents(marginalize: Any, readings: Mapping[Any, Reading]) -> dict[Any, list[str]]:
     """Return `marginalize=` by model."""
     if isinstance(marginalize, Mapping):
-        found = {k: listed(x) for k, x in _by_model(marginalize, readings, "marginalize=").items()}
+        found = {
+            k: listed(x, "marginalize=")
+            for k, x in _by_model(marginalize, readings, "marginalize=").items()
+        }
     else:
         wanted, free = (
-            listed(marginalize),
+            listed(marginalize, "marginalize="),
             {k: [v.name for v in r.free] for k, r in readings.items()},
         )
         found = {k: [name for name in wanted if name in free[k]] for k in readings}
@@ -73,9 +77,11 @@ def read_latents(marginalize: Any, readings: Mapping[Any, Reading]) -> dict[Any,
 
 def read_roles(potentials: Any, readings: Mapping[Any, Reading]) -> dict[Any, Roles]:
     """Return `potentials=` by model."""
-    given = dict(potentials or {})
+    unmarked = {k: r.potentials.keys() - marked_priors(r) for k, r in readings.items()}
+    given = as_roles(potentials, set().union(*unmarked.values()))
     if any(isinstance(x, Mapping) for x in given.values()):
-        found = {k: x or {} for k, x in _by_model(given, readings, "potentials=").items()}
+        by_model = _by_model(given, readings, "potentials=")
+        found = {k: as_roles(x, unmarked[k]) for k, x in by_model.items()}
     else:
         found = {k: {n: given[n] for n in r.potentials if n in given} for k, r in readings.items()}
         for name in set(given).difference(*found.values()):

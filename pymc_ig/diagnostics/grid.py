@@ -11,6 +11,7 @@ import xarray as xr
 
 from pymc_ig.diagnostics.study_tree import Groups
 from pymc_ig.errors import listing, unknown_name
+from pymc_ig.model.arguments import as_point, by_name
 from pymc_ig.model.cache import read
 from pymc_ig.model.experiment import with_data
 from pymc_ig.model.points import At
@@ -24,7 +25,7 @@ def read_grid(over: Grid) -> dict[str, dict[Any, Any]]:
     if not isinstance(over, Mapping) or not over:
         raise TypeError("over= must be a dict of settings to vary, such as {'n': [10, 100]}.")
     grid = {}
-    for key, given in over.items():
+    for key, given in by_name(over, "over=").items():
         if isinstance(given, str) or not isinstance(given, Iterable):
             raise TypeError(f"over[{key!r}] must be a list of values, or a dict of named ones.")
         names = list(given)
@@ -69,7 +70,7 @@ def realise(model: Any, at: Truth, setting: Mapping[str, Any]) -> tuple[Any, At 
         model = built(model(**for_model))
     else:
         for_model = {}
-    truth = at(**for_at) if callable(at) else at
+    truth = as_point(at(**for_at) if callable(at) else at)
     rest = {key: x for key, x in setting.items() if key not in for_model | for_at}
     if not rest:
         return model, truth

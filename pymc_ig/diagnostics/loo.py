@@ -47,6 +47,8 @@ def loo(source: Source) -> Loo:
     """Leave out each term of the observed variables in turn."""
     terms, n = pointwise(source.reading), int(np.prod(source.shape))
     names = listing(repr(v.name) for v in source.reading.observed)
+    if not terms.size:
+        raise NotDefinedError(f"{names} has no observed rows, so there is nothing to leave out.")
     if terms.size == 1:
         raise NotDefinedError(
             f"{names} is a single term, so nothing is left once it is left out. Write the "

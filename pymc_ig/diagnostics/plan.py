@@ -14,6 +14,7 @@ from pymc_ig.diagnostics.right_bound import right_bound
 from pymc_ig.errors import NotDefinedError, warn
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
 from pymc_ig.information.source import check_draws
+from pymc_ig.model.arguments import known_names, selected
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import building, interruptible
 from pymc_ig.model.experiment import Experiment
@@ -55,10 +56,8 @@ class Plan:
         if not isinstance(replicates, int | np.integer) or replicates < 2:
             raise ValueError(f"replicates must be an integer, 2 or more; got {replicates!r}.")
         check_draws(draws)
-        names = listed(var_names) or None
+        names = listed(var_names, "var_names") or None
         self.names = None if names is None else list(dict.fromkeys(names))
-        if self.names == []:
-            raise ValueError("var_names is empty. Name a variable, or leave var_names out.")
         self.chosen = {} if estimator is None else name_estimators(estimator)
         self.replicates, self.executor = int(replicates), as_executor(executor)
         self.settings = Settings.of(dict(sample_kwargs or {}))
@@ -77,7 +76,11 @@ class Plan:
         require_sampling_distribution(reading, self.potentials)
         experiment = Experiment(reading, at)
         unseen = experiment.cut_off + left_out(reading)
-        names = self.names or [v.name for v in reading.parameters if v not in unseen]
+        names = selected(
+            self.names,
+            [v.name for v in reading.parameters if v not in unseen],
+            known_names(reading),
+        )
         for name in names:
             experiment.layout(name)
         return experiment, names, prepare(self.chosen, model, experiment, names, self.settings)

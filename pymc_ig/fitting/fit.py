@@ -13,11 +13,11 @@ from pymc_ig.fitting.result import build_tree, fit_group
 from pymc_ig.fitting.route import Job
 from pymc_ig.fitting.targets import Joint
 from pymc_ig.information.fisher import Seed
+from pymc_ig.model.arguments import known_names, selected
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.evident import evident_latents
-from pymc_ig.model.layout import listed
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.start import initial_values
 
@@ -138,12 +138,12 @@ def _check(projection: str, family: Any, method: Any, idata: Any, draws: Any) ->
 def _stored(reading: Reading, var_names: str | Sequence[str] | None) -> tuple[str, ...]:
     if not reading.free:
         raise NotDefinedError("The model has no free variable to fit. Give something a prior.")
-    known = [*(v.name for v in reading.free), *reading.deterministics]
-    names = listed(var_names) or known
+    known = known_names(reading)
+    names = selected(var_names, known, known)
     for name in names:
         if name not in known:
             raise unknown_name(name, known, "var_names")
-    return tuple(dict.fromkeys(names))
+    return tuple(names)
 
 
 def _advice(job: Job, target: Joint, found: Projected | None) -> str:

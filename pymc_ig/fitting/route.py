@@ -48,7 +48,7 @@ class Job:
 
     def run(self, reading: Reading, marginalize: str | Sequence[str] | None) -> Fitted:
         """Fit with the latents that were named, or with those that turn out to be needed."""
-        target = target_of(reading, listed(marginalize))
+        target = target_of(reading, listed(marginalize, "marginalize="))
         require_room(target, self.draws)
         unasked = all(x is None for x in (marginalize, self.family, self.method, self.given))
         if target.latents or not unasked or not target.size:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,6 +13,7 @@ from pymc_ig.fitting.climb import Limits, Run, climb, climb_sampled, is_degenera
 from pymc_ig.fitting.edges import find_edges
 from pymc_ig.fitting.objective import Objective, State, plus_diagonal
 from pymc_ig.fitting.steps import direction, height, search, settled, solver
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.mixtures import has_components
 from pymc_ig.model.points import At
 
@@ -25,12 +25,12 @@ def read_start(objective: Objective, initial: np.ndarray, start: At | None) -> n
     if start is None:
         return initial
     reading, c = objective.reading, objective.coordinates
-    at: Any = start
-    if not isinstance(start, xr.DataTree):
-        if not isinstance(start, Mapping):
+    at = as_point(start, "start=")
+    if not isinstance(at, xr.DataTree):
+        if not isinstance(at, Mapping):
             raise TypeError("start= must be a dict of values on the user's scale, or a DataTree.")
         default = c.point(initial, objective.data)
-        at = {v.name: default[v.x] for v in reading.parameters} | dict(start)
+        at = {v.name: default[v.x] for v in reading.parameters} | dict(at)
     try:
         return c.of_point(reading.point(at))
     except ValueError as error:

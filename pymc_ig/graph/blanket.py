@@ -12,7 +12,10 @@ from pymc_ig.graph import drawing, files, svg
 from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
+from pymc_ig.model.arguments import by_name
 from pymc_ig.model.domains import element_ranges
+from pymc_ig.model.labelled import aligned
+from pymc_ig.model.layout import Layout
 from pymc_ig.model.structure import UNDIRECTED
 from pymc_ig.model.terms import TermSums, conditionals, local_terms
 
@@ -149,7 +152,7 @@ class Blanket(svg.Drawn):
             axis on any value, such as a grid for the target, gives an array of results.
         """
         graph, needed, sums = self._density
-        columns = _read_values(graph, needed, values)
+        columns = _read_values(graph, needed, by_name(values, "values"))
         batch = {len(x) for _, x in columns if x.ndim == 2}
         if len(batch) > 1:
             raise ValueError(f"The values have leading axes of different lengths: {sorted(batch)}.")
@@ -183,8 +186,12 @@ def _read_values(
         nodes, is_node = graph.lookup(label, "the values")
         if not is_node:
             continue
-        shape = graph.variables[graph.numbers[label]].layout.shape if label in graph.numbers else ()
-        x = np.asarray(values[label], float)
+        is_whole = label in graph.numbers
+        layout = graph.variables[graph.numbers[label]].layout if is_whole else Layout(label, {})
+        shape, value = layout.shape, values[label]
+        if shape:
+            value = aligned(layout, value, f"The value of {label!r}", leading=True)
+        x = np.asarray(value, float)
         if x.ndim and shape not in (x.shape, x.shape[1:]):
             raise ValueError(f"The value of {label!r} has shape {x.shape}. Give shape {shape}.")
         batch = x.shape[: max(x.ndim - len(shape), 0)]

@@ -51,6 +51,8 @@ def picture(
     max_size: int,
 ) -> Picture:
     """Lay out some factors with their nodes. `marked` is a target and its blanket."""
+    if not len(factors):
+        raise ValueError("The graph is empty, so there is nothing to draw. Add a random variable.")
     scopes = graph.scopes[factors]
     nodes = np.flatnonzero(np.bincount(scopes.indices))
     if len(nodes) + len(factors) + scopes.nnz > max_size:

@@ -99,7 +99,7 @@ class Network:
     def find(self, labels: Labels, where: str, computed: bool = False) -> np.ndarray:
         """Return the nodes with these labels. With `computed`, a Deterministic means its inputs."""
         found = [np.zeros(0, int)]
-        for label in listed(labels):
+        for label in listed(labels, where):
             nodes, is_node = self.lookup(label, where)
             if not (is_node or computed):
                 raise ValueError(

@@ -13,7 +13,7 @@ from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
 from pymc_ig.graph.separation import Independence, Separation
-from pymc_ig.model.cache import per_reading
+from pymc_ig.model.cache import is_model, per_reading
 from pymc_ig.model.calls import public
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure import read_whole
@@ -211,6 +211,8 @@ def d_separated(
     progressbar
         Whether to show progress once the call has run for two seconds.
     """
+    if is_model(given):
+        raise TypeError("The third argument is given=, what is known. Pass the model as model=.")
     return factor_graph(model, elements=True).d_separated(a, b, given)
 
 

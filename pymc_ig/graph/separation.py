@@ -71,7 +71,7 @@ class Separation:
 
     def separated(self, a: Labels, b: Labels, given: Labels) -> bool:
         """Say whether the graph implies that `a` and `b` are independent given `given`."""
-        if not (listed(a) and listed(b)):
+        if not (listed(a, "a") and listed(b, "b")):
             raise ValueError("Name at least one variable or element in each of a and b.")
         known = self._known(given)
         left, right = (
@@ -83,7 +83,7 @@ class Separation:
 
     def _known(self, given: Labels) -> np.ndarray:
         """Return the given nodes. A Deterministic may be given only where it adds nothing."""
-        found = {label: self.network.lookup(label, "given=") for label in listed(given)}
+        found = {label: self.network.lookup(label, "given=") for label in listed(given, "given=")}
         known = np.concatenate([np.zeros(0, int), *(x for x, is_node in found.values() if is_node)])
         for label, (nodes, is_node) in found.items():
             if not is_node and len(missing := np.setdiff1d(nodes, known)):

@@ -158,7 +158,7 @@ class Averaged(Information):
             Free variables or Deterministics; by default all continuous free variables. The answer
             is on the user's scale, whatever the matrix's.
         """
-        quantities = self._source.targets(listed(var_names) or None)
+        quantities = self._source.targets(listed(var_names, "var_names") or None)
         mean, steep, notes = self._slope(quantities)
         variance, mcse = (f(quantities, mean) for f in (self._textbook.value, self._textbook.error))
         notes = [*self.notes, *notes, *self._why_infinite(variance)]

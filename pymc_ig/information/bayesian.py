@@ -12,9 +12,11 @@ from pymc_ig.information.source import (
     check_draws,
 )
 from pymc_ig.latent import Marginal, marginal
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Space, chart
+from pymc_ig.model.layout import listed
 from pymc_ig.model.metric import Metric, metric
 from pymc_ig.model.points import read_point
 from pymc_ig.model.reading import Reading
@@ -90,7 +92,8 @@ def hybrid_information(
     are those of `bayesian_information`.
     """
     check_draws(draws)
-    if not isinstance(at, Mapping):
+    at = as_point(at)
+    if not isinstance(at, dict):
         raise TypeError(
             "at= must be a dict with the values of the variables that are fixed; the others are "
             "random. With none fixed use ig.bayesian_information, with all ig.fisher_information."
@@ -128,7 +131,7 @@ def marginal_of(
     space: Space = "user",
 ) -> Marginal | None:
     """Check the arguments, and return the model with the latents integrated out, if any are."""
-    if marginalize is None or marginalize in ([], ()):
+    if not listed(marginalize, "marginalize="):
         return None
     reading = read(model, backend, space)
     require_sampling_distribution(reading, potentials)

@@ -24,7 +24,8 @@ from pymc_ig.linalg.complement import Leading, complement
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares, Total, product
 from pymc_ig.model import layout
-from pymc_ig.model.layout import Layout, listed
+from pymc_ig.model.arguments import known_names, selected
+from pymc_ig.model.layout import Layout
 
 
 class Derived(Information):
@@ -135,9 +136,11 @@ class Derived(Information):
             Free variables or Deterministics; by default the variables that have rows. The answer
             is on the user's scale, whatever the matrix's.
         """
-        names = listed(var_names) or None
-        if names is None:
-            names = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
+        default = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
+        known = [
+            name for origin, _ in self.plan.parts for name in known_names(origin.chart.reading)
+        ]
+        names = selected(var_names, default, known)
         found = [self._quantity(name) for name in names]
         count = max((len(q.left_out) for q in found), default=0)
         rows, *left_out = (
@@ -164,7 +167,7 @@ class Derived(Information):
     def _quantity(self, name: str) -> "_Quantity":
         """Gather a quantity's elements from the experiments in which no hidden row moves them."""
         readings = [origin.chart.reading for origin, _ in self.plan.parts]
-        known = [[*(v.name for v in r.free), *r.deterministics] for r in readings]
+        known = [known_names(reading) for reading in readings]
         parts = [part for part, names in zip(self.plan.parts, known, strict=True) if name in names]
         if not parts:
             raise unknown_name(

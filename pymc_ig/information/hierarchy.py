@@ -20,6 +20,7 @@ from pymc_ig.information.top import data_shares, exact_information
 from pymc_ig.latent import latent_marginals
 from pymc_ig.linalg.squares import Inverse
 from pymc_ig.model import layout
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.charts import chart, project
@@ -144,7 +145,7 @@ def hierarchy(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     reading = require_parameters(read(model, backend))
-    at, filled = _completed(model, reading, at, potentials)
+    at, filled = _completed(model, reading, as_point(at), potentials)
     p = precision_at(reading, at, potentials)
     tangents, size = p.model.tangents, p.model.tangents.shape[1]
     leverage = _leverage(p)

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.errors import NotDefinedError, listing, unknown_name, warn
+from pymc_ig.model.arguments import known_names, selected
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.engine.program import Values, evaluate
 from pymc_ig.model.jeffreys import SymbolicFisher, trial_points
+from pymc_ig.model.layout import listed
 from pymc_ig.model.points import is_imputed, left_out
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import (
@@ -93,11 +95,12 @@ def jeffreys_prior(
 
 
 def _named(reading: Reading, var_names: Any) -> list[Var]:
-    if var_names is None:
-        return [v for v in reading.parameters if not is_imputed(reading, v)]
-    given = var_names if isinstance(var_names, list | tuple | set) else [var_names]
-    names, free = [str(getattr(v, "name", v)) for v in given], {v.name: v for v in reading.free}
-    if not names:
+    default = [v.name for v in reading.parameters if not is_imputed(reading, v)]
+    names, free = (
+        selected(var_names, default, known_names(reading)),
+        {v.name: v for v in reading.free},
+    )
+    if var_names is not None and not listed(var_names):
         raise ValueError("var_names is empty. Name a free variable, or leave it out for all.")
     for name in names:
         if name in reading.deterministics:

@@ -7,10 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_ig.errors import listing, unknown_name
 from pymc_ig.information.units import Arrays, Scorer
+from pymc_ig.model.arguments import by_name
 from pymc_ig.model.containers import containers, covariates, snapshot, with_arrays
+from pymc_ig.model.labelled import aligned_data, as_frame, is_numbering
+from pymc_ig.model.layout import Layout
 
 
 class NewData:
@@ -37,6 +41,7 @@ class NewData:
         """Return a row per unit."""
         if X is None:
             return self.scorer({})[0]
+        X = as_frame(X)
         if _is_ragged(X):
             return np.array([self._one(self._read(x)) for x in X])
         data = self._read(X)
@@ -60,6 +65,7 @@ class NewData:
     def _names(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """Call data by their observed variable, if they came by the name of its container."""
         owners = {container: name for name, container in self._held.items()}
+        data = by_name(data, "The new data")
         for name in data.keys() - owners.keys() - self._shapes.keys():
             raise unknown_name(name, [*self._shapes, *owners], "the new data")
         return {owners.get(name, name): x for name, x in data.items()}
@@ -92,6 +98,7 @@ class NewData:
     def _array(self, name: str, x: Any) -> np.ndarray:
         like = self._design[name] if name in self._design else self.scorer.observed[name].data
         assert like is not None
+        x = self._aligned(name, x)
         x = np.ma.filled(np.ma.asarray(x.toarray() if hasattr(x, "toarray") else x, float), np.nan)
         if not x.size or not np.isfinite(x).all():
             raise ValueError(f"The new values of {name!r} are empty, or hold NaN or infinity.")
@@ -99,6 +106,18 @@ class NewData:
             raise ValueError(f"The new values of {name!r} are not whole, and it is discrete.")
         column = like.ndim == 1 and x.shape[1:] == (1,) and like.shape != (1,)
         return (x[:, 0] if column else x).astype(like.dtype)
+
+    def _aligned(self, name: str, x: Any) -> Any:
+        """Match new values by label, but for their rows, whose order the scores keep."""
+        layout = self.scorer.reading.layout(name, self._shapes[name])
+        what, new_rows = f"The new value of {name!r}", self.scorer.by_rows and self.scorer.n > 1
+        values = aligned_data(layout, x, what, new_rows)
+        if new_rows and _is_shuffled(layout, x) and not self._alike:
+            raise ValueError(
+                f"{what} has the labels of {layout.dims[0]!r} in another order, and the model's "
+                "rows are not alike. Put them in the order of the model's coords."
+            )
+        return values
 
     @cached_property
     def _by_row(self) -> dict[str, np.ndarray]:
@@ -162,6 +181,15 @@ class NewData:
             ) from error
 
 
+def _is_shuffled(layout: Layout, x: Any) -> bool:
+    """Say whether the rows have the model's labels, in another order."""
+    if not (layout.dims and isinstance(x, pd.Series | pd.DataFrame | xr.DataArray) and x.ndim):
+        return False
+    ours = layout.coords[layout.dims[0]]
+    theirs = x.get_index(x.dims[0]) if isinstance(x, xr.DataArray) else x.index
+    return not (is_numbering(ours) or theirs.equals(ours)) and set(theirs) == set(ours)
+
+
 def _is_ragged(X: Any) -> bool:
     """Say whether this is a list of sequences of different lengths, or of dicts."""
     if not isinstance(X, list | tuple) and getattr(X, "dtype", None) != np.dtype(object):
@@ -172,5 +200,5 @@ def _is_ragged(X: Any) -> bool:
 def _column(X: Any, where: Any) -> Any:
     names = where if isinstance(where, list) else [where]
     if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in names):
-        return X[where]
+        return X[where].to_numpy()
     return np.asarray(X)[:, where]

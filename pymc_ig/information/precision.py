@@ -19,7 +19,7 @@ from pymc_ig.model.layout import Layout, labels, to_dataset
 from pymc_ig.model.levels import Level, Levels
 from pymc_ig.model.likelihood import Observation, likelihood, potential_information
 from pymc_ig.model.prior import prior_information
-from pymc_ig.model.regularity import Roles, potentials_with_role, sources
+from pymc_ig.model.regularity import Roles, known_roles, potentials_with_role, sources
 
 APPROXIMATE = (
     "These figures are a Gaussian approximation at this point, with the levels' scales at their "
@@ -85,7 +85,7 @@ class Precision:
     @classmethod
     def of(cls, model: Levels, potentials: Roles | None) -> "Precision":
         """Return the one that someone still holds, as a report does, or else a new one."""
-        key = model, frozenset((potentials or {}).items())
+        key = model, frozenset(known_roles(model.reading, potentials).items())
         if (found := _ALIVE.get(key)) is None:
             found = _ALIVE[key] = cls(model, potentials)
         return found

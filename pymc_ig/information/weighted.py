@@ -19,6 +19,7 @@ from pymc_ig.information.source import (
     named,
 )
 from pymc_ig.model import layout
+from pymc_ig.model.arguments import known_names, selected
 from pymc_ig.model.calls import public
 from pymc_ig.model.conditions import Extreme
 from pymc_ig.model.layout import listed
@@ -65,7 +66,7 @@ def bayesian_crb(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    rng, names = np.random.default_rng(random_seed), listed(var_names) or None
+    rng, names = np.random.default_rng(random_seed), listed(var_names, "var_names") or None
 
     def estimator(source: Source) -> Estimator:
         return Estimator(source, source.targets(names), draws, rng)
@@ -75,7 +76,7 @@ def bayesian_crb(
 
     if (m := marginal_of(model, marginalize, potentials, backend)) is None:
         return _alone(joint())
-    names = names or [v.name for v in m.reading.parameters]
+    names = selected(names, [v.name for v in m.reading.parameters], known_names(m.reading))
     for name in names:
         m.reading.quantity(name)  # refuses what is made of the latents
     try:

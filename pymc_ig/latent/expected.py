@@ -15,6 +15,7 @@ from pymc_ig.latent.summed import summed
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values, first
 from pymc_ig.model.interchange import require_derivative, require_regular
+from pymc_ig.model.regularity import require_known_censoring
 from pymc_ig.model.simulate import Simulator
 
 _PILOT = 100
@@ -42,6 +43,8 @@ def expected_information(
     tolerance: float = 0.01,
 ) -> Expected:
     """Return the covariance of the marginal score over data drawn at `point`."""
+    for v in m.reading.observed:
+        require_known_censoring(m.reading, v)
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
         require_derivative(m.integrand, point)

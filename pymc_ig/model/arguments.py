@@ -1,6 +1,6 @@
 """One parser for each argument that the public calls share: names, draws and points."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -8,6 +8,7 @@ import xarray as xr
 
 from pymc_ig.errors import unknown_name
 from pymc_ig.model.layout import listed
+from pymc_ig.model.reading import Reading
 
 
 def by_name(given: Mapping[Any, Any], where: str) -> dict[Any, Any]:
@@ -21,16 +22,21 @@ def by_name(given: Mapping[Any, Any], where: str) -> dict[Any, Any]:
     return named
 
 
-def selected(var_names: Any, default: Sequence[str], known: Iterable[str]) -> list[str]:
+def known_names(reading: Reading) -> list[str]:
+    """Return the names of the model's free variables, marginalised or not, and Deterministics."""
+    return [*(v.name for v in reading.native.free), *reading.deterministics]
+
+
+def selected(var_names: Any, default: Iterable[str], known: Collection[str]) -> list[str]:
     """Return the names that `var_names` selects. As in ArviZ, "~name" leaves one out."""
-    names, known = listed(var_names, "var_names"), dict.fromkeys([*default, *known])
-    wanted = [name for name in names if name in known or not name.startswith("~")]
-    unwanted = [name[1:] for name in names if name not in known and name.startswith("~")]
-    for name in wanted + unwanted:
-        if name not in known:
-            raise unknown_name(name, known, "var_names")
-    kept = [name for name in dict.fromkeys(wanted or default) if name not in unwanted]
-    if unwanted and not kept:
+    names = listed(var_names, "var_names")
+    negated = [name for name in names if name.startswith("~") and name not in known]
+    for name in negated:
+        if name[1:] not in known:
+            raise unknown_name(name[1:], known, "var_names")
+    wanted = [name for name in names if name not in negated] or default
+    kept = [name for name in dict.fromkeys(wanted) if f"~{name}" not in negated]
+    if negated and not kept:
         raise ValueError("var_names leaves out every variable. Keep at least one.")
     return kept
 

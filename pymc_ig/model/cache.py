@@ -22,15 +22,20 @@ def current(model: Any) -> Any:
     return pm.modelcontext(None) if model is None else model
 
 
+def is_model(given: Any) -> bool:
+    """Say whether this is a PyMC or Bambi model."""
+    return isinstance(given, pm.model.core.BaseModel) or bambi.is_model(given)
+
+
 def read(model: Any = None, backend: str | None = None, space: str = "user") -> Reading:
     """Return the reading of a PyMC or Bambi model; by default, of the one on the context stack.
 
     An answer in the `space` "unconstrained" needs PyMC's own coordinates.
     """
     key = current(model)
+    if not is_model(key):
+        raise TypeError(f"Expected a PyMC or Bambi model, got {type(key).__name__}.")
     model = bambi.pymc_model(key) if bambi.is_model(key) else key
-    if not isinstance(model, pm.model.core.BaseModel):
-        raise TypeError(f"Expected a PyMC or Bambi model, got {type(model).__name__}.")
     parts = [
         *model.named_vars.values(),
         *model.rvs_to_values.values(),

@@ -11,8 +11,11 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.model import bambi
+from pymc_ig.model.arguments import as_point
+from pymc_ig.model.cache import read
 from pymc_ig.model.engine.program import Program, evaluate, rows
 from pymc_ig.model.engine.rewrite import depends
+from pymc_ig.model.labelled import aligned_data
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import At, is_imputed, left_out, read_point
 from pymc_ig.model.reading import Reading, Var
@@ -25,6 +28,7 @@ Arrays = dict[str, np.ndarray]
 
 def read_fixed(reading: Reading, at: At | None) -> tuple[dict[Var, np.ndarray], Kind]:
     """Return the variables that `at` fixes, and the kind of bound that goes with them."""
+    at = as_point(at)
     point = read_point(reading, {} if at is None else at, partial=not isinstance(at, xr.DataTree))
     unknown = [v for v in reading.free if v not in left_out(reading)]
     fixed = {v: point[v.x] for v in unknown if v.x in point}
@@ -201,5 +205,9 @@ def pymc_model(model: Any) -> pm.Model:
 def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:
     """Return a copy of the model with other values in some pm.Data."""
     copy = pymc_model(model).copy()
-    pm.set_data(dict(data), model=copy)
+    reading = read(model)
+    for name, value in data.items():
+        (old,) = evaluate(reading.freeze([reading.data_vars[name]]))
+        new = aligned_data(reading.layout(name, np.shape(old)), value, f"over[{name!r}]")
+        pm.set_data({name: new}, model=copy)
     return copy

@@ -1,6 +1,7 @@
 """Match a Series, DataFrame or DataArray to a variable's elements by label, or refuse it."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import permutations
 from typing import Any
 
@@ -34,31 +35,29 @@ def is_labelled(value: Any) -> bool:
     return isinstance(as_frame(value), Mapping | pd.Series | pd.DataFrame | xr.DataArray)
 
 
-def aligned(layout: Layout, value: Any, what: str, subset: bool = False) -> Any:
+def aligned(
+    layout: Layout, value: Any, what: str, subset: bool = False, leading: bool = False
+) -> Any:
     """Return a labelled value as an array in the layout's order, and any other value as it is.
 
     `what` names the value in a refusal. With `subset`, labels that the layout lacks are dropped.
+    With `leading`, the value may have one more dim, which comes first in the result.
     """
     if not is_labelled(value):
         return value
     value = pd.Series(value) if isinstance(value, Mapping) else as_frame(value)
     if not value.ndim or (not layout.dims and value.size == 1):
         return value.to_numpy().reshape(())
-    try:
-        return _matched(layout, value, subset)
-    except LabelError as error:
-        raise LabelError(
-            f"{what} does not match the variable. {error} Use the model's coords, or a plain "
-            "array in their order."
-        ) from None
+    with _naming(what):
+        return _matched(layout, value, subset, leading)
 
 
-def _matched(layout: Layout, value: Any, subset: bool) -> np.ndarray:
+def _matched(layout: Layout, value: Any, subset: bool, leading: bool) -> np.ndarray:
     if isinstance(value, pd.Series) and _has_element_labels(layout, value):
         places = positions(pd.Index(layout.labels), value.index, layout.name, subset)
         return value.to_numpy()[places].reshape(layout.shape)
     array = _as_data_array(layout, value)
-    if array.ndim != len(layout.dims):
+    if not 0 <= array.ndim - len(layout.dims) <= leading:
         raise LabelError(
             f"It has shape {array.shape}, and the variable has shape {layout.shape}, with the "
             f"dims {listing(layout.dims)}."
@@ -66,11 +65,61 @@ def _matched(layout: Layout, value: Any, subset: bool) -> np.ndarray:
     return in_order(layout, array, subset).to_numpy()
 
 
+def aligned_data(layout: Layout, value: Any, what: str, new_rows: bool = False) -> Any:
+    """Return new values for a model's data, by label along each dim that both sides label.
+
+    A dim that either side only numbers, or that changes length, holds new rows. So does the first,
+    with `new_rows`.
+    """
+    value = as_frame(value)
+    if not isinstance(value, pd.Series | pd.DataFrame | xr.DataArray):
+        return value
+    array = _as_data_array(layout, value)
+    if array.ndim < len(layout.dims):
+        return array.to_numpy()
+    for dim, ours in paired_labels(layout, array).items():
+        theirs = array.get_index(dim)
+        is_new = len(ours) != len(theirs) or (new_rows and dim == array.dims[0])
+        if is_new or is_numbering(ours) or is_numbering(theirs):
+            array = unlabelled(array, dim)
+    with _naming(what):
+        return in_order(layout, array).to_numpy()
+
+
+@contextmanager
+def _naming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except LabelError as error:
+        raise LabelError(
+            f"{what} does not match the variable. {error} Use the model's coords, or a plain "
+            "array in their order."
+        ) from None
+
+
+def paired_labels(layout: Layout, array: xr.DataArray) -> dict[Hashable, pd.Index]:
+    """Return the layout's labels for each of an array's last dims: by name, or else by place."""
+    own = zip(array.dims[array.ndim - len(layout.dims) :], layout.coords.values(), strict=True)
+    return {dim: layout.coords.get(str(dim), labels) for dim, labels in own}
+
+
+def is_numbering(labels: pd.Index) -> bool:
+    """Say whether labels are 0, 1, 2 and so on, as pandas and ArviZ fill in for missing ones."""
+    return labels.equals(pd.RangeIndex(len(labels)))
+
+
+def unlabelled(array: xr.DataArray, dim: Hashable) -> xr.DataArray:
+    """Drop the labels of one dim."""
+    return array.drop_vars([name for name, x in array.coords.items() if dim in x.dims])
+
+
 def in_order(layout: Layout, array: xr.DataArray, subset: bool = False) -> xr.DataArray:
     """Sort an array's last dims, and the labels along them, as the layout's are.
 
     Dims are paired by name. Those with other names are paired so that their labels match.
     """
+    if set(layout.dims) <= set(array.dims):
+        array = array.transpose(..., *layout.dims)
     own = array.dims[array.ndim - len(layout.dims) :]
     unpaired = [dim for dim in layout.dims if dim not in own]
     refusals = []

@@ -16,6 +16,7 @@ from pytensor.graph.basic import Variable
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg import tails
 from pymc_ig.model import conditions, families
+from pymc_ig.model.arguments import known_names, selected
 from pymc_ig.model.continuity import (
     require_continuous,
     require_true_draws,
@@ -222,7 +223,7 @@ class Metric(Joint):
 
     def targets(self, names: Sequence[str] | None) -> Targets:
         """Return the named quantities, by default the parameters."""
-        names = tuple(_names(self.reading.parameters) if names is None else dict.fromkeys(names))
+        names = tuple(selected(names, _names(self.reading.parameters), known_names(self.reading)))
         if names not in self._targets:
             self._targets[names] = Targets(self, names, self._few)
         return self._targets[names]

@@ -18,7 +18,7 @@ from pymc_ig.model.engine.kernels.sampling import OutOfRange, Undrawable, Watche
 from pymc_ig.model.engine.program import Program, Values, count, evaluate, first, select
 from pymc_ig.model.engine.rewrite import free_inputs, is_copy, rebuild
 from pymc_ig.model.reading import Reading, Var, lower
-from pymc_ig.model.regularity import sources
+from pymc_ig.model.regularity import require_known_censoring, sources
 
 Drawn = dict[Variable, np.ndarray]
 _RANDOM = "Give the distribution a `random` method, or use ig.observed_information."
@@ -106,6 +106,9 @@ class Simulator:
         self.variables = list(variables)
         latent = [v for v in variables if v.data is None]
         _require_untilted(reading, latent)
+        for v in variables:
+            if v.data is not None:
+                require_known_censoring(reading, v)
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
         graphs = reading.draws_of(variables, self._looped)
         self._program = Program(_sort(graphs, {v.name for v in latent if is_exchangeable(v)}))

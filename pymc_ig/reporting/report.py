@@ -64,6 +64,11 @@ def report(
     path, rng = Path(path), np.random.default_rng(random_seed)
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
+    if path.suffix.lower() not in ("", ".html", ".htm"):
+        raise ValueError(
+            f"The report is an HTML page, so name it {path.with_suffix('.html').name!r}, not "
+            f"{path.name!r}. A browser can print it as a PDF."
+        )
     named = read_entries(models if isinstance(models, Mapping) else {"model": current(models)})
     roles = read_roles(
         potentials, {name: read(model, backend) for name, (model, _) in named.items()}
