@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
 import xarray as xr
 
 from pymc_ig.errors import unknown_name
 from pymc_ig.model.layout import listed
+from pymc_ig.model.storable import restored, selected, storable
 
 FORMAT_VERSION = 1
 VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
@@ -20,7 +20,7 @@ def write_group(idata: xr.DataTree, diagnosis: Diagnosis) -> None:
     """Store the diagnosis in `idata`, in place of any earlier one."""
     idata["information"] = xr.DataTree(
         xr.Dataset(attrs={"format_version": FORMAT_VERSION}),
-        children={column: xr.DataTree(data) for column, data in diagnosis.items()},
+        children={column: xr.DataTree(storable(data)) for column, data in diagnosis.items()},
     )
 
 
@@ -40,14 +40,12 @@ def read_group(
             f"The group 'information' has format version {version}, and this release reads "
             f"version {FORMAT_VERSION}. Upgrade pymc_ig, or call ig.diagnose again."
         )
-    parts = {column: node.to_dataset() for column, node in group.children.items()}
+    parts = {column: restored(node) for column, node in group.children.items()}
     names = select_names(parts["verdict"], var_names, filter_vars)
     for dim in coords or {}:
         if dim not in parts["verdict"].dims:
             raise unknown_name(dim, map(str, parts["verdict"].dims), "coords")
-    # A single label keeps its dim, so that the element keeps its label.
-    chosen = {dim: [c] if np.isscalar(c) else c for dim, c in (coords or {}).items()}
-    return {column: part.sel(chosen)[names] for column, part in parts.items()}
+    return {column: selected(part, coords)[names] for column, part in parts.items()}
 
 
 def select_names(

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_ig.diagnostics.group import select_names
 from pymc_ig.errors import unknown_name
 from pymc_ig.model.layout import Layout
+from pymc_ig.model.storable import restored, selected, storable
 
 FORMAT_VERSION = 1
 COLUMNS = (
@@ -27,18 +28,8 @@ def free_name(name: str, taken: Collection[Any]) -> str:
 def write_tree(groups: Groups, notes: Sequence[str], **attrs: Any) -> xr.DataTree:
     """Return the tree. Its attributes are strings and numbers, which netCDF can store."""
     attrs |= {"format_version": FORMAT_VERSION, "notes": "\n".join(dict.fromkeys(notes))}
-    children = {name: xr.DataTree(_storable(data)) for name, data in groups.items()}
+    children = {name: xr.DataTree(storable(data)) for name, data in groups.items()}
     return xr.DataTree(xr.Dataset(attrs=attrs), children=children)
-
-
-def _storable(data: xr.Dataset) -> xr.Dataset:
-    """Turn text, and labels that netCDF has no type for, into plain strings."""
-    labels = {
-        dim: np.array(list(map(str, index)), str)
-        for dim, index in data.indexes.items()
-        if data[dim].to_numpy().dtype == object or isinstance(index, pd.CategoricalIndex)
-    }
-    return data.assign_coords(labels)
 
 
 def is_study(tree: Any) -> bool:
@@ -65,20 +56,15 @@ def read_tree(
             f"The study has format version {version}, and this release reads version "
             f"{FORMAT_VERSION}. Upgrade pymc_ig, or run the study again."
         )
-    names = select_names(tree["bound"].to_dataset(), var_names, filter_vars)
-    groups = {name: tree[name].to_dataset() for name in COLUMNS if name in tree.children}
+    names = select_names(restored(tree["bound"]), var_names, filter_vars)
+    groups = {name: restored(tree[name]) for name in COLUMNS if name in tree.children}
     dims = {str(dim) for data in groups.values() for dim in data.dims}
     for dim in coords or {}:
         if dim not in dims:
             raise unknown_name(dim, sorted(dims), "coords")
     groups = {name: data[names] for name, data in groups.items()}
-    groups |= {n: tree[n].to_dataset() for n in ("counts", "settings") if n in tree.children}
-    # A single label would drop its dim.
-    lists = {dim: [at] if np.isscalar(at) else at for dim, at in (coords or {}).items()}
-    return {
-        name: data.sel({dim: at for dim, at in lists.items() if dim in data.dims})
-        for name, data in groups.items()
-    }
+    groups |= {n: restored(tree[n]) for n in ("counts", "settings") if n in tree.children}
+    return {name: selected(data, coords) for name, data in groups.items()}
 
 
 def summarise(

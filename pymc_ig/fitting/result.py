@@ -10,11 +10,13 @@ from scipy import sparse
 from pymc_ig.fitting.draw import Drawn
 from pymc_ig.fitting.project import Projected
 from pymc_ig.fitting.targets import Joint
+from pymc_ig.model import bambi
 from pymc_ig.model.engine.program import select
 from pymc_ig.model.layout import blocks, labels
 from pymc_ig.model.outputs import data_groups, posterior_group
 from pymc_ig.model.posterior import posterior
 from pymc_ig.model.start import nuts_arguments
+from pymc_ig.model.storable import storable
 
 FORMAT_VERSION = 1
 
@@ -24,6 +26,8 @@ def build_tree(
 ) -> xr.DataTree:
     """Return the first n draws as `pm.sample` would, with the group `fit`."""
     draws = posterior_group(target.reading, names, select(drawn.values, slice(n)), n)
+    if bambi.is_model(model):
+        draws = bambi.as_bambi_posterior(draws, bambi.pymc_model(model))
     stats = {"log_p": drawn.log_p, "log_q": drawn.log_q}
     groups = {
         "posterior": draws.assign_attrs(inference_library="pymc_ig"),
@@ -33,7 +37,8 @@ def build_tree(
         ),
         "fit": fit,
     }
-    return xr.DataTree.from_dict(groups | data_groups(model, target.reading))
+    groups |= data_groups(model, target.reading)
+    return xr.DataTree.from_dict({name: storable(data) for name, data in groups.items()})
 
 
 def fit_group(

@@ -15,6 +15,7 @@ from pymc_ig.model.calls import public
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.points import At
 from pymc_ig.model.regularity import Roles
+from pymc_ig.model.storable import storable
 
 
 @public("Latent marginals")
@@ -99,6 +100,7 @@ def latent_marginals(
         },
         attrs={"method": m.method, "exact": int(m.exact), "notes": " ".join(m.notes)},
     )
+    groups = {name: storable(data) for name, data in groups.items()}
     return xr.DataTree.from_dict({"/": root, **groups})
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.graph.basic import Variable
 
 
@@ -33,3 +34,12 @@ def shifts(model: Any) -> dict[str, Variable]:
             stacked = pt.concatenate([pt.atleast_Nd(slope, n=ndim) for slope in slopes])
             found[name] = pt.dot(part.design_matrix_without_intercept.mean(axis=0), stacked)
     return found
+
+
+def as_bambi_posterior(draws: xr.Dataset, model: pm.Model) -> xr.Dataset:
+    """Arrange draws as Bambi's own fit does. Its `predict` reads group effects by position."""
+    dims = [dim for dim in model.coords if dim in draws.dims]
+    groups = [dim for dim in dims if dim.endswith("__factor_dim")]
+    others = [dim for dim in dims if dim not in groups]
+    arranged = draws.transpose("chain", "draw", *others, ..., *groups)
+    return arranged.assign_attrs(modeling_interface="bambi")

@@ -33,8 +33,10 @@ class Layout:
         for i, length in enumerate(shape):
             dim = dims[i] if i < len(dims) and dims[i] not in axes else None
             values = (coords or {}).get(dim or "")
-            if values is None or len(values) != length:
+            if values is None:
                 values = range(length)
+            elif len(values) != length:  # PyMC allows it, and the axis is then not that dim
+                dim, values = None, range(length)
             axes[dim or f"{name}_dim_{i}"] = pd.Index(values, tupleize_cols=False)
         return cls(name, axes)
 

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 def overlay(canvas: Canvas, diagnosis: Diagnosis, labeller: Any, model: Hashable | None) -> None:
     collection = canvas.collection
     forest = _is_forest(collection)
-    table = _shown(collection, tabulate(diagnosis, labeller), diagnosis["verdict"])
+    table = _with_labels_of(collection.data, tabulate(diagnosis, labeller))
+    table = _shown(collection, table, diagnosis["verdict"])
     chosen = _model_selection(collection, model)
     table = table.assign(sel=[chosen | sel for sel in table["sel"]], tooltip=tooltips(table))
     first_overlay = "verdict_legend" not in collection.viz
@@ -45,6 +46,13 @@ def overlay(canvas: Canvas, diagnosis: Diagnosis, labeller: Any, model: Hashable
             | {"mean ± √MSE": ("posterior_error", Mark("_", "B2", 14))}
             | {v: ("posterior_error", _small(mark)) for v, mark in VERDICT_MARKS.items()}
         )
+
+
+def _with_labels_of(data: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    """Select by the plot's own labels, which the diagnosis may hold as text."""
+    own = {(dim, str(x)): x for dim in data.coords for x in np.ravel(data[dim].values)}
+    sels = [{dim: own.get((dim, str(at)), at) for dim, at in sel.items()} for sel in table["sel"]]
+    return table.assign(sel=sels)
 
 
 def _is_forest(collection: PlotCollection) -> bool:
