@@ -15,6 +15,7 @@ from scipy import sparse
 
 from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.linalg.squares import product
+from pymc_ig.model.arguments import known_names, selected
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.engine.differentiate import pullback
 from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
@@ -122,7 +123,7 @@ class Chart:
         if names is None:
             return list(own.values()), elements
         layouts, rows, where = [], [], blocks(list(own.values()))
-        for name in names:
+        for name in selected(names, own, known_names(reading)):
             if name in own:
                 layouts.append(own[name])
                 rows.append(elements[where[name]])

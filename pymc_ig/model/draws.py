@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -12,7 +11,7 @@ from pytensor.tensor.variable import DenseTensorConstant
 from pymc_ig.errors import listing
 from pymc_ig.model.arguments import as_fit
 from pymc_ig.model.engine.program import evaluate
-from pymc_ig.model.labelled import LabelError, in_order
+from pymc_ig.model.labelled import LabelError, in_order, is_numbering, paired_labels, unlabelled
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var
 
@@ -80,11 +79,10 @@ def _array(v: Var, array: xr.DataArray) -> np.ndarray:
 
 def _without_numbering(layout: Layout, array: xr.DataArray) -> xr.DataArray:
     """Drop the labels of a dim that one side only numbers, as ArviZ does where it has no coords."""
-    for dim, default in zip(array.dims[2:], layout.dims, strict=True):
-        ours, theirs = layout.coords.get(str(dim), layout.coords[default]), array.get_index(dim)
-        numbers = pd.RangeIndex(len(theirs))
-        if (ours.equals(numbers) or theirs.equals(numbers)) and set(ours) != set(theirs):
-            array = array.drop_vars([name for name, x in array.coords.items() if dim in x.dims])
+    for dim, ours in paired_labels(layout, array).items():
+        theirs = array.get_index(dim)
+        if (is_numbering(ours) or is_numbering(theirs)) and set(ours) != set(theirs):
+            array = unlabelled(array, dim)
     return array
 
 
