@@ -12,6 +12,7 @@ from pymc_ig.information.summed import summed_out
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.engine.program import Values, count, grouped_passes, select
 from pymc_ig.model.posterior import Posterior, Quantity
+from pymc_ig.model.progress import counted
 
 _HESSIAN_WORK = 5 * 10**6  # array elements to spend on Hessians, beyond the least number
 _LEAST_HESSIANS = 200
@@ -73,7 +74,8 @@ def measure(
         ]
 
     batches, total = [], [0.0] * 10
-    for part, pieces in grouped_passes(n, BATCHES, (size + len(q0)) // 16):
+    turns = list(grouped_passes(n, BATCHES, (size + len(q0)) // 16))
+    for part, pieces in counted("Scores of the draws", turns):
         values, rounded = density.locate(select(draws, part))
         edge |= rounded
         density.require_possible(values)

@@ -20,6 +20,7 @@ from pymc_ig.information.marginal import marginal_expected, marginal_observed
 from pymc_ig.information.matrix import Information
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.integral import without_constants
 from pymc_ig.model.likelihood import curvature
@@ -96,6 +97,7 @@ class Estimate(Shown):
         return layout.to_dataset(self._layouts, flat, iteration=list(range(len(flat))))
 
     @cached_property
+    @public("Standard errors")
     def information(self) -> Information:
         """The observed information at `point`; with `priors=True`, the priors' is added.
 
@@ -164,6 +166,7 @@ class Estimate(Shown):
             return np.full(rows.shape[0], np.nan)
 
     @cached_property
+    @public("Standard errors")
     def _errors(self) -> np.ndarray:
         unknown = np.full(len(self._state.slope), np.nan)
         if self._degenerate:
@@ -222,6 +225,7 @@ class Estimate(Shown):
         return state.curvature + state.carried(state.missing)
 
     @cached_property
+    @public("Standard errors")
     def missing_information(self) -> xr.Dataset:
         """For each element, the share of its variance that observing the latents would remove."""
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -229,6 +233,7 @@ class Estimate(Shown):
         return layout.to_dataset(self._layouts, share.clip(0, 1))
 
     @cached_property
+    @public("Standard errors")
     def rate(self) -> float:
         """The greatest fraction of missing information in any direction.
 

@@ -80,10 +80,8 @@ class Estimator:
         most = whole_batches(self._draws or np.clip(_MOST_WORK / work, 2000, 500_000))
         while True:
             n = wanted - sums.draws
-            with stage("Prior draws", n) as advance:
-                for values, batch in _run(field, n, self._rng, bends):
-                    sums.add(batch, quantities(values), plan)
-                    advance(batch.terms.slope.shape[1])
+            for values, batch in _run(field, n, self._rng, bends):
+                sums.add(batch, quantities(values), plan)
             variance, mcse, failed = sums.result(plan)
             in_play = watched & (variance + mcse > rival)
             errors = _typical_worst(quantities, np.nan_to_num(mcse / variance) * in_play)

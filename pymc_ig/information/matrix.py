@@ -20,6 +20,7 @@ from pymc_ig.information.rows import Names
 from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.layout import listed
@@ -135,7 +136,10 @@ class Information(Shown):
             mcse = np.where(np.isinf(variance), 0, standard_error(np.array(others)))
         return variance, mcse
 
-    def crb(self, var_names: str | Sequence[str] | None = None) -> Bound:
+    @public("Cramér-Rao bound")
+    def crb(
+        self, var_names: str | Sequence[str] | None = None, *, progressbar: bool = True
+    ) -> Bound:
         """Return the Cramér-Rao bound on the variance of unbiased estimators.
 
         Parameters
@@ -143,6 +147,8 @@ class Information(Shown):
         var_names
             Free variables or Deterministics; by default all continuous free variables. The answer
             is on the user's scale, whatever the matrix's.
+        progressbar
+            Whether to show progress once the call has run for two seconds.
         """
         names = listed(var_names) or None
         layouts, gradients = self._chart.gradients(self._point, names)
@@ -158,7 +164,8 @@ class Information(Shown):
         findings = self.identifiability().findings if np.isinf(variance).any() else []
         return [f"No finite bound: {finding}." for finding in findings]
 
-    def identifiability(self) -> Identifiability:
+    @public("Identifiability")
+    def identifiability(self, *, progressbar: bool = True) -> Identifiability:
         """Name the parameters, and the combinations of them, that the data cannot see."""
         reading = self._chart.reading
         owners = dict(zip(self.blocks, reading.parameters, strict=True))

@@ -11,7 +11,9 @@ import numpy as np
 
 from pymc_ig.errors import listing
 from pymc_ig.linalg.jackknife import BATCHES
+from pymc_ig.model.engine.program import count
 from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.progress import stage
 
 Draws = Mapping[Any, np.ndarray]
 _HELD = 2**22  # elements drawn at once, since a simulation may loop over time in Python
@@ -85,8 +87,11 @@ class Source(Protocol):
 def stream(source: Source, n: int, rng: np.random.Generator, width: int = 0) -> Iterator[Draws]:
     """Yield `n` new draws, a few at a time."""
     held = max(_HELD // source.width, 16)
-    for start in range(0, n, held):
-        yield from source.in_passes(source.draw(min(held, n - start), rng), width)
+    with stage("Prior draws", n) as advance:
+        for start in range(0, n, held):
+            for values in source.in_passes(source.draw(min(held, n - start), rng), width):
+                yield values
+                advance(count(values))
 
 
 def whole_batches(n: float) -> int:

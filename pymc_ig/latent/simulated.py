@@ -21,6 +21,7 @@ from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.charts import chart
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values, count, select
+from pymc_ig.model.progress import counted
 
 _MOST_DRAWS = 20_000
 _LITTLE_WORK, _MOST_WORK = 3e6, 1e8  # in array elements
@@ -163,9 +164,9 @@ class Study:
         refined = m.recipe.accuracy == "refined"
         rule_error = self._refine(data, summaries, int(wanted)) if refined else 0.0
         while wanted > 1.2 * tally.n:  # the pilot may have missed the tails
-            for part in chunks(
-                int(-(-wanted // BATCHES) * BATCHES) - tally.n, m.integrand.size["y"] // 8
-            ):
+            more = int(-(-wanted // BATCHES) * BATCHES) - tally.n
+            turns = list(chunks(more, m.integrand.size["y"] // 8))
+            for part in counted("Batches of simulated data", turns):
                 for c in self._conditionals(m, self.draw(part.stop - part.start)):
                     matrices, score = self._estimate(c)
                     tally.add(matrices.reshape(c.batch, -1), score @ self.tangents)

@@ -22,6 +22,7 @@ from pymc_ig.model.own import beta_tails, logit_beta, logit_beta_logp, own_piece
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import require_sound_gradients, sources
 from pymc_ig.model.simulate import Simulator
+from pymc_ig.model.users import factors_using
 
 
 def frequencies(reading: Reading, observed: Sequence[Var]) -> dict[Var, np.ndarray]:
@@ -70,8 +71,7 @@ class Joint:
 
     def _classify(self, v: Var) -> None:
         reading = self.reading
-        others = [f.logp for f in reading.factors.values() if f.name != v.name]
-        is_parent = bool(sources(reading, others, [v]))
+        is_parent = bool(factors_using(reading, v))
         if not v.layout.size or not (is_parent or sources(reading, [reading.factors[v.name].logp])):
             return
         pieces = self.pieces[v] = families.pieces(reading.distribution(v), v.x)

@@ -17,6 +17,7 @@ from pymc_ig.model.engine.rewrite import free_inputs
 from pymc_ig.model.labelled import aligned
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import sources
+from pymc_ig.model.users import factors_using
 
 At = Mapping[str, Any] | xr.DataTree
 
@@ -35,11 +36,7 @@ def left_out(reading: Reading) -> list[Var]:
         v
         for v in reading.free
         if is_imputed(reading, v)
-        and not any(
-            sources(reading, [f.logp], [v])
-            for f in reading.factors.values()
-            if f.name not in (v.name, v.name.removesuffix("unobserved") + "observed")
-        )
+        and set(factors_using(reading, v)) <= {v.name.removesuffix("unobserved") + "observed"}
     ]
 
 

@@ -31,6 +31,7 @@ class Posterior:
         self.reading, self.wrt = reading, [v.u for v in reading.parameters]
         self.layouts = chart(reading, "unconstrained").layouts
         self.size = sum(layout.size for layout in self.layouts)
+        self._data = {x: pt.constant(value) for x, value in reading.data.items()}
         factors = list(reading.factors.values())
         moved = [v for v in reading.parameters if v.transform is not None]
         self.names = [f.name for f in factors] + [v.name for v in moved]
@@ -49,8 +50,7 @@ class Posterior:
 
     def on_u(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Return graphs on the user's scale as functions of `u` and the discrete variables."""
-        data = {x: pt.constant(value) for x, value in self.reading.data.items()}
-        return rebuild(self.reading.unconstrained(graphs), data)
+        return rebuild(self.reading.unconstrained(graphs), self._data)
 
     def locate(self, draws: Values) -> tuple[dict[Variable, np.ndarray], np.ndarray]:
         """Return draws in `u`, and which coordinates have a draw that was rounded onto an edge."""

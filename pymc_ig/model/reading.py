@@ -24,7 +24,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, walk
+from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 from pytensor.tensor.random.type import RandomType
@@ -34,7 +34,7 @@ from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
 from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.repairs import open_special_cases, true_derivatives
-from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
+from pymc_ig.model.engine.rewrite import clone, depends, free_inputs, is_float, rebuild
 from pymc_ig.model.engine.simplify import simplify
 from pymc_ig.model.finite import require_finite, suspects
 from pymc_ig.model.layout import Layout
@@ -105,6 +105,7 @@ class Reading:
         self.observed = [self._variable(model, rv) for rv in model.observed_RVs]
         self.parameters = [v for v in self.free if v.continuous]
         self.data = {v.x: v.data for v in self.observed}
+        self._values = self.values_of(self.free + self.observed)
         self.native = self  # the reading in which every `u` is PyMC's own
 
     def sparse(self) -> "Reading":
@@ -195,8 +196,7 @@ class Reading:
 
     def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
         """Return graphs of the model's random variables as functions of the symbols `x`."""
-        replace = self.values_of(self.free + self.observed)
-        return _not_random(self.freeze(graphs, replace), owner)
+        return _not_random(self.freeze(graphs, self._values), owner)
 
     def density(self, name: str, logp: Variable) -> Factor:
         """Return a log density written with the model's random variables as a factor."""
@@ -207,7 +207,8 @@ class Reading:
         """Return the random variable itself, whose parameters `on_values` can take."""
         if not _is_labelled(v.rv):
             return v.rv
-        others = self.values_of([other for other in self.free + self.observed if other is not v])
+        others = dict(self._values)
+        del others[v.rv]
         return self.freeze([v.rv], others)[0]
 
     def quantity(self, name: str) -> Variable:
@@ -224,9 +225,9 @@ class Reading:
         """The log density on the user's scale, a factor per random variable and Potential."""
         variables = self.free + self.observed
         symbols = {v.rv: v.rv.type(name=v.name) for v in variables}
-        logps = conditional_logp(symbols, warn_rvs=False) if symbols else {}
+        logps = conditional_logp(_detached(symbols), warn_rvs=False) if symbols else {}
         self._copy_constants(list(logps.values()))  # a CustomDist's function may bring its own
-        replace = {symbols[rv]: value for rv, value in self.values_of(variables).items()}
+        replace = {symbols[rv]: value for rv, value in self._values.items()}
         factors = {}
         for v in variables:
             logp, container = logps[symbols[v.rv]], self._observed.get(v.rv)
@@ -326,6 +327,18 @@ def _in_haar_basis(v: Var) -> Var:
     if not axes or max(lengths) <= zero_sum.SMALL or min(lengths) < 2:
         return v
     return replace(v, u=v.u.type(f"{v.name}_haar__"), haar=axes)
+
+
+def _detached(symbols: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+    """Key the symbols by copies of their random variables, whose parents are symbols.
+
+    Otherwise PyMC copies all of a variable's ancestors to derive its density.
+    """
+    copies: dict[Variable, Variable] = {}
+    for node in toposort(list(symbols)):
+        inputs = [symbols.get(v, copies.get(v, v)) for v in node.inputs]
+        copies.update(zip(node.outputs, clone(node, inputs).outputs, strict=True))
+    return {copies[rv]: symbol for rv, symbol in symbols.items()}
 
 
 def _is_array(data: Any) -> bool:

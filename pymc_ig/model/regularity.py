@@ -28,6 +28,7 @@ from pymc_ig.model.engine.rewrite import (
     value_inputs,
 )
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.users import factors_using, used_values
 
 Roles = Mapping[str, Literal["prior", "likelihood"]]
 INEQUALITIES = ps.LT | ps.GT | ps.LE | ps.GE
@@ -35,14 +36,14 @@ INEQUALITIES = ps.LT | ps.GT | ps.LE | ps.GE
 
 def sources(reading: Reading, graphs: list[Variable], among: list[Var] | None = None) -> list[Var]:
     """Return the variables, by default the parameters, on whose values the graphs depend."""
-    used = set(walk(graphs, lambda v: value_inputs(v.owner) if v.owner else ()))
+    used = used_values(graphs)
     return [v for v in (reading.parameters if among is None else among) if v.x in used]
 
 
 def children(reading: Reading, v: Var) -> list[Var]:
     """Return the free variables whose distributions depend on `v`."""
-    others = [other for other in reading.free if other is not v]
-    return [c for c in others if sources(reading, [reading.factors[c.name].logp], [v])]
+    names = set(factors_using(reading, v))
+    return [child for child in reading.free if child.name in names]
 
 
 class PriorTerm(TypeCastingOp):

@@ -35,7 +35,7 @@ from scipy import sparse
 
 from pymc_ig.model.engine.kernels import Failure, positions
 from pymc_ig.model.engine.pattern import Pattern, Unions, concatenate, share_sets
-from pymc_ig.model.engine.program import Program, Values, first, run_step
+from pymc_ig.model.engine.program import Program, Values, first, only, run_step
 from pymc_ig.model.engine.ragged import ragged
 from pymc_ig.model.engine.rewrite import (
     held,
@@ -82,7 +82,8 @@ def dependence(
     `values` gives shapes only: the result holds for all values of the inputs. With `smooth`, only
     paths that carry a derivative count, not comparisons, rounding or indices.
     """
-    program, values = Program(outputs), first(values)
+    program = Program(outputs)
+    values = first(only(values, [*program.inputs, *wrt]))
     memory = program.start(values)
     sizes = [np.size(values[v]) for v in wrt]
     n = sum(sizes)

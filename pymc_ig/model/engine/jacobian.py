@@ -1,5 +1,6 @@
 """Sparse Jacobians from a few derivative passes, one per colour."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from scipy import sparse
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.linalg.gram import Entries, Tall
+from pymc_ig.model.calls import building
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.differences import differenced
 from pymc_ig.model.engine.differentiate import NoGradientError, grad, pullback, pushforward
@@ -19,8 +21,8 @@ from pymc_ig.model.engine.forward import along, scans
 from pymc_ig.model.engine.guard import Guard, report_differences
 from pymc_ig.model.engine.kernels import batch_shape, core_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
-from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, first, passes
-from pymc_ig.model.engine.rewrite import depends
+from pymc_ig.model.engine.program import PASS_SIZE, Program, Values, first, only, passes
+from pymc_ig.model.engine.rewrite import depends, free_inputs
 
 
 class Coloured:
@@ -39,15 +41,21 @@ class Coloured:
         example: Values,
         backend: str | None = None,
     ) -> None:
-        self.outputs, self.wrt, self.backend = list(outputs), list(wrt), backend
-        patterns = dependence(outputs, wrt, example, smooth=True)
+        self.outputs, self.backend = list(outputs), backend
+        self._inputs = set(free_inputs(outputs)).union(wrt if self.symmetric else ())
+        # A factor uses few of a model's variables. The others only take up columns.
+        used = np.array([v in self._inputs for v in wrt], bool)
+        sizes = np.array([_core_size(example[v], v) for v in wrt], int)
+        self.wrt = [wrt[i] for i in np.flatnonzero(used).tolist()]
+        self._columns, n = np.flatnonzero(np.repeat(used, sizes)), int(sizes.sum())
+        patterns = dependence(outputs, self.wrt, example, smooth=True)
         self.shapes = [p.index.shape for p in patterns]
         self.starts = np.cumsum([0, *(p.index.size for p in patterns)])
-        self.wrt_shapes = [core_shape(example[v], v) for v in wrt]
-        n = sum(int(np.prod(shape)) for shape in self.wrt_shapes)
-        self.pattern = concatenate(patterns or [Pattern.empty((0,), n)])
+        self.wrt_shapes = [core_shape(example[v], v) for v in self.wrt]
+        joined = concatenate(patterns or [Pattern.empty((0,), len(self._columns))])
+        self.pattern = joined.placed(self._columns, n)
         self.shape = (int(self.starts[-1]), n)
-        self._tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in wrt]
+        self._tangents = [pt.tensor(dtype=v.type.dtype, shape=v.type.shape) for v in self.wrt]
         self._width = 0
         self._plan()
 
@@ -61,7 +69,8 @@ class Coloured:
         if self.symmetric and (self.backend or not scans(self.outputs, self.wrt)):
             derive = pullback
         try:
-            return Program(derive(self.outputs, self.wrt, self._tangents), self.backend)
+            with building():
+                return Program(derive(self.outputs, self.wrt, self._tangents), self.backend)
         except NoGradientError:
             if self.symmetric:
                 raise
@@ -92,7 +101,7 @@ class Coloured:
 
     def _seeds(self, colours: np.ndarray, lengths: Any = 1.0) -> list[np.ndarray]:
         """Return the sum of each colour's columns, as a batch of tangents for each variable."""
-        seeds = (self.colours == colours[:, None]) * lengths
+        seeds = (self.colours[self._columns] == colours[:, None]) * lengths
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.wrt_shapes])
         parts = zip(np.split(seeds, ends[:-1], axis=1), self.wrt_shapes, strict=True)
         return [seed.reshape(len(colours), *shape) for seed, shape in parts]
@@ -106,7 +115,7 @@ class Coloured:
         """Return the elements that one batch member needs, over all colours."""
         if not self._width and self.n_colours:
             program = self._program or Program(self.outputs)
-            self._width = program.width(self._seeded(values, np.arange(1)))
+            self._width = program.width(self._seeded(only(values, self._inputs), np.arange(1)))
         return max(self._width, *self.shape) * max(self.n_colours, 1)
 
     def compressed(self, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
@@ -114,6 +123,7 @@ class Coloured:
 
         The batch axis has length one where the derivatives do not vary with the batch.
         """
+        values = only(values, self._inputs)
         wrong = self.guard.wrong_rows(values) if self.n_colours else None
         # Each pass repeats the undifferentiated work, so these passes are larger than others.
         width = self.width(values) // max(self.n_colours, 1)
@@ -144,7 +154,8 @@ class Coloured:
         point = first(values)
         sizes = np.concatenate([abs(point[v]).ravel() for v in self.wrt])
         # The steps shrink until they suit each row, so they start from the largest element.
-        lengths = np.array([[sizes[self.colours == c].max(initial=1.0)] for c in colours])
+        own = self.colours[self._columns]
+        lengths = np.array([[sizes[own == c].max(initial=1.0)] for c in colours])
         line = self.guard.line(_before_colours(values), self._seeds(colours, lengths))
         slopes, error = differenced(line, wanted)
         report_differences(error)
@@ -210,6 +221,11 @@ class SymmetricJacobian(Coloured):
     def __call__(self, values: Values) -> Entries:
         entries, _ = self._read(values, self._source, self._colour)
         return Entries(self.rows, self.cols, entries, self.shape)
+
+
+def _core_size(x: np.ndarray, v: Variable) -> int:
+    """Return the number of elements in one batch member."""
+    return math.prod(x.shape[x.ndim - v.type.ndim :])
 
 
 def _before_colours(values: Values) -> dict[Variable, np.ndarray]:

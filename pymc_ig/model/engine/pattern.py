@@ -38,6 +38,13 @@ class Pattern:
         """Arrange the same sets in another way."""
         return Pattern(self.sets, np.asarray(index))
 
+    def placed(self, columns: np.ndarray, n: int) -> "Pattern":
+        """Make the input elements these increasing `columns`, out of `n`."""
+        if len(columns) == n:
+            return self
+        parts = self.sets.data, columns[self.sets.indices], self.sets.indptr
+        return Pattern(sparse.csr_array(parts, shape=(self.sets.shape[0], n)), self.index)
+
     def counts(self) -> np.ndarray:
         """Return on how many input elements each element depends."""
         return np.asarray(np.diff(self.sets.indptr)[self.index])

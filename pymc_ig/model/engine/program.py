@@ -1,6 +1,6 @@
 """Runs a graph on NumPy arrays with no compilation, or compiled where a backend is named."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -129,7 +129,7 @@ class Program:
         """
         if self._is_ragged or self._optional:
             return self.steps, self.memory
-        memory, known = self.start(first(values)), list(self.memory)
+        memory, known = self.start(first(only(values, self.inputs))), list(self.memory)
         varying, steps = set(range(len(self.inputs))), []
         for step in self.steps:
             node, function, ins, outs, last_uses = step
@@ -195,7 +195,7 @@ class Program:
 
         A scan works on one step of that array at a time, so it counts for less.
         """
-        memory, width = self.start(first(values)), 1
+        memory, width = self.start(first(only(values, self.inputs))), 1
         with np.errstate(all="ignore"):
             for step in self.steps:
                 run_step(step, memory)
@@ -288,6 +288,11 @@ def thinned(values: Values, most: int) -> Values:
     """Return up to `most` evenly spaced draws."""
     n = count(values)
     return values if n <= most else select(values, np.linspace(0, n - 1, most).round().astype(int))
+
+
+def only(values: Values, variables: Iterable[Variable]) -> dict[Variable, Any]:
+    """Return the values that belong to these variables."""
+    return {v: values[v] for v in variables if v in values}
 
 
 def first(values: Values) -> dict[Variable, Any]:
