@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_ig.errors import unknown_name
+from pymc_ig.model.arguments import as_fit
 from pymc_ig.model.layout import listed
-from pymc_ig.model.storable import restored, selected, storable
+from pymc_ig.model.storable import restored, storable
 
 FORMAT_VERSION = 1
 VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
@@ -31,7 +34,14 @@ def read_group(
     coords: Mapping[str, Any] | None = None,
 ) -> Diagnosis:
     """Return the stored diagnosis, selected as ArviZ selects."""
-    if "information" not in getattr(idata, "children", ()):
+    idata = as_fit(idata)
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(
+            f"Expected the result of ig.diagnose or of a study, got {type(idata).__name__}. The "
+            "table of an Information is .crb().summary(); that of a Bound or an Estimate, "
+            ".summary()."
+        )
+    if "information" not in idata.children:
         raise ValueError("There is no group 'information'. Call ig.diagnose(idata, model) first.")
     group = idata["information"]
     version = group.attrs.get("format_version")
@@ -42,10 +52,28 @@ def read_group(
         )
     parts = {column: restored(node) for column, node in group.children.items()}
     names = select_names(parts["verdict"], var_names, filter_vars)
-    for dim in coords or {}:
-        if dim not in parts["verdict"].dims:
-            raise unknown_name(dim, map(str, parts["verdict"].dims), "coords")
-    return {column: selected(part, coords)[names] for column, part in parts.items()}
+    return select_coords({column: part[names] for column, part in parts.items()}, coords, parts)
+
+
+def select_coords(
+    groups: Diagnosis, coords: Mapping[str, Any] | None, whole: Diagnosis
+) -> Diagnosis:
+    """Select labels in each group that has their dim. `whole` holds every variable."""
+    indexes = {str(dim): data.get_index(dim) for data in whole.values() for dim in data.dims}
+    chosen = {}
+    for dim, given in (coords or {}).items():
+        if dim not in indexes:
+            raise unknown_name(dim, indexes, "coords")
+        # A single label keeps its dim, so that the element keeps its label.
+        chosen[dim] = [given] if pd.api.types.is_scalar(given) else given
+        for label in [] if isinstance(given, slice) else np.asarray(chosen[dim], object).tolist():
+            is_label = pd.api.types.is_scalar(label) and not isinstance(label, bool)
+            if is_label and label not in indexes[dim]:
+                raise unknown_name(label, map(str, indexes[dim]), f"coords[{dim!r}]")
+    return {
+        name: data.sel({dim: labels for dim, labels in chosen.items() if dim in data.dims})
+        for name, data in groups.items()
+    }
 
 
 def select_names(
@@ -59,7 +87,7 @@ def select_names(
         return known
     from arviz_base.utils import _var_names
 
-    names = listed(var_names)
+    names = listed(var_names, "var_names")
     for name in names if filter_vars is None else ():
         if name not in known and name.removeprefix("~") not in known:
             raise unknown_name(name, known, "var_names")

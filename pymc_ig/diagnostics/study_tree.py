@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.diagnostics.group import select_names
-from pymc_ig.errors import unknown_name
+from pymc_ig.diagnostics.group import select_coords, select_names
 from pymc_ig.model.layout import Layout
-from pymc_ig.model.storable import restored, selected, storable
+from pymc_ig.model.storable import restored, storable
 
 FORMAT_VERSION = 1
 COLUMNS = (
@@ -58,13 +57,9 @@ def read_tree(
         )
     names = select_names(restored(tree["bound"]), var_names, filter_vars)
     groups = {name: restored(tree[name]) for name in COLUMNS if name in tree.children}
-    dims = {str(dim) for data in groups.values() for dim in data.dims}
-    for dim in coords or {}:
-        if dim not in dims:
-            raise unknown_name(dim, sorted(dims), "coords")
-    groups = {name: data[names] for name, data in groups.items()}
-    groups |= {n: restored(tree[n]) for n in ("counts", "settings") if n in tree.children}
-    return {name: selected(data, coords) for name, data in groups.items()}
+    chosen = {name: data[names] for name, data in groups.items()}
+    chosen |= {n: tree[n].to_dataset() for n in ("counts", "settings") if n in tree.children}
+    return select_coords(chosen, coords, groups)
 
 
 def summarise(

@@ -18,6 +18,7 @@ from pymc_ig.diagnostics.right_bound import CONDITIONS, right_bound
 from pymc_ig.diagnostics.study_tree import free_name, write_tree
 from pymc_ig.errors import NotDefinedError, require_memory, unknown_name
 from pymc_ig.information.fisher import Seed
+from pymc_ig.model.arguments import by_name, known_names
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import building, interruptible, public
 from pymc_ig.model.experiment import read_fixed
@@ -238,7 +239,7 @@ def _targets(sd: Any, variance: Any) -> dict[str, float]:
     for word, given, power in (("sd", sd, 2), ("variance", variance, 1)):
         if given is not None and not isinstance(given, Mapping):
             raise TypeError(f"{word}= must be a dict from names to targets, as in {{'mu': 0.1}}.")
-        for key, value in (given or {}).items():
+        for key, value in by_name(given or {}, f"{word}=").items():
             if not (isinstance(value, Real) and 0 < float(value) < np.inf):
                 raise ValueError(f"{word}[{key!r}] must be a positive number; got {value!r}.")
             if key in targets:
@@ -259,7 +260,7 @@ def _checked_range(n_range: Any) -> tuple[int, int]:
 
 def _variable(reading: Reading, key: str) -> str:
     """Return the variable that a name or an element's label belongs to."""
-    known = [*(v.name for v in reading.free), *reading.deterministics]
+    known = known_names(reading)
     owners = [name for name in known if key == name or str(key).startswith(f"{name}[")]
     if not owners:
         raise unknown_name(key, known, "the targets")

@@ -25,6 +25,7 @@ from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart, Space, chart
 from pymc_ig.model.engine.guard import checked_derivatives
 from pymc_ig.model.engine.program import Values
+from pymc_ig.model.layout import listed
 from pymc_ig.model.likelihood import Likelihood, Observation, curvature, likelihood
 from pymc_ig.model.points import At, read_point
 from pymc_ig.model.progress import counted
@@ -100,7 +101,7 @@ def _marginal(
     potentials: Roles | None,
     method: Method | None,
 ) -> Marginal | None:
-    if names is None or (isinstance(names, list | tuple) and not names):
+    if not listed(names, "marginalize="):
         if method is not None:
             raise ValueError("method= says how to marginalise, so it needs marginalize=.")
         return None

@@ -150,7 +150,7 @@ class Information(Shown):
         progressbar
             Whether to show progress once the call has run for two seconds.
         """
-        names = listed(var_names) or None
+        names = listed(var_names, "var_names") or None
         layouts, gradients = self._chart.gradients(self._point, names)
         variance, mcse = self.variances(gradients)
         return Bound(
@@ -189,7 +189,7 @@ class Information(Shown):
         names
             Free variables, or labels of elements such as "b[0]". Their rows are dropped.
         """
-        return _formed(plan.given(self._plan(), listed(names)))
+        return _formed(plan.given(self._plan(), listed(names, "given()")))
 
     def marginal(self, names: Names) -> "Information":
         """Return the information about these parameters when the others are unknown too.
@@ -202,7 +202,7 @@ class Information(Shown):
             Free variables, or labels of elements such as "b[0]". Their rows are kept, in the
             order that they have now.
         """
-        return _formed(plan.marginal(self._plan(), listed(names)))
+        return _formed(plan.marginal(self._plan(), listed(names, "marginal()")))
 
     def __add__(self, other: "Information") -> "Information":
         """Return the information in two independent experiments, with rows matched by label."""

@@ -40,9 +40,9 @@ class Scorer:
         space: Space,
     ) -> None:
         whole = read(model, backend, space)
-        if not whole.observed:
+        if not any(v.layout.size for v in whole.observed):
             raise NotDefinedError(
-                "The model has no observed variable, so there is nothing to score."
+                "The model has no observed variable with rows, so there is nothing to score."
             )
         self.integrand, self.marginal = likelihood_terms(whole, latents, potentials, method)
         self.reading = self.integrand.reading

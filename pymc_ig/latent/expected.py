@@ -12,8 +12,10 @@ from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.packing import packing_of
 from pymc_ig.latent.simulated import Study
 from pymc_ig.latent.summed import summed
+from pymc_ig.model.continuity import require_true_spread
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.engine.program import Values, first
+from pymc_ig.model.handwritten import is_handwritten
 from pymc_ig.model.interchange import require_derivative, require_regular
 from pymc_ig.model.regularity import require_known_censoring
 from pymc_ig.model.simulate import Simulator
@@ -104,13 +106,23 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
         prior = prior.sampled()
     placeholders = {**m.integrand.example, **point}
 
-    def draw(n: int) -> dict:
+    def complete(n: int, rng: np.random.Generator) -> dict:
         values = placeholders
         if prior:
             source = prior.with_sampler(seed=int(rng.integers(2**63)))
             latents = source.given(point).draw(n, rng)
             values = values | {v.x: latents[v.name][:, 0] for v in given}
-        found = rest(values, n, rng)
-        return {v.x: found[v.x] for v in reading.observed}
+        return values | rest(values, n, rng)
 
+    def draw(n: int) -> dict:
+        values = complete(n, rng)
+        return {v.x: values[v.x] for v in reading.observed}
+
+    handwritten = [v for v in reading.observed if is_handwritten(v.rv) and v.layout.size]
+    if handwritten:  # nothing else ties its `random` to its `logp`
+        n = int(np.clip(2**18 // m.integrand.size["y"], 32, 1000))
+        sample = complete(n, np.random.default_rng(0))
+        units = {v.x: sample[v.x].std(axis=0) for v in m.integral.latents if v.continuous}
+        for v in handwritten:
+            require_true_spread(v.name, reading.factors[v.name].logp, units, [sample])
     return draw

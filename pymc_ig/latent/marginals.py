@@ -10,6 +10,7 @@ from pymc_ig.latent.expected import require_possible
 from pymc_ig.latent.marginal import marginal
 from pymc_ig.latent.method import Method
 from pymc_ig.linalg.jackknife import BATCHES
+from pymc_ig.model.arguments import as_point
 from pymc_ig.model.cache import read
 from pymc_ig.model.calls import public
 from pymc_ig.model.layout import Layout
@@ -65,6 +66,7 @@ def latent_marginals(
         `log_likelihood` and `log_likelihood_mcse`, and attributes `method`, `exact` and `notes`.
     """
     reading = read(model, backend)
+    at = as_point(at)
     if marginalize is None:
         if isinstance(at, xr.DataTree):
             raise ValueError("With a fitted DataTree for at=, name the latents in marginalize=.")

@@ -76,7 +76,8 @@ def roughness(graphs: Sequence[Variable], wrt: Sequence[Variable], sample: Value
         return np.hstack(rows(programs[0], values, derivatives=True))
 
     # Branches looks 3.5 times as far out as its points, and out there overflow looks like a jump.
-    inner = {u: sample[u] + (sample[u].mean(axis=0) - sample[u]) * (1 - 1 / 3.5) for u in wrt}
+    drawn = [u for u in wrt if np.ndim(sample[u]) > u.ndim]
+    inner = {u: sample[u] + (sample[u].mean(axis=0) - sample[u]) * (1 - 1 / 3.5) for u in drawn}
     return Branches(squashed, [[]] * len(graphs), wrt, gradient).near({**sample, **inner})
 
 

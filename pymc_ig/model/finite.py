@@ -3,18 +3,28 @@
 Many do not: the limits of a censored variable, or the values that a mask or a switch removes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar import Clip
 from scipy import sparse
 
 from pymc_ig.errors import listing
-from pymc_ig.model.engine.program import Program, Values
-from pymc_ig.model.engine.rewrite import free_inputs, inline, is_float, rebuild
+from pymc_ig.model.engine.program import Program, Values, evaluate
+from pymc_ig.model.engine.rewrite import (
+    downstream,
+    free_inputs,
+    inline,
+    is_float,
+    rebuild,
+    scalar_op,
+    value_inputs,
+)
 
 
 def suspects(logp: Variable) -> list[Constant]:
@@ -32,17 +42,22 @@ def _is_suspect(c: Constant) -> bool:
     return bool(np.isnan(entries).any() or finite.any() or c.name)
 
 
-def require_finite(name: str, logp: Variable, points: Sequence[Values]) -> None:
-    """Refuse a density that is not finite at these points, and would be with finite constants."""
+def finite_density(name: str, logp: Variable, points: Sequence[Values]) -> Variable:
+    """Return a density less its masked values, or refuse it if its constants make it not finite.
+
+    `points` lie in the support, and the last has no ties.
+    """
     culprit = None
     # A point that the model rejects for a reason of its own shows nothing.
     with suppress(ValueError, IndexError, AssertionError):
         culprit = _culprit(name, inline([logp])[0], points)
+        logp = _without_masked(logp, points[-1])
     if culprit is not None:
         raise ValueError(
             f"{name!r} depends on {_described(culprit)}, so its density is not finite. Correct or "
             "impute such values, or drop their rows."
         )
+    return logp
 
 
 def _culprit(name: str, logp: Variable, points: Sequence[Values]) -> Constant | None:
@@ -91,3 +106,38 @@ def _described(c: Constant) -> str:
     places = listing((str(index.tolist()) for index in np.argwhere(bad)), 4)
     array = f"the data {c.name!r}" if c.name else f"an array of shape {shape}"
     return f"{array}, with {kind} at {places}"
+
+
+def _without_masked(logp: Variable, point: Values) -> Variable:
+    """Return the density with finite values for those that a fixed mask removes.
+
+    Its value is the same. But a masked NaN would spoil its derivatives, where it meets a zero.
+    """
+    varying = downstream([logp], free_inputs([logp]))
+    spoilt = downstream([logp], suspects(logp)) - varying
+    nodes = [node for node in toposort([logp]) if node.outputs[0] in varying]
+    data = list(dict.fromkeys(v for node in nodes for v in node.inputs if v in spoilt))
+    data = [v for v in data if is_float(v) and not free_inputs([v])]
+    choices = [v for node in nodes if _chooses(node, varying) for v in value_inputs(node)]
+    arrays = {v: x for v, x in zip(data, evaluate(data), strict=True) if not _is_sparse(v)}
+
+    def filled(fill: Callable[[Any], Any]) -> dict[Variable, Variable]:
+        return {v: v.type.make_constant(fill(x).astype(v.type.dtype)) for v, x in arrays.items()}
+
+    # NaN shows how far a value reaches. A choice that the variables make is no fixed mask.
+    traced = filled(lambda x: np.where(np.isfinite(x), x, np.nan))
+    reached = evaluate(rebuild([logp, *filter(is_float, choices)], traced), point)
+    if any(np.isnan(_entries(x)).any() for x in reached):
+        return logp
+    return rebuild([logp], filled(_mended))[0]
+
+
+def _is_sparse(v: Variable) -> bool:
+    return hasattr(v.type, "format")
+
+
+def _chooses(node: Apply, varying: set[Variable]) -> bool:
+    """Say whether a node may drop a value at one point and use it at another."""
+    if isinstance(node.op, HasInnerGraph) or isinstance(scalar_op(node), Clip):
+        return True
+    return any(v in varying and not is_float(v) for v in (*node.inputs, *node.outputs))

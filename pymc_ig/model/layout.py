@@ -62,7 +62,7 @@ class Layout:
         return labels if self.kept is None else [labels[i] for i in self.kept]
 
 
-def listed(given: Any, where: str = "This argument") -> list[str]:
+def listed(given: Any, where: str = "this argument") -> list[str]:
     """Return an argument that is None, a name, a model's variable, or several, as names."""
     if given is None:
         return []
@@ -75,8 +75,8 @@ def listed(given: Any, where: str = "This argument") -> list[str]:
     if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
         return [name for part in given for name in listed(part, where)]
     raise TypeError(
-        f"{where} takes a name or label, such as 'a' or 'a[0]', or a list of them, and got "
-        f"{reprlib.repr(given)}. Is an argument in the place of another?"
+        f"Expected a label such as 'a' or 'a[0]', or several, for {where}. Got "
+        f"{reprlib.repr(given)}: is an argument in the place of another?"
     )
 
 

@@ -36,7 +36,7 @@ from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.repairs import open_special_cases, true_derivatives
 from pymc_ig.model.engine.rewrite import clone, depends, free_inputs, is_float, rebuild
 from pymc_ig.model.engine.simplify import simplify
-from pymc_ig.model.finite import require_finite, suspects
+from pymc_ig.model.finite import finite_density, suspects
 from pymc_ig.model.layout import Layout
 
 
@@ -240,7 +240,8 @@ class Reading:
         factors |= {name: self.density(name, v) for name, v in self.potentials.items()}
         for name, factor in factors.items():
             if suspects(factor.logp):
-                require_finite(name, factor.logp, self.trial_values)
+                logp = finite_density(name, factor.logp, self.trial_values)
+                factors[name] = Factor(name, logp, factor.checks)
         return factors
 
     @cached_property

@@ -60,6 +60,8 @@ class Reduced(Reading):
 def reduced(reading: Reading, names: str | Sequence[str]) -> Reduced:
     """Return the reading without the variables that `marginalize=` names."""
     free = {v.name: v for v in reading.free}
+    if not free:
+        raise NotDefinedError("The model has no free variable, so it has no latent either.")
     wanted = listed(names, "marginalize=")
     if not wanted:
         raise ValueError(f"marginalize= is empty. Name some of {listing(free)}.")
