@@ -17,7 +17,7 @@ from pymc_ig.errors import NotDefinedError, listing
 from pymc_ig.geometry.distribution import Distribution, require_one_family
 from pymc_ig.model.engine.program import evaluate
 from pymc_ig.model.engine.rewrite import free_inputs, scalar_op
-from pymc_ig.model.families import parameters
+from pymc_ig.model.families import from_lower_triangle, parameters
 from pymc_ig.model.jeffreys import simplified
 
 # From the parameters of the Op, which holds scales where the user gave rates.
@@ -60,6 +60,8 @@ def from_pymc(distribution: Any) -> Distribution:
     graphs, make = parameters(distribution), _FAMILIES[name]
     if name == "Bernoulli" and isinstance(scalar_op(graphs[0].owner), ps.Sigmoid):
         graphs, make = graphs[0].owner.inputs, lambda x: geometry.Bernoulli(logit_p=x)
+    if name == "MvNormal":
+        graphs[1] = from_lower_triangle(graphs[1])
     values = [np.asarray(x, float) for x in _values(graphs)]
     size = op.size_param(node)
     size = _values([size])[0] if hasattr(size.type, "dtype") else ()

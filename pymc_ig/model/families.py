@@ -242,9 +242,30 @@ def _extra_zeros(op: Op, rv: Variable, value: Variable) -> list[Piece] | None:
     ]
 
 
+@_pieces.register(PartialObservedRV)
+def _part(op: Op, rv: Variable, value: Variable) -> list[Piece] | None:
+    """The observed elements of a scalar distribution, or the missing ones."""
+    whole, missing = rv.owner.inputs
+    chosen = missing if rv.index else ~missing
+    filled = pt.zeros(chosen.shape, value.dtype)[chosen].set(value)
+    every = None if op.ndim_supp else _pieces(whole.owner.op, whole, filled)
+    if every is None or any(piece.over is not filled for piece in every):
+        return None
+    return [
+        Piece(piece.form, [pt.broadcast_to(p, chosen.shape)[chosen] for p in piece.params], value)
+        for piece in every
+    ]
+
+
 def squares(weight: float, graph: Variable, over: Variable) -> Piece:
     """Return the information `weight` · Σ ∇graph ∇graphᵀ."""
     return Piece(lambda _: [[weight]], [graph], over)
+
+
+def from_lower_triangle(matrix: Variable) -> Variable:
+    """Return the symmetric matrix that a density sees through its Cholesky factor."""
+    index = pt.arange(matrix.shape[-1])
+    return pt.where(index[:, None] >= index, matrix, matrix.mT)
 
 
 def whiten(root: Variable, x: Variable, ndim: int) -> Variable:
@@ -256,25 +277,10 @@ def whiten(root: Variable, x: Variable, ndim: int) -> Variable:
 def _multivariate_normal(op: Op, rv: Variable, value: Variable) -> list[Piece]:
     """∂μᵀ Σ⁻¹ ∂μ + ½ tr(Σ⁻¹ ∂Σ Σ⁻¹ ∂Σ), as squares after whitening by a fixed root of Σ."""
     mean, cov = parameters(rv)
+    cov = from_lower_triangle(cov)
     root = held(pt.linalg.cholesky(cov))
     mean = mean + pt.zeros(cov.shape[-1:])
     return [
         squares(1.0, whiten(root, mean, 1), value),
         squares(0.5, whiten(root, whiten(root, cov, 2).mT, 2), value[..., None]),
     ]
-
-
-def observed_part(rv: Variable, value: Variable) -> tuple[Variable, Variable] | None:
-    """Return the marginal of a partly observed MvNormal and its value.
-
-    Missing elements become independent standard Normals at 0, which carry no information.
-    """
-    if not isinstance(rv.owner.op, PartialObservedRV):
-        return None
-    whole, missing = rv.owner.inputs
-    if not isinstance(whole.owner.op, pm.MvNormal.rv_type):
-        return None
-    mean, cov = parameters(whole)
-    seen = ~missing
-    cov = cov * (seen[..., None] & seen[..., None, :]) + missing[..., None] * pt.eye(seen.shape[-1])
-    return pm.MvNormal.dist(mean * seen, cov), pt.zeros(seen.shape)[seen].set(value)

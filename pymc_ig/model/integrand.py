@@ -25,7 +25,7 @@ from pymc_ig.model.engine.kernels import batch_shape
 from pymc_ig.model.engine.pattern import Pattern, concatenate
 from pymc_ig.model.engine.program import Program, Values, evaluate
 from pymc_ig.model.engine.rewrite import depends, free_inputs, rebuild, summands
-from pymc_ig.model.likelihood import observed_logp
+from pymc_ig.model.missing import observed_logp
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.regularity import require_sound_gradients

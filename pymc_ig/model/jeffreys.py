@@ -40,6 +40,7 @@ from pymc_ig.model.engine.rewrite import (
 )
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.layout import labels
+from pymc_ig.model.missing import observed_part
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.regularity import PriorTerm, sources
 from pymc_ig.model.start import initial_values
@@ -92,7 +93,7 @@ class SymbolicFisher:
         live = {s: s for s in free_inputs([v.rv]) if isinstance(s, SharedVariable)}
         others = [other for other in reading.free + reading.observed if other is not v]
         (rv,) = reading.freeze([v.rv], live | reading.values_of(others))
-        pieces = families.pieces(*(families.observed_part(rv, v.x) or (rv, v.x)))
+        pieces = families.pieces(*(observed_part(rv, v.x) or (rv, v.x)))
         if pieces is None:
             raise NotDefinedError(
                 f"The likelihood {v.name!r} has no Fisher information in closed form, and a prior "

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
-import pymc as pm
 import pytensor.scalar as ps
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
@@ -22,6 +20,7 @@ from pymc_ig.model.engine.repairs import uses_differences
 from pymc_ig.model.engine.rewrite import free_inputs, is_copy, scalar_op
 from pymc_ig.model.itemised import Itemised, ItemisedForm, ItemisedScalar, owners
 from pymc_ig.model.local import Scores
+from pymc_ig.model.missing import observed_logp, observed_part
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.regularity import (
     only_by_steps,
@@ -38,19 +37,6 @@ DIFFERENCES = (
     "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
     "good to about 1e-8."
 )
-
-
-def observed_logp(reading: Reading, v: Var) -> Variable:
-    """Return the log likelihood of an observed variable, its missing part left out."""
-    if marginal := families.observed_part(v.rv, v.x):
-        stand_ins = v.rv.owner.inputs[1].sum(axis=-1) * (-0.5 * np.log(2 * np.pi))
-        return reading.density(v.name, pm.logp(*marginal) - stand_ins).logp
-    if isinstance(v.rv.owner.op, PartialObservedRV) and v.rv.owner.op.ndim_supp:
-        raise NotDefinedError(
-            f"{v.name!r} is the observed part of a joint distribution whose marginal is not known, "
-            "and imputed values must not count as data. Write the density of the observed part."
-        )
-    return reading.factors[v.name].logp
 
 
 def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
@@ -95,7 +81,7 @@ class Observation:
         self._frequencies = np.ones(())
         if self._handwritten:
             self._frequencies, self._logp = unweighted(self._logp)
-        rv, value = families.observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
+        rv, value = observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
         self._pieces = families.pieces(rv, value) or []
         if self._pieces:
             self._closed = ItemisedForm(reading, self._pieces, v.name, point)

@@ -10,7 +10,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.domains import example_values
 from pymc_ig.model.engine.jacobian import Jacobian
 from pymc_ig.model.engine.program import Program, Values, count, passes, rows, select
-from pymc_ig.model.likelihood import observed_logp
+from pymc_ig.model.missing import observed_logp
 from pymc_ig.model.reading import Reading, Var, stabilise
 
 

@@ -18,7 +18,7 @@ from pymc_ig.model.engine.program import Program, Values, count, first, passes, 
 from pymc_ig.model.engine.rewrite import rebuild
 from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.layout import blocks
-from pymc_ig.model.likelihood import observed_logp
+from pymc_ig.model.missing import observed_logp
 from pymc_ig.model.points import left_out
 from pymc_ig.model.reading import Reading, stabilise
 from pymc_ig.model.regularity import require_sound_gradients, sources

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, sparse, special, stats
 
 import pymc_ig as ig
 from pymc_ig.geometry import fisher
@@ -274,3 +274,22 @@ def test_forms_take_tensors(form):
         [[pt.as_tensor(x) for x in row] for row in form(*map(pt.constant, values))]
     )
     np.testing.assert_allclose(symbolic.eval(mode=peers.PYTHON), np.array(form(*values), float))
+
+
+def test_only_the_lower_triangle_of_a_covariance_counts():
+    with pm.Model() as model:
+        cov = np.diag([2.0, 3.0]) + pm.Normal("a") * np.array([[0.0, 5.0], [1.0, 0.0]])
+        pm.MvNormal("y", np.zeros(2), cov=cov, observed=[1.0, 2.0])
+    change = np.linalg.solve([[2, 1], [1, 3]], [[0, 1], [1, 0]])
+    fisher = ig.fisher_information(model, {"a": 1.0})
+    assert fisher.matrix[0, 0] == pytest.approx(np.trace(change @ change) / 2)
+    converted = ig.from_pymc(pm.MvNormal.dist(np.zeros(2), cov=np.array([[2.0, 0], [1, 3]])))
+    np.testing.assert_allclose(converted.parameters["cov"], [[2, 1], [1, 3]])
+
+
+def test_a_car_with_sparse_weights():
+    with pm.Model() as model:
+        weights = sparse.csr_matrix([[0, 1, 0], [1, 0, 1], [0, 1, 0.0]])
+        pm.CAR("y", np.zeros(3), weights, 0.5, pm.HalfNormal("tau"), observed=[0.1, -0.3, 0.4])
+    fisher = ig.fisher_information(model, {"tau": 1.0}, random_seed=1)
+    assert fisher.matrix[0, 0] == pytest.approx(3 / 2, rel=0.05)
