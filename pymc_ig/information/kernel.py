@@ -204,6 +204,10 @@ class FisherKernel(Picklable):
             self._sklearn_output_config = {"transform": transform}
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Save the model as it stood when the kernel was made."""
+        return vars(self) | {"model": self._data.model}
+
     def __sklearn_clone__(self) -> Self:
         """Share the model and the work done on it, which no fit changes."""
         if self.metric != "identity":

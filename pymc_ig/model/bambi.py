@@ -1,5 +1,6 @@
 """Bambi samples the intercept of centred predictors and reports that of the original ones."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import pymc as pm
@@ -8,13 +9,23 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 
 
+@dataclass(frozen=True, eq=False)
+class Detached:
+    """What is read of a Bambi model. The model holds its caller's frame, so it does not pickle."""
+
+    model: pm.Model
+    shifts: dict[str, Variable]
+
+
 def is_model(model: Any) -> bool:
-    """Say whether this is a `bambi.Model`, without importing Bambi."""
-    return any(c.__module__ == "bambi.models" for c in type(model).__mro__)
+    """Say whether this is a `bambi.Model` or stands for one, without importing Bambi."""
+    return any(c is Detached or c.__module__ == "bambi.models" for c in type(model).__mro__)
 
 
 def pymc_model(model: Any) -> pm.Model:
     """Return the PyMC model inside a Bambi model."""
+    if isinstance(model, Detached):
+        return model.model
     if model.backend is None:
         raise ValueError("This Bambi model has not been built. Call its build() or fit() first.")
     return model.backend.model
@@ -22,6 +33,8 @@ def pymc_model(model: Any) -> pm.Model:
 
 def shifts(model: Any) -> dict[str, Variable]:
     """Return, for each centred intercept, the sampled value less the reported one."""
+    if isinstance(model, Detached):
+        return model.shifts
     from bambi.utils import get_aliased_name
 
     found = {}

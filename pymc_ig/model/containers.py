@@ -36,9 +36,10 @@ def covariates(reading: Reading) -> dict[str, np.ndarray]:
 
 
 def snapshot(model: Any) -> Any:
-    """Return a model that a later `pm.set_data` does not change."""
-    changeable = not bambi.is_model(model) and getattr(model, "data_vars", False)
-    return _copy(model) if changeable else model
+    """Return a model that a later `pm.set_data` does not change, and that can be pickled."""
+    if bambi.is_model(model):
+        return bambi.Detached(bambi.pymc_model(model), bambi.shifts(model))
+    return _copy(model) if getattr(model, "data_vars", False) else model
 
 
 def _copy(model: pm.Model) -> pm.Model:

@@ -146,7 +146,7 @@ def positions(
     if given.equals(wanted):
         return slice(None)
     refusals = []
-    for form in _objects, _texts, _short_texts:
+    for form in _objects, _texts, _short_texts, _stored_texts:
         ours, theirs = form(wanted), form(given)
         if theirs.equals(ours):
             return slice(None)
@@ -171,13 +171,19 @@ def _objects(index: pd.Index) -> pd.Index:
     return pd.Index(index.to_flat_index().astype(object), dtype=object, tupleize_cols=False)
 
 
-def _texts(index: pd.Index) -> pd.Index:
+def _texts(index: pd.Index | np.ndarray) -> pd.Index:
     return pd.Index(list(map(str, index)), dtype=object)
 
 
 def _short_texts(index: pd.Index) -> pd.Index:
     """Return labels as pandas prints them: a date has no time of day."""
     return _objects(pd.Index(list(index), tupleize_cols=False).astype(str))
+
+
+def _stored_texts(index: pd.Index) -> pd.Index:
+    """Return labels as a file holds them: a date is NumPy's text, and a missing label is empty."""
+    flat = index.to_flat_index()
+    return _texts(flat.to_numpy()).where(flat.notna(), "")
 
 
 def _has_element_labels(layout: Layout, series: pd.Series) -> bool:

@@ -1,4 +1,6 @@
-"""Bambi's `predict` takes the result of `ig.fit`."""
+"""Bambi's `predict` takes the result of `ig.fit`, and results of Bambi models pickle."""
+
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -44,3 +46,13 @@ def test_group_effects_of_a_categorical_response(groups):
     assert (ig.summary(ig.diagnose(result, model))["posterior_mse"] > 0).all()
     with pytest.raises(ValueError, match="Pass the Bambi model itself"):
         ig.diagnose(result, model.backend.model)
+
+
+def test_kernel_of_a_bambi_model_pickles():
+    x, y = np.random.default_rng(0).normal(3, size=(2, 20))
+    model = bmb.Model("y ~ x", pd.DataFrame({"x": x, "y": y}))
+    model.build()
+    kernel = ig.FisherKernel(model, {"Intercept": 0, "x": 0, "sigma": 1})
+    twin = pickle.loads(pickle.dumps(kernel)).set_params(at={"Intercept": 1, "x": 0, "sigma": 1})
+    scores = pd.DataFrame(twin.scores(), columns=twin.labels)
+    np.testing.assert_allclose(scores[["Intercept", "x"]], np.c_[y - 1, x * (y - 1)])

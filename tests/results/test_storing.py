@@ -20,6 +20,7 @@ COORDS = {
     "periods": pd.period_range("2020", periods=2, freq="M"),
     "dates": pd.date_range("2020", periods=2),
     "days": np.array(["2020-01-02", "NaT"], "datetime64[D]"),
+    "early dates": np.array(["1659-01-01", "1660-01-01"], "datetime64[s]"),
     "python dates": [datetime.date(2020, 1, 2), datetime.date(2020, 1, 1)],
     "time zone": pd.date_range("2020", periods=2, tz="Europe/Paris"),
     "durations": pd.to_timedelta([1, 2], "D"),
@@ -95,6 +96,14 @@ def test_studies_and_latents(kind, suffix, tmp_path):
         back = reloaded(tree, tmp_path / (name + suffix))
         pd.testing.assert_frame_equal(ig.summary(back), ig.summary(tree))
     reloaded(ig.latent_marginals(model(3), {"z": 0}), tmp_path / ("latents" + suffix))
+
+
+def test_missing_label_that_a_file_emptied():
+    model = build(COORDS["nan"])
+    result = ig.fit(model, draws=200, **QUIET)
+    emptied = result["posterior"].to_dataset().assign_coords(g=["a", ""])
+    table = ig.summary(ig.diagnose(xr.DataTree.from_dict({"posterior": emptied}), model))
+    assert list(table.index) == ["z", "a[a]", "a[nan]"]
 
 
 def test_draws_of_another_sampler_keep_their_labels(tmp_path):
