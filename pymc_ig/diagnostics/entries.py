@@ -81,7 +81,7 @@ def read_roles(potentials: Any, readings: Mapping[Any, Reading]) -> dict[Any, Ro
     given = as_roles(potentials, set().union(*unmarked.values()))
     if any(isinstance(x, Mapping) for x in given.values()):
         by_model = _by_model(given, readings, "potentials=")
-        found = {k: as_roles(x, unmarked[k]) for k, x in by_model.items()}
+        found: dict[Any, Roles] = {k: as_roles(x, unmarked[k]) for k, x in by_model.items()}
     else:
         found = {k: {n: given[n] for n in r.potentials if n in given} for k, r in readings.items()}
         for name in set(given).difference(*found.values()):

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_ig.diagnostics import least
@@ -237,6 +238,7 @@ def _targets(sd: Any, variance: Any) -> dict[str, float]:
     """Return all targets as variances."""
     targets: dict[str, float] = {}
     for word, given, power in (("sd", sd, 2), ("variance", variance, 1)):
+        given = dict(given) if isinstance(given, pd.Series) else given
         if given is not None and not isinstance(given, Mapping):
             raise TypeError(f"{word}= must be a dict from names to targets, as in {{'mu': 0.1}}.")
         for key, value in by_name(given or {}, f"{word}=").items():

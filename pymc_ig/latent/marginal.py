@@ -210,7 +210,7 @@ def _marginal(reading: Any, integral: Integral, method: Method | None) -> Margin
 
 def marginal(
     reading: Reading,
-    names: str | Sequence[str],
+    names: str | Sequence[str] | None,
     potentials: Roles | None = None,
     *,
     method: Method | None = None,

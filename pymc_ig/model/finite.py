@@ -29,8 +29,18 @@ from pymc_ig.model.engine.rewrite import (
 
 def suspects(logp: Variable) -> list[Constant]:
     """Return the constants of a density that hold NaN, and its data that hold an infinity."""
-    constants = [v for v in ancestors(inline([logp])) if isinstance(v, Constant) and is_float(v)]
-    return [c for c in constants if _is_suspect(c)]
+    return [c for c in _constants([logp]) if is_float(c) and _is_suspect(c)]
+
+
+def _constants(graphs: Sequence[Variable]) -> dict[Constant, None]:
+    """Return the constants in order, with those of inner graphs, such as a scan's step."""
+    constants: dict[Constant, None] = {}
+    for v in ancestors(graphs):
+        if isinstance(v, Constant):
+            constants[v] = None
+        elif v.owner and isinstance(v.owner.op, HasInnerGraph):
+            constants |= _constants(v.owner.op.inner_outputs)
+    return constants
 
 
 def _is_suspect(c: Constant) -> bool:
@@ -63,16 +73,21 @@ def finite_density(name: str, logp: Variable, points: Sequence[Values]) -> Varia
 def _culprit(name: str, logp: Variable, points: Sequence[Values]) -> Constant | None:
     if np.isfinite(_values(logp, {}, points)).all():
         return None
-    mended = {c: c.type.make_constant(_mended(c.data)) for c in suspects(logp)}
-    sound = np.isfinite(_values(logp, mended, points))
+    outer = set(ancestors([logp]))
+    mended = {c: c.type.make_constant(_mended(c.data)) for c in suspects(logp) if c in outer}
+    sound = _values(logp, mended, points)
     # −inf may rightly forbid one state of a discrete latent.
     has_states = any(not is_float(v) and v.name != name for v in free_inputs([logp]))
     for c in mended:
         values = _values(logp, {k: x for k, x in mended.items() if k is not c}, points)
-        impossible = (sound & np.isinf(values)).all(axis=0).any()
-        if (sound & np.isnan(values)).any() or (impossible and not has_states):
+        undefined = (np.isnan(values) & ~np.isnan(sound)).any()
+        impossible = (np.isinf(values) & np.isfinite(sound)).all(axis=0).any()
+        if undefined or (impossible and not has_states):
             return c
-    return None
+    # A constant inside a loop cannot be replaced, so it takes the blame for what is left.
+    inner = [c for c in suspects(logp) if c not in outer]
+    is_left = np.isnan(sound).any() and (~np.isfinite(sound)).all(axis=0).any()
+    return inner[0] if inner and is_left else None
 
 
 def _values(logp: Variable, replace: Mapping[Any, Variable], points: Sequence[Values]) -> Any:

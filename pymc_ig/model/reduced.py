@@ -57,7 +57,7 @@ class Reduced(Reading):
         return read_point(self, {} if at is None and not self.free else at)
 
 
-def reduced(reading: Reading, names: str | Sequence[str]) -> Reduced:
+def reduced(reading: Reading, names: str | Sequence[str] | None) -> Reduced:
     """Return the reading without the variables that `marginalize=` names."""
     free = {v.name: v for v in reading.free}
     if not free:

@@ -83,6 +83,11 @@ def with_covariate(form, x):
                 pm.CustomDist("y", b, logp=lambda y, b: -((y - b * x) ** 2), observed=X)
             case "mixture":
                 pm.Normal("y", b * x + pm.Bernoulli("k", 0.5, shape=12), observed=X)
+            case "inside a scan":
+                steps = pytensor.scan(
+                    lambda s, b: s / 2 + b * x, None, pt.zeros(12), b, 2, return_updates=False
+                )
+                pm.Normal("y", steps[-1], observed=X)
             case "scan":
                 states = pytensor.scan(
                     lambda u, s, b: b * s + u,
@@ -106,6 +111,7 @@ FORMS = [
     "custom",
     "mixture",
     "scan",
+    "inside a scan",
 ]
 
 
