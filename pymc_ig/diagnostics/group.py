@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_ig.errors import unknown_name
 from pymc_ig.model.arguments import as_fit
 from pymc_ig.model.layout import listed
-from pymc_ig.model.storable import restored, storable
+from pymc_ig.model.storable import as_stored, restored, storable
 
 FORMAT_VERSION = 1
 VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
@@ -64,8 +64,7 @@ def select_coords(
     for dim, given in (coords or {}).items():
         if dim not in indexes:
             raise unknown_name(dim, indexes, "coords")
-        # A single label keeps its dim, so that the element keeps its label.
-        chosen[dim] = [given] if pd.api.types.is_scalar(given) else given
+        chosen[dim] = as_stored(given, indexes[dim])
         for label in [] if isinstance(given, slice) else np.asarray(chosen[dim], object).tolist():
             is_label = pd.api.types.is_scalar(label) and not isinstance(label, bool)
             if is_label and label not in indexes[dim]:

@@ -58,7 +58,7 @@ def read_tree(
     names = select_names(restored(tree["bound"]), var_names, filter_vars)
     groups = {name: restored(tree[name]) for name in COLUMNS if name in tree.children}
     chosen = {name: data[names] for name, data in groups.items()}
-    chosen |= {n: tree[n].to_dataset() for n in ("counts", "settings") if n in tree.children}
+    chosen |= {n: restored(tree[n]) for n in ("counts", "settings") if n in tree.children}
     return select_coords(chosen, coords, groups)
 
 

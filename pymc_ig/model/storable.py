@@ -1,7 +1,6 @@
 """Datasets that netCDF and zarr can store, and that come back with the same rows."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,19 +33,11 @@ def restored(group: xr.DataTree) -> xr.Dataset:
     return data[list(dict.fromkeys([*order, *data.data_vars]))].assign_coords(data.coords)
 
 
-def selected(data: xr.Dataset, coords: Mapping[str, Any] | None) -> xr.Dataset:
-    """Select along the dims that the data have, by the model's labels or by their text.
+def as_stored(labels: Any, index: pd.Index) -> Any:
+    """Return the model's labels, or their text, in the form that selects from a stored index.
 
-    A single label keeps its dim, so that the element keeps its label.
+    A single label becomes a list, so that its dim is kept.
     """
-    chosen = {}
-    for dim, labels in (coords or {}).items():
-        if dim in data.dims:
-            chosen[dim] = _as_stored(labels, data.get_index(dim))
-    return data.sel(chosen)
-
-
-def _as_stored(labels: Any, index: pd.Index) -> Any:
     if isinstance(labels, slice):
         return labels
     is_one_tuple = isinstance(labels, tuple) and _is_text(index) and str(labels) in index
