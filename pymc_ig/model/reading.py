@@ -17,7 +17,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import pregrad_inner_graphs
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pymc.variational.minibatch_rv import MinibatchRandomVariable, get_scaling
 from pytensor import config
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -138,8 +138,16 @@ class Reading:
 
     def _observed_value(self, rv: Variable) -> np.ndarray:
         (value,) = self.freeze([self._observed[rv]])
-        if isinstance(rv.owner.op, MinibatchRandomVariable) or free_inputs([value]):
+        if free_inputs([value]):
             raise _stochastic(rv.name)
+        if isinstance(rv.owner.op, MinibatchRandomVariable):
+            (weight,) = evaluate(self.freeze([get_scaling(rv.owner.inputs[1:], value.shape)]))
+            if weight != 1:
+                raise NotDefinedError(
+                    f"total_size weights the log likelihood of {rv.name!r} by {weight:.4g}, so it "
+                    "is no density of these data. Build the model on the full data, without "
+                    "total_size."
+                )
         (data,) = evaluate([value])
         if np.isnan(data).any():
             raise ValueError(
@@ -205,6 +213,8 @@ class Reading:
 
     def distribution(self, v: Var) -> Variable:
         """Return the random variable itself, whose parameters `on_values` can take."""
+        if isinstance(v.rv.owner.op, MinibatchRandomVariable) and v.data is not None:
+            return v.rv.owner.inputs[0]  # its weight is 1
         if not _is_labelled(v.rv):
             return v.rv
         others = dict(self._values)

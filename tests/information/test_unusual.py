@@ -131,3 +131,14 @@ def test_a_start_at_which_the_link_saturates(seed):
     residuals = y - special.expit(found.point["a"] + found.point["b"] * year)
     assert found.converged
     np.testing.assert_allclose([residuals.sum(), residuals @ (year - 2005)], 0, atol=1e-3)
+
+
+def test_total_size_without_a_minibatch():
+    def model(total_size):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("a"), observed=np.zeros(5), total_size=total_size)
+        return model
+
+    assert ig.fisher_information(model(5), {"a": 0}).matrix[0, 0] == pytest.approx(5)
+    with pytest.raises(ig.NotDefinedError, match="total_size weights .* 'y' by 10"):
+        ig.fisher_information(model(50), {"a": 0})
