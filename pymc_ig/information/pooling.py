@@ -14,7 +14,10 @@ class Conditional:
 
     def __init__(self, tie: Tie, inverse: Inverse, free: np.ndarray, own: np.ndarray) -> None:
         self._tie, self._inverse, self._free = tie, inverse, free
-        self._prior = Inverse(Squares([], tie.matrix[own][:, own]))
+        if tie.white is None:
+            self._prior = Inverse(Squares([], tie.matrix[own][:, own]))
+        else:
+            self._prior = Inverse(Squares.of_rows(tie.white[:, own]))
         self._own, self.before = own, self._prior.variances(tie.residuals[:, own])
         self.prior_share = share(self._inverse.variances(tie.residuals[:, free]), self.before)
 

@@ -178,8 +178,8 @@ class Precision:
                     self.matrices[name] = self.squares[name].matrix
             if name not in joint and rows.has_several:
                 alone.append(name)
-        first, *others = *self.matrices.values(), *self.passed.values()
-        self.passed |= scales.scale_information(joint, sum(others, first), latent)
+        total = self.total(self.squares, sparse.eye_array(tangents.shape[1]))
+        self.passed |= scales.scale_information(joint, total, latent)
         if alone and len({*alone, *(n for n, m in self.passed.items() if m.count_nonzero())}) > 1:
             self.notes.append(
                 f"The scales and shapes of {listing(alone)} are judged with the other scales "

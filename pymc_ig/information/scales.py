@@ -16,7 +16,7 @@ from scipy import sparse
 
 from pymc_ig.errors import require_memory
 from pymc_ig.information.pooling import hat_blocks
-from pymc_ig.linalg.squares import Inverse, Squares
+from pymc_ig.linalg.squares import Block, Inverse, Squares, Total
 from pymc_ig.model.levels import block_diagonal
 
 _MOST_SCALES = 24  # of one factor: each costs two factorisations
@@ -66,7 +66,7 @@ def binary(rows: sparse.csr_array, levels: sparse.csr_array, latent: np.ndarray)
 
 
 def scale_information(
-    factors: Mapping[str, Residuals], precision: sparse.csr_array, latent: np.ndarray
+    factors: Mapping[str, Residuals], precision: Total, latent: np.ndarray
 ) -> dict[str, sparse.csr_array]:
     """Return each factor's part of the information, given the `precision` of all the rest.
 
@@ -81,7 +81,7 @@ def scale_information(
         np.mean(factors[n].turns[c] ** 2) * factors[n].turns[c].shape[-1] * factors[n].rows.shape[0]
         for n, c in scales
     ]
-    size = precision.shape[0]
+    size = precision.matrix.shape[0]
     root = _root(_information(factors, precision, latent), _ROUNDING * np.array(complete))
     before = (root[:, real] ** 2).sum(axis=0)
     free = np.setdiff1d(np.arange(size), columns)
@@ -102,24 +102,25 @@ def scale_information(
 
 
 def _information(
-    factors: Mapping[str, Residuals], precision: sparse.csr_array, free: np.ndarray
+    factors: Mapping[str, Residuals], precision: Total, free: np.ndarray
 ) -> np.ndarray:
     """Return the information between all scales, with the coordinates `free` integrated out."""
     cut = {name: Residuals(rows[:, free], turns) for name, (rows, turns) in factors.items()}
-    block = precision[free][:, free]
+    block = Block(precision, free)
     return np.array([_slopes(cut, block, name, c) for name in cut for c in cut[name].turns])
 
 
 def _slopes(
-    factors: Mapping[str, Residuals], precision: sparse.csr_array, name: str, column: int
+    factors: Mapping[str, Residuals], precision: Block, name: str, column: int
 ) -> np.ndarray:
     """Return the information between one scale of the factor `name` and every scale."""
     moved, turn = factors[name].rows, factors[name].turns[column]
     step, one, ends = _STEP / _norm(turn), np.eye(turn.shape[-1]), []
     for cov in (one - step * turn, one + step * turn):
         weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
-        change = moved.T.tocsr() @ (block_diagonal(weight - one, moved.shape[0]) @ moved)
-        inverse, traces = Inverse(Squares([], precision + change)), []
+        change = Squares.of_rows(moved, block_diagonal(weight - one, moved.shape[0]))
+        identity = sparse.eye_array(moved.shape[1], format="csr")
+        inverse, traces = Inverse(Total([(precision, identity), (change, identity)])), []
         for other, (rows, turns) in factors.items():
             if turns:
                 k = next(iter(turns.values())).shape[-1]

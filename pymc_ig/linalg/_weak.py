@@ -143,6 +143,16 @@ def all_null(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> bool:
     return not refined(roots, factor, probes).real.any()
 
 
+def _weakest_beneath(factor: Semidefinite, diagonal: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return the least relative curvature of the columns in each direction that has few."""
+    if factor.condition < WELL_CONDITIONED:
+        return np.ones(basis.shape[1])
+    sizes = diagonal[:, None] * basis**2
+    joined = sizes > 1e-6 * sizes.max(axis=0)
+    inflation = (joined * factor.inflation[:, None]).max(axis=0, initial=1)
+    return np.where(joined.sum(axis=0) <= FEW, 1 / inflation, 1)
+
+
 def separated(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> Directions:
     """Return a direction for each dependent column: null, or well apart from the other real ones.
 
@@ -153,7 +163,7 @@ def separated(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> Direct
     basis = np.zeros((len(diagonal), len(columns)))
     basis[columns, np.arange(len(columns))] = 1
     basis -= factor.solve(roots.matrix[:, columns].toarray())
-    last_seen, rank = np.ones(len(columns)), 0
+    last_seen, rank = _weakest_beneath(factor, diagonal, basis), 0
     for _ in range(ROUNDS):
         directions = refined(roots, factor, basis)
         basis, square, noise = directions

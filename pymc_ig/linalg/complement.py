@@ -9,7 +9,7 @@ from scipy import sparse
 from pymc_ig.errors import require_memory
 from pymc_ig.linalg._arrays import CHUNK
 from pymc_ig.linalg.colouring import colour_columns
-from pymc_ig.linalg.squares import Inverse, Rooted, Squares
+from pymc_ig.linalg.squares import Block, Inverse, Rooted
 
 _FEW = 64  # rows, up to which the complement is measured in the roots
 _REMEDY = "Keep fewer parameters, or use .crb(), which forms no such matrix."
@@ -22,8 +22,8 @@ def complement(whole: Rooted, n: int, skipped: np.ndarray) -> sparse.csr_array:
     kept, cross = matrix[:n, :n], matrix[rest][:, :n]
     if not cross.nnz:
         return kept
-    block = matrix[rest][:, rest]
-    part = sparse.csgraph.connected_components(block, directed=False)[1]
+    block = Block(whole, rest)
+    part = sparse.csgraph.connected_components(block.matrix, directed=False)[1]
     members = sparse.csr_array((np.ones(len(rest)), (np.arange(len(rest)), part)))
     touched = sparse.csr_array(members.T @ abs(cross) > 0)  # (component, kept row)
     counts, used = np.diff(touched.indptr).astype(float), len(np.unique(touched.indices))
@@ -32,10 +32,11 @@ def complement(whole: Rooted, n: int, skipped: np.ndarray) -> sparse.csr_array:
         f"The marginal information, which ties {used:,} parameters to each other,",
         _REMEDY,
     )
-    inverse = Inverse(Squares([], block))
+    inverse = Inverse(block)
     if n <= _FEW and n * len(rest) <= 4 * CHUNK:
         basis = np.eye(matrix.shape[0], n)
         basis[rest] = -inverse.solve(cross.toarray())
+        basis[rest] -= inverse.solve(whole.along(basis)[0][rest])  # one step of refinement
         result = sparse.csr_array(whole.along(basis)[1])
     elif counts.max() > used / 2:
         columns = np.unique(touched.indices)

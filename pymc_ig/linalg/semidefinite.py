@@ -37,13 +37,18 @@ class Semidefinite:
         return self._null.echelon(self._scale)
 
     @cached_property
+    def inflation(self) -> np.ndarray:
+        """The variance inflation factor of each independent column, and 0 for the others."""
+        return self._solver.inverse_diagonal()
+
+    @property
     def condition(self) -> float:
         """The largest variance inflation factor among the independent columns.
 
         It bounds their condition number at unit diagonal from below: expect to lose about its log₁₀
         in digits, and more where the weak direction is spread over many columns.
         """
-        return float(self._solver.inverse_diagonal().max(initial=1))
+        return float(self.inflation.max(initial=1))
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         """Solve the independent rows for a matrix `b`; the dependent unknowns are 0."""

@@ -33,12 +33,13 @@ class Squares:
         return cls([(jacobian, weights)], sparse.csr_array((jacobian.rest.shape[1],) * 2))
 
     @classmethod
-    def of_rows(cls, rows: sparse.csr_array) -> "Squares":
-        """Return Dᵀ D."""
+    def of_rows(cls, rows: sparse.csr_array, weights: sparse.sparray | None = None) -> "Squares":
+        """Return Dᵀ W D. By default W is the identity."""
         entries, n = rows.tocoo(), rows.shape[0]
         rest = Entries(entries.row, entries.col, entries.data[None], rows.shape)
-        identity = Entries(np.arange(n), np.arange(n), np.ones((1, n)), (n, n))
-        return cls.of(Tall(np.zeros((1, n, 0)), np.zeros(0, int), rest), identity)
+        w = sparse.coo_array(sparse.eye_array(n) if weights is None else weights)
+        jacobian = Tall(np.zeros((1, n, 0)), np.zeros(0, int), rest)
+        return cls.of(jacobian, Entries(w.row, w.col, w.data[None], (n, n)))
 
     def __add__(self, other: "Squares") -> "Squares":
         assert self.chart is other.chart or not other.parts
@@ -76,7 +77,7 @@ class Squares:
 class Total:
     """The matrix Σ Eᵀ A E, over parts (A, E) that each have their own coordinates."""
 
-    parts: Sequence[tuple[Squares, sparse.csr_array]]
+    parts: Sequence[tuple["Squares | Block", sparse.csr_array]]
 
     def shifted(self, shift: sparse.csr_array) -> "Total":
         """Add a matrix in the common coordinates."""
@@ -95,6 +96,25 @@ class Total:
         terms = zip(*((place.T @ image, *rest) for place, image, *rest in found), strict=True)
         image, square, noise = (np.sum(some, axis=0) for some in terms)
         return image, square, noise
+
+
+@dataclass(frozen=True)
+class Block:
+    """The principal submatrix of some rows."""
+
+    whole: Squares | Total
+    rows: np.ndarray
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return self.whole.matrix[self.rows][:, self.rows]
+
+    def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return what `Squares.along` does."""
+        padded = np.zeros((self.whole.matrix.shape[0], basis.shape[1]))
+        padded[self.rows] = basis
+        image, square, noise = self.whole.along(padded)
+        return image[self.rows], square, noise
 
 
 type Rooted = Squares | Total
@@ -119,7 +139,7 @@ class Inverse:
     NotDefinedError where double precision cannot tell a weak direction from a null one.
     """
 
-    def __init__(self, squares: Rooted) -> None:
+    def __init__(self, squares: Rooted | Block) -> None:
         self._factor, self._weak = factorise_with_roots(squares)
         self.dependent = self._weak.dependent if self._weak else self._factor.dependent
         self.rank = squares.matrix.shape[0] - len(self.dependent)

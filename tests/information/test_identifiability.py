@@ -183,3 +183,27 @@ def test_lost_precision_is_no_finding(start, degree):
     for call in (fisher.crb, fisher.identifiability):
         with pytest.raises(ig.NotDefinedError, match="precision ran out.*Centre"):
             call()
+
+
+def test_lost_precision_in_a_marginal_matrix_is_no_finding():
+    X = np.vander(1990 + np.arange(60.0) % 31, 4, increasing=True)
+    with pm.Model() as model:
+        mean = X @ pm.Flat("b", shape=4) + pm.Normal("u", shape=6)[np.arange(60) % 6]
+        pm.Normal("y", mean, observed=np.zeros(60))
+    with pytest.raises(ig.NotDefinedError, match="precision ran out"):
+        ig.fisher_information(model, {"b": 0}, "u").crb()
+
+
+def test_the_marginal_information_about_the_end_of_a_long_walk():
+    end = walk(5000, 2, anchors=2).marginal("x[4999]")
+    variance = (np.arange(1.0, 5001) ** 2).sum()
+    assert end.crb().summary()["variance"].item() == pytest.approx(variance, rel=1e-5)
+    assert end.matrix[0, 0] * variance == pytest.approx(1, rel=1e-5)
+
+
+def test_the_hierarchy_of_a_long_second_order_walk():
+    with pm.Model() as model:
+        start = pm.Normal.dist(shape=2)
+        x = pm.AR("x", [2.0, -1.0], pm.HalfNormal("s"), init_dist=start, shape=3000)
+        pm.Normal("y", x, observed=np.zeros(3000))
+    assert "free" not in repr(ig.hierarchy(model, {"x": 0, "s": 0.1}))
