@@ -24,7 +24,7 @@ from pymc_ig.model.experiment import Arrays, DataView, Experiment
 from pymc_ig.model.nuts import Settings, sampler
 from pymc_ig.model.points import left_out
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.refit import Refit, portable, refit
+from pymc_ig.model.refit import Refit, refit
 from pymc_ig.model.start import initial_values
 
 Function = Callable[..., Any]
@@ -373,7 +373,7 @@ def prepare(
 
 @per_reading
 def _parcel(reading: Reading) -> Parcel[Reading]:
-    return Parcel(reading, portable)
+    return Parcel(reading)
 
 
 def _takes_rng(function: Function) -> bool:

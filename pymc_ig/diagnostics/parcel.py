@@ -1,12 +1,11 @@
 """Send anything, lambdas and models included, to another process."""
 
-from collections.abc import Callable
+import pickle
 from functools import cached_property, lru_cache
 from typing import Any
 
-import cloudpickle
-
 from pymc_ig.model.calls import building
+from pymc_ig.pickling import dumps
 
 
 class ParcelError(TypeError):
@@ -19,14 +18,14 @@ class Parcel[T]:
     A worker unpickles equal parcels once, so what it compiles for one task serves the next.
     """
 
-    def __init__(self, content: T, lighten: Callable[[T], T] = lambda content: content) -> None:
-        self._content, self._lighten = [content], lighten
+    def __init__(self, content: T) -> None:
+        self._content = [content]
 
     @cached_property
     def _packed(self) -> bytes:
         try:
             with building():
-                return cloudpickle.dumps(self._lighten(self._content[0]))
+                return dumps(self._content[0])
         except Exception as error:
             raise ParcelError(
                 f"The estimator or the model cannot be sent to another process ({error}). Keep "
@@ -46,4 +45,4 @@ class Parcel[T]:
 
 @lru_cache(maxsize=8)
 def _unpack(packed: bytes) -> Any:
-    return cloudpickle.loads(packed)
+    return pickle.loads(packed)

@@ -108,13 +108,18 @@ class Reading:
         self._values = self.values_of(self.free + self.observed)
         self.native = self  # the reading in which every `u` is PyMC's own
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the work derived from the graphs: it is large, and a sampler cannot pickle."""
+        state = {name: x for name, x in vars(self).items() if not isinstance(x, Program)}
+        return state | {"cache": {"bambi": self.cache.get("bambi")}}
+
     def sparse(self) -> "Reading":
         """Return this reading with sparse coordinates for its large zero-sum variables."""
         free = list(map(_in_haar_basis, self.free))
         if free == self.free:
             return self
         other = copy(self)
-        other.cache, other.free = dict(self.cache), free
+        other.free = free
         other.parameters = [v for v in free if v.continuous]
         return other
 

@@ -1,6 +1,5 @@
 """The log posterior as a function of one flat vector and of the data, to fit many data sets."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -161,12 +160,3 @@ class Refit:
 
 
 refit = per_reading(Refit)
-
-
-def portable(reading: Reading) -> Reading:
-    """Return a copy with the graphs and none of the work derived from them, for pickling."""
-    light = copy.copy(reading)
-    light.__dict__ = {k: v for k, v in vars(reading).items() if not isinstance(v, Program)}
-    light.cache = {"bambi": reading.cache["bambi"]}
-    light.native = light if reading.native is reading else portable(reading.native)
-    return light

@@ -127,6 +127,14 @@ def test_results_go_to_a_new_process_and_return():
         assert plain(ask(returned[kind])) == plain(ask(result)), kind
 
 
+def test_other_work_on_the_model_stays_behind():
+    model = groups()
+    information = ig.fisher_information(model, AT)
+    size = len(pickle.dumps(information))
+    ig.fit(model, marginalize="a", draws=10, progressbar=False, **SEED)
+    assert len(pickle.dumps(information)) < 1.2 * size
+
+
 def test_long_chain_of_operations():
     with pm.Model() as model:
         mean = mu = pm.Normal("mu")
