@@ -25,6 +25,7 @@ from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares, Total, product
 from pymc_ig.model import layout
 from pymc_ig.model.arguments import known_names, selected
+from pymc_ig.model.engine.guard import checked_derivatives
 from pymc_ig.model.layout import Layout
 
 
@@ -185,7 +186,9 @@ class Derived(Information):
         return total
 
     def _visible(self, part: Part, name: str) -> "_Quantity":
-        found, n = part.origin.gradient(name), self.matrix.shape[0]
+        notes: list[str] = []
+        with checked_derivatives(notes):
+            found, n = part.origin.gradient(name), self.matrix.shape[0]
         rows = product(found.rows, part.place)
         (kept,) = np.nonzero(abs(rows[:, n:]).sum(axis=1) == 0)
         unbounded = np.zeros(rows.shape[0], bool)
@@ -196,7 +199,7 @@ class Derived(Information):
             rows[kept],
             [product(other[kept], part.place) for other in found.left_out],
             unbounded[kept],
-            found.notes,
+            [*found.notes, *notes],
         )
 
     def identifiability(self) -> Identifiability:

@@ -22,6 +22,7 @@ from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
 from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart
+from pymc_ig.model.engine.guard import checked_derivatives
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.layout import listed
 
@@ -151,13 +152,15 @@ class Information(Shown):
             Whether to show progress once the call has run for two seconds.
         """
         names = listed(var_names, "var_names") or None
-        layouts, gradients = self._chart.gradients(self._point, names)
+        notes = list(self.notes)
+        with checked_derivatives(notes):
+            layouts, gradients = self._chart.gradients(self._point, names)
         variance, mcse = self.variances(gradients)
         return Bound(
             f"Cramér-Rao bound from the {self.title}",
             layout.to_dataset(layouts, variance),
             layout.to_dataset(layouts, mcse),
-            (*self.notes, *self._why_infinite(variance)),
+            (*dict.fromkeys(notes), *self._why_infinite(variance)),
         )
 
     def _why_infinite(self, variance: np.ndarray) -> list[str]:

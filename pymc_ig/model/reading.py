@@ -353,7 +353,8 @@ def _detached(symbols: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
     copies: dict[Variable, Variable] = {}
     for node in toposort(list(symbols)):
         inputs = [symbols.get(v, copies.get(v, v)) for v in node.inputs]
-        copies.update(zip(node.outputs, clone(node, inputs).outputs, strict=True))
+        new = clone(node, inputs)
+        copies.update(zip(node.outputs, true_derivatives(new) or new.outputs, strict=True))
     return {copies[rv]: symbol for rv, symbol in symbols.items()}
 
 

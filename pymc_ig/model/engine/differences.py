@@ -12,29 +12,44 @@ _ACCURACY = 1e-6  # relative error at which a difference has converged
 _GOOD_ENOUGH = 1e-8  # relative error below which a smaller step gains nothing
 _AGREEMENT = 1e-4  # relative gap beyond which a derivative is wrong: far above that error
 _ROUNDING = 8 * np.finfo(float).eps  # relative error of a computed value
-_SCREENING_STEP = 2.0**-17  # near the cube root of the precision, the best for one difference
+SCREENING_STEP = 2.0**-17  # near the cube root of the precision, the best for one difference
 _STEPS = 2.0 ** -np.arange(5, 70, 2)  # each a quarter of the last, down to any unit in use
 _RELATIVE_STEPS = _STEPS[_STEPS > 1e-12]  # smaller parts of a value are lost in rounding
+
+
+def magnitudes(x: np.ndarray) -> np.ndarray:
+    """Return the size of each element. A zero takes that of the largest, or else 1."""
+    return np.where(x == 0, abs(x).max(initial=0) or 1.0, abs(x))
+
+
+def agrees_closely(ends: np.ndarray, slopes: np.ndarray) -> bool:
+    """Say whether the values a screening step ahead and behind leave no doubt of any slope."""
+    with np.errstate(all="ignore"):
+        gaps = abs(np.subtract(*ends, dtype=float) / (2 * SCREENING_STEP) - slopes)
+        return not slopes.size or gaps.max() <= _GOOD_ENOUGH * abs(slopes).mean() < np.inf
 
 
 def disagrees(line: Line, slopes: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Mark the slopes that differences show to be wrong, beyond a small part of `scale`.
 
     A step of 1 must move each element by about its own size. At a kink or a jump,
-    and in noise, differences show nothing. Most calls take two evaluations.
+    and in noise, differences show nothing.
     """
     with np.errstate(all="ignore"):
-        above, below = line(_SCREENING_STEP)
-        gap = abs((above - below) / (2 * _SCREENING_STEP) - slopes)
-        rounding = _ROUNDING * abs(above) / _SCREENING_STEP
+        above, below = line(SCREENING_STEP)
+        gap = abs((above - below) / (2 * SCREENING_STEP) - slopes)
+        rounding = _ROUNDING * abs(above) / SCREENING_STEP
         doubted = ~(gap <= _AGREEMENT * scale + rounding) | ~np.isfinite(slopes)
         if not doubted.any():
             return doubted
         wrong = np.zeros(doubted.shape, bool)
         for estimate, error, informative in _extrapolated(line, _RELATIVE_STEPS):
             size = np.fmax(_size(estimate, axes=(-1,)), scale)
-            doubted &= ~(abs(estimate - slopes) <= _AGREEMENT * size)
-            wrong |= informative & (error <= _ACCURACY * size)
+            gap = abs(estimate - slopes)
+            doubted &= ~(gap <= _AGREEMENT * size)
+            wrong |= informative & (
+                error <= np.fmax(_ACCURACY * size, _AGREEMENT * np.minimum(gap, size))
+            )
             if not doubted.any():
                 break
     return doubted & wrong

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
+from operator import or_
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
@@ -13,7 +15,13 @@ from pytensor.tensor.linalg.decomposition.eigen import Eigh
 from pytensor.tensor.linalg.decomposition.svd import SVD
 
 from pymc_ig.errors import NotDefinedError
-from pymc_ig.model.engine.differences import Line, disagrees
+from pymc_ig.model.engine.differences import (
+    SCREENING_STEP,
+    Line,
+    agrees_closely,
+    disagrees,
+    magnitudes,
+)
 from pymc_ig.model.engine.differentiate import described
 from pymc_ig.model.engine.kernels import at_users_point, common_batch, core_shape, spread
 from pymc_ig.model.engine.program import Program, Values, first
@@ -94,19 +102,25 @@ class Guard:
         )
         self._checked_for: object = object()
         self.has_failed = derivative is None
+        self.width = 0  # of the derivative's program, once that has run
         self._fails_everywhere = False
 
     def line(self, values: Values, direction: Sequence[np.ndarray]) -> Line:
         """Return the flattened, joined outputs on a line. What is `held` does not move."""
-        batch = common_batch([*values.values(), *direction], [*values, *self._wrt])
 
         def at(step: float) -> np.ndarray:
-            points = [values[v] + step * d for v, d in zip(self._wrt, direction, strict=True)]
-            with _elsewhere():
-                results = self._function({**values, **dict(zip(self._moved, points, strict=True))})
-            return np.concatenate(self._flattened(results, batch), axis=-1, dtype=float)
+            parts = self._moved_by(values, [step * d for d in direction])
+            return np.concatenate(parts, axis=-1, dtype=float)
 
         return lambda step: (at(step), at(-step))
+
+    def _moved_by(self, values: Values, steps: Sequence[np.ndarray]) -> list[np.ndarray]:
+        points = [values[v] + step for v, step in zip(self._wrt, steps, strict=True)]
+        with _elsewhere():
+            results = self._function({**values, **dict(zip(self._moved, points, strict=True))})
+        return self._flattened(
+            results, common_batch([*values.values(), *steps], [*values, *self._wrt])
+        )
 
     def _flattened(self, results: list[np.ndarray], batch: tuple[int, ...]) -> list[np.ndarray]:
         return [
@@ -120,10 +134,13 @@ class Guard:
             return np.ones((1, 1), bool)
         if not self.has_failed:
             work, self._checked_for = self._checked_for, _errors.get()
-            if work is self._checked_for or not self._disagreements(first(values)).any():
+            if work is self._checked_for:
+                return None
+            point = first(values)
+            if self._is_plainly_right(point) or not self._disagreements(point).any():
                 return None
             self.has_failed = True
-            nearby = first(values)
+            nearby = point
             for v, direction in zip(self._wrt, self._direction(nearby, seed=1), strict=True):
                 nearby[v] = nearby[v] + _NEARBY * direction
             with _elsewhere():
@@ -133,18 +150,36 @@ class Guard:
         wrong = self._disagreements(values)
         return np.atleast_2d(wrong) if wrong.any() else None
 
+    def _is_plainly_right(self, point: Values) -> bool:
+        """Screen all rows by one central difference, at the least cost."""
+        assert self._derivative is not None
+        direction = self._direction(point)
+        tangents = dict(zip(self._tangents, direction, strict=True))
+        slopes, self.width = self._derivative.measured({**point, **tangents})
+        both_ways = [np.stack([d, -d]) * SCREENING_STEP for d in direction]
+        ends = self._moved_by(point, both_ways)
+        return all(map(agrees_closely, ends, self._flattened(slopes, ())))
+
     def _direction(self, values: Values, seed: int = 0) -> list[np.ndarray]:
         """Return a direction in which each element moves in proportion to its size."""
         rng, direction = np.random.default_rng(seed), []
         for v in self._wrt:
             shape = core_shape(values[v], v)
             weights = rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
-            direction.append(np.asarray(weights * np.where(values[v] == 0, 1, values[v])))
+            direction.append(np.asarray(weights * magnitudes(values[v])))
         return direction
 
     def _disagreements(self, values: Values) -> np.ndarray:
+        """Check the elements that are 0 on their own: their size, and so their part, is a guess."""
+        pairs = [(values[v], d) for v, d in zip(self._wrt, self._direction(values), strict=True)]
+        parts = [
+            [np.asarray(d * (x == 0)) for x, d in pairs],
+            [np.asarray(d * (x != 0)) for x, d in pairs],
+        ]
+        return reduce(or_, [self._along(values, part) for part in parts if any(map(np.any, part))])
+
+    def _along(self, values: Values, direction: list[np.ndarray]) -> np.ndarray:
         assert self._derivative is not None
-        direction = self._direction(values)
         tangents = dict(zip(self._tangents, direction, strict=True))
         results = self._derivative.derivatives({**values, **tangents})
         slopes = self._flattened(results, common_batch(values.values(), values))

@@ -15,7 +15,7 @@ from pymc_ig.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.linalg.gram import Entries, Tall
 from pymc_ig.model.calls import building
 from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.differences import differenced
+from pymc_ig.model.engine.differences import differenced, magnitudes
 from pymc_ig.model.engine.differentiate import NoGradientError, grad, pullback, pushforward
 from pymc_ig.model.engine.forward import along, scans
 from pymc_ig.model.engine.guard import Guard, report_differences
@@ -115,7 +115,9 @@ class Coloured:
         """Return the elements that one batch member needs, over all colours."""
         if not self._width and self.n_colours:
             program = self._program or Program(self.outputs)
-            self._width = program.width(self._seeded(only(values, self._inputs), np.arange(1)))
+            self._width = self.guard.width or program.width(
+                self._seeded(only(values, self._inputs), np.arange(1))
+            )
         return max(self._width, *self.shape) * max(self.n_colours, 1)
 
     def compressed(self, values: Values) -> Iterator[tuple[slice, np.ndarray]]:
@@ -152,7 +154,7 @@ class Coloured:
         self, values: Values, colours: np.ndarray, wanted: np.ndarray
     ) -> np.ndarray:
         point = first(values)
-        sizes = np.concatenate([abs(point[v]).ravel() for v in self.wrt])
+        sizes = np.concatenate([magnitudes(point[v]).ravel() for v in self.wrt])
         # The steps shrink until they suit each row, so they start from the largest element.
         own = self.colours[self._columns]
         lengths = np.array([[sizes[own == c].max(initial=1.0)] for c in colours])

@@ -191,9 +191,13 @@ class Program:
             zero_absorbs.reset(token)
 
     def width(self, values: Values) -> int:
-        """Return the size of the largest varying array for one batch member.
+        """Return the size of the largest varying array for one batch member."""
+        return self.measured(values)[1]
 
-        A scan works on one step of that array at a time, so it counts for less.
+    def measured(self, values: Values) -> tuple[list[Any], int]:
+        """Return the outputs for the first batch member, and the width.
+
+        A scan works on one step of its arrays at a time, so they count for less.
         """
         memory, width = self.start(first(only(values, self.inputs))), 1
         with np.errstate(all="ignore"):
@@ -202,7 +206,9 @@ class Program:
                 width = max(width, *(getattr(memory[i], "size", 1) for i in step[3]))
                 for i in step[4]:
                     memory[i] = None
-        return -(-width // 8) if any(isinstance(s[0].op, Scan) for s in self.steps) else width
+        if any(isinstance(step[0].op, Scan) for step in self.steps):
+            width = -(-width // 8)
+        return [memory[i] for i in self.results], width
 
 
 def _kernel_for(node: Apply) -> Kernel:

@@ -17,7 +17,8 @@ from pytensor.scalar import math as psm
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.linalg.solvers.general import Solve
+from pytensor.tensor.linalg.solvers.core import SolveBase
+from pytensor.tensor.linalg.solvers.psd import CholeskySolve
 from pytensor.tensor.math import Max, Min, Prod
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
@@ -52,12 +53,26 @@ def true_derivatives(node: Apply) -> Repaired:
         return node.inputs
     if isinstance(op, Scan) and op.truncate_gradient != -1:
         return with_step(node, rebuild(op.inner_outputs, visit=true_derivatives))
-    if isinstance(op, Solve) and op.assume_a in ("sym", "pos", "her"):
-        # It reads one triangle, while its derivative and PyTensor's rewrites read both.
+    if isinstance(op, SolveBase):
         a, b = node.inputs
-        read = a if op.lower else a.T
-        return _like(op(pt.tril(read) + pt.tril(read, -1).T, b), node)
+        read = _as_read(op, a)
+        return None if read is a else _like(op(read, b), node)
+    if isinstance(op, AdvancedIncSubtensor) and op.ignore_duplicates:  # rewrites lose this flag
+        return _overwrite(op, node, set())
     return within(node, lambda outputs, _: rebuild(outputs, visit=true_derivatives, share=True))
+
+
+def _as_read(op: SolveBase, a: Variable) -> Variable:
+    """Return the matrix that a solver sees. Its derivative and the rewrites read all of `a`."""
+    structure = getattr(op, "assume_a", None)
+    if structure in ("sym", "pos", "her"):
+        below = a if op.lower else a.T
+        return pt.tril(below) + pt.tril(below, -1).T
+    if structure == "tridiagonal":
+        return pt.tril(pt.triu(a, -1), 1)
+    if isinstance(op, CholeskySolve):
+        return pt.tril(a) if op.lower else pt.triu(a)
+    return a
 
 
 def open_special_cases(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Variable]:

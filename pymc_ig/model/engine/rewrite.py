@@ -15,6 +15,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import BaseSubtensor
 
@@ -57,9 +58,11 @@ def rebuild(
 def within(node: Apply, rewrite: Rewrite) -> Sequence[Variable] | None:
     """Return the node's outputs with its inner graph rewritten; None if it has none or is the same.
 
-    An OpFromGraph that changes is opened. One with a derivative of its own is left as it is.
+    An OpFromGraph that changes is opened. Not so a random variable, or one with its own derivative.
     """
     op = node.op
+    if not isinstance(op, Scan) and any(isinstance(v.type, RandomType) for v in node.inputs):
+        return None
     if isinstance(op, Blockwise):
         core = op._create_dummy_core_node(node.inputs)
         inputs, outputs = list(core.inputs), list(core.outputs)
