@@ -28,7 +28,7 @@ def read_grid(over: Grid) -> dict[str, dict[Any, Any]]:
     for key, given in by_name(over, "over=").items():
         if isinstance(given, str) or not isinstance(given, Iterable):
             raise TypeError(f"over[{key!r}] must be a list of values, or a dict of named ones.")
-        is_array = hasattr(given, "__array__") and np.ndim(given) == 1
+        is_array = hasattr(given, "__array__") and np.asarray(given).ndim == 1
         given = np.asarray(given) if is_array else given
         names = list(given)
         if not all(isinstance(name, str | int | float | np.generic) for name in names):

@@ -1,13 +1,13 @@
 """A point, or a batch of points, of a dually flat family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_ig.errors import require_memory, unknown_name
+from pymc_ig.errors import listing, require_memory, unknown_name
 
 type Chart = Literal["natural", "expectation"]
 DUAL: dict[str, Chart] = {"natural": "expectation", "expectation": "natural"}
@@ -24,6 +24,12 @@ class Distribution(ABC):
     """
 
     event_axes: ClassVar[dict[str, int]]  # the parameters, and the axes that one value of each has
+    _labels: tuple | None = None  # of the parameters' last axis, if they came with any
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        new = super().__new__(cls)
+        new._labels = _common_labels(map(_last_labels, (*args, *kwargs.values())))
+        return new
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -93,6 +99,8 @@ class Distribution(ABC):
             if isinstance(value, np.ndarray):
                 value = value.reshape((-1, *value.shape[len(self.shape) :]))[chosen, ...]
             setattr(part, name, value)
+        if not any(self.event_axes.values()):  # the labels were those of the batch
+            part._labels = None
         return part
 
     def __iter__(self) -> Any:
@@ -160,6 +168,7 @@ def require_one_family(points: Sequence[Any], single: bool = False) -> None:
                 f"Expected a distribution of ig.geometry, got {type(p).__name__}. "
                 "Convert a PyMC distribution with ig.from_pymc."
             )
+        _common_labels([points[0]._labels, getattr(p, "_labels", None)])
         if not points[0]._same_family(p):
             raise ValueError(
                 f"{points[0]!r} and {p!r} are not of one family. They must have the same type and "
@@ -179,6 +188,27 @@ def check_chart(chart: str, *more: str) -> None:
 def require(holds: ArrayLike, message: str) -> None:
     if not np.all(holds):
         raise OutsideError(message)
+
+
+def _last_labels(x: Any) -> tuple | None:
+    """Return the labels along the last axis of a Series, DataFrame or DataArray."""
+    if hasattr(x, "axes"):
+        return tuple(x.axes[-1])
+    if hasattr(x, "indexes") and x.ndim and x.dims[-1] in x.indexes:
+        return tuple(x.indexes[x.dims[-1]])
+    return None
+
+
+def _common_labels(several: Iterable[tuple | None]) -> tuple | None:
+    """Refuse labels that differ: geometry pairs elements by position."""
+    distinct = list(dict.fromkeys(labels for labels in several if labels is not None))
+    if len(distinct) > 1:
+        first, second = (listing(map(repr, labels)) for labels in distinct[:2])
+        raise ValueError(
+            f"These values have different labels, or another order: {first}, against {second}. "
+            "Give them the same, as with .reindex(), or pass plain arrays."
+        )
+    return distinct[0] if distinct else None
 
 
 def real(x: ArrayLike, name: str, axes: int = 0) -> np.ndarray:

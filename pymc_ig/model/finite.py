@@ -134,7 +134,7 @@ def _without_masked(logp: Variable, point: Values) -> Variable:
     data = list(dict.fromkeys(v for node in nodes for v in node.inputs if v in spoilt))
     data = [v for v in data if is_float(v) and not free_inputs([v])]
     choices = [v for node in nodes if _chooses(node, varying) for v in value_inputs(node)]
-    arrays = {v: x for v, x in zip(data, evaluate(data), strict=True) if not _is_sparse(v)}
+    arrays = {v: x for v, x in zip(data, evaluate(data), strict=True) if _is_dense(x)}
 
     def filled(fill: Callable[[Any], Any]) -> dict[Variable, Variable]:
         return {v: v.type.make_constant(fill(x).astype(v.type.dtype)) for v, x in arrays.items()}
@@ -142,13 +142,13 @@ def _without_masked(logp: Variable, point: Values) -> Variable:
     # NaN shows how far a value reaches. A choice that the variables make is no fixed mask.
     traced = filled(lambda x: np.where(np.isfinite(x), x, np.nan))
     reached = evaluate(rebuild([logp, *filter(is_float, choices)], traced), point)
-    if any(np.isnan(_entries(x)).any() for x in reached):
+    if any(np.isnan(x).any() for x in reached if _is_dense(x)):
         return logp
     return rebuild([logp], filled(_mended))[0]
 
 
-def _is_sparse(v: Variable) -> bool:
-    return hasattr(v.type, "format")
+def _is_dense(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
 def _chooses(node: Apply, varying: set[Variable]) -> bool:

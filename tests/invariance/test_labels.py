@@ -163,3 +163,14 @@ def test_new_data_of_a_kernel():
     np.testing.assert_allclose(scores, [[1, 10, 100], [-1, -10, -100]])
     with pytest.raises(ValueError, match="another order"):
         ig.FisherKernel(counts(), {"rate": [1, 2, 3]}).scores({"y": RATES})
+
+
+def test_geometry_refuses_labels_that_differ():
+    g, p = ig.geometry, RATES / RATES.sum()
+    assert g.kl(g.Categorical(p), g.Categorical(p.to_xarray())) == 0
+    for measure in g.kl, g.fisher_rao:
+        with pytest.raises(ValueError, match="different labels"):
+            measure(g.Categorical(p), g.Categorical(p.sort_values()))
+    with pytest.raises(ValueError, match="different labels"):
+        g.MvNormal(RATES, pd.DataFrame(np.eye(3), SITES, SITES))
+    assert g.kl(g.Poisson(RATES)[0], g.Poisson(RATES.sort_values())[2]) == 0
