@@ -86,7 +86,7 @@ def _constants() -> dict[int, str]:
 
 def _is_public(cls: type) -> bool:
     """Say whether a class can go by its name in the API, which outlasts its module's."""
-    return cls.__name__ in pymc_ig.__all__ and getattr(pymc_ig, cls.__name__) is cls
+    return getattr(pymc_ig, cls.__name__, None) is cls
 
 
 def _is_graph_node(obj: Any) -> bool:

@@ -55,10 +55,10 @@ def read_tree(
             f"The study has format version {version}, and this release reads version "
             f"{FORMAT_VERSION}. Upgrade pymc_ig, or run the study again."
         )
-    names = select_names(restored(tree["bound"]), var_names, filter_vars)
-    groups = {name: restored(tree[name]) for name in COLUMNS if name in tree.children}
+    names = select_names(restored(tree.children["bound"]), var_names, filter_vars)
+    groups = {name: restored(tree.children[name]) for name in COLUMNS if name in tree.children}
     chosen = {name: data[names] for name, data in groups.items()}
-    chosen |= {n: restored(tree[n]) for n in ("counts", "settings") if n in tree.children}
+    chosen |= {n: restored(tree.children[n]) for n in ("counts", "settings") if n in tree.children}
     return select_coords(chosen, coords, groups)
 
 
