@@ -112,12 +112,14 @@ class Precision:
         identity = sparse.eye_array(len(bad), format="csc")
         latent = np.r_[(*(self.columns[level.variable] for level in model.levels), slice(0, 0))]
         joint = self._normal_levels(latent)
-        for level in sorted(model.levels, key=lambda level: len(self._below(level))):
-            name, free = (
-                level.variable,
-                np.concatenate([self.columns[b] for b in self._below(level)]),
-            )
-            inverse = Inverse(self.total(self.squares, identity[:, free]))
+        below = {level.variable: self._below(level) for level in model.levels}
+        names = np.array(list(self.matrices), object)
+        bears_on = sparse.csc_array([abs(m).sum(axis=0) > 0 for m in self.matrices.values()])
+        for level in sorted(model.levels, key=lambda level: len(below[level.variable])):
+            name = level.variable
+            free = np.concatenate([self.columns[b] for b in below[name]])
+            near = names[np.unique(bears_on[:, free].indices)]
+            inverse = Inverse(self.total(near, identity[:, free]))
             found = Conditional(level.tie, inverse, free, self.columns[name])
             self.conditionals[name] = found
             if name not in joint:

@@ -18,6 +18,7 @@ from pymc_ig.errors import require_memory
 from pymc_ig.information.pooling import hat_blocks
 from pymc_ig.linalg.squares import Block, Inverse, Squares, Total
 from pymc_ig.model.levels import block_diagonal
+from pymc_ig.model.progress import counted
 
 _MOST_SCALES = 24  # of one factor: each costs two factorisations
 _STEP = 1e-4
@@ -93,12 +94,12 @@ def scale_information(
     rest = root[:, real] - root[:, ~real] @ np.linalg.lstsq(root[:, ~real], root[:, real])[0]
     rest *= (rest**2).sum(axis=0) > 1e-10 * before
     place = sparse.eye_array(size, format="csr")[columns[real]]
-    halves = {
-        name: place.T @ sparse.csr_array((rest * (names[real] == name)).T @ rest / 2) @ place
-        for name in factors
-        if name in names[real]
-    }
-    return {name: sparse.csr_array(half + half.T) for name, half in halves.items()}
+    information, parts = rest.T @ rest, {}
+    for name in dict.fromkeys(names[real].tolist()):
+        own = np.flatnonzero(names[real] == name)
+        half = place[own].T @ sparse.csr_array(information[own] / 2) @ place
+        parts[name] = sparse.csr_array(half + half.T)
+    return parts
 
 
 def _information(
@@ -107,11 +108,46 @@ def _information(
     """Return the information between all scales, with the coordinates `free` integrated out."""
     cut = {name: Residuals(rows[:, free], turns) for name, (rows, turns) in factors.items()}
     block = Block(precision, free)
-    return np.array([_slopes(cut, block, name, c) for name in cut for c in cut[name].turns])
+    stacks, scales = _stacks(cut), [(name, column) for name in cut for column in cut[name].turns]
+    return np.array([_slopes(cut, stacks, block, *scale) for scale in counted("Scales", scales)])
+
+
+class _Stack(NamedTuple):
+    """The residuals of some factors, one above the other, in groups of k."""
+
+    k: int
+    rows: sparse.csr_array
+    places: dict[str, slice]  # of each factor's groups
+    turns: sparse.csr_array  # a row for every scale, a column for each entry of each group
+
+
+def _stacks(factors: Mapping[str, Residuals]) -> list[_Stack]:
+    """Join the factors whose residuals come singly, so that many levels cost little."""
+    sizes = {name: turn.shape[-1] for name, one in factors.items() for turn in one.turns.values()}
+    singles = [name for name, k in sizes.items() if k == 1]
+    larger = [[name] for name, k in sizes.items() if k > 1]
+    stacks = []
+    for names in filter(None, [singles, *larger]):
+        k, start, places, turns = sizes[names[0]], 0, {}, []
+        for name, one in factors.items():
+            groups = one.rows.shape[0] // k if name in names else 0
+            entries = np.zeros((len(one.turns), groups, k, k))
+            if groups:
+                places[name], start = slice(start, start + groups), start + groups
+                for row, turn in zip(entries, one.turns.values(), strict=True):
+                    row[:] = turn
+            turns.append(sparse.coo_array(entries.reshape(len(entries), groups * k * k)))
+        rows = sparse.vstack([factors[name].rows for name in names], "csr")
+        stacks.append(_Stack(k, rows, places, sparse.block_diag(turns, "csr")))
+    return stacks
 
 
 def _slopes(
-    factors: Mapping[str, Residuals], precision: Block, name: str, column: int
+    factors: Mapping[str, Residuals],
+    stacks: Sequence[_Stack],
+    precision: Block,
+    name: str,
+    column: int,
 ) -> np.ndarray:
     """Return the information between one scale of the factor `name` and every scale."""
     moved, turn = factors[name].rows, factors[name].turns[column]
@@ -120,15 +156,17 @@ def _slopes(
         weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
         change = Squares.of_rows(moved, block_diagonal(weight - one, moved.shape[0]))
         identity = sparse.eye_array(moved.shape[1], format="csr")
-        inverse, traces = Inverse(Total([(precision, identity), (change, identity)])), []
-        for other, (rows, turns) in factors.items():
-            if turns:
-                k = next(iter(turns.values())).shape[-1]
-                hat = hat_blocks(inverse, rows, k)
-                left = weight - weight @ hat @ weight if other == name else np.eye(k) - hat
-                traces += [np.sum(left * each) for each in turns.values()]
-        ends.append(np.array(traces))
-    return (ends[0] - ends[1]) / (4 * step)
+        inverse, lefts = Inverse(Total([(precision, identity), (change, identity)])), []
+        for stack in stacks:
+            hat = hat_blocks(inverse, stack.rows, stack.k)
+            left = np.eye(stack.k) - hat
+            if name in stack.places:
+                own = stack.places[name]
+                left[own] = weight - weight @ hat[own] @ weight
+            lefts.append(left.ravel())
+        ends.append(lefts)
+    traces = [stack.turns @ (a - b) for stack, a, b in zip(stacks, *ends, strict=True)]
+    return np.sum(traces, axis=0) / (4 * step)
 
 
 def _norm(turn: np.ndarray) -> float:

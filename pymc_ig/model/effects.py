@@ -1,11 +1,14 @@
 """The effects that a standard variable is turned into: their name, and the matrix that does it."""
 
+from contextlib import suppress
+
 import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from pymc_ig.errors import NotDefinedError
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.degree import degree
 from pymc_ig.model.engine.dependence import dependence
 from pymc_ig.model.engine.jacobian import Jacobian
@@ -13,22 +16,28 @@ from pymc_ig.model.engine.program import Program, Values
 from pymc_ig.model.engine.rewrite import is_float
 from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.regularity import sources
+from pymc_ig.model.users import users
+
+
+@per_reading
+def _deterministics(reading: Reading) -> tuple[dict[str, Variable], dict[Variable, list[str]]]:
+    """Return the real Deterministics that are defined, and which of them use each input."""
+    graphs = {}
+    for name in reading.deterministics:
+        with suppress(NotDefinedError):
+            graphs[name] = reading.quantity(name)
+    return graphs, users({name: graph for name, graph in graphs.items() if is_float(graph)})
 
 
 def _candidates(reading: Reading, v: Var, point: Values) -> list[tuple[Layout, Variable]]:
     """Return the Deterministics that depend on a variable and have as many elements."""
-    found = []
-    for name in reading.deterministics:
-        try:
-            graph = reading.quantity(name)
-        except NotDefinedError:
-            continue
-        if is_float(graph) and sources(reading, [graph], [v]):
-            (value,) = Program([graph])(point)
-            if value.size == v.layout.size:
-                found.append((reading.layout(name, value.shape), graph))
-    return found
+    graphs, names = _deterministics(reading)
+    candidates = []
+    for name in names.get(v.x, ()):
+        (value,) = Program([graphs[name]])(point)
+        if value.size == v.layout.size:
+            candidates.append((reading.layout(name, value.shape), graphs[name]))
+    return candidates
 
 
 def named_layout(reading: Reading, v: Var, point: Values) -> Layout:

@@ -103,7 +103,7 @@ class Integrand:
         """Return a factor's terms: single steps and edges only if a sum over states needs them."""
         reading = self.reading
         logp = reading.factors[name].logp
-        dropped = [v.x for v in reading.whole.free if v not in (*reading.free, *reading.latents)]
+        dropped = [v.x for v in reading.hidden if v not in reading.latents]
         if depends([logp], dropped):
             return [observed_logp(reading.whole, next(v for v in self.observed if v.name == name))]
         if depends([logp], [v.x for v in self.discrete]):

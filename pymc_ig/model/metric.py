@@ -216,8 +216,9 @@ class Metric(Joint):
     def data_noise(self, values: Values, rng: np.random.Generator, copies: int) -> np.ndarray:
         """Return vectors with the covariance of that score: (coordinate, copy, draw)."""
         out = np.zeros((self.size, copies, count(values)))
+        integrated = set(_names(self.integrated))
         for share in self._shares:
-            if isinstance(share, ClosedShare) and share.name in _names(self.integrated):
+            if isinstance(share, ClosedShare) and share.name in integrated:
                 share.add_noise(values, rng, out)
         return out
 

@@ -29,6 +29,8 @@ class Reduced(Reading):
         self.cache = {"bambi": whole.cache.get("bambi")}
         self.free = [v for v in whole.free if v not in latents and v not in left_out(whole)]
         self.parameters = [v for v in self.free if v.continuous]
+        kept = set(self.free)
+        self.hidden = [v for v in whole.free if v not in kept]
         for v, graph in zip(self.parameters, self.forward.outputs, strict=True):
             if ends := sources(whole, [graph], list(latents)):
                 raise NotDefinedError(
@@ -41,7 +43,7 @@ class Reduced(Reading):
 
     def quantity(self, name: str) -> Variable:
         graph = self.whole.quantity(name)
-        if hidden := sources(self, [graph], [v for v in self.whole.free if v not in self.free]):
+        if hidden := sources(self, [graph], self.hidden):
             raise NotDefinedError(
                 f"{name!r} is no function of the parameters once {listing(v.name for v in hidden)} "
                 "is marginalised. Leave it out of var_names, or use ig.latent_marginals."
@@ -52,7 +54,7 @@ class Reduced(Reading):
         """Return the checked values at `at`, and the data. Values for the latents are ignored."""
         at = as_point(at)
         if isinstance(at, dict):
-            hidden = {x for v in self.whole.free if v not in self.free for x in (v.name, v.u.name)}
+            hidden = {x for v in self.hidden for x in (v.name, v.u.name)}
             at = {name: value for name, value in at.items() if name not in hidden}
         return read_point(self, {} if at is None and not self.free else at)
 
