@@ -1,4 +1,4 @@
-"""What the check of derivatives adds to a first Fisher call: the best of 25, with and without it."""
+"""What the check of derivatives adds to a first Fisher call: the best of 25, with and without."""
 
 import time
 from types import SimpleNamespace
