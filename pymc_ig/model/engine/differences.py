@@ -87,7 +87,7 @@ def _extrapolated(
     where the values have stopped changing, as they do once the step is lost in rounding.
     """
     samples: list[tuple[float, np.ndarray, np.ndarray]] = []
-    has_changed = np.False_
+    has_changed = np.zeros((), bool)
     for step in steps:
         above, below = line(step)
         samples = [*samples[-2:], (step, (above - below) / (2 * step), (above + below) / 2)]

@@ -144,7 +144,7 @@ class Guard:
             for v, direction in zip(self._wrt, self._direction(nearby, seed=1), strict=True):
                 nearby[v] = nearby[v] + _NEARBY * direction
             with _elsewhere():
-                self._fails_everywhere = self._disagreements(nearby).any()
+                self._fails_everywhere = bool(self._disagreements(nearby).any())
         if not at_users_point.get():  # a search would follow the same wrong gradient
             self.require_sound_rules()
         wrong = self._disagreements(values)

@@ -63,6 +63,7 @@ def _join(parts: Sequence[Any], v: Variable, groups: list[np.ndarray], axis: int
         batch = list(np.broadcast_shapes(batch, own))
     batch[axis] = size
     out = np.empty((*batch, *cores[0]), np.result_type(*{x.dtype for x in parts}))
+    leading: list[Any] = [slice(None)] * (len(batch) + axis)
     for x, group in zip(parts, groups, strict=True):
-        out[(*[slice(None)] * (len(batch) + axis), group)] = x
+        out[(*leading, group)] = x
     return out

@@ -106,8 +106,8 @@ def _blockwise(op: Blockwise, node: Apply) -> Kernel:
         try:
             result = function(*operands)
         except Diverged as diverged:  # the last axes of its keys are the Blockwise's own
-            own = min(op.batch_ndim(node), diverged.keys.ndim)
-            raise Diverged(diverged.keys[(..., *[0] * own)]) from None
+            outer = diverged.keys.shape[: -op.batch_ndim(node) or None]
+            raise Diverged(diverged.keys.reshape(*outer, -1)[..., 0]) from None
         if len(core.outputs) == 1:
             return spread(result, core.outputs[0], batch)
         return [spread(x, v, batch) for x, v in zip(result, core.outputs, strict=True)]
