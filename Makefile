@@ -29,6 +29,7 @@ bench: .venv/ready
 	$(BIN)/python -m compileall -q pymc_ig
 	$(BIN)/python benchmarks/information.py
 	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/variables.py
 
 .venv/ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Python 3.12 or later is needed: make PYTHON=python3.13")'

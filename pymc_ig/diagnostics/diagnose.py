@@ -18,7 +18,7 @@ from pymc_ig.information.fisher import Seed
 from pymc_ig.linalg.jackknife import BATCHES
 from pymc_ig.model.arguments import as_fit, known_names, selected
 from pymc_ig.model.cache import read
-from pymc_ig.model.calls import public
+from pymc_ig.model.calls import building, public
 from pymc_ig.model.draws import read_draws
 from pymc_ig.model.engine.program import count, thinned
 from pymc_ig.model.layout import to_dataset, to_frame
@@ -120,6 +120,7 @@ def diagnose(
     return idata
 
 
+@building()
 def summary(
     idata: xr.DataTree,
     var_names: str | Sequence[str] | None = None,

@@ -13,6 +13,7 @@ from pymc_ig.diagnostics.study_tree import Groups
 from pymc_ig.errors import listing, unknown_name
 from pymc_ig.model.arguments import as_point, by_name
 from pymc_ig.model.cache import read
+from pymc_ig.model.calls import building
 from pymc_ig.model.experiment import with_data
 from pymc_ig.model.points import At
 
@@ -98,6 +99,7 @@ def built(model: Any) -> Any:
     return model
 
 
+@building()
 def join(results: Sequence[tuple[Sequence[Any], Groups]], dims: Sequence[str]) -> Groups:
     """Join groups along new leading dims, given each result's labels. Gaps are NaN, or ""."""
     names = dict.fromkeys(name for _, groups in results for name in groups)

@@ -20,7 +20,7 @@ from pymc_ig.information.marginal import marginal_expected, marginal_observed
 from pymc_ig.information.matrix import Information
 from pymc_ig.linalg.squares import Inverse, Squares
 from pymc_ig.model import layout
-from pymc_ig.model.calls import public
+from pymc_ig.model.calls import building, public
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.integral import without_constants
 from pymc_ig.model.likelihood import curvature
@@ -251,6 +251,7 @@ class Estimate(Shown):
             return np.nan
         return (bound["mcse"] / bound["variance"] / 2).to_numpy()
 
+    @building()
     def summary(self) -> pd.DataFrame:
         """Return a row per element: `estimate`, `se` and `status`.
 
@@ -306,6 +307,7 @@ class Estimate(Shown):
         ] * bool(self.infinite)
 
     @cached_property
+    @building()
     def notes(self) -> tuple[str, ...]:
         objective, notes = self._state.objective, self._trouble()
         if unseen := self._named(np.isinf(self._errors)):

@@ -13,6 +13,7 @@ from pymc_ig.graph.build import network
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
 from pymc_ig.model.arguments import by_name
+from pymc_ig.model.calls import building
 from pymc_ig.model.domains import element_ranges
 from pymc_ig.model.labelled import aligned
 from pymc_ig.model.layout import Layout
@@ -130,6 +131,7 @@ class Blanket(svg.Drawn):
         files.save_picture(path, lambda: self._picture(max_size))
 
     @cached_property
+    @building()
     def _density(self) -> tuple[Network, np.ndarray, TermSums]:
         """The graph of elements, those of the target's own terms, and the sum of those terms."""
         reading = self._graph.reading

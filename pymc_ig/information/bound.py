@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ig.information.display import Parts, Shown
+from pymc_ig.model.calls import building
 from pymc_ig.model.layout import to_frame
 
 
@@ -29,6 +30,7 @@ class Bound(Shown):
     mcse: xr.Dataset
     notes: tuple[str, ...] = ()
 
+    @building()
     def summary(self) -> pd.DataFrame:
         """Return a row per element: `variance`, its `mcse`, and its square root `sd`."""
         table = to_frame(variance=self.variance, mcse=self.mcse)

@@ -6,6 +6,7 @@ from html import escape
 
 import pandas as pd
 
+from pymc_ig.model.calls import building
 from pymc_ig.pickling import Picklable
 
 Parts = tuple[str, pd.DataFrame | None, Sequence[str]]
@@ -18,11 +19,13 @@ class Shown(Picklable, ABC):
     @abstractmethod
     def _parts(self) -> Parts: ...
 
+    @building()
     def __repr__(self) -> str:
         heading, table, notes = self._parts()
         body = [] if table is None else [table.to_string(**_FORMAT)]
         return "\n".join([heading, *body, *notes])
 
+    @building()
     def _repr_html_(self) -> str:
         heading, table, notes = self._parts()
         body = "" if table is None else table.to_html(**_FORMAT)

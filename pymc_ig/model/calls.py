@@ -14,14 +14,16 @@ from pymc_ig.model.progress import progress
 _LOCKS: dict[int, AbstractContextManager] = {}
 
 
-def building() -> AbstractContextManager:
-    """Return the lock that a thread holds while it may build or compile graphs.
+@contextmanager
+def building() -> Iterator[None]:
+    """Hold the lock under which a thread may build graphs or tables.
 
-    PyTensor changes its flags and the warning filters as it builds, and then puts back what it
-    saw, so two threads at once leave each other's changes behind. A forked process has a lock of
-    its own, since its parent's may be held by a thread that it lacks.
+    PyTensor, pandas and ArviZ change flags and warning filters as they work, and then put back
+    what they saw, so two threads at once leave each other's changes behind. A forked process has
+    a lock of its own, since its parent's may be held by a thread that it lacks.
     """
-    return _LOCKS.setdefault(os.getpid(), threading.RLock())
+    with _LOCKS.setdefault(os.getpid(), threading.RLock()):
+        yield
 
 
 @contextmanager

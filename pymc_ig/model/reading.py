@@ -14,17 +14,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
-from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import pregrad_inner_graphs
 from pymc.variational.minibatch_rv import MinibatchRandomVariable, get_scaling
-from pytensor import config
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 from pytensor.tensor.random.type import RandomType
@@ -34,10 +32,12 @@ from pymc_ig.errors import NotDefinedError, unknown_name
 from pymc_ig.model import zero_sum
 from pymc_ig.model.engine.program import Program, evaluate
 from pymc_ig.model.engine.repairs import open_special_cases, true_derivatives
-from pymc_ig.model.engine.rewrite import clone, depends, free_inputs, is_float, rebuild
+from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
 from pymc_ig.model.engine.simplify import simplify
 from pymc_ig.model.finite import finite_density, suspects
 from pymc_ig.model.layout import Layout
+from pymc_ig.model.logps import log_densities
+from pymc_ig.model.progress import counted
 
 
 @dataclass(eq=False)
@@ -240,17 +240,17 @@ class Reading:
         """The log density on the user's scale, a factor per random variable and Potential."""
         variables = self.free + self.observed
         symbols = {v.rv: v.rv.type(name=v.name) for v in variables}
-        logps = conditional_logp(_detached(symbols), warn_rvs=False) if symbols else {}
+        logps = log_densities(symbols) if symbols else {}
         self._copy_constants(list(logps.values()))  # a CustomDist's function may bring its own
         replace = {symbols[rv]: value for rv, value in self._values.items()}
-        factors = {}
-        for v in variables:
+        factors, wrt = {}, [p.x for p in self.parameters]
+        for v in counted("Reading the model", variables):
             logp, container = logps[symbols[v.rv]], self._observed.get(v.rv)
             loop = {}
             if isinstance(container, SharedVariable) and not depends([logp], [symbols[v.rv]]):
                 self._loops[v.name], loop = container, {container: v.x}
-            (logp,) = _not_random(self.freeze([logp], replace | loop), v.name)
-            (logp,) = open_special_cases([logp], [p.x for p in self.parameters])
+            (logp,) = _not_random(self.freeze([logp], replace | loop if loop else replace), v.name)
+            (logp,) = open_special_cases([logp], wrt)
             factors[v.name] = _factor(v.name, logp)
         factors |= {name: self.density(name, v) for name, v in self.potentials.items()}
         for name, factor in factors.items():
@@ -327,14 +327,13 @@ def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
     if not graphs:
         return []
     # `rewrite_pregrad`, less a rule that prints a traceback where its argument broadcasts.
-    with config.change_flags(traceback__limit=0):
-        stable = rewrite_graph(
-            rebuild(graphs),
-            include=("canonicalize", "stabilize"),
-            exclude=("local_view_op", "local_sign_div"),
-            custom_rewrite=pregrad_inner_graphs,
-        )
-        return simplify(stable)
+    stable = rewrite_graph(
+        rebuild(graphs),
+        include=("canonicalize", "stabilize"),
+        exclude=("local_view_op", "local_sign_div"),
+        custom_rewrite=pregrad_inner_graphs,
+    )
+    return simplify(stable)
 
 
 def _in_haar_basis(v: Var) -> Var:
@@ -343,19 +342,6 @@ def _in_haar_basis(v: Var) -> Var:
     if not axes or max(lengths) <= zero_sum.SMALL or min(lengths) < 2:
         return v
     return replace(v, u=v.u.type(f"{v.name}_haar__"), haar=axes)
-
-
-def _detached(symbols: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
-    """Key the symbols by copies of their random variables, whose parents are symbols.
-
-    Otherwise PyMC copies all of a variable's ancestors to derive its density.
-    """
-    copies: dict[Variable, Variable] = {}
-    for node in toposort(list(symbols)):
-        inputs = [symbols.get(v, copies.get(v, v)) for v in node.inputs]
-        new = clone(node, inputs)
-        copies.update(zip(node.outputs, true_derivatives(new) or new.outputs, strict=True))
-    return {copies[rv]: symbol for rv, symbol in symbols.items()}
 
 
 def _is_array(data: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import pytensor.tensor as pt
-from pytensor import config, gradient
+from pytensor import gradient
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.graph.utils import MethodNotDefined
@@ -63,14 +63,13 @@ def pullback(
     if not live:
         return [pt.zeros_like(v) for v in wrt]
     try:
-        with config.change_flags(traceback__limit=0):  # a tenth of the time
-            return gradient.pullback(
-                # Without the copies, PyTensor drops terms where one output depends on another.
-                [out.copy() for out in repaired([outputs[i] for i in live], wrt)],
-                list(wrt),
-                [cotangents[i] for i in live],
-                disconnected_inputs="ignore",
-            )
+        return gradient.pullback(
+            # Without the copies, PyTensor drops terms where one output depends on another.
+            [out.copy() for out in repaired([outputs[i] for i in live], wrt)],
+            list(wrt),
+            [cotangents[i] for i in live],
+            disconnected_inputs="ignore",
+        )
     except _NO_GRADIENT as error:
         raise NoGradientError(
             f"{_culprit(outputs, wrt)} has no gradient, and information is made of gradients. "
