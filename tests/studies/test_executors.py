@@ -173,6 +173,8 @@ def test_a_dask_worker_that_keeps_dying(tmp_path):
         pytest.warns(UserWarning, match="A worker died after"),
     ):
         result = study(gaussian_mean(), estimator, {"mu": 0}, 100, executor=client)
+        # Dask may time out if it closes while it restarts a worker.
+        client.wait_for_workers(len(cluster.workers))
     kept = result["estimate"]["mu"]
     assert 0 < result["counts"]["used"].item() < 100
     assert np.array_equal(kept, whole.sel(replicate=kept["replicate"]))
