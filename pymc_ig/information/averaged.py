@@ -26,6 +26,7 @@ from pymc_ig.linalg import tails
 from pymc_ig.linalg.jackknife import BATCHES, leave_one_out
 from pymc_ig.linalg.squares import Squares, congruent, product
 from pymc_ig.model import layout
+from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.engine.program import Values
 from pymc_ig.model.layout import listed
@@ -149,7 +150,10 @@ class Averaged(Information):
         """Return the bounds of quantities with these constant gradients, and their errors."""
         return super().variances(gradients @ sparse.diags_array(1.0 * ~self._alone))
 
-    def crb(self, var_names: str | Sequence[str] | None = None) -> Bound:
+    @public("Cramér-Rao bound")
+    def crb(
+        self, var_names: str | Sequence[str] | None = None, *, progressbar: bool = True
+    ) -> Bound:
         """Return the textbook bound on mean squared error, E[∇ψ]ᵀ J⁻¹ E[∇ψ].
 
         Parameters
@@ -157,6 +161,8 @@ class Averaged(Information):
         var_names
             Free variables or Deterministics; by default all continuous free variables. The answer
             is on the user's scale, whatever the matrix's.
+        progressbar
+            Whether to show progress once the call has run for two seconds.
         """
         quantities = self._source.targets(listed(var_names, "var_names") or None)
         mean, steep, notes = self._slope(quantities)

@@ -25,6 +25,7 @@ from pymc_ig.linalg.jackknife import leave_one_out, standard_error
 from pymc_ig.linalg.squares import Inverse, Squares, Total, product
 from pymc_ig.model import layout
 from pymc_ig.model.arguments import known_names, selected
+from pymc_ig.model.calls import public
 from pymc_ig.model.engine.guard import checked_derivatives
 from pymc_ig.model.layout import Layout
 
@@ -128,7 +129,10 @@ class Derived(Information):
             error = np.hypot(error, standard_error(np.array(others)))
         return variance, np.where(np.isinf(variance), 0, error)
 
-    def crb(self, var_names: str | Sequence[str] | None = None) -> Bound:
+    @public("Cramér-Rao bound")
+    def crb(
+        self, var_names: str | Sequence[str] | None = None, *, progressbar: bool = True
+    ) -> Bound:
         """Return the bound: 0 for what is known, and NaN for an element that has no row.
 
         Parameters
@@ -136,6 +140,8 @@ class Derived(Information):
         var_names
             Free variables or Deterministics; by default the variables that have rows. The answer
             is on the user's scale, whatever the matrix's.
+        progressbar
+            Whether to show progress once the call has run for two seconds.
         """
         default = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
         known = [
@@ -202,7 +208,8 @@ class Derived(Information):
             [*found.notes, *notes],
         )
 
-    def identifiability(self) -> Identifiability:
+    @public("Identifiability")
+    def identifiability(self, *, progressbar: bool = True) -> Identifiability:
         """Name the parameters, and the combinations of them, that the data cannot see."""
         diagonal, whole = self.squares.matrix.diagonal(), self._total.matrix.diagonal()
 

@@ -84,7 +84,8 @@ class Hierarchy(Shown):
         """
         return contributions(self._precision, label)
 
-    def identifiability(self) -> Identifiability:
+    @public("Identifiability")
+    def identifiability(self, *, progressbar: bool = True) -> Identifiability:
         """Name what the data and the levels leave to the top priors alone.
 
         The levels count as integrated out, so with one row per group it finds that the data
