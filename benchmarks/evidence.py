@@ -18,7 +18,7 @@ import pymc_ig as ig
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests import shared
-from tests.compare import cases
+from tests.comparison import cases
 
 
 def radon(centred):

@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 import pymc_ig as ig
-from pymc_ig.model.engine.jacobian import Coloured
+from pymc_ig.engine.derivatives.jacobian import Coloured
 
 NO_GUARD = SimpleNamespace(wrong_rows=lambda values: None, has_failed=False, width=0)
 

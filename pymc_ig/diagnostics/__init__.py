@@ -1,0 +1,1 @@
+"""`diagnose` and `summary`: posterior draws against their bound."""

@@ -8,22 +8,22 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from pymc_ig.core.calls import building, public
+from pymc_ig.core.layout import to_dataset, to_frame
 from pymc_ig.diagnostics.efficiency import efficiency
-from pymc_ig.diagnostics.group import read_group, write_group
-from pymc_ig.diagnostics.moments import measure
-from pymc_ig.diagnostics.share import standard_bound
-from pymc_ig.diagnostics.study_tree import is_study, summarise
+from pymc_ig.diagnostics.posterior_moments import measure
+from pymc_ig.diagnostics.standard_bound import standard_bound
+from pymc_ig.diagnostics.storage import read_group, write_group
 from pymc_ig.diagnostics.verdicts import judge
+from pymc_ig.engine.batches import count, thinned
 from pymc_ig.information.fisher import Seed
-from pymc_ig.linalg.jackknife import BATCHES
-from pymc_ig.model.arguments import as_fit, known_names, selected
 from pymc_ig.model.cache import read
-from pymc_ig.model.calls import building, public
-from pymc_ig.model.draws import read_draws
-from pymc_ig.model.engine.program import count, thinned
-from pymc_ig.model.layout import to_dataset, to_frame
-from pymc_ig.model.posterior import Quantity, posterior
-from pymc_ig.model.regularity import Roles, known_roles, require_parameters
+from pymc_ig.model.checks.regularity import Roles, known_roles, require_parameters
+from pymc_ig.model.density.posterior import Quantity, posterior
+from pymc_ig.model.inputs.arguments import as_fit, known_names, selected
+from pymc_ig.model.inputs.draws import read_draws
+from pymc_ig.numerics.integration.jackknife import BATCHES
+from pymc_ig.studies.storage import is_study, summarise
 
 _LEAST_DRAWS = 2 * BATCHES
 _SAMPLE = 200  # draws that are searched for kinks and jumps

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pymc_ig.diagnostics.moments import Moments
-from pymc_ig.linalg import factorise
-from pymc_ig.linalg.jackknife import leave_one_out, standard_error
+from pymc_ig.diagnostics.posterior_moments import Moments
+from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
+from pymc_ig.numerics.linalg import factorise
 
 
 class Estimate(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse, special
 
 from pymc_ig.diagnostics.efficiency import Efficiency, Estimate
-from pymc_ig.linalg.jackknife import BATCHES
+from pymc_ig.numerics.integration.jackknife import BATCHES
 
 FALSE_ALARMS = 0.02  # per fit, shared among all its tests
 

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_ig.geometry import fisher
 from pymc_ig.geometry.distribution import (
     ExponentialFamily,
     diagonal_plus,
@@ -16,7 +15,8 @@ from pymc_ig.geometry.distribution import (
     require,
     simplex,
 )
-from pymc_ig.geometry.special import mass_kl, others, simplex_change
+from pymc_ig.numerics.formulas import fisher
+from pymc_ig.numerics.formulas.special import mass_kl, others, simplex_change
 
 
 class Cells(ExponentialFamily):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_ig.errors import listing, require_memory, unknown_name
+from pymc_ig.core.errors import listing, require_memory, unknown_name
 
 type Chart = Literal["natural", "expectation"]
 DUAL: dict[str, Chart] = {"natural": "expectation", "expectation": "natural"}

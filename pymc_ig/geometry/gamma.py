@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_ig.geometry import fisher
 from pymc_ig.geometry.distribution import (
     ExponentialFamily,
     carried,
@@ -16,7 +15,8 @@ from pymc_ig.geometry.distribution import (
     require,
     stack,
 )
-from pymc_ig.geometry.special import (
+from pymc_ig.numerics.formulas import fisher
+from pymc_ig.numerics.formulas.special import (
     digamma_rise,
     inverse_digamma,
     mass_kl,

@@ -1,11 +1,10 @@
 """Normal and MvNormal."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_ig.geometry import fisher
 from pymc_ig.geometry.distribution import (
     ExponentialFamily,
     OutsideError,
@@ -16,12 +15,9 @@ from pymc_ig.geometry.distribution import (
     require,
     stack,
 )
-from pymc_ig.geometry.special import log_gap
-
-
-def log_density(log_det_precision: Any, size: int, squares: Any) -> np.ndarray:
-    """Return a Gaussian's log density at these squared Mahalanobis distances."""
-    return (log_det_precision - size * np.log(2 * np.pi) - squares) / 2
+from pymc_ig.numerics.formulas import fisher
+from pymc_ig.numerics.formulas.functions import log_density
+from pymc_ig.numerics.formulas.special import log_gap
 
 
 def _scale_kl(p: np.ndarray, q: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.core.errors import NotDefinedError, unknown_name
 from pymc_ig.geometry.discrete import Cells, Poisson
 from pymc_ig.geometry.distribution import (
     Chart,
@@ -21,7 +21,7 @@ from pymc_ig.geometry.gamma import Concentrations, Exponential, Gamma
 from pymc_ig.geometry.gaussian import MvNormal, Normal
 from pymc_ig.geometry.mixture import Mixture
 from pymc_ig.geometry.shortest import Path, Speed, gaussian_path, shortest_path
-from pymc_ig.geometry.special import remainder, simplex_change
+from pymc_ig.numerics.formulas.special import remainder, simplex_change
 
 KINDS = ("e", "m", "fisher-rao")
 _WORST = 1e-3  # the relative error above which a numerical distance is refused

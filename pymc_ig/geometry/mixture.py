@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError, require_memory
 from pymc_ig.geometry.discrete import Categorical, Cells, Poisson
 from pymc_ig.geometry.distribution import (
     Chart,
@@ -22,7 +22,7 @@ from pymc_ig.geometry.distribution import (
 from pymc_ig.geometry.gamma import Beta, Exponential, Gamma
 from pymc_ig.geometry.gaussian import Normal
 from pymc_ig.geometry.solvers import match, solver
-from pymc_ig.geometry.special import gauss_legendre, mass_kl, remainder, simplex_change
+from pymc_ig.numerics.formulas.special import gauss_legendre, mass_kl, remainder, simplex_change
 
 
 class Grid(NamedTuple):

@@ -10,10 +10,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError, require_memory
 from pymc_ig.geometry.distribution import real, require
 from pymc_ig.geometry.solvers import solver
-from pymc_ig.geometry.special import mass_kl
+from pymc_ig.numerics.formulas.special import mass_kl
 
 _TOLERANCE = 1e-11  # on the probabilities of the margins
 _MEMORY = 20

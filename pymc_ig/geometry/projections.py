@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from pymc_ig.errors import NotDefinedError
+from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.geometry.discrete import Categorical
 from pymc_ig.geometry.distribution import (
     DUAL,

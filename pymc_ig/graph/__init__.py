@@ -1,8 +1,7 @@
 """Factor graphs, Markov blankets, separation, and a Gibbs sampler built on them."""
 
 from pymc_ig.graph.blanket import Blanket
-from pymc_ig.graph.gibbs import BlanketGibbs
-from pymc_ig.graph.queries import (
+from pymc_ig.graph.factor_graph import (
     FactorGraph,
     d_separated,
     factor_graph,
@@ -10,6 +9,7 @@ from pymc_ig.graph.queries import (
     load_graph,
     markov_blanket,
 )
+from pymc_ig.graph.gibbs import BlanketGibbs
 from pymc_ig.graph.separation import Independence
 
 __all__ = [

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ig.errors import NotDefinedError
-from pymc_ig.graph import drawing, files, svg
+from pymc_ig.core.calls import building
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.layout import Layout
+from pymc_ig.core.matching import aligned
 from pymc_ig.graph.build import network
+from pymc_ig.graph.export import dot, files, svg
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network
-from pymc_ig.model.arguments import by_name
-from pymc_ig.model.calls import building
-from pymc_ig.model.domains import element_ranges
-from pymc_ig.model.labelled import aligned
-from pymc_ig.model.layout import Layout
-from pymc_ig.model.structure import UNDIRECTED
-from pymc_ig.model.terms import TermSums, conditionals, local_terms
+from pymc_ig.model.distributions.ranges import element_ranges
+from pymc_ig.model.inputs.arguments import by_name
+from pymc_ig.model.structure.directions import UNDIRECTED
+from pymc_ig.model.structure.terms import TermSums, conditionals, local_terms
 
 
 class Blanket(svg.Drawn):
@@ -114,19 +114,19 @@ class Blanket(svg.Drawn):
             names = [mine.labels(x) for x in sides]
         return graph.find(names[0], "highlight="), graph.find(names[1], "highlight=")
 
-    def _picture(self, max_size: int) -> drawing.Picture:
+    def _picture(self, max_size: int) -> dot.Picture:
         marked = self._target, self._nodes["members"]
-        return drawing.picture(self._graph, self._factors, marked, max_size)
+        return dot.picture(self._graph, self._factors, marked, max_size)
 
-    def to_graphviz(self, max_size: int = drawing.MAX_SIZE) -> Any:
+    def to_graphviz(self, max_size: int = dot.MAX_SIZE) -> Any:
         """Draw the target's factors and their nodes alone, as a `graphviz.Digraph`."""
-        return drawing.to_graphviz(self._picture(max_size))
+        return dot.to_graphviz(self._picture(max_size))
 
-    def to_svg(self, max_size: int = drawing.MAX_SIZE) -> str:
+    def to_svg(self, max_size: int = dot.MAX_SIZE) -> str:
         """Return that drawing as SVG text. It needs no other library or program."""
         return svg.to_svg(self._picture(max_size))
 
-    def save(self, path: str | PathLike[str], max_size: int = drawing.MAX_SIZE) -> None:
+    def save(self, path: str | PathLike[str], max_size: int = dot.MAX_SIZE) -> None:
         """Write that drawing as `.svg`, DOT (`.dot`, `.gv`) or Mermaid (`.mmd`, `.mermaid`)."""
         files.save_picture(path, lambda: self._picture(max_size))
 

@@ -6,8 +6,13 @@ from scipy import sparse
 from pymc_ig.graph.network import Network, Variable, pairs
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.structure import UNDIRECTED, directions, distribution_name, is_normalised
-from pymc_ig.model.terms import local_terms
+from pymc_ig.model.structure.directions import (
+    UNDIRECTED,
+    directions,
+    distribution_name,
+    is_normalised,
+)
+from pymc_ig.model.structure.terms import local_terms
 
 
 def network(reading: Reading, elements: bool) -> Network:

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.graph.gibbs_constraints import tied_blocks
+from pymc_ig.graph.gibbs_updates import Enumeration, slice_draw
 from pymc_ig.graph.network import pairs
-from pymc_ig.graph.ties import tied_blocks
-from pymc_ig.graph.updates import Enumeration, slice_draw
-from pymc_ig.linalg.colouring import colour_columns
 from pymc_ig.model.cache import per_reading, read
-from pymc_ig.model.domains import element_ranges
+from pymc_ig.model.distributions.ranges import element_ranges
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.step import Step, starting_point
-from pymc_ig.model.terms import LocalTerms, Point, TermSums, conditionals, sampling_terms
+from pymc_ig.model.sampling.step import Step, starting_point
+from pymc_ig.model.structure.terms import LocalTerms, Point, TermSums, conditionals, sampling_terms
+from pymc_ig.numerics.linalg.colouring import colour_columns
 
 MOST_STATES = 4096  # of an element or a block that is drawn exactly
 _FREE_WORK = 2000  # array elements that cost less than the call which evaluates them

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_ig.model.layout import Layout
+from pymc_ig.core.layout import Layout
 
 Labels = Any  # a label or a model's variable, or a collection of them
 

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import require_memory, unknown_name
+from pymc_ig.core.errors import require_memory, unknown_name
+from pymc_ig.core.layout import Layout, listed
 from pymc_ig.graph.names import Elements, Labels, stems
-from pymc_ig.model.layout import Layout, listed
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.structure import UNDIRECTED, deterministic
+from pymc_ig.model.structure.directions import UNDIRECTED, deterministic
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from pymc_ig.errors import NotDefinedError
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.layout import listed
 from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network, pairs
-from pymc_ig.model.layout import listed
-from pymc_ig.model.structure import UNDIRECTED
+from pymc_ig.model.structure.directions import UNDIRECTED
 
 MOST_NODES = 200  # whose pairs are listed
 

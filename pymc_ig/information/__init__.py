@@ -1,1 +1,1 @@
-"""Information matrices, the bounds that follow from them, and identifiability."""
+"""Information matrices at a point, their bounds, and identifiability."""

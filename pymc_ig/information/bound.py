@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.information.display import Parts, Shown
-from pymc_ig.model.calls import building
-from pymc_ig.model.layout import to_frame
+from pymc_ig.core.calls import building
+from pymc_ig.core.display import Parts, Shown
+from pymc_ig.core.layout import to_frame
 
 
 @dataclass(frozen=True, repr=False, eq=False)

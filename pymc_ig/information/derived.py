@@ -13,21 +13,21 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.core import layout
+from pymc_ig.core.calls import public
+from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.core.layout import Layout
+from pymc_ig.engine.derivatives.guard import checked_derivatives
+from pymc_ig.information.algebra import Part, Plan
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.matrix import Information
 from pymc_ig.information.origin import standing_alone, with_infinities
-from pymc_ig.information.plan import Part, Plan
 from pymc_ig.information.rows import elements, united
-from pymc_ig.linalg.complement import Leading, complement
-from pymc_ig.linalg.jackknife import leave_one_out, standard_error
-from pymc_ig.linalg.squares import Inverse, Squares, Total, product
-from pymc_ig.model import layout
-from pymc_ig.model.arguments import known_names, selected
-from pymc_ig.model.calls import public
-from pymc_ig.model.engine.guard import checked_derivatives
-from pymc_ig.model.layout import Layout
+from pymc_ig.model.inputs.arguments import known_names, selected
+from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
+from pymc_ig.numerics.linalg.gram import Inverse, Squares, Total, product
+from pymc_ig.numerics.linalg.schur_complement import Leading, complement
 
 
 class Derived(Information):

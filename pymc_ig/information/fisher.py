@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.core.calls import public
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.layout import listed
+from pymc_ig.core.progress import counted
+from pymc_ig.engine.batches import Values
+from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information.marginal import (
     held,
     marginal_expected,
@@ -18,19 +23,14 @@ from pymc_ig.information.marginal import (
 )
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Marginal, Method, marginal
-from pymc_ig.linalg.jackknife import BATCHES
-from pymc_ig.linalg.squares import Squares
 from pymc_ig.model.cache import read
-from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart, Space, chart
-from pymc_ig.model.engine.guard import checked_derivatives
-from pymc_ig.model.engine.program import Values
-from pymc_ig.model.layout import listed
-from pymc_ig.model.likelihood import Likelihood, Observation, curvature, likelihood
-from pymc_ig.model.points import At, read_point
-from pymc_ig.model.progress import counted
+from pymc_ig.model.checks.regularity import Roles, potentials_with_role, require_parameters
+from pymc_ig.model.inputs.points import At, read_point
+from pymc_ig.model.local.likelihood import Likelihood, Observation, curvature, likelihood
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, potentials_with_role, require_parameters
+from pymc_ig.numerics.integration.jackknife import BATCHES
+from pymc_ig.numerics.linalg.gram import Squares
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 _PILOT, _MOST_DRAWS = 200, 20_000

@@ -7,14 +7,14 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import listing
-from pymc_ig.information.display import Parts, Shown
-from pymc_ig.linalg.complement import Leading
-from pymc_ig.linalg.squares import Inverse
-from pymc_ig.model.layout import Layout, blocks, labels
-from pymc_ig.model.points import is_imputed
+from pymc_ig.core.display import Parts, Shown
+from pymc_ig.core.errors import listing
+from pymc_ig.core.layout import Layout, blocks, labels
+from pymc_ig.model.checks.regularity import children, sources
+from pymc_ig.model.inputs.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.regularity import children, sources
+from pymc_ig.numerics.linalg.gram import Inverse
+from pymc_ig.numerics.linalg.schur_complement import Leading
 
 _MOST_FINDINGS = 12
 

@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ig.errors import NotDefinedError, listing, unknown_name, warn
-from pymc_ig.model.arguments import known_names, selected
+from pymc_ig.core.calls import public
+from pymc_ig.core.errors import NotDefinedError, listing, unknown_name, warn
+from pymc_ig.core.layout import listed
+from pymc_ig.engine.batches import Values
+from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import read
-from pymc_ig.model.calls import public
-from pymc_ig.model.engine.program import Values, evaluate
-from pymc_ig.model.jeffreys import SymbolicFisher, trial_points
-from pymc_ig.model.layout import listed
-from pymc_ig.model.points import is_imputed, left_out
-from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.regularity import (
+from pymc_ig.model.checks.regularity import (
     Roles,
     children,
     known_roles,
@@ -23,6 +20,10 @@ from pymc_ig.model.regularity import (
     require_parameters,
     sources,
 )
+from pymc_ig.model.inputs.arguments import known_names, selected
+from pymc_ig.model.inputs.points import is_imputed, left_out
+from pymc_ig.model.local.symbolic import SymbolicFisher, trial_points
+from pymc_ig.model.reading import Reading, Var
 
 _SINGULAR = 1e-13  # an eigenvalue of the matrix scaled to a unit diagonal
 

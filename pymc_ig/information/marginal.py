@@ -6,18 +6,18 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.layout import blocks
+from pymc_ig.engine.batches import Values
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Conditional, Marginal, expected_information
-from pymc_ig.latent.expected import require_possible
-from pymc_ig.linalg.squares import Squares
+from pymc_ig.latent.fisher.expected import require_possible
 from pymc_ig.model.charts import Chart
+from pymc_ig.model.checks.regularity import Roles, known_roles, sources
 from pymc_ig.model.coordinates import Matrix
-from pymc_ig.model.engine.program import Values
-from pymc_ig.model.integral import unsaid_role
-from pymc_ig.model.layout import blocks
+from pymc_ig.model.density.integral import unsaid_role
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.regularity import Roles, known_roles, sources
+from pymc_ig.numerics.linalg.gram import Squares
 
 _ROUNDING = 1e-13  # of a difference, relative to its terms
 

@@ -10,21 +10,21 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, listing, require_memory
-from pymc_ig.information import plan
+from pymc_ig.core import layout
+from pymc_ig.core.calls import public
+from pymc_ig.core.display import Parts, Shown
+from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.layout import listed
+from pymc_ig.engine.batches import Values
+from pymc_ig.engine.derivatives.guard import checked_derivatives
+from pymc_ig.information import algebra
 from pymc_ig.information.bound import Bound
-from pymc_ig.information.display import Parts, Shown
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.origin import Gradient, Origin
 from pymc_ig.information.rows import Names
-from pymc_ig.linalg.jackknife import leave_one_out, standard_error
-from pymc_ig.linalg.squares import Inverse, Squares
-from pymc_ig.model import layout
-from pymc_ig.model.calls import public
 from pymc_ig.model.charts import Chart
-from pymc_ig.model.engine.guard import checked_derivatives
-from pymc_ig.model.engine.program import Values
-from pymc_ig.model.layout import listed
+from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
+from pymc_ig.numerics.linalg.gram import Inverse, Squares
 
 
 class Information(Shown):
@@ -192,7 +192,7 @@ class Information(Shown):
         names
             Free variables, or labels of elements such as "b[0]". Their rows are dropped.
         """
-        return _formed(plan.given(self._plan(), listed(names, "given()")))
+        return _formed(algebra.given(self._plan(), listed(names, "given()")))
 
     def marginal(self, names: Names) -> "Information":
         """Return the information about these parameters when the others are unknown too.
@@ -205,19 +205,19 @@ class Information(Shown):
             Free variables, or labels of elements such as "b[0]". Their rows are kept, in the
             order that they have now.
         """
-        return _formed(plan.marginal(self._plan(), listed(names, "marginal()")))
+        return _formed(algebra.marginal(self._plan(), listed(names, "marginal()")))
 
     def __add__(self, other: "Information") -> "Information":
         """Return the information in two independent experiments, with rows matched by label."""
         if not isinstance(other, Information):
             return NotImplemented
-        return _formed(plan.added(self._plan(), other._plan()))
+        return _formed(algebra.added(self._plan(), other._plan()))
 
     def __radd__(self, other: int) -> "Information":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
-    def _plan(self) -> plan.Plan:
-        return plan.Plan.of(self.title, self.notes, self._origin())
+    def _plan(self) -> algebra.Plan:
+        return algebra.Plan.of(self.title, self.notes, self._origin())
 
     def _origin(self) -> Origin:
         """Return what `given`, `marginal` and `+` start from."""
@@ -247,7 +247,7 @@ class Information(Shown):
         return f"{heading}, {self.matrix.nnz:,} entries stored", table, self.notes
 
 
-def _formed(steps: plan.Plan) -> Information:
+def _formed(steps: algebra.Plan) -> Information:
     from pymc_ig.information.derived import Derived  # a subclass, which imports this module
 
     return Derived(steps)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.linalg.squares import Squares
+from pymc_ig.core.layout import Layout
+from pymc_ig.engine.batches import Values
 from pymc_ig.model.charts import Chart
-from pymc_ig.model.engine.program import Values
-from pymc_ig.model.layout import Layout
 from pymc_ig.model.reading import Var
+from pymc_ig.numerics.linalg.gram import Squares
 
 
 class Gradient(NamedTuple):

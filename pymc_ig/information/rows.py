@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pymc_ig.errors import NotDefinedError, unknown_name
-from pymc_ig.model.layout import Layout, blocks, labels
+from pymc_ig.core.errors import NotDefinedError, unknown_name
+from pymc_ig.core.layout import Layout, blocks, labels
 
 Names = str | Iterable[str]
 

@@ -44,9 +44,9 @@ at one point: `.matrix` (dense or sparse), `.batches` (empty unless simulated) a
 """
 
 from pymc_ig.latent.conditional import Conditional
-from pymc_ig.latent.expected import expected_information
+from pymc_ig.latent.fisher.expected import expected_information
+from pymc_ig.latent.latent_marginals import latent_marginals
 from pymc_ig.latent.marginal import Marginal, marginal
-from pymc_ig.latent.marginals import latent_marginals
 from pymc_ig.latent.method import Method
 
 __all__ = [

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_ig.latent.conditional import Conditional
-from pymc_ig.latent.sampling import Sampled
+from pymc_ig.latent.methods.sampling import Sampled
 
 _SHIFT = 0.05  # in standard errors: how far an approximation may move an estimate
 

@@ -7,10 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_ig.errors import require_memory
+from pymc_ig.core.errors import require_memory
+from pymc_ig.engine.batches import Values, count
 from pymc_ig.latent.packing import Packing, packing_of, whole_of
-from pymc_ig.model.engine.program import Values, count, passes
-from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.passes import passes
 
 Nodes = Iterator[tuple[Values, np.ndarray]]
 Moments = dict[str, dict[str, np.ndarray]]

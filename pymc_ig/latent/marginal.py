@@ -8,29 +8,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_ig.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.engine.batches import Values
 from pymc_ig.latent.agreement import agrees
 from pymc_ig.latent.conditional import Conditional
-from pymc_ig.latent.curvature import Curvature, curvature_of
-from pymc_ig.latent.gaussian import GAUSSIAN
-from pymc_ig.latent.joint_gaussian import JointCurvature, joint_curvature
+from pymc_ig.latent.fisher.gaussian import JointCurvature, joint_curvature
 from pymc_ig.latent.method import Method, Solver
-from pymc_ig.latent.methods import METHODS
+from pymc_ig.latent.methods.gaussian import GAUSSIAN
+from pymc_ig.latent.methods.registry import METHODS
+from pymc_ig.latent.methods.sampling import SAMPLING, Sampler
 from pymc_ig.latent.normalised import Normalised
-from pymc_ig.latent.sampling import SAMPLING, Sampler
+from pymc_ig.latent.precision import Curvature, curvature_of
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.engine.program import Values
-from pymc_ig.model.integral import Integral, likelihood_integral, posterior_integral
-from pymc_ig.model.integrand import Integrand
-from pymc_ig.model.interchange import (
+from pymc_ig.model.checks.marginal import (
     moving_branches,
     require_derivative,
     require_inside,
     require_regular,
 )
+from pymc_ig.model.checks.regularity import Roles
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.model.density.integral import Integral, likelihood_integral, posterior_integral
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
-from pymc_ig.model.regularity import Roles
 
 _UNSETTLED = 2e-3  # in a unit's log likelihood, beyond which sampling does better
 

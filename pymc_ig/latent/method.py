@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional
-from pymc_ig.model.engine.program import Values
-from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.density.complete_data import Integrand
 
 Method = str  # the name of a recipe
 

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes
-from pymc_ig.linalg.batched import adder, apply
-from pymc_ig.model.engine.program import Values
+from pymc_ig.numerics.linalg.batched_ldl import adder, apply
 
 
 class Normalised(Conditional):

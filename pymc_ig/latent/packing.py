@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import require_memory
+from pymc_ig.core.errors import require_memory
 from pymc_ig.latent.seeds import Seeds
-from pymc_ig.linalg.batched import keys
-from pymc_ig.linalg.colouring import colour_columns
-from pymc_ig.linalg.precision import Precision, Structure
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.coordinates import Matrix
-from pymc_ig.model.integrand import Integrand
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.linalg.batched_ldl import keys
+from pymc_ig.numerics.linalg.batched_precision import Precision, Structure
+from pymc_ig.numerics.linalg.colouring import colour_columns
 
 _MANY = 32  # parameters, below which whole matrices are the faster
 _MOST_SLOTS = 48

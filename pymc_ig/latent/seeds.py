@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.errors import require_memory
-from pymc_ig.linalg.colouring import colour_columns
-from pymc_ig.linalg.precision import Probes
-from pymc_ig.model.engine.pattern import Pattern
-from pymc_ig.model.integrand import Integrand
+from pymc_ig.core.errors import require_memory
+from pymc_ig.engine.analysis.pattern import Pattern
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.linalg.batched_precision import Probes
+from pymc_ig.numerics.linalg.colouring import colour_columns
 
 _FEW = 8  # parameters, for which a pass each costs less than the analysis
 

@@ -1,1 +1,1 @@
-"""Reads a `pm.Model`. The only package that touches PyTensor graphs and PyMC's internals."""
+"""Reads a `pm.Model` once, and gives its densities, structure and information as arrays."""

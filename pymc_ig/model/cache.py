@@ -11,8 +11,8 @@ from pytensor.compile import SharedVariable
 from scipy import sparse
 
 from pymc_ig.model import bambi
+from pymc_ig.model.checks.sizes import require_matching
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.sizes import require_matching
 
 _READINGS: WeakKeyDictionary[Any, tuple[list[Any], Reading]] = WeakKeyDictionary()
 

@@ -13,16 +13,17 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from pymc_ig.errors import NotDefinedError, unknown_name
-from pymc_ig.linalg.squares import product
-from pymc_ig.model.arguments import known_names, selected
+from pymc_ig.core.errors import NotDefinedError, unknown_name
+from pymc_ig.core.layout import Layout, blocks
+from pymc_ig.engine.batches import Values
+from pymc_ig.engine.derivatives.jacobian import Jacobian, SymmetricJacobian
+from pymc_ig.engine.derivatives.reverse import pullback
+from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.engine.differentiate import pullback
-from pymc_ig.model.engine.jacobian import Jacobian, SymmetricJacobian
-from pymc_ig.model.engine.program import Values, evaluate
-from pymc_ig.model.layout import Layout, blocks
+from pymc_ig.model.checks.regularity import require_differentiable
+from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.regularity import require_differentiable
+from pymc_ig.numerics.linalg.gram import product
 
 Space = Literal["user", "unconstrained"]
 _CONSTRAINTS = ("simplex", "sumto1", "zerosum", "cholesky_corr", "cholesky-cov")

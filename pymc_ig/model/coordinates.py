@@ -7,10 +7,11 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
+from pymc_ig.core.layout import Layout, blocks
+from pymc_ig.engine.batches import Values
+from pymc_ig.engine.program import Program
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
-from pymc_ig.model.engine.program import Program, Values
-from pymc_ig.model.layout import Layout, blocks
 from pymc_ig.model.reading import Reading
 
 type Matrix = np.ndarray | sparse.csr_array

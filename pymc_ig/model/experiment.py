@@ -9,17 +9,17 @@ import xarray as xr
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
-from pymc_ig.errors import NotDefinedError, listing
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.layout import Layout
+from pymc_ig.core.matching import aligned_data
+from pymc_ig.engine.program import Program, evaluate, rows
+from pymc_ig.engine.rewrite import depends
 from pymc_ig.model import bambi
-from pymc_ig.model.arguments import as_point
 from pymc_ig.model.cache import read
-from pymc_ig.model.engine.program import Program, evaluate, rows
-from pymc_ig.model.engine.rewrite import depends
-from pymc_ig.model.labelled import aligned_data
-from pymc_ig.model.layout import Layout
-from pymc_ig.model.points import At, is_imputed, left_out, read_point
+from pymc_ig.model.checks.regularity import children, sources
+from pymc_ig.model.inputs.arguments import as_point
+from pymc_ig.model.inputs.points import At, is_imputed, left_out, read_point
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.regularity import children, sources
 from pymc_ig.model.simulate import Simulator
 
 Kind = Literal["standard", "hybrid", "bayesian"]

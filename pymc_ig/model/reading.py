@@ -28,16 +28,16 @@ from pytensor.tensor.math import All
 from pytensor.tensor.random.type import RandomType
 from scipy.sparse import issparse
 
-from pymc_ig.errors import NotDefinedError, unknown_name
+from pymc_ig.core.errors import NotDefinedError, unknown_name
+from pymc_ig.core.layout import Layout
+from pymc_ig.core.progress import counted
+from pymc_ig.engine.derivatives.repairs import open_special_cases, true_derivatives
+from pymc_ig.engine.program import Program, evaluate
+from pymc_ig.engine.rewrite import depends, free_inputs, is_float, rebuild
+from pymc_ig.engine.simplify import simplify
 from pymc_ig.model import zero_sum
-from pymc_ig.model.engine.program import Program, evaluate
-from pymc_ig.model.engine.repairs import open_special_cases, true_derivatives
-from pymc_ig.model.engine.rewrite import depends, free_inputs, is_float, rebuild
-from pymc_ig.model.engine.simplify import simplify
-from pymc_ig.model.finite import finite_density, suspects
-from pymc_ig.model.layout import Layout
-from pymc_ig.model.logps import log_densities
-from pymc_ig.model.progress import counted
+from pymc_ig.model.checks.finite import finite_density, suspects
+from pymc_ig.model.density.logps import log_densities
 
 
 @dataclass(eq=False)

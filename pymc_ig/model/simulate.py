@@ -11,14 +11,15 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_ig.errors import NotDefinedError, listing
-from pymc_ig.model.conditions import Extreme
-from pymc_ig.model.engine.kernels import Stream
-from pymc_ig.model.engine.kernels.sampling import OutOfRange, Undrawable, Watched
-from pymc_ig.model.engine.program import Program, Values, count, evaluate, first, select
-from pymc_ig.model.engine.rewrite import free_inputs, is_copy, rebuild
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.engine.batches import Values, count, first, select
+from pymc_ig.engine.kernels import Stream
+from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, Watched
+from pymc_ig.engine.program import Program, evaluate
+from pymc_ig.engine.rewrite import free_inputs, is_copy, rebuild
+from pymc_ig.model.checks.bayesian import Extreme
+from pymc_ig.model.checks.regularity import require_known_censoring, sources
 from pymc_ig.model.reading import Reading, Var, lower
-from pymc_ig.model.regularity import require_known_censoring, sources
 
 Drawn = dict[Variable, np.ndarray]
 _RANDOM = "Give the distribution a `random` method, or use ig.observed_information."

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.errors import listing
-from pymc_ig.plots.axes import Axis, linear_axis, text_widths
-from pymc_ig.plots.canvas import CROSS, SEPARATOR, Canvas, Mark, Visuals, with_defaults
-from pymc_ig.plots.colors import BLUE, GREEN, PINK, RED
+from pymc_ig.core.errors import listing
+from pymc_ig.plots.drawing.axes import Axis, linear_axis, text_widths
+from pymc_ig.plots.drawing.canvas import CROSS, SEPARATOR, Canvas, Mark, Visuals, with_defaults
+from pymc_ig.plots.drawing.colors import BLUE, GREEN, PINK, RED
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

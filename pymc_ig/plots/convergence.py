@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ig.fitting.estimate import Estimate
-from pymc_ig.plots.axes import Axis, LogScale
-from pymc_ig.plots.canvas import CROSS, Canvas, Mark, Visuals, series_marks, with_defaults
+from pymc_ig.estimation.estimate import Estimate
+from pymc_ig.plots.drawing.axes import Axis, LogScale
+from pymc_ig.plots.drawing.canvas import CROSS, Canvas, Mark, Visuals, series_marks, with_defaults
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

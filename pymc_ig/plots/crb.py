@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import xarray as xr
 
-from pymc_ig.diagnostics.group import read_group
-from pymc_ig.plots.canvas import Canvas, Visuals, with_defaults
+from pymc_ig.diagnostics.storage import read_group
 from pymc_ig.plots.crb_overlay import overlay
 from pymc_ig.plots.crb_panels import PANELS, Bands, Rows, draw_panels
+from pymc_ig.plots.drawing.canvas import Canvas, Visuals, with_defaults
 from pymc_ig.plots.elements import tabulate
 
 if TYPE_CHECKING:

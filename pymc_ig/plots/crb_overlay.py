@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.diagnostics.group import Diagnosis
-from pymc_ig.errors import listing, unknown_name
-from pymc_ig.plots.canvas import Canvas, Mark
+from pymc_ig.core.errors import listing, unknown_name
+from pymc_ig.core.selection import Diagnosis
+from pymc_ig.plots.drawing.canvas import Canvas, Mark
 from pymc_ig.plots.elements import (
     BOUND_MARK,
     CRB_MARK,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_ig.plots.axes import (
+from pymc_ig.plots.drawing.axes import (
     MOST_SEPARATED,
     Axis,
     LogScale,
@@ -18,7 +18,7 @@ from pymc_ig.plots.axes import (
     text_widths,
     uncrowded,
 )
-from pymc_ig.plots.canvas import SEPARATOR, Canvas, Mark
+from pymc_ig.plots.drawing.canvas import SEPARATOR, Canvas, Mark
 from pymc_ig.plots.elements import (
     ALARMS,
     BOUND_MARK,

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.diagnostics.group import Diagnosis
-from pymc_ig.plots.canvas import Mark
-from pymc_ig.plots.colors import BLUE, GREY, ORANGE, PINK, RED
+from pymc_ig.core.selection import Diagnosis
+from pymc_ig.plots.drawing.canvas import Mark
+from pymc_ig.plots.drawing.colors import BLUE, GREY, ORANGE, PINK, RED
 
 ALARMS = ("mismatch", "too_narrow")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ig.errors import unknown_name
+from pymc_ig.core.errors import unknown_name
 from pymc_ig.geometry import Distribution, Mixture, MvNormal, fisher_rao, geodesic, kl
 from pymc_ig.geometry.distribution import OutsideError, check_chart, require_one_family
 from pymc_ig.geometry.geodesics import KINDS
-from pymc_ig.plots.axes import Axis, linear_axis, number
-from pymc_ig.plots.canvas import Canvas, Mark, Visuals, series_marks, with_defaults
+from pymc_ig.plots.drawing.axes import Axis, linear_axis, number
+from pymc_ig.plots.drawing.canvas import Canvas, Mark, Visuals, series_marks, with_defaults
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

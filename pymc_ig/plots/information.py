@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_ig.diagnostics.group import select_names
-from pymc_ig.errors import unknown_name
-from pymc_ig.plots import colors
-from pymc_ig.plots.axes import (
+from pymc_ig.core.errors import unknown_name
+from pymc_ig.core.selection import select_names
+from pymc_ig.plots.drawing import colors
+from pymc_ig.plots.drawing.axes import (
     MOST_SEPARATED,
     Axis,
     band_edges,
@@ -22,7 +22,7 @@ from pymc_ig.plots.axes import (
     rotation,
     text_widths,
 )
-from pymc_ig.plots.canvas import Canvas, Visuals, with_defaults
+from pymc_ig.plots.drawing.canvas import Canvas, Visuals, with_defaults
 
 if TYPE_CHECKING:
     from arviz_base.labels import Labeller

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.diagnostics.right_bound import CONDITIONS
-from pymc_ig.diagnostics.study_tree import Groups, read_tree, swept
-from pymc_ig.errors import listing, unknown_name
-from pymc_ig.plots.canvas import Canvas, Mark, Visuals, series_marks, with_defaults
+from pymc_ig.core.errors import listing, unknown_name
+from pymc_ig.plots.drawing.canvas import Canvas, Mark, Visuals, series_marks, with_defaults
 from pymc_ig.plots.elements import identify
 from pymc_ig.plots.mse_panel import FLAGS, Panel, draw_panel
+from pymc_ig.studies.bound import CONDITIONS
+from pymc_ig.studies.storage import Groups, read_tree, swept
 
 if TYPE_CHECKING:
     from arviz_base.labels import Labeller

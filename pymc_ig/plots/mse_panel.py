@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pymc_ig.plots.axes import (
+from pymc_ig.plots.drawing.axes import (
     MOST_SEPARATED,
     Axis,
     LogScale,
@@ -19,8 +19,8 @@ from pymc_ig.plots.axes import (
     text_widths,
     uncrowded,
 )
-from pymc_ig.plots.canvas import CROSS, SEPARATOR, Canvas, Mark
-from pymc_ig.plots.colors import RED
+from pymc_ig.plots.drawing.canvas import CROSS, SEPARATOR, Canvas, Mark
+from pymc_ig.plots.drawing.colors import RED
 
 MOST_LABELLED = 40
 FLAGS = {

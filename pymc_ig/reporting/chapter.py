@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ig.comparison.arguments import fitted
+from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.diagnostics.diagnose import diagnose, summary
-from pymc_ig.diagnostics.entries import fitted
-from pymc_ig.diagnostics.source import Source
-from pymc_ig.errors import NotDefinedError
-from pymc_ig.graph.drawing import TooLargeError
-from pymc_ig.graph.queries import factor_graph
-from pymc_ig.information.hierarchy import Hierarchy, hierarchy
+from pymc_ig.graph.export.dot import TooLargeError
+from pymc_ig.graph.factor_graph import factor_graph
 from pymc_ig.information.identifiability import Identifiability
 from pymc_ig.model.cache import read
-from pymc_ig.model.regularity import Roles
+from pymc_ig.model.checks.regularity import Roles
+from pymc_ig.multilevel.hierarchy import Hierarchy, hierarchy
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pymc_ig.errors import listing
-from pymc_ig.information.hierarchy import Hierarchy
+from pymc_ig.core.errors import listing
+from pymc_ig.multilevel.hierarchy import Hierarchy
 from pymc_ig.reporting.chapter import Chapter, Missing
 from pymc_ig.reporting.tables import number
 

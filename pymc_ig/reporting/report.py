@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ig.diagnostics.compare import compare
-from pymc_ig.diagnostics.entries import read_count, read_entries, read_roles
+from pymc_ig.comparison.arguments import read_count, read_entries, read_roles
+from pymc_ig.comparison.compare import compare
+from pymc_ig.core.calls import public
+from pymc_ig.core.progress import counted
+from pymc_ig.core.writing import write_atomically
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import current, read
-from pymc_ig.model.calls import public
-from pymc_ig.model.progress import counted
 from pymc_ig.reporting import findings, scatter, tables
 from pymc_ig.reporting.chapter import Missing, attempt, examine
-from pymc_ig.writing import write_atomically
 
 
 @public("Report")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pymc_ig.diagnostics.group import VERDICTS
-from pymc_ig.errors import listing
-from pymc_ig.information.hierarchy import Hierarchy
+from pymc_ig.core.errors import listing
+from pymc_ig.diagnostics.storage import VERDICTS
+from pymc_ig.multilevel.hierarchy import Hierarchy
 
 MOST_ROWS, FEW_ROWS = 25, 10
 EMPTY = "–"

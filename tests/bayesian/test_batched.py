@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from pymc_ig.linalg.assembly import Assembly, add_transposed
-from pymc_ig.linalg.batched import Elimination, keys
-from pymc_ig.linalg.gram import Entries, Tall
-from pymc_ig.linalg.tails import pareto_shape
+from pymc_ig.numerics.integration.pareto import pareto_shape
+from pymc_ig.numerics.linalg.assembly import Assembly, add_transposed
+from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
+from pymc_ig.numerics.linalg.batched_ldl import Elimination, keys
 
 
 @pytest.mark.parametrize(

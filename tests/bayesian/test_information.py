@@ -7,7 +7,7 @@ import pytest
 
 import pymc_ig as ig
 from pymc_ig.model.cache import read
-from pymc_ig.model.metric import metric
+from pymc_ig.model.local.prior_predictive import metric
 from tests.bayesian import cases
 
 

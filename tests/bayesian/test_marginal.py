@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.linalg.matrix_function import MatrixFunction
+from pymc_ig.bayesian.metric_network import MatrixFunction
 from tests.bayesian import cases, risks
 
 

@@ -8,8 +8,8 @@ import pytest
 from pytensor.scan.utils import until
 from scipy import sparse
 
-from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.pattern import Pattern
+from pymc_ig.engine.analysis.dependence import dependence
+from pymc_ig.engine.analysis.pattern import Pattern
 
 ONE_HOT = np.eye(4)[[0, 2, 2, 3, 1]]
 SPARSE = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(ONE_HOT))

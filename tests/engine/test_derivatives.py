@@ -8,11 +8,11 @@ from pytensor.conditional.op import ifelse
 from pytensor.scan.utils import until
 from scipy import sparse
 
-from pymc_ig.linalg.colouring import colour_columns
-from pymc_ig.model.engine.hessian import Hessian
-from pymc_ig.model.engine.jacobian import Jacobian
-from pymc_ig.model.engine.program import Program
-from pymc_ig.model.engine.rewrite import summands
+from pymc_ig.engine.derivatives.hessian import Hessian
+from pymc_ig.engine.derivatives.jacobian import Jacobian
+from pymc_ig.engine.program import Program
+from pymc_ig.engine.rewrite import summands
+from pymc_ig.numerics.linalg.colouring import colour_columns
 from tests import peers
 
 x, z = pt.dmatrix("x"), pt.lvector("z")

@@ -3,8 +3,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from pymc_ig.model.engine.kernels import Stream
-from pymc_ig.model.engine.program import Program
+from pymc_ig.engine.kernels import Stream
+from pymc_ig.engine.program import Program
 from pymc_ig.model.reading import stabilise
 
 

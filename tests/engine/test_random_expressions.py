@@ -13,8 +13,8 @@ import pytest
 from pytensor.compile.mode import Mode
 
 import pymc_ig as ig
-from pymc_ig.model.engine.dependence import dependence
-from pymc_ig.model.engine.program import Program
+from pymc_ig.engine.analysis.dependence import dependence
+from pymc_ig.engine.program import Program
 from tests import peers
 from tests.engine.expressions import random_expression
 

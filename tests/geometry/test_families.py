@@ -5,7 +5,7 @@ from scipy import integrate
 
 import pymc_ig as ig
 from pymc_ig import geometry as g
-from pymc_ig.model.engine.program import evaluate
+from pymc_ig.engine.program import evaluate
 from tests.geometry.members import MAKERS, members
 
 every = pytest.mark.parametrize("name", MAKERS)

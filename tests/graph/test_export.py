@@ -10,7 +10,7 @@ import pymc as pm
 import pytest
 
 import pymc_ig as ig
-from pymc_ig.graph.layers import place
+from pymc_ig.graph.export.layout import place
 from tests.graph.models import hierarchy, ising
 
 NAMES = [

@@ -12,12 +12,12 @@ from pymc.blocking import DictToArrayBijection
 from scipy import sparse
 
 import pymc_ig as ig
-from pymc_ig.model.domains import value_range
-from pymc_ig.model.engine.program import Program, rows
-from pymc_ig.model.splitting import split
-from pymc_ig.model.step import starting_point
-from pymc_ig.model.structure import read_whole
-from pymc_ig.model.terms import TermSums, local_terms, sampling_terms
+from pymc_ig.engine.analysis.summands import split
+from pymc_ig.engine.program import Program, rows
+from pymc_ig.model.distributions.ranges import value_range
+from pymc_ig.model.sampling.step import starting_point
+from pymc_ig.model.structure.directions import read_whole
+from pymc_ig.model.structure.terms import TermSums, local_terms, sampling_terms
 from tests import shared
 from tests.graph.models import COUNTY, hierarchy, ising, pymc_logp
 

@@ -9,8 +9,8 @@ import pytest
 from scipy import integrate, sparse, special, stats
 
 import pymc_ig as ig
-from pymc_ig.geometry import fisher
-from pymc_ig.model import families
+from pymc_ig.model.distributions import families
+from pymc_ig.numerics.formulas import fisher
 from tests import peers
 
 # A distribution, a possible value, and parameters from ordinary to awkward.

@@ -6,9 +6,9 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_ig as ig
+from pymc_ig.engine.derivatives.jacobian import Jacobian
+from pymc_ig.engine.program import evaluate
 from pymc_ig.model import zero_sum
-from pymc_ig.model.engine.jacobian import Jacobian
-from pymc_ig.model.engine.program import evaluate
 
 K = 37
 RNG = np.random.default_rng(0)

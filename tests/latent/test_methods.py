@@ -8,14 +8,15 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.errors import NotDefinedError
-from pymc_ig.latent import marginal, methods
-from pymc_ig.latent.curvature import curvature_of
-from pymc_ig.latent.laplace import Laplace
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.latent import marginal
 from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.methods import registry
+from pymc_ig.latent.methods.laplace import Laplace
 from pymc_ig.latent.packing import whole_of
-from pymc_ig.linalg.controls import Tally
+from pymc_ig.latent.precision import curvature_of
 from pymc_ig.model.cache import read
+from pymc_ig.numerics.integration.control_variates import Tally
 from tests.latent.cases import curvature, glmm, item_response, item_response_units, slopes
 
 
@@ -25,11 +26,11 @@ def test_a_new_method_needs_only_its_record():
             return Laplace(curvature_of(self.integrand), values, None)
 
     model, at, _, _ = glmm(6, 4, "poisson")
-    methods.METHODS.append(Recipe("mine", "my way", "approximate", lambda f: True, FromScratch))
+    registry.METHODS.append(Recipe("mine", "my way", "approximate", lambda f: True, FromScratch))
     try:
         mine = ig.observed_information(model, at, "a", method="mine")
     finally:
-        methods.METHODS.pop()
+        registry.METHODS.pop()
     assert "Marginalised 'a' my way." in mine.notes
     same = ig.observed_information(model, at, "a", method="laplace")
     assert_allclose(mine.matrix.toarray(), same.matrix.toarray())

@@ -15,7 +15,7 @@ import pytensor
 import pytest
 
 import pymc_ig as ig
-from pymc_ig.model import progress
+from pymc_ig.core import progress
 from tests.interrupts import ctrl_c_enabled
 
 AT = {"mu": 0.0, "s": 1.0}

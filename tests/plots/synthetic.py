@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from pymc_ig.diagnostics.group import write_group
+from pymc_ig.diagnostics.storage import write_group
 
 SCHOOLS = ["Choate", "Deerfield", "Exeter"]
 

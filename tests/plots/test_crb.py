@@ -8,7 +8,7 @@ from arviz_base.labels import MapLabeller
 from numpy.testing import assert_allclose
 
 from pymc_ig import plot_crb
-from pymc_ig.diagnostics.group import VERDICTS
+from pymc_ig.diagnostics.storage import VERDICTS
 from tests.plots import drawn
 from tests.plots.synthetic import crowd, diagnosed, schools, variable
 

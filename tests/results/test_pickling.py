@@ -15,7 +15,7 @@ import xarray as xr
 from scipy import sparse, stats
 
 import pymc_ig as ig
-from pymc_ig.linalg._ldl import SparseLDL
+from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL
 
 SEED = {"random_seed": 0}
 TOP = {"mu": 0.0, "tau": 1.0, "b": 1.0, "s": 1.0}

@@ -5,9 +5,9 @@ import numpy as np
 import pymc as pm
 import pytest
 
-from pymc_ig.diagnostics import estimators
-from pymc_ig.fitting.lbfgs import maximise
-from pymc_ig.model import nuts
+from pymc_ig.model.sampling import nuts
+from pymc_ig.numerics.optimize.lbfgs import maximise
+from pymc_ig.studies.estimators import registry
 from tests import shared
 from tests.studies.models import beta_binomial, study
 
@@ -119,9 +119,9 @@ def test_chains_that_agree_on_one_of_two_modes_have_not_converged():
 
 
 def test_one_replicate_falls_back_alone(monkeypatch):
-    real, calls = estimators.weighted_draws, count()
+    real, calls = registry.weighted_draws, count()
     failing = lambda *args: None if next(calls) == 6 else real(*args)  # noqa: E731
-    monkeypatch.setattr(estimators, "weighted_draws", failing)
+    monkeypatch.setattr(registry, "weighted_draws", failing)
     found = study(compiled_once(), ["posterior_mean", successes], {"p": 0.6}, 10)
     assert (found["replicates"]["method"].values[0] == "NUTS").nonzero()[0].tolist() == [2]
     estimate, y = found["estimate"]["p"].values

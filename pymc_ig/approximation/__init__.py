@@ -1,0 +1,1 @@
+"""`fit`: a posterior projected onto a Gaussian."""

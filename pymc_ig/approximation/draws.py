@@ -1,0 +1,67 @@
+"""Draw all of a model's variables from a projection."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.approximation.targets import Joint
+from pymc_ig.core.errors import NotDefinedError, require_memory
+from pymc_ig.engine.batches import Values
+from pymc_ig.numerics.integration.gaussian import Gaussian
+from pymc_ig.numerics.integration.importance import Weighted
+
+
+class Drawn(NamedTuple):
+    """`u` holds the projected coordinates, and `outside` the share of q that has no density."""
+
+    u: np.ndarray
+    values: Values
+    log_p: np.ndarray
+    log_q: np.ndarray
+    outside: float = 0.0
+    weighted: Weighted | None = None  # what was resampled
+
+
+def _completed(
+    target: Joint, u: np.ndarray, logp: np.ndarray, log_q: np.ndarray, rng: np.random.Generator
+) -> Drawn:
+    values, joint, given = target.complete(u, logp, rng)
+    return Drawn(u, values, joint, log_q + given)
+
+
+def require_room(target: Joint, n: int) -> None:
+    size = sum(v.layout.size for v in target.reading.free)
+    require_memory(32 * n * size, f"Making {n:,} draws of {size:,} elements", "Use fewer draws.")
+
+
+def draw(target: Joint, q: Gaussian, n: int, rng: np.random.Generator) -> Drawn:
+    """Draw from q, cut to where the model has a density."""
+    u, log_q = q.sample(n, rng)
+    logp, tried = target.logp(u), n
+    while len(bad := np.flatnonzero(logp == -np.inf)):
+        if (tried := tried + len(bad)) > 100 * n:
+            raise NotDefinedError(
+                "Almost all draws of the fit are outside the model's support. Write limits as "
+                "bounded priors rather than as Potentials, or use pm.sample."
+            )
+        u[bad], log_q[bad] = q.sample(len(bad), rng)
+        logp[bad] = target.logp(u[bad])
+    drawn = _completed(target, u, logp, log_q + np.log(tried / n), rng)
+    return drawn._replace(outside=1 - n / tried)
+
+
+def resample(target: Joint, found: Weighted, along: int, n: int, rng: np.random.Generator) -> Drawn:
+    """Draw from weighted draws. Their density is taken as the target's own."""
+    picks = found.resample(n, along, rng)
+    logp = found.logp[picks]
+    drawn = _completed(target, found.u[picks], logp, logp - found.log_evidence, rng)
+    return drawn._replace(weighted=found)
+
+
+def draw_latents(target: Joint, n: int, rng: np.random.Generator) -> Drawn:
+    """Draw where nothing is left to project."""
+    u = np.zeros((n, 0))
+    (logp,) = target.logp(u[:1])
+    if logp == -np.inf:
+        raise NotDefinedError("The data are impossible under the model. Check their support.")
+    return _completed(target, u, np.full(n, logp), np.zeros(n), rng)

@@ -1,0 +1,140 @@
+"""Find which axes of which variables run over labels that can change places, as a mixture's do.
+
+The density decides, so a hand-written mixture is found too, and an axis that only happens to be
+as long as the labels is left alone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.approximation.targets import Joint
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.layout import blocks
+from pymc_ig.model.distributions.components import component_counts, transform_names
+from pymc_ig.model.reading import Var
+
+NEGLIGIBLE, VALLEY = 8.0, 3.0  # in the log density
+_MOST_LABELS, _MOST_TRIED, _WORK = 12, 255, 2**24
+_ELEMENTWISE = {"log", "logodds", "interval", "simplex"}
+
+
+class Axis(NamedTuple):
+    """An axis of a variable, which is `at` some coordinates. None: the log odds of two labels."""
+
+    variable: Var
+    at: slice
+    number: int | None
+
+    def read(self, u: np.ndarray) -> np.ndarray:
+        """Return the coordinates in the variable's shape, with a simplex's last one restored."""
+        x = u[:, self.at].reshape(len(u), *self.variable.layout.shape[:-1], -1)
+        simplex = "simplex" in transform_names(self.variable)
+        return np.concatenate([x, -x.sum(axis=-1, keepdims=True)], axis=-1) if simplex else x
+
+    def moved(self, u: np.ndarray, order: np.ndarray) -> np.ndarray:
+        if self.number is None:
+            return -u[:, self.at] if order[0] else u[:, self.at]
+        x = self.read(u).take(order, axis=self.number + 1)
+        return (x[..., :-1] if x[0].size > u[0, self.at].size else x).reshape(len(u), -1)
+
+    def keys(self, u: np.ndarray) -> np.ndarray:
+        """Return a number for each label, which goes with it when the labels change."""
+        if self.number is None:
+            return u[:, self.at] * [-1, 1]
+        x = np.moveaxis(self.read(u), self.number + 1, 1)
+        return x.reshape(*x.shape[:2], -1).mean(axis=2)
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    """Axes over `k` labels. Reordering them is linear, and keeps volumes."""
+
+    k: int
+    axes: tuple[Axis, ...]
+
+    @property
+    def generators(self) -> list[np.ndarray]:
+        """A swap and a cycle, from which all orders follow."""
+        return [np.r_[1, 0, 2 : self.k], np.roll(np.arange(self.k), 1)][: self.k - 1]
+
+    def __call__(self, u: np.ndarray, order: np.ndarray) -> np.ndarray:
+        u = u.copy()
+        for axis in self.axes:
+            u[:, axis.at] = axis.moved(u, order)
+        return u
+
+
+class Trial(NamedTuple):
+    """What a relabelling does to the log density of some draws."""
+
+    move: Relabelling
+    gains: np.ndarray  # for each generator
+    exact: bool
+    apart: bool  # whether a valley lies between a draw and its image
+
+    @property
+    def matters(self) -> bool:
+        return self.apart and self.gains.max() > -NEGLIGIBLE
+
+
+def _candidates(target: Joint, k: int) -> Iterator[Relabelling]:
+    """Yield the whole set of axes that could run over k labels, and then its subsets."""
+    density, axes, odds = target.density, list[Axis](), list[Axis]()
+    for v, at in zip(density.variables, blocks(density.layouts).values(), strict=True):
+        if set(kinds := transform_names(v)) <= _ELEMENTWISE:
+            axes += [Axis(v, at, i) for i, n in enumerate(v.layout.shape) if n == k]
+        if k == 2 and v.layout.size == 1 and kinds in (["logodds"], ["interval"]):
+            odds.append(Axis(v, at, None))
+    every = [*axes, *odds] if axes else []
+    for size in sorted(range(1, len(every) + 1), key=lambda n: min(n, len(every) - n)):
+        yield from (Relabelling(k, some) for some in combinations(every, size))
+
+
+def _trials(target: Joint, moves: list[Relabelling], u: np.ndarray) -> list[Trial]:
+    images = np.array([[move(u, order) for order in move.generators] for move in moves])
+    own, *others = target.logp(np.vstack([u, images.reshape(-1, target.size)])).reshape(-1, len(u))
+    ends = np.reshape(others, images.shape[:-1])
+    gains = np.median(ends - own, axis=-1)
+    best = np.argsort(-gains.sum(axis=1))[:8]
+    halfway = target.logp(((images[best] + u) / 2).reshape(-1, target.size))
+    depth = np.median(np.minimum(own, ends[best]) - halfway.reshape(ends[best].shape), axis=-1)
+    return [
+        Trial(moves[i], gains[i], np.allclose(ends[i], own, 1e-9), bool((d > VALLEY).any()))
+        for i, d in zip(best, depth, strict=True)
+    ]
+
+
+def _merit(trial: Trial) -> tuple[bool, bool, float]:
+    """Prefer the least exact symmetry; or else, where the density hardly decides, more axes."""
+    size = len(trial.move.axes)
+    return trial.matters, trial.exact, -size if trial.exact else trial.gains.sum() + 2 * size
+
+
+def find_relabelling(target: Joint, draws: np.ndarray) -> Trial | None:
+    """Return the relabelling that may make copies of a mode. Refuse a posterior with several."""
+    u, mixed = (
+        draws[np.linspace(0, len(draws) - 1, 3).astype(int)],
+        component_counts(target.reading),
+    )
+    lengths = {n for v in target.density.variables for n in v.layout.shape if 1 < n <= _MOST_LABELS}
+    found = list[Trial]()
+    for k in sorted({*mixed, *lengths}):
+        most = _MOST_TRIED if k in mixed else min(_MOST_TRIED, _WORK // (12 * target.cost))
+        if moves := list(islice(_candidates(target, k), most)):
+            trials = _trials(target, moves, u)
+            found += [t for t in trials if t.matters or (k in mixed and (t.apart or t.exact))]
+    if not found:
+        return None
+    best = max(found, key=_merit)
+    for other in found:
+        if other.matters and not any(axis in best.move.axes for axis in other.move.axes):
+            names = dict.fromkeys(repr(t.move.axes[0].variable.name) for t in (best, other))
+            raise NotDefinedError(
+                f"More than one set of labels can change places, in {listing(names)}, which makes "
+                "modes that the draws may miss. Give each an ordered transform."
+            )
+    return best

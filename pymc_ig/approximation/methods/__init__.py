@@ -1,0 +1,1 @@
+"""The projections among which `fit` chooses."""

@@ -1,0 +1,291 @@
+"""Fit a hierarchy so large that the draws cannot each have their own integral.
+
+With so many data the marginal posterior of the few other parameters is nearly Gaussian, and the
+latents' conditional changes smoothly across it. So integrals at the centre and at two points on
+each axis give both. Integrals at other points then test both.
+
+Where only Laplace's integral applies, as for crossed effects, it is biased. Markov chains of the
+latents measure the error of its gradient at two points, and a quadratic removes it.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from pymc_ig.approximation.draws import Drawn
+from pymc_ig.approximation.methods.curvature import Sample, definite
+from pymc_ig.approximation.methods.e_projection import Projection
+from pymc_ig.approximation.project import Projected
+from pymc_ig.approximation.targets import Collapsed
+from pymc_ig.approximation.verdict import Quality, worst
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.layout import labels
+from pymc_ig.core.progress import count_iteration
+from pymc_ig.engine.batches import first
+from pymc_ig.latent import Conditional
+from pymc_ig.latent.methods.gaussian import Gaussian as ExactConditional
+from pymc_ig.latent.methods.quadrature import Quadrature
+from pymc_ig.numerics.integration.gaussian import Gaussian, balanced, stratified
+from pymc_ig.numerics.integration.importance import smooth
+from pymc_ig.numerics.linalg.batched_precision import Precision
+
+_REACH = np.sqrt(3)  # in sds, as in the Gauss-Hermite rule of three points
+_MOST_COORDINATES, _MOST_IN_BLOCK, _ROUNDS, _TEST_PAIRS = 100, 2, 6, 6
+_SETTLED = 0.2  # the step, in sds, after which the design need not move again
+_CARRIED, _HOPELESS = 0.15, 1.0  # errors in a latent's conditional mean or sd, in that sd
+_MISFIT = 0.15
+_MOST_COST, _CHAIN = 2**27, 40  # of Laplace's integral; the length of the chains that correct it
+_DRIFT = 0.25  # the share of the curvature that the correction may change
+_UNSETTLED = 2e-3  # quadrature's error in a unit's log likelihood
+
+
+class _UnsuitedError(Exception):
+    """The posterior is not regular enough for a few integrals to describe it."""
+
+
+class _Integrals:
+    """The marginal posterior at one point after another."""
+
+    def __init__(self, target: Collapsed) -> None:
+        self.target, self._marginal = target, target.marginal.rough()
+        self._near: Conditional | None = None
+        zero = np.zeros(target.size)
+        self.correction = zero, zero, np.diag(zero)  # a quadratic's origin, slope and Hessian
+
+    def at(self, u: np.ndarray) -> tuple[float, np.ndarray, Conditional]:
+        """Return the log density, its gradient, and the latents' conditional."""
+        density = self.target.density
+        logp, score = density(u[None])
+        given = self._marginal.given(density.point(u[None]), self._near)
+        logp, score = logp + given.log_likelihood, score + density.pull(u[None], given.score)
+        count_iteration()
+        if not np.isfinite(logp + score.sum()).all():
+            return -np.inf, np.zeros(len(u)), given
+        self._near = given
+        origin, slope, bend = self.correction
+        turn = bend @ (u - origin)
+        return float(logp[0] + (slope + turn / 2) @ (u - origin)), score[0] + slope + turn, given
+
+    def bias(self, u: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Return what Laplace's gradient lacks, its error, and if the latents' moments hold."""
+        density, given = self.target.density, self.at(u)[2]
+        sampler = self.target.marginal.with_sampler(length=_CHAIN).sampler
+        sample = sampler.until_mixed(first(density.point(u[None])), rng)
+        gap, mcse = (
+            density.pull(u[None], x)[0] for x in (sample.score - given.score, sample.score_mcse)
+        )
+        return gap, abs(mcse), _resembles(given, sample)
+
+    def over(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return log densities, gradients, and the latents' means and log sds, a row per point."""
+        rows = []
+        for u in points:
+            logp, score, given = self.at(u)
+            if logp == -np.inf or given.error > _UNSETTLED or getattr(given, "far", False):
+                raise _UnsuitedError
+            rows.append((logp, score, *_moments(given)))
+        return tuple(map(np.array, zip(*rows, strict=True)))
+
+    def precision(self, u: np.ndarray) -> Precision:
+        """Return the latents' precision at their mode."""
+        given = self.at(u)[2]
+        if isinstance(given, ExactConditional):
+            return given.precision
+        assert isinstance(given, Quadrature)
+        return self._marginal.curvature.mode(given.values, given.modes[0])[1]
+
+
+def _resembles(given: Conditional, sample: Conditional) -> bool:
+    """Say whether the latents' means and sds are those of a sample, within its error."""
+    ours, theirs = given.moments(), sample.moments()
+    return all(
+        np.all(
+            abs(ours[key][name] - theirs[key][name])
+            <= _CARRIED * theirs["sd"][name] + 4 * theirs[error][name]
+        )
+        for key, error in (("mean", "mcse"), ("sd", "sd_mcse"))
+        for name in theirs["mean"]
+    )
+
+
+def _moments(given: Conditional) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the log sd of each of the latents' coordinates."""
+    if isinstance(given, ExactConditional):
+        return given.centre[0], np.log(given.precision.sd[0])
+    assert isinstance(given, Quadrature)
+    z = given.locate(np.arange(len(given.weights)))[0][:, 0]
+    weights = given.weights[:, 0, given.integrand.units.z]
+    mean = (weights * z).sum(axis=0)
+    return mean, np.log((weights * (z - mean) ** 2).sum(axis=0)) / 2
+
+
+class _Parabolas(NamedTuple):
+    """A function of standard coordinates, as a sum of one parabola along each axis."""
+
+    centre: np.ndarray
+    slopes: np.ndarray
+    bends: np.ndarray
+
+    @classmethod
+    def through(cls, values: np.ndarray) -> "_Parabolas":
+        """`values` are those at the centre, up each axis, and down each axis."""
+        centre, (up, down) = values[0], np.split(values[1:], 2)
+        return cls(centre, (up - down) / (2 * _REACH), ((up + down) / 2 - centre) / _REACH**2)
+
+    @property
+    def expected(self) -> np.ndarray:
+        return self.centre + self.bends.sum(axis=0)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.centre + x @ self.slopes + x**2 @ self.bends
+
+
+class _Design:
+    """The integrals on the axes of q, and the natural-gradient step to `goal` that they give."""
+
+    def __init__(self, integrals: _Integrals, q: Gaussian) -> None:
+        size = len(q.mean)
+        axes = q.offsets(np.eye(size))
+        self.q, self._inverse = q, q.precision @ axes.T
+        points = q.mean + _REACH * np.vstack([np.zeros(size), axes, -axes])
+        logp, score, self._mean, self._log_sd = map(_Parabolas.through, integrals.over(points))
+        self.elbo = float(logp.expected - q.log_density(np.array(size)))
+        curvature = -self._inverse @ score.slopes
+        curvature = (curvature + curvature.T) / 2
+        precision = definite(curvature, q).precision
+        self.goal = Gaussian.of(q.mean + np.linalg.solve(precision, score.expected), precision)
+        stretch = np.log(abs(np.linalg.eigvalsh(axes @ curvature @ axes.T))) / 2
+        shift = (self.goal.mean - q.mean) @ self._inverse
+        self.settled = precision is curvature and max(*abs(stretch), *abs(shift)) < _SETTLED
+
+    def latents(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the latents' conditional means and log sds, carried to these points."""
+        x = (u - self.q.mean) @ self._inverse
+        return self._mean(x), self._log_sd(x)
+
+
+def _climb(integrals: _Integrals, q: Gaussian) -> Gaussian:
+    """Move q to the mode by BFGS, which also learns roughly how much too narrow it was."""
+    axes = q.offsets(np.eye(len(q.mean)))
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        logp, score, _ = integrals.at(q.mean + x @ axes)
+        return -logp, -axes @ score
+
+    options = {"gtol": 0.02, "maxiter": 50}
+    found = optimize.minimize(loss, np.zeros(len(axes)), method="BFGS", jac=True, options=options)
+    return Gaussian.of_covariance(q.mean + found.x @ axes, axes.T @ found.hess_inv @ axes)
+
+
+def _corrected(
+    integrals: _Integrals, q: Gaussian, rng: np.random.Generator
+) -> tuple[Gaussian, float, bool]:
+    """Correct Laplace's marginal. Return q moved with it, the error in sds, and if it is sound."""
+    slope, mcse, sound = integrals.bias(q.mean, rng)
+    shift = q.factor.solve(slope)
+    step = shift * (1 + _REACH / np.sqrt(slope @ shift))
+    further, _, still = integrals.bias(q.mean + step, rng)
+    # The least symmetric matrix that takes the step to the change in slope (Powell 1970).
+    change, square = further - slope, step @ q.precision @ step
+    dual = q.precision @ step / square
+    half = np.outer(change - (change @ step) * dual / 2, dual)
+    integrals.correction = q.mean, slope, half + half.T
+    steady = change @ q.factor.solve(change) < _DRIFT**2 * square
+    return replace(q, mean=q.mean + shift), float((mcse * q.sd).max()), sound and still and steady
+
+
+def _settle(integrals: _Integrals, q: Gaussian) -> tuple[_Design, list[float]]:
+    trace = []
+    for _ in range(_ROUNDS):
+        design = _Design(integrals, q)
+        trace.append(design.elbo)
+        if design.settled:
+            return design, trace
+        q = design.goal
+    raise _UnsuitedError
+
+
+def _test(integrals: _Integrals, design: _Design, rng: np.random.Generator) -> tuple[Sample, float]:
+    """Integrate off the axes. Return that sample, and the worst latent's typical error in it."""
+    q = design.goal
+    offsets = q.offsets(balanced(_TEST_PAIRS, len(q.mean), rng))
+    _, score, mean, log_sd = integrals.over(q.mean + offsets)
+    our_mean, our_log_sd = design.latents(q.mean + offsets)
+    errors = np.hstack([(our_mean - mean) / np.exp(log_sd), our_log_sd - log_sd])
+    inside, residuals = np.ones(len(offsets), bool), score + offsets @ q.precision
+    error = float(np.sqrt((errors**2).mean(axis=0).max()))
+    return Sample(q, offsets, inside, residuals, design.elbo), error
+
+
+def _draw(integrals: _Integrals, design: _Design, n: int, rng: np.random.Generator) -> Drawn:
+    """Draw Gaussian latents with the carried means and sds, and the centre's correlations."""
+    target, precision = integrals.target, integrals.precision(design.goal.mean)
+    u, log_q = design.goal.sample(n, rng)
+    z, log_sd = design.latents(u)
+    white, stretch = stratified(n, z.shape[1], rng), log_sd - np.log(precision.sd)
+    z += np.exp(stretch) * precision.colour(white[:, None])[:, 0]
+    log_q += (precision.log_pivots.sum() - z.shape[1] * np.log(2 * np.pi)) / 2
+    log_q -= np.vecdot(white, white) / 2 + stretch.sum(axis=1)
+    f, point = target.marginal.integrand, target.density.point(u)
+    latents = f.latents(point | f.put("z", z))
+    values, log_p = target.with_missing(u, point | {v.x: latents[v.name] for v in f.real}, rng)
+    if not np.isfinite(log_p).all():
+        raise _UnsuitedError
+    return Drawn(u, values, log_p, log_q + target.log_missing(values, log_p))
+
+
+def _judge(
+    target: Collapsed, found: Projection, drawn: Drawn, error: float, sound: bool
+) -> Quality:
+    names = listing(map(repr, target.latents))
+    note = (
+        f"To save time, the draws of {names} are an approximation: Gaussian, with means "
+        f"and sds interpolated between {2 * target.size + 1} integrals. At {2 * _TEST_PAIRS} "
+        f"others, the worst element's root mean square error was {error:.3f} sd. The rest are "
+        "Gaussian too, and were not resampled. The verdict does not rest on k̂."
+    )
+    note += " Laplace's bias in the rest was measured by sampling, and removed." * (
+        not target.exact
+    )
+    faults = [] if sound else [f"The method 'laplace' is not accurate for {names}."]
+    if not found.misfit.max() <= _MISFIT:
+        skewed = worst(labels(target.density.layouts), found.misfit, _MISFIT)
+        faults.append(f"The marginal posterior of {skewed} is not Gaussian enough.")
+    if error > _CARRIED:
+        faults.append(f"The interpolation of {names} is not accurate.")
+    return Quality(smooth(drawn.log_p - drawn.log_q)[1], faults, [*target.notes, note])
+
+
+def suits(target: Collapsed) -> bool:
+    """Say whether the integrals are good, and few and cheap enough."""
+    f = target.marginal.integrand
+    small = target.method == "quadrature" and f.units.counts("z").max() <= _MOST_IN_BLOCK
+    small |= target.method == "laplace" and target.cost <= _MOST_COST
+    few = 0 < target.size <= _MOST_COORDINATES
+    return bool(small or target.method == "gaussian") and few and not f.discrete
+
+
+def fit_large(
+    target: Collapsed,
+    start: Gaussian,
+    n: int,
+    rng: np.random.Generator,
+) -> tuple[Projected, Drawn, Quality] | None:
+    """Return the e-projection of the marginal and n draws, or None where this way fails."""
+    integrals = _Integrals(target)
+    try:
+        q, mcse, sound = _climb(integrals, start), 0.0, True
+        if not target.exact:
+            q, mcse, sound = _corrected(integrals, _settle(integrals, q)[0].goal, rng)
+        design, trace = _settle(integrals, q)
+        sample, error = _test(integrals, design, rng)
+        if not error <= _HOPELESS:
+            return None
+        drawn = _draw(integrals, design, n, rng)
+    except (_UnsuitedError, NotDefinedError, np.linalg.LinAlgError):
+        return None
+    q = design.goal
+    found = Projection(q, trace, True, abs(q.mean - design.q.mean) / q.sd, mcse, sample)
+    return Projected(q, "cubature", True, found), drawn, _judge(target, found, drawn, error, sound)

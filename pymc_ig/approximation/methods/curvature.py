@@ -1,0 +1,101 @@
+"""Estimates of E_q[−∇² log p], and their repair where they are not positive definite."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.core.errors import require_memory
+from pymc_ig.model.density.flat import Density
+from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, diagonal, held
+from pymc_ig.numerics.linalg.sparse_regression import most_slopes, symmetric_slopes
+
+_FEW = 40  # coordinates up to which more gradients cost less than building the Hessian
+
+
+class Sample(NamedTuple):
+    """log p around q. Draws with no density are left out of the ELBO, and have no residual."""
+
+    q: Gaussian
+    offsets: np.ndarray  # from the mean
+    inside: np.ndarray
+    residuals: np.ndarray  # ∇ log p − ∇ log q
+    elbo: float
+
+
+Curvature = Callable[[Sample], Matrix]
+
+
+def stein(sample: Sample) -> np.ndarray:
+    """From gradients alone, by Stein's identity. It is dense, and sees kinks."""
+    precision = sample.q.precision
+    change = sample.residuals.T @ (sample.offsets @ precision) / len(sample.offsets)
+    return np.asarray(precision - (change + change.T) / 2)
+
+
+class Hessians:
+    """From sparse Hessians; for terms with a kink, from regressions of their gradients."""
+
+    def __init__(self, density: Density, rough: frozenset[int]) -> None:
+        self._density, self._rough = density, rough
+        self._pattern, self.least_pairs = None, 4
+        if rough:
+            self._pattern = density.coupling(rough)
+            self.least_pairs = 16 + 2 * most_slopes(self._pattern)
+
+    def __call__(self, sample: Sample) -> Matrix:
+        u = sample.q.mean + sample.offsets[sample.inside]
+        total = self._density.curvature(u, without=self._rough)
+        if self._pattern is not None:
+            total -= symmetric_slopes(self._pattern, u, self._density.score(u, self._rough))
+        return held(total)
+
+
+class Chooser:
+    """Picks the cheaper estimator that is sound near q, with the pairs of draws that it needs."""
+
+    def __init__(self, density: Density, family: str | None, rng: np.random.Generator) -> None:
+        self._density, self._family, self._rng = density, family, rng
+        self._rough = frozenset[int]()
+
+    def __call__(self, q: Gaussian) -> tuple[Curvature, int]:
+        size, may_fill = self._density.size, self._family != "sparse"
+        if may_fill and (size <= _FEW or self._family == "dense"):
+            return from_gradients(q)
+        self._rough |= self._density.rough(q.sample(16, self._rng)[0])
+        if may_fill and self._rough and size <= DENSE:
+            return from_gradients(q)
+        hessians = Hessians(self._density, self._rough)
+        return hessians, hessians.least_pairs
+
+
+def from_gradients(q: Gaussian) -> tuple[Curvature, int]:
+    size = len(q.mean)
+    remedy = "Choose another family=, or marginalise more."
+    require_memory(400 * size**2, f"A dense Gaussian in {size:,} coordinates", remedy)
+    return stein, 2 * size + 2
+
+
+def definite(curvature: Matrix, q: Gaussian) -> Gaussian:
+    """Return q with this precision, or with a positive definite one that is near it."""
+    with suppress(np.linalg.LinAlgError):
+        return Gaussian.of(q.mean, curvature)
+    if isinstance(curvature, np.ndarray):
+        with suppress(np.linalg.LinAlgError):
+            return Gaussian.of(q.mean, _reflected(curvature, q))
+    scale = diagonal(np.maximum(abs(curvature.diagonal()), 1e-2 * q.precision.diagonal()))
+    for ridge in 10.0 ** np.arange(-8, 4, 0.5)[[0, 4, 8, 10, *range(12, 24)]]:
+        with suppress(np.linalg.LinAlgError):
+            Gaussian.of(q.mean, curvature + ridge * scale)
+            return Gaussian.of(q.mean, curvature + 2 * ridge * scale)
+    return q
+
+
+def _reflected(curvature: np.ndarray, q: Gaussian) -> np.ndarray:
+    """Take the absolute values of the eigenvalues, relative to q."""
+    root = q.offsets(np.eye(len(curvature)))
+    values, vectors = np.linalg.eigh(root @ curvature @ root.T)
+    back = vectors.T @ root @ q.precision
+    back *= np.sqrt(np.maximum(abs(values), 1e-2))[:, None]
+    return back.T @ back

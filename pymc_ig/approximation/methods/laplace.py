@@ -1,0 +1,76 @@
+"""The mode of a posterior in the sampling coordinates, and Laplace's Gaussian there."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_ig.approximation.methods.curvature import definite
+from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.verdict import worst
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.layout import labels
+from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.numerics.integration.gaussian import Gaussian, Matrix, diagonal, held
+
+_FEW = 40  # coordinates up to which differences of gradients cost less than building the Hessian
+FAR = 5.0  # posterior sds from the mean, beyond which a mode says nothing about the mass
+
+
+def _curvature(target: Joint, u: np.ndarray, sd: np.ndarray, by_differences: bool) -> Matrix:
+    if not by_differences:
+        return held(target.density.curvature(u[None], frozenset()))
+    steps = np.diag(1e-3 * sd)
+    up, down = np.split(target(np.vstack([u + steps, u - steps]))[1], 2)
+    matrix = (down - up) / (2e-3 * sd[:, None])
+    return (matrix + matrix.T) / 2
+
+
+def climb(target: Joint, draws: np.ndarray) -> tuple[Gaussian | None, np.ndarray]:
+    """Follow Newton's method from the mean of some draws.
+
+    Return the Gaussian at the mode if that is regular, and how far each coordinate went, in sds.
+    """
+    mean, sd = draws.mean(axis=0), draws.std(axis=0)
+    few = bool(target.latents) or target.size <= _FEW
+    by_differences = few or bool(target.density.rough(draws[:: max(1, len(draws) // 16)]))
+    u, q = mean, Gaussian.of(mean, diagonal(np.maximum(sd, 1e-100) ** -2))
+    for _ in range(60):
+        (logp,), (score,) = target(u[None])
+        scale = np.minimum(sd, q.precision.diagonal() ** -0.5)
+        curvature = _curvature(target, u, scale, by_differences)
+        if logp == -np.inf or not np.isfinite(curvature.sum()):
+            break
+        q = definite(curvature, q)
+        step = q.factor.solve(score)
+        if step @ score < 1e-8 * (1 + 1e-3 * abs(logp)):
+            regular = q.precision is curvature
+            return replace(q, mean=u + step) if regular else None, abs(u - mean) / sd
+        for share in 0.5 ** np.arange(20):
+            if target.logp((u + share * step)[None])[0] > logp - 1e-12 * abs(logp):
+                break
+        else:
+            break
+        u = u + share * step
+        if (abs(u - mean) > 3 * FAR * sd).any():
+            break
+    return None, np.nan_to_num(abs(u - mean) / sd)
+
+
+def laplace(target: Joint, draws: np.ndarray) -> Gaussian:
+    """Return Laplace's Gaussian. Refuse a mode that is irregular, or away from these draws."""
+    density = target.density
+    if kinked := density.kinked(draws[:: max(1, len(draws) // 16)]):
+        names = listing(dict.fromkeys(repr(density.posterior.names[i]) for i in sorted(kinked)))
+        raise NotDefinedError(
+            f"The density of {names} has a corner, where there is no curvature for Laplace's "
+            "method. Use log_evidence."
+        )
+    q, distance = climb(target, draws)
+    if q is not None and distance.max() <= FAR:
+        return q
+    latents = [] if target.latents else evident_latents(target.reading)
+    raise NotDefinedError(
+        "The posterior has no regular mode near its mass: the density peaks at an edge or far "
+        f"away in {worst(labels(density.layouts), distance, FAR)}, as in a funnel. "
+        + (f"Pass marginalize={latents!r}." if latents else "Use log_evidence.")
+    )

@@ -1,0 +1,1 @@
+"""Information and bounds that are averaged over a prior."""

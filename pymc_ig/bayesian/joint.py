@@ -1,0 +1,114 @@
+"""What the estimators of the Bayesian bounds need from a model.
+
+They see batches of draws as opaque, and everything else as arrays with the draws on the last
+axis. `model.metric.Metric` is one such source; `marginalised.Marginalised` is the other.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from pymc_ig.core.errors import listing
+from pymc_ig.core.layout import Layout, blocks
+from pymc_ig.core.progress import stage
+from pymc_ig.engine.batches import count
+from pymc_ig.numerics.integration.jackknife import BATCHES
+
+Draws = Mapping[Any, np.ndarray]
+_HELD = 2**22  # elements drawn at once, since a simulation may loop over time in Python
+
+
+class Quantities(Protocol):
+    """The quantities ψ to be bounded, and their Jacobian in the coordinates."""
+
+    layouts: list[Layout]
+    size: int
+    rows: np.ndarray
+    cols: np.ndarray
+    smooth: np.ndarray  # which elements have a continuous gradient
+    movers: set[Any]  # the blocks on which a gradient depends
+    width: int
+
+    def __call__(self, values: Draws) -> np.ndarray: ...
+    def gradient(self, values: Draws) -> np.ndarray: ...
+
+
+class Source(Protocol):
+    """A joint distribution of coordinates u and data, with its local information."""
+
+    layouts: list[Layout]
+    size: int
+    blocks: dict[Any, slice]  # the coordinates of each variable
+    keys: np.ndarray  # the pattern of J and M, as `linalg.batched.keys` numbers it
+    centre: np.ndarray  # of each coordinate's prior
+    spread: np.ndarray
+    varying: set[Any]  # what J's integrand depends on; empty if it is J itself
+    width: int  # array elements that one draw needs
+    overhead: int  # and the time that it takes besides, in the same unit
+
+    @property
+    def metric_movers(self) -> set[Any]:
+        """The blocks on which M depends."""
+
+    def draw(self, n: int, rng: np.random.Generator) -> Draws: ...
+    def in_passes(self, values: Draws, width: int = 0) -> Iterator[Draws]: ...
+    def moved(self, values: Draws, step: np.ndarray) -> tuple[Draws, set[Hashable]]: ...
+    def targets(self, names: Sequence[str] | None) -> Quantities: ...
+    def overflow(self, coordinates: np.ndarray) -> Exception: ...
+
+    def score(self, values: Draws) -> np.ndarray:
+        """Return ∇ log p(u, y), less the part that `data_variance` stands for."""
+
+    def data_variance(
+        self, values: Draws, rng: np.random.Generator, project: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Estimate the variance of a linear map of the rest of the score: (element, draw).
+
+        `project` takes (coordinate, column, draw) to (element, column, draw).
+        """
+
+    def information(self, values: Draws) -> np.ndarray:
+        """Return entries whose mean is J."""
+
+    def local(self, values: Draws) -> Any:
+        """Return `.information`, and `.metric`, which is positive definite and continuous in u."""
+
+    def metric_after(self, before: Any, values: Draws, moved: set[Any]) -> np.ndarray | None:
+        """Return the metric after a step, or None if the step cannot change it."""
+
+    def rays(self, movers: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
+        """Yield a variable's name, near and far points in its tail, and their log mass ratio."""
+
+    def middle(self) -> np.ndarray:
+        """Return J's integrand in the middle of the prior, or as much of it as is known."""
+
+
+def stream(source: Source, n: int, rng: np.random.Generator, width: int = 0) -> Iterator[Draws]:
+    """Yield `n` new draws, a few at a time."""
+    held = max(_HELD // source.width, 16)
+    with stage("Prior draws", n) as advance:
+        for start in range(0, n, held):
+            for values in source.in_passes(source.draw(min(held, n - start), rng), width):
+                yield values
+                advance(count(values))
+
+
+def whole_batches(n: float) -> int:
+    """Round a number of draws up, so that the jackknife's batches are equal."""
+    return int(-(-n // BATCHES) * BATCHES)
+
+
+def check_draws(draws: int | None) -> None:
+    """Refuse too few draws for an error."""
+    if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 100):
+        raise ValueError(f"draws must be a whole number, at least 100, got {draws!r}.")
+
+
+def named(layouts: Sequence[Layout], marked: np.ndarray) -> str:
+    """List the marked elements for a note, a variable by its name if all of it is marked."""
+    names = []
+    for layout, block in zip(layouts, blocks(layouts).values(), strict=True):
+        at = np.flatnonzero(marked[block])
+        names += [layout.name] if len(at) == layout.size > 0 else [layout.labels[i] for i in at]
+    return listing(names)

@@ -1,0 +1,307 @@
+"""An information matrix that is a mean over a prior, and whose entries may be infinite."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import inv
+
+from pymc_ig.bayesian import van_trees
+from pymc_ig.bayesian.joint import Draws, Quantities, Source, named, stream, whole_batches
+from pymc_ig.bayesian.van_trees import Mean, Textbook, diverging
+from pymc_ig.core import layout
+from pymc_ig.core.calls import public
+from pymc_ig.core.errors import listing, require_memory
+from pymc_ig.core.layout import listed
+from pymc_ig.engine.batches import Values
+from pymc_ig.information.bound import Bound
+from pymc_ig.information.fisher import Seed
+from pymc_ig.information.matrix import Information
+from pymc_ig.information.origin import Gradient, Origin, standing_alone, with_infinities
+from pymc_ig.model.charts import Chart
+from pymc_ig.model.local.prior_predictive import SMALLER
+from pymc_ig.numerics.integration import pareto
+from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out
+from pymc_ig.numerics.linalg.gram import Squares, congruent, product
+
+_TOLERANCE = 0.01
+_LEAST_WORK, _MOST_WORK = 1e6, 1e8  # array elements over all draws, by default
+_UNRELIABLE, _HOPELESS = 0.7, 1.5  # Pareto k̂
+_SURE = 4000  # draws, before a tail is called heavy
+
+
+class Averaged(Information):
+    """Information that is a mean over a prior. Entries may be infinite."""
+
+    def __init__(
+        self,
+        source: Source,
+        chart: Chart,
+        hybrid: bool,
+        draws: int | None,
+        random_seed: Seed,
+        notes: Sequence[str] = (),
+        fixed: Values | None = None,
+    ) -> None:
+        rng = np.random.default_rng(random_seed)
+        self._source, self._draws, self._seed = source, draws, rng.integers(2**63)
+        self._slopes: dict[Quantities, tuple[Mean, np.ndarray, list[str]]] = {}
+        self._mean, self._infinite, found = _information(source, draws, rng)
+        self._known = self._infinite[van_trees.diagonal(source)]
+        self._textbook = Textbook(source, self._mean, self._known, hybrid)
+        carries, vanished = self._changes_of_scale(chart)
+        found += self._slope(source.targets(None))[2] if chart.space == "user" else []
+        matrix = _changed(van_trees.symmetric(source, self._mean.value), carries[0])
+        infinite = _changed(van_trees.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
+        self._alone, self._carries = infinite.diagonal(), carries
+        signs = sparse.csr_array(infinite - 2.0 * infinite.multiply(matrix < 0))
+
+        def finite(whole: sparse.csr_array) -> sparse.csr_array:
+            return sparse.csr_array(whole - whole.multiply(infinite))
+
+        batches = []
+        if self._mean.draws or len(carries) > 1:
+            for i, entries in enumerate(leave_one_out(list(self._mean.batches))):
+                without = _changed(
+                    van_trees.symmetric(source, entries), carries[(i + 1) % len(carries)]
+                )
+                batches.append(finite(BATCHES * matrix - (BATCHES - 1) * without))
+        title = "hybrid information" if hybrid else "Bayesian information"
+        squares = standing_alone(matrix, self._alone)
+        super().__init__(title, chart, fixed or {}, squares, batches, [*notes, *found])
+        self._finite, self._marks = Squares([], finite(matrix)), (signs, vanished)
+        self.matrix = with_infinities(matrix, *self._marks)[1]
+
+    @cached_property
+    def mcse(self) -> sparse.csr_array:
+        """The Monte Carlo standard error of each finite entry."""
+        return with_infinities(super().mcse, *self._marks)[0]
+
+    def _origin(self) -> Origin:
+        parts = self._chart, self._finite, self._batches, self._point, self._gradient
+        return Origin(*parts, False, *self._marks)
+
+    def _gradient(self, name: str) -> Gradient:
+        """Return E[∇ψ] in the matrix's coordinates."""
+        free = name in [v.name for v in self._chart.reading.parameters]
+        quantities = self._source.targets(None if free else [name])
+        mean, steep, notes = self._slope(quantities)
+        block, carries = layout.blocks(quantities.layouts)[name], self._carries
+
+        def carried(entries: np.ndarray, carry: sparse.csr_array) -> sparse.csr_array:
+            places, shape = (quantities.rows, quantities.cols), (quantities.size, carry.shape[0])
+            return product(sparse.csr_array((entries, places), shape)[block], carry)
+
+        others = leave_one_out(list(mean.batches)) if mean.draws or len(carries) > 1 else ()
+        return Gradient(
+            next(own for own in quantities.layouts if own.name == name),
+            carried(mean.value, carries[0]),
+            [carried(x, carries[(i + 1) % len(carries)]) for i, x in enumerate(others)],
+            carried(1.0 * steep, abs(carries[0])),
+            notes,
+        )
+
+    def _changes_of_scale(self, chart: Chart) -> tuple[list[sparse.csr_array], np.ndarray]:
+        """Return A⁻¹, then the same without each batch; and which rows of A are infinite."""
+        source = self._source
+        if chart.space != "user":
+            return [sparse.eye_array(source.size, format="csr")], np.zeros(source.size, bool)
+        quantities = source.targets(None)
+        mean, steep, _ = self._slope(quantities)
+        starts = layout.blocks(quantities.layouts).values()
+        kept = np.concatenate(
+            [
+                block.start + (np.arange(part.size) if part.kept is None else part.kept)
+                for part, block in zip(chart.layouts, starts, strict=True)
+            ]
+        )
+        means = [mean.value, *(leave_one_out(list(mean.batches)) if mean.draws else ())]
+        places, shape = (quantities.rows, quantities.cols), (quantities.size, source.size)
+        inverses = _invert([sparse.csr_array((x, places), shape)[kept] for x in means])
+        return inverses, np.isin(kept, quantities.rows[steep])
+
+    def _slope(self, quantities: Quantities) -> tuple[Mean, np.ndarray, list[str]]:
+        """Return the mean of the Jacobian's entries, which of them are infinite, and notes."""
+        if quantities not in self._slopes:
+            source, f, movers = self._source, quantities.gradient, quantities.movers
+            steep = diverging(source, f, movers, len(quantities.rows), 100) != ""
+            # An entry's error matters in so far as it moves the element.
+            watched = ~steep & (np.bincount(quantities.rows)[quantities.rows] == 1)
+            rng = np.random.default_rng(self._seed)
+            mean, shape, _ = _average(
+                source, f, bool(movers), watched, self._draws, rng, quantities.width
+            )
+            names = np.array(layout.labels(quantities.layouts) if mean.draws else [], object)
+            notes = []
+            if (heavy := quantities.rows[watched][shape > _UNRELIABLE]).size:
+                notes.append(f"{listing(names[heavy])}: heavy tails make .mcse too small.")
+            self._slopes[quantities] = mean, steep, notes
+        return self._slopes[quantities]
+
+    def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds of quantities with these constant gradients, and their errors."""
+        return super().variances(gradients @ sparse.diags_array(1.0 * ~self._alone))
+
+    @public("Cramér-Rao bound")
+    def crb(
+        self, var_names: str | Sequence[str] | None = None, *, progressbar: bool = True
+    ) -> Bound:
+        """Return the textbook bound on mean squared error, E[∇ψ]ᵀ J⁻¹ E[∇ψ].
+
+        Parameters
+        ----------
+        var_names
+            Free variables or Deterministics; by default all continuous free variables. The answer
+            is on the user's scale, whatever the matrix's.
+        progressbar
+            Whether to show progress once the call has run for two seconds.
+        """
+        quantities = self._source.targets(listed(var_names, "var_names") or None)
+        mean, steep, notes = self._slope(quantities)
+        variance, mcse = (f(quantities, mean) for f in (self._textbook.value, self._textbook.error))
+        notes = [*self.notes, *notes, *self._why_infinite(variance)]
+        if (unbounded := np.unique(quantities.rows[steep & ~self._known[quantities.cols]])).size:
+            variance[unbounded] = np.inf
+            names = listing(np.array(layout.labels(quantities.layouts))[unbounded])
+            notes.append(
+                f"No estimator of {names} has a finite risk: the prior has no mean, and the "
+                "information is finite. ig.bayesian_crb gives a finite bound with the tail damped."
+            )
+        return Bound(
+            f"Cramér-Rao bound from the {self.title}",
+            layout.to_dataset(quantities.layouts, variance),
+            layout.to_dataset(quantities.layouts, np.where(np.isinf(variance), 0, mcse)),
+            tuple(dict.fromkeys(notes)),
+        )
+
+
+def _information(
+    source: Source, draws: int | None, rng: np.random.Generator
+) -> tuple[Mean, np.ndarray, list[str]]:
+    """Return the mean of J's entries, which of them are infinite, and notes."""
+    own, size = van_trees.diagonal(source), len(source.keys)
+    job = f"Averaging an information matrix with {size:,} entries"
+    require_memory(64 * BATCHES * size if source.varying else 0, job, SMALLER)
+    causes = diverging(source, source.information, source.varying, size, 15)
+    watched = np.isin(np.arange(size), own) & (causes == "")
+
+    def information(values: Draws) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            entries = source.information(values)
+        entries[causes != ""] = np.nan_to_num(entries[causes != ""]).clip(-1e100, 1e100)
+        van_trees.require_finite(source, entries)
+        return entries
+
+    mean, found, largest = _average(source, information, bool(source.varying), watched, draws, rng)
+    shape, most = np.zeros(size), np.full(size, np.inf)
+    shape[watched], most[watched] = found, largest
+    van_trees.require_seen(source, most[own])
+    hopeless = (shape[own] > _HOPELESS) & (shape[own] > 1 + 4 * pareto.shape_error(mean.draws))
+    i, j = np.divmod(source.keys, source.size)
+    infinite = (causes != "") | (hopeless[i] & hopeless[j])
+    # An entry is at most the geometric mean of its two diagonal entries.
+    infinite &= infinite[own][i] | infinite[own][j]
+    error = mean.error[own] / np.where(
+        infinite[own] | (mean.value[own] == 0), np.inf, mean.value[own]
+    )
+    return (
+        mean,
+        infinite,
+        list(_notes(source, mean.draws, causes[own], shape[own], hopeless, error)),
+    )
+
+
+def _notes(
+    source: Source,
+    draws: int,
+    causes: np.ndarray,
+    shape: np.ndarray,
+    hopeless: np.ndarray,
+    error: np.ndarray,
+) -> Iterator[str]:
+    who = partial(named, source.layouts)
+    if draws:
+        yield f"A Monte Carlo mean over {draws:,} draws of the prior; see .mcse."
+    advice = "so the textbook bound there is 0. Use ig.bayesian_crb."
+    for cause in dict.fromkeys(causes[causes != ""]):
+        yield (
+            f"The information about {who(causes == cause)} is infinite: it grows faster than the "
+            f"prior of {cause} falls off, as far out as any simulation could go, {advice}"
+        )
+    if hopeless.any():
+        yield (
+            f"The information about {who(hopeless)} is taken as infinite: its draws have no mean "
+            f"(Pareto k̂ up to {shape.max():.1f}), {advice}"
+        )
+    if (heavy := (shape > _UNRELIABLE) & ~hopeless).any():
+        yield (
+            f"A few draws dominate the information about {who(heavy)} (Pareto k̂ up to "
+            f"{shape[heavy].max():.1f}): it and its .mcse are probably too small. Use "
+            "ig.bayesian_crb."
+        )
+    if (rough := (error > 2 * _TOLERANCE) & (shape <= _UNRELIABLE)).any():
+        yield f"The error is up to {error[rough].max():.0%} for {who(rough)}. Raise draws=."
+
+
+def _average(
+    source: Source,
+    f: Callable[[Draws], np.ndarray],
+    varies: bool,
+    watched: np.ndarray,
+    draws: int | None,
+    rng: np.random.Generator,
+    width: int = 0,
+) -> tuple[Mean, np.ndarray, np.ndarray]:
+    """Return the mean of `f`, and k̂ and the largest draw of the entries `watched`."""
+    mean, n = Mean(), np.count_nonzero(watched)
+    if not varies:
+        mean.add(f(source.draw(1, rng)), varies=False)
+        return mean, np.zeros(n), np.full(n, np.inf)
+    work = max(width, source.width) + source.overhead
+    wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 400, 20_000))
+    most = whole_batches(draws or np.clip(_MOST_WORK / work, 400, 500_000))
+    kept, largest = list[np.ndarray](), np.zeros(n)
+    while True:
+        for values in stream(source, wanted - mean.draws, rng, width):
+            x = f(values)
+            if mean.draws * n < 2e7:
+                kept.append(abs(x[watched]))
+            largest = np.maximum(largest, abs(x[watched]).max(axis=1))
+            mean.add(x)
+        shape = pareto.pareto_shape(np.hstack(kept))
+        size = abs(mean.batches[:, watched]).mean(axis=0)
+        error = (mean.error[watched] / np.where(size > 0, size, 1))[shape < _UNRELIABLE].max(
+            initial=0
+        )
+        if wanted < _SURE and (shape > _UNRELIABLE).any():  # k̂ of a few draws is mostly noise
+            error = np.inf
+        if error <= _TOLERANCE or wanted >= most:
+            return mean, shape, largest
+        wanted = min(
+            whole_batches(wanted * np.clip(1.2 * (error / _TOLERANCE) ** 2, 1.5, 10)), most
+        )
+
+
+def _changed(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:
+    changed = congruent(matrix, change)
+    return sparse.csr_array(changed + changed.T) / 2
+
+
+def _invert(matrices: list[sparse.csr_array]) -> list[sparse.csr_array]:
+    """Invert matrices that are diagonal but for a few coupled coordinates."""
+    i, j = sum(map(abs, matrices[1:]), abs(matrices[0])).nonzero()
+    coupled = np.union1d(i[i != j], j[i != j])
+    alone = ~np.isin(np.arange(matrices[0].shape[0]), coupled)
+    place = sparse.eye_array(len(alone), format="csr")[coupled]
+    blocks = [(place @ x @ place.T).tocsc() for x in matrices]
+
+    def placed(block: sparse.csc_array) -> sparse.sparray:
+        return place.T @ (inv(block) if len(coupled) else block) @ place
+
+    first = placed(blocks[0])  # a linear transform, as a zero sum's, has the same in all
+    return [
+        sparse.diags_array(alone / np.where(alone, x.diagonal(), 1), format="csr")
+        + (first if (abs(block - blocks[0]) > 1e-13 * abs(blocks[0])).nnz == 0 else placed(block))
+        for x, block in zip(matrices, blocks, strict=True)
+    ]

@@ -1,0 +1,252 @@
+"""Estimate the weighted and the textbook bound: pilot draws choose, and new ones measure."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ig.bayesian import damping
+from pymc_ig.bayesian.joint import Draws, Quantities, Source, stream, whole_batches
+from pymc_ig.bayesian.van_trees import Mean, Textbook, diagonal, diverging, require_seen
+from pymc_ig.bayesian.vector_field import Batch, Field, Terms
+from pymc_ig.core import layout
+from pymc_ig.core.errors import require_memory
+from pymc_ig.core.progress import stage
+from pymc_ig.numerics.integration import pareto
+from pymc_ig.numerics.integration.jackknife import BATCHES
+
+TOLERANCE = 0.03
+_LOOSE = 0.1  # the tolerance where heavy tails put the other out of easy reach
+_SPARED = 0.01  # the share of a variable's elements that may miss it
+_LEAST_WORK, _AMPLE_WORK, _MOST_WORK = 2e7, 1e8, 1e9  # elements over all draws
+_PLENTY = 12_000  # draws, for a model with light tails
+_FEWER = "Name fewer in var_names, or use a smaller design."
+
+
+class Estimate(NamedTuple):
+    """Each element's bound and Monte Carlo error, and how they came about."""
+
+    variance: np.ndarray
+    mcse: np.ndarray
+    damped: np.ndarray  # because of heavy tails
+    failed: np.ndarray  # so that the textbook bound stands in
+    draws: int
+
+
+class Estimator:
+    """The bounds of some quantities. Making it runs the pilot, which gives their `forecast`.
+
+    The pilot's seed is fixed, so every `rng` measures the same bound, and the error is all of the
+    spread between them.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(
+        self, source: Source, quantities: Quantities, draws: int | None, rng: np.random.Generator
+    ) -> None:
+        self.quantities, self._draws = quantities, draws
+        self._rng = np.random.default_rng(rng.integers(2**63))  # apart from every fixed seed
+        self._plan: _Plan | None = None
+        if not (source.varying or quantities.movers):  # c is constant, so the two bounds are one
+            values, sums = source.draw(1, rng), _Sums(source, quantities)
+            sums.add_textbook(source.information(values), quantities.gradient(values))
+            textbook = sums.textbook(np.zeros(source.size, bool))
+            self.forecast = textbook.value(quantities, sums.gradient)
+            return
+        self._field = Field(source, quantities)
+        job = f"Bounding {quantities.size:,} elements of a model with {source.size:,}"
+        require_memory(200 * self._field.width + 32 * BATCHES * len(source.keys), job, _FEWER)
+        with stage("Pilot"):
+            self._plan = _pilot(self._field, draws, np.random.default_rng(1))
+        self.forecast = self._plan.forecast
+
+    @np.errstate(all="ignore")
+    def run(self, watched: np.ndarray | bool = True, rival: np.ndarray | float = 0.0) -> Estimate:
+        """Draw until the elements `watched` are accurate, or fall short of a `rival` bound."""
+        if (plan := self._plan) is None:
+            damped, failed = np.zeros((2, self.quantities.size), bool)
+            return Estimate(self.forecast, np.zeros_like(self.forecast), damped, failed, 0)
+        field, quantities, work = self._field, self.quantities, self._field.work
+        sums, bends = _Sums(field.source, quantities), bool(np.isfinite(plan.cap).any())
+        wanted = whole_batches(self._draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
+        most = whole_batches(self._draws or np.clip(_MOST_WORK / work, 2000, 500_000))
+        while True:
+            n = wanted - sums.draws
+            for values, batch in _run(field, n, self._rng, bends):
+                sums.add(batch, quantities(values), plan)
+            variance, mcse, failed = sums.result(plan)
+            in_play = watched & (variance + mcse > rival)
+            errors = _typical_worst(quantities, np.nan_to_num(mcse / variance) * in_play)
+            needed = _needed(wanted * errors**2, wanted, work, most)
+            if needed <= wanted or wanted >= most:
+                break
+            wanted = min(whole_batches(np.clip(1.1 * needed, 1.2 * wanted, 5 * wanted)), most)
+        require_seen(field.source, sums.largest)
+        damped = plan.heavy & plan.weighted & ~failed
+        return Estimate(variance, mcse, damped, failed | ~quantities.smooth, sums.draws)
+
+
+def _typical_worst(quantities: Quantities, noise: np.ndarray) -> np.ndarray:
+    """Return each variable's largest noise, less a few: of many elements, some meet an outlier."""
+    parts = [noise[block] for block in layout.blocks(quantities.layouts).values()]
+    return np.array([np.quantile(x, 1 - _SPARED, method="higher") for x in parts if x.size])
+
+
+def _needed(noise: np.ndarray, drawn: int, work: float, most: int) -> float:
+    """Return the draws that these relative variances of one draw call for."""
+    ample = max(_AMPLE_WORK / work, _PLENTY)
+    needed = np.maximum(np.minimum(noise / TOLERANCE**2, ample / 1.1), noise / _LOOSE**2)
+    return needed[(needed < 4 * most) | (drawn < 4 * _PLENTY)].max(initial=0)
+
+
+def _run(
+    field: Field, n: int, rng: np.random.Generator, bends: bool
+) -> Iterator[tuple[Draws, Batch]]:
+    for values in stream(field.source, n, rng, field.width):
+        yield values, field(values, rng, bends)
+
+
+@dataclass
+class _Plan:
+    """What the pilot draws decided, for each element or, in `known`, each coordinate."""
+
+    weighted: np.ndarray  # which bound to report
+    cap: np.ndarray  # the value of c·∇ψ at which damping sets in, if it does
+    heavy: np.ndarray  # where it has to
+    known: Callable[[], np.ndarray]  # coordinates whose entry of J has no reliable mean
+    forecast: np.ndarray  # of the bound
+    unit: np.ndarray  # the size of c·∇ψ
+    centre: np.ndarray  # of ψ's prior
+    spread: np.ndarray
+
+
+class _Trial:
+    """Pilot draws: the textbook bound's sums, and for each draw the terms, ψ and J's diagonal."""
+
+    def __init__(self, field: Field) -> None:
+        self._field, self._kept = field, list[tuple[np.ndarray, ...]]()
+        self.sums, self.draws = _Sums(field.source, field.quantities), 0
+
+    def extend(self, draws: int, rng: np.random.Generator) -> None:
+        """Draw until there are so many, and choose the caps."""
+        source, quantities = self._field.source, self._field.quantities
+        own, n, self.draws = diagonal(source), draws - self.draws, draws
+        for values, (terms, information, gradient) in _run(self._field, n, rng, bends=True):
+            self.sums.add_textbook(information, gradient)
+            information = np.broadcast_to(information[own], (source.size, terms.slope.shape[1]))
+            self._kept.append((*terms, quantities(values), information))
+        self._kept = [tuple(np.concatenate(x, axis=-1) for x in zip(*self._kept, strict=True))]
+        *parts, self.psi, self.information = self._kept[0]
+        terms = Terms(*parts)
+        if (bad := ~np.isfinite(terms.square.sum(axis=1) + terms.slope.sum(axis=1))).any():
+            raise _overflow(source, quantities, bad)
+        self.cap, self.heavy = damping.caps(terms)
+        self.terms = terms.damped(self.cap)
+
+
+def _tried(field: Field, draws: int | None, rng: np.random.Generator) -> _Trial:
+    """Choose how the field takes its divergence, and return pilot draws taken that way."""
+    source, quantities = field.source, field.quantities
+    room = np.clip(2e6 / max(quantities.size, source.size), 100, draws or _PLENTY)
+    job = f"A pilot run for {quantities.size:,} elements"
+    require_memory(16 * room * (10 * quantities.size + source.size), job, _FEWER)
+    n, quick = whole_batches(min(room, 1000)), field.work
+    field.split(careful=True)
+    dearer = field.work / quick
+    field.split(careful=dearer < 1.3)
+    (trial := _Trial(field)).extend(n, rng)
+    # A long run repays a longer pilot, which sees more of the tails.
+    noise = _typical_worst(quantities, np.nan_to_num(damping.bound_and_noise(trial.terms)[1]))
+    longer = whole_batches(np.clip(_needed(noise, n, field.work, 10**9) / 6, n, room))
+    if dearer >= 1.3 and damping.probes_cost(trial.terms) > dearer:
+        field.split(careful=True)
+        trial = _Trial(field)
+    if longer > 1.5 * trial.draws:
+        trial.extend(longer, rng)
+    return trial
+
+
+def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
+    source, quantities, trial = field.source, field.quantities, _tried(field, draws, rng)
+    unit, weighted = trial.terms.slope.mean(axis=1), damping.bound_and_noise(trial.terms)[0]
+    erratic, psi = pareto.pareto_shape(trial.information) > 0.7, trial.psi
+
+    @cache
+    def known() -> np.ndarray:
+        causes = diverging(source, source.information, source.varying, len(source.keys), 15)
+        return erratic | (causes[diagonal(source)] != "")
+
+    textbook = trial.sums.textbook(erratic).value(quantities, trial.sums.gradient)
+    # The textbook bound's error is not to be trusted where ∇ψ has a heavy tail.
+    wild = pareto.pareto_shape(abs(psi - np.median(psi, axis=1)[:, None])) > damping.HEAVY
+    trusted = ~(wild & trial.heavy)
+    if (textbook * trusted >= weighted).any():  # the tails can only lower it
+        textbook = trial.sums.textbook(known()).value(quantities, trial.sums.gradient)
+        steep = diverging(source, quantities.gradient, quantities.movers, len(quantities.rows), 15)
+        trusted[quantities.rows[steep != ""]] = False
+    textbook[~trusted] = 0
+    return _Plan(
+        quantities.smooth & ((weighted > textbook) | (weighted < 0)),
+        trial.cap,
+        trial.heavy,
+        known,
+        np.fmax(weighted * quantities.smooth, textbook),
+        np.where(unit > 0, unit, 1),
+        *pareto.centre_and_spread(psi),
+    )
+
+
+def _overflow(source: Source, quantities: Quantities, elements: np.ndarray) -> Exception:
+    used = quantities.cols[elements[quantities.rows]]
+    return source.overflow(np.isin(np.arange(source.size), used))
+
+
+class _Sums:
+    """Running sums for both bounds."""
+
+    def __init__(self, source: Source, quantities: Quantities) -> None:
+        self._source, self._quantities, self._diagonal = source, quantities, diagonal(source)
+        self.information, self.gradient = Mean(), Mean()
+        self.draws, self.largest = 0, np.zeros(source.size)
+        self._failed = np.zeros(quantities.size, bool)
+        self._moments = np.zeros((5, quantities.size))
+        self._stein = np.zeros((2, 2, quantities.size))
+
+    def add_textbook(self, information: np.ndarray, gradient: np.ndarray) -> None:
+        self.information.add(information, bool(self._source.varying))
+        self.gradient.add(gradient, bool(self._quantities.movers))
+        self.largest = np.maximum(self.largest, information[self._diagonal].max(axis=1))
+
+    def add(self, batch: Batch, psi: np.ndarray, plan: _Plan) -> None:
+        self.add_textbook(batch.information, batch.gradient)
+        terms = batch.terms.damped(plan.cap)
+        self.draws += terms.slope.shape[1]
+        a, b = terms.slope / plan.unit[:, None], terms.square / plan.unit[:, None]
+        self._moments += [a.sum(axis=1), b.sum(axis=1), *map(np.vecdot, (a, a, b), (a, b, b))]
+        tests = pareto.stein_terms(terms.g.mean(axis=0), terms.slope, psi, plan.centre, plan.spread)
+        self._stein += [tests.sum(axis=2), np.vecdot(tests, tests)]
+
+    def textbook(self, known: np.ndarray) -> Textbook:
+        return Textbook(self._source, self.information, known, hybrid=False)
+
+    def result(self, plan: _Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the bounds, their errors, and where the weighted bound had to be given up."""
+        quantities, (a, b, aa, ab, bb) = self._quantities, self._moments / self.draws
+        if (bad := plan.weighted & np.isnan(a + b)).any():
+            raise _overflow(self._source, quantities, bad)
+        variance = plan.unit * a * a / b
+        relative = (4 * aa / a**2 - 4 * ab / (a * b) + bb / b**2 - 1).clip(0) / (self.draws - 1)
+        mcse = variance * np.sqrt(relative)
+        # Draws that miss the large values of g would overstate the bound; then g is off centre.
+        sound = (b > 0) & (relative < 0.5**2) & ~pareto.off_zero(*self._stein)
+        failed = self._failed | (plan.weighted & ~sound)
+        if self.draws > _PLENTY:  # more draws would only let it pass by luck
+            self._failed = failed
+        if (plain := ~plan.weighted | failed).any():
+            textbook = self.textbook(plan.known())
+            variance[plain] = textbook.value(quantities, self.gradient)[plain]
+            mcse[plain] = textbook.error(quantities, self.gradient)[plain]
+        usable = mcse < variance / 2
+        return np.where(usable, variance, 0), np.where(usable, mcse, 0), failed

@@ -1,0 +1,1 @@
+"""`compare` and `diff`: models side by side."""

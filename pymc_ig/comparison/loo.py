@@ -1,0 +1,124 @@
+"""The leave-one-out columns of a comparison."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.engine.batches import select
+from pymc_ig.model.density.pointwise import pointwise
+from pymc_ig.numerics.integration.pareto import pareto_smooth
+from pymc_ig.numerics.passes import passes
+
+_MOST_VALUES, _LEAST_DRAWS = 2**26, 1000  # beyond the first, draws are thinned towards the second
+_LEAST_EFFECTIVE = 30
+
+
+class Loo(NamedTuple):
+    """A value per observation, and the number of draws that gave them."""
+
+    elpd: np.ndarray
+    p: np.ndarray
+    k: np.ndarray
+    draws: int
+    corrected: bool = False  # by log p − log q
+
+    def ordered(self, order: np.ndarray) -> "Loo":
+        return self._replace(elpd=self.elpd[order], p=self.p[order], k=self.k[order])
+
+
+def _leave_out(log_lik: np.ndarray, ratios: np.ndarray | None, efficiency: float) -> np.ndarray:
+    """Return elpd, p and k̂ for each row. `ratios` is log p − log q, by column."""
+    weights, k = pareto_smooth(-log_lik if ratios is None else ratios - log_lik, efficiency)
+    peak, total = log_lik.max(axis=1), weights.sum(axis=1)
+    likelihood = np.exp(log_lik - peak[:, None])
+    elpd = np.log(np.vecdot(weights, likelihood) / total) + peak
+    for i in np.flatnonzero(~(elpd - peak > -600)):  # the product underflows
+        elpd[i] = special.logsumexp(log_lik[i], b=weights[i] / total[i])
+    if ratios is not None:  # nearly equal weights can have any shape of tail, and it is harmless
+        even = total**2 > 0.7 * len(ratios) * np.vecdot(weights, weights)
+        k = np.where(even, k.clip(max=0.5), k)
+    return np.stack([elpd, np.log(likelihood.mean(axis=1)) + peak - elpd, k])
+
+
+def loo(source: Source) -> Loo:
+    """Leave out each term of the observed variables in turn."""
+    terms, n = pointwise(source.reading), int(np.prod(source.shape))
+    names = listing(repr(v.name) for v in source.reading.observed)
+    if not terms.size:
+        raise NotDefinedError(f"{names} has no observed rows, so there is nothing to leave out.")
+    if terms.size == 1:
+        raise NotDefinedError(
+            f"{names} is a single term, so nothing is left once it is left out. Write the "
+            "likelihood with a term per row, or compare by log_evidence."
+        )
+    kept = slice(None, None, max(1, n // max(_LEAST_DRAWS, _MOST_VALUES // terms.size)))
+    log_lik = terms(select(source.draws, kept))
+    if not np.isfinite(log_lik.sum()):
+        raise NotDefinedError(f"The log likelihood of {names} is not finite at some draws. Refit.")
+    ratios = (found.log_p - found.log_q)[kept] if (found := source.approximation) else None
+    # A correction that rests on a few draws would turn LOO into their log likelihood.
+    if ratios is not None and not np.sum(special.softmax(ratios) ** 2) < 1 / _LEAST_EFFECTIVE:
+        ratios = None
+    efficiency = source.efficiency if ratios is None else 1.0
+    blocks = (np.ascontiguousarray(log_lik[at]) for at in passes(*log_lik.shape))
+    elpd, p, k = np.hstack([_leave_out(block, ratios, efficiency) for block in blocks])
+    return Loo(elpd, p, k, log_lik.shape[1], ratios is not None)
+
+
+def stored_otherwise(source: Source) -> list[str]:
+    """Name what the group `log_likelihood` holds that is not the model's own terms."""
+    group, terms = source.idata.children.get("log_likelihood"), pointwise(source.reading)
+    if group is None:
+        return []
+    pieces = np.split(terms(select(source.draws, slice(1)))[:, 0], np.cumsum(terms.sizes))
+    own = {v.name: np.sort(x) for v, x in zip(source.reading.observed, pieces, strict=False)}
+    found = []
+    for name, array in group.data_vars.items():
+        stored = np.sort(array.isel(chain=0, draw=0, missing_dims="ignore").to_numpy(), axis=None)
+        ours = own.get(str(name), np.zeros(0))
+        if stored.shape != ours.shape or not np.allclose(stored, ours, 1e-3, 1e-3):
+            found.append(str(name))
+    return found
+
+
+def _stacking(elpd: np.ndarray) -> np.ndarray:
+    """Return the weights of the models, a row each, whose mixture has the highest elpd."""
+    k, densities = len(elpd), np.exp(elpd - elpd.max(axis=0))
+    if k == 1:
+        return np.ones(1)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed = np.maximum(weights @ densities, 1e-100)
+        return -np.log(mixed).mean(), -(densities / mixed).mean(axis=1)
+
+    simplex = {"bounds": [(0, 1)] * k, "constraints": optimize.LinearConstraint(np.ones(k), 1, 1)}
+    return optimize.minimize(loss, np.full(k, 1 / k), jac=True, tol=1e-13, **simplex).x
+
+
+def loo_table(results: Mapping[Any, Loo]) -> dict[Any, dict[str, Any]]:
+    """Return the rows of `az.compare`'s table, unrounded and the best first."""
+    names = sorted(results, key=lambda name: -results[name].elpd.sum())
+    elpd, rows = np.array([results[name].elpd for name in names]), {}
+    n = elpd.shape[1]
+    for rank, (name, weight) in enumerate(zip(names, _stacking(elpd), strict=True)):
+        found, behind = results[name], elpd[rank] - elpd[0]
+        diff, dse = behind.sum(), np.sqrt(n * behind.var())
+        good = min(1 - 1 / np.log10(found.draws), 0.7)
+        doubt = "N < 100" if n < 100 else "|elpd_diff| < 4" if abs(diff) < 4 else ""
+        rows[name] = {
+            "rank": rank,
+            "elpd_diff": diff,
+            "dse": dse,
+            "p_worse": special.ndtr(-diff / (dse + 1e-12)) if diff else np.nan,
+            "diag_diff": doubt if diff else "",
+            "diag_elpd": f"{high} k̂ > {good:.2f}" if (high := (found.k > good).sum()) else "",
+            "p": found.p.sum(),
+            "elpd": found.elpd.sum(),
+            "se": np.sqrt(n * found.elpd.var(ddof=1)),
+            "weight": weight,
+        }
+    return rows

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, labels, progress and storage. No mathematics."""

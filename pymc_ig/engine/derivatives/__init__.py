@@ -1,0 +1,1 @@
+"""Gradients, sparse Jacobians and sparse Hessians, and the check on them."""

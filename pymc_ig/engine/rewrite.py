@@ -1,0 +1,221 @@
+"""Rewrites that return new graphs and leave the given ones as they were."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.gradient import DisconnectedGrad
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import BaseSubtensor
+
+Visit = Callable[[Apply], Sequence[Variable] | None]
+# Takes the outputs and the inputs of a graph, and returns new outputs.
+Rewrite = Callable[[list[Variable], list[Variable]], list[Variable]]
+
+
+class _Held(DisconnectedGrad):
+    """Marks what our own formulas hold constant in a derivative."""
+
+
+held = _Held()
+
+
+def clone(node: Apply, inputs: Sequence[Variable]) -> Apply:
+    """Apply the node's Op to other inputs, keeping its output types."""
+    return Apply(node.op, inputs, [out.clone() for out in node.outputs])
+
+
+def rebuild(
+    outputs: Sequence[Variable],
+    replace: Mapping[Variable, Variable] | None = None,
+    visit: Visit | None = None,
+    share: bool = False,
+) -> list[Variable]:
+    """Copy a graph with variables replaced. `visit` may give other outputs for each new node.
+
+    With `share`, the parts that nothing changes are not copied.
+    """
+    new = dict(replace or {})
+    for node in toposort(outputs, blockers=list(new)):
+        inputs = [new.get(v, v) for v in node.inputs]
+        copy = node if share and inputs == list(node.inputs) else clone(node, inputs)
+        for old, out in zip(node.outputs, (visit and visit(copy)) or copy.outputs, strict=True):
+            new.setdefault(old, out)
+    return [new.get(v, v) for v in outputs]
+
+
+def within(node: Apply, rewrite: Rewrite) -> Sequence[Variable] | None:
+    """Return the node's outputs with its inner graph rewritten; None if it has none or is the same.
+
+    An OpFromGraph that changes is opened. Not so a random variable, or one with its own derivative.
+    """
+    op = node.op
+    if not isinstance(op, Scan) and any(isinstance(v.type, RandomType) for v in node.inputs):
+        return None
+    if isinstance(op, Blockwise):
+        core = op._create_dummy_core_node(node.inputs)
+        inputs, outputs = list(core.inputs), list(core.outputs)
+    elif isinstance(op, Scan) or (isinstance(op, OpFromGraph) and not has_own_pullback(op)):
+        inputs, outputs = list(op.inner_inputs), list(op.inner_outputs)
+    else:
+        return None
+    new = rewrite(outputs, inputs)
+    if new == outputs:
+        return None
+    if isinstance(op, Scan):
+        return with_step(node, new)
+    outer = dict(zip(inputs, node.inputs, strict=True))
+    return vectorize_graph(new, outer) if isinstance(op, Blockwise) else rebuild(new, outer)
+
+
+def with_step(node: Apply, inner_outputs: Sequence[Variable]) -> Sequence[Variable]:
+    """Return the outputs of a Scan with another inner graph, whose gradient is not truncated."""
+    loop = Scan(node.op.inner_inputs, rebuild(inner_outputs), node.op.info)
+    return Apply(loop, node.inputs, [out.clone() for out in node.outputs]).outputs
+
+
+def has_own_pullback(op: OpFromGraph) -> bool:
+    """Say whether the derivative is given, and does not follow from the inner graph."""
+    return op.pullback_overrides is not None or type(op).pullback is not OpFromGraph.pullback
+
+
+def is_foreign(node: Apply) -> bool:
+    """Say whether the node's derivative was written outside PyTensor, PyMC and this library."""
+    op = scalar_op(node) or getattr(node.op, "core_op", node.op)
+    if type(op) is OpFromGraph:
+        return has_own_pullback(op)
+    return type(op).__module__.partition(".")[0] not in ("pytensor", "pymc", "pymc_ig")
+
+
+def inline(outputs: Sequence[Variable]) -> list[Variable]:
+    """Open every OpFromGraph."""
+
+    def visit(node: Apply) -> list[Variable] | None:
+        if not isinstance(node.op, OpFromGraph):
+            return None
+        inner = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+        return rebuild(node.op.inner_outputs, inner, visit)
+
+    return rebuild(outputs, visit=visit)
+
+
+def free_inputs(outputs: Sequence[Variable]) -> list[Variable]:
+    """Return the inputs that are not constants."""
+    return [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
+
+
+def scalar_op(node: Apply | None) -> ps.ScalarOp | None:
+    """Return the scalar Op of an elementwise node."""
+    return node.op.scalar_op if node is not None and isinstance(node.op, Elemwise) else None
+
+
+def value_inputs(node: Apply) -> Sequence[Variable]:
+    """Return the inputs whose values matter, not only their shapes."""
+    if isinstance(node.op, Shape | Shape_i):
+        return []
+    return node.inputs[1:] if isinstance(scalar_op(node), ps.Second) else node.inputs
+
+
+def downstream(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
+    """Return the variables in the graph whose values depend on a source, and the sources."""
+    found = set(sources)
+    for node in toposort(outputs):
+        if not found.isdisjoint(value_inputs(node)):
+            found.update(node.outputs)
+    return found
+
+
+def depends(outputs: Sequence[Variable], sources: Iterable[Variable]) -> bool:
+    """Say whether the value of any output depends on a source."""
+    return not downstream(outputs, sources).isdisjoint(outputs)
+
+
+def is_linear(node: Apply, varying: set[Variable]) -> bool:
+    """Say whether an elementwise or broadcasting node is affine in its varying inputs."""
+    op, moving = scalar_op(node), [v in varying for v in node.inputs]
+    if isinstance(op, ps.Mul | ps.TrueDiv):
+        return sum(moving) == 1 and (moving[0] or isinstance(op, ps.Mul))
+    if isinstance(op, ps.Cast):
+        return is_float(node.outputs[0])
+    return isinstance(node.op, DimShuffle) or isinstance(op, ps.Add | ps.Sub | ps.Neg | ps.Identity)
+
+
+def affine(outputs: Sequence[Variable], sources: Sequence[Variable]) -> set[Variable]:
+    """Return the variables that the sources reach by affine steps and moves of data alone."""
+    varying, found = downstream(outputs, sources), set(sources)
+    for node in toposort(outputs):
+        moving = [v for v in value_inputs(node) if v in varying]
+        moves = isinstance(node.op, BaseSubtensor | SpecifyShape) and is_float(node.outputs[0])
+        if moving and found.issuperset(moving) and (moves or is_linear(node, varying)):
+            found.update(node.outputs)
+    return found
+
+
+def is_float(v: Variable) -> bool:
+    """Say whether the variable holds real numbers."""
+    return getattr(v.type, "dtype", "").startswith("float")
+
+
+def is_complex(v: Variable) -> bool:
+    """Say whether the variable holds complex numbers."""
+    return getattr(v.type, "dtype", "").startswith("complex")
+
+
+def is_copy(node: Apply | None) -> bool:
+    """Say whether the node returns its first input unchanged."""
+    return node is not None and (
+        isinstance(node.op, TypeCastingOp) or isinstance(scalar_op(node), ps.Identity)
+    )
+
+
+def summands(total: Variable) -> list[Variable]:
+    """Split `total.sum()` into tensors whose elements add up to it, as finely as sums allow."""
+    node = total.owner
+    op = scalar_op(node)
+    if node is None:
+        return [total]
+    if isinstance(node.op, Sum | DimShuffle) or (op is not None and is_copy(node)):
+        return summands(node.inputs[0])
+    if isinstance(op, ps.Neg):
+        return [-part for part in summands(node.inputs[0])]
+    if op is None:
+        return [total]
+    single = [all(v.type.broadcastable) for v in node.inputs]
+    if isinstance(op, ps.Add | ps.Sub) and all(single):
+        signs = [1, -1] if isinstance(op, ps.Sub) else [1] * len(single)
+        return [
+            part if sign > 0 else -part
+            for sign, v in zip(signs, node.inputs, strict=True)
+            for part in summands(v)
+        ]
+    if isinstance(op, ps.Mul | ps.TrueDiv) and all(single):
+        # A scalar times a sum: carry the scalar into the sum.
+        for i, v in enumerate(node.inputs[:1] if isinstance(op, ps.TrueDiv) else node.inputs):
+            parts = summands(v)
+            if not all(np.all(part.type.broadcastable) for part in parts):
+                scalars = [pt.squeeze(other) for other in node.inputs]
+                return [node.op(*scalars[:i], part, *scalars[i + 1 :]) for part in parts]
+    return [total]
+
+
+INEQUALITIES = ps.LT | ps.GT | ps.LE | ps.GE
+
+
+def is_impossible(v: Variable) -> bool:
+    """Say whether this is a constant −inf or NaN, however it is broadcast."""
+    while (
+        v.owner and len(value_inputs(v.owner)) == 1 and not isinstance(scalar_op(v.owner), ps.Neg)
+    ):
+        (v,) = value_inputs(v.owner)
+    return isinstance(v, Constant) and is_float(v) and not np.any(v.data > -np.inf)

@@ -1,0 +1,1 @@
+"""`find_mle` and `em`: point estimates and their standard errors."""

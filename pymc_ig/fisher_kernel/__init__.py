@@ -1,0 +1,1 @@
+"""`FisherKernel`: scores as features."""

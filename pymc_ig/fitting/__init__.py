@@ -1,1 +1,0 @@
-"""Optimisers and projections."""

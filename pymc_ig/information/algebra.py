@@ -1,0 +1,215 @@
+"""The steps `given`, `marginal` and `+`, as changes of rows. `derived.py` forms the matrix."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.core import layout
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.layout import Layout
+from pymc_ig.information.origin import Origin
+from pymc_ig.information.rows import elements, marked, restricted, united
+from pymc_ig.model.reading import Var
+from pymc_ig.numerics.linalg.gram import product
+
+
+class Part(NamedTuple):
+    """An experiment, and its coordinates as a function of those of the whole."""
+
+    origin: Origin
+    place: sparse.csr_array
+
+
+class Plan(NamedTuple):
+    """A matrix before it is formed. The rows of `layouts` come first, and then the hidden ones."""
+
+    title: str
+    notes: tuple[str, ...]
+    parts: Sequence[Part]
+    layouts: Sequence[Layout]
+    values: np.ndarray  # at the rows of `layouts`
+    known: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, title: str, notes: tuple[str, ...], origin: Origin) -> "Plan":
+        part = Part(origin, sparse.eye_array(len(origin.values), format="csr"))
+        return cls(title, notes, [part], origin.chart.layouts, origin.values)
+
+    @property
+    def width(self) -> int:
+        return self.parts[0].place.shape[1]
+
+    @property
+    def variables(self) -> dict[str, tuple[Origin, Var]]:
+        """The variable behind each layout, hidden ones included."""
+        return {
+            own.name: (origin, v)
+            for origin, _ in self.parts
+            for own, v in zip(origin.chart.layouts, origin.chart.reading.parameters, strict=True)
+        }
+
+    def moved(self, change: sparse.sparray) -> list[Part]:
+        """Return the parts in new coordinates, given ∂ old / ∂ new."""
+        return [Part(origin, sparse.csr_array(place @ change)) for origin, place in self.parts]
+
+
+def given(plan: Plan, names: list[str]) -> Plan:
+    """Drop the rows of what is known."""
+    plan, known = _marked(plan, names, "given")
+    if known.all():
+        raise ValueError("given() leaves no parameter unknown. Name fewer.")
+    keep = np.append(~known, np.ones(plan.width - len(known), bool))
+    plan = plan._replace(known=plan.known | set(layout.labels(restricted(plan.layouts, known))))
+    notes = [f"Taken as known: {listing(names)}."] if names else []
+    return _selected(plan, ~known, np.flatnonzero(keep), notes)
+
+
+def marginal(plan: Plan, names: list[str]) -> Plan:
+    """Hide all rows but those named."""
+    plan, kept = _marked(plan, names, "marginal")
+    if not kept.any():
+        raise ValueError("marginal() keeps no parameter. Name those to keep.")
+    order = np.append(np.argsort(~kept, kind="stable"), np.arange(len(kept), plan.width))
+    others = [own.name for own in restricted(plan.layouts, ~kept)]
+    notes = [f"Allows for what is unknown in the dropped rows of {listing(others)}."] * bool(others)
+    return _selected(plan, kept, order, notes)
+
+
+def _selected(plan: Plan, rows: np.ndarray, columns: np.ndarray, notes: list[str]) -> Plan:
+    return plan._replace(
+        notes=(*plan.notes, *notes),
+        parts=plan.moved(sparse.eye_array(plan.width, format="csc")[:, columns]),
+        layouts=restricted(plan.layouts, rows),
+        values=plan.values[rows],
+    )
+
+
+def _marked(plan: Plan, names: list[str], where: str) -> tuple[Plan, np.ndarray]:
+    """Mark the named rows, after giving one to each named element that a constraint determines."""
+    wanted, variables = set(names), plan.variables
+    aliases = {v.name: own for own, (_, v) in variables.items()}
+    for name in wanted.difference(aliases):
+        if any(name in origin.chart.reading.deterministics for origin, _ in plan.parts):
+            raise ValueError(
+                f"{where}() takes free variables and their elements, and {name!r} is a "
+                "Deterministic. Name what it is made of, or ask .crb() for it."
+            )
+    for i, own in enumerate(plan.layouts):
+        origin, v = variables[own.name]
+        if origin.chart.space != "user" or not origin.is_constrained(v):
+            continue
+        for label in sorted(wanted.intersection(v.layout.labels).difference(own.labels)):
+            element, block = v.layout.labels.index(label), layout.blocks(plan.layouts)[own.name]
+            place = next(place for other, place in plan.parts if other is origin)
+            row = product(origin.gradient(v.name).rows[[element]], place).toarray().ravel()
+            if np.count_nonzero(row) > np.count_nonzero(row[block]):
+                continue  # it depends on hidden rows
+            spare = abs(row[block]) * [x not in wanted for x in plan.layouts[i].labels]
+            if spare.any() and v.name not in wanted:
+                j = len(spare) - 1 - int(np.argmax(spare[::-1]))
+                plan = _swapped(plan, i, j, element, row)
+            else:  # the other names determine it
+                names = [name for name in names if name != label]
+    return plan, marked(plan.layouts, aliases, names, f"{where}()")
+
+
+def _swapped(plan: Plan, i: int, j: int, element: int, gradient: np.ndarray) -> Plan:
+    """Make an element of variable i a coordinate, in place of its coordinate j."""
+    own, values = plan.layouts[i], plan.values.copy()
+    origin, v = plan.variables[own.name]
+    at = layout.blocks(plan.layouts)[own.name].start + j
+    change = sparse.eye_array(plan.width, format="lil")
+    change[at] = -gradient / gradient[at]
+    change[at, at] = 1 / gradient[at]
+    kept = elements(own).copy()
+    kept[j], values[at] = element, origin.element(v)[element]
+    layouts = [replace(own, kept=kept) if other is own else other for other in plan.layouts]
+    return plan._replace(parts=plan.moved(change.tocsr()), layouts=layouts, values=values)
+
+
+def added(a: Plan, b: Plan) -> Plan:
+    """Join two independent experiments."""
+    _require_same_coordinates(a, b)
+    layouts = {own.name: own for own in (*a.layouts, *b.layouts)}
+    inside: list[dict[str, np.ndarray]] = [{}, {}]
+    for own in a.layouts:
+        layouts[own.name], inside[0][own.name], inside[1][own.name] = united(own, layouts[own.name])
+    spans, n = layout.blocks(list(layouts.values())), sum(own.size for own in layouts.values())
+    rows = [
+        np.concatenate([spans[v.name].start + at.get(v.name, np.arange(v.size)) for v in p.layouts])
+        for p, at in zip((a, b), inside, strict=True)
+    ]
+    _, i, j = np.intersect1d(rows[0], rows[1], return_indices=True)
+    _require_same_point(a, b, i, j)
+    hidden = [p.width - len(p.values) for p in (a, b)]
+    identity, values = sparse.eye_array(n + sum(hidden), format="csr"), np.zeros(n)
+    parts = []
+    for p, own_rows, start, count in zip((a, b), rows, (n, n + hidden[0]), hidden, strict=True):
+        parts += p.moved(identity[np.append(own_rows, start + np.arange(count))])
+        values[own_rows] = p.values
+    title = a.title if a.title == b.title else "combined information"
+    notes = (*a.notes, *b.notes, "A sum over experiments that are taken to be independent.")
+    return Plan(title, notes, parts, list(layouts.values()), values, a.known | b.known)
+
+
+def _require_same_coordinates(a: Plan, b: Plan) -> None:
+    if a.parts[0].origin.chart.space != b.parts[0].origin.chart.space:
+        raise NotDefinedError(
+            "One matrix is on the user's scale and the other on the unconstrained one, so they "
+            "cannot be added. Compute both with the same space=."
+        )
+    shown = [{own.name for own in plan.layouts} for plan in (a, b)]
+    first, second = (
+        {v.name: (own, v, origin) for own, (origin, v) in plan.variables.items() if own in names}
+        for plan, names in zip((a, b), shown, strict=True)
+    )
+    for name in first.keys() & second.keys():
+        (own, v, one), (other, w, two) = first[name], second[name]
+        tied = one.is_constrained(v), two.is_constrained(w)
+        same = not any(tied) or (all(tied) and v.layout.labels == w.layout.labels)
+        if same and any(tied):
+            both = [elements(x) for plan in (a, b) for x in plan.layouts if x.name == own]
+            same = len(np.unique(np.concatenate(both))) <= one.size(v)
+        if own != other or not same:
+            raise NotDefinedError(
+                f"{name!r} has other coordinates in one matrix than in the other: its transform, "
+                "or its constraint and elements, differ. Define it alike in both, or rename it; "
+                "and add before calling .marginal() on a constrained variable."
+            )
+    for plan, rival in ((a, b), (b, a)):
+        if plan.known and (clash := [x for x in layout.labels(rival.layouts) if x in plan.known]):
+            raise NotDefinedError(
+                f"{listing(clash)} is known in one matrix and a parameter in the other. Add the "
+                "matrices first, and then call .given()."
+            )
+
+
+def _require_same_point(a: Plan, b: Plan, i: np.ndarray, j: np.ndarray) -> None:
+    """Check the rows that two matrices share: `i` in the first and `j` in the second."""
+
+    def names(mask: np.ndarray) -> str:
+        return listing(np.array(layout.labels(a.layouts), object)[i[mask]])
+
+    twice = [
+        np.any([o.priors * abs(place).sum(axis=0) for o, place in plan.parts], axis=0)[rows]
+        for plan, rows in ((a, i), (b, j))
+    ]
+    x, y = a.values[i], b.values[j]
+    if (both := (np.isnan(x) & np.isnan(y)) | (twice[0] & twice[1])).any():
+        raise NotDefinedError(
+            f"Both matrices hold the prior of {names(both)}, and their sum would count it twice. "
+            "Put both data sets in one model."
+        )
+    if (one := np.isnan(x) | np.isnan(y)).any():
+        raise NotDefinedError(
+            f"One matrix is an average over the prior of {names(one)} and the other holds at one "
+            "value, so their sum bounds nothing. Put both data sets in one model."
+        )
+    if (apart := ~np.isclose(x, y, rtol=1e-9, atol=1e-12)).any():
+        raise NotDefinedError(
+            f"The matrices are at different values of {names(apart)}, and information adds only at "
+            "one point. Compute both with the same values in at=."
+        )

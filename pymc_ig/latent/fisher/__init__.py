@@ -1,0 +1,1 @@
+"""The Fisher matrix of a marginal likelihood."""

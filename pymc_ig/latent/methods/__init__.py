@@ -1,0 +1,1 @@
+"""The ways of integrating latents out. `registry.py` lists them."""

@@ -1,0 +1,148 @@
+"""Markov chains on the latents, many at once, along a path from a simple base to the conditional.
+
+Continuous latents move by Hamiltonian steps in ε, where z = mode + R ε is the Laplace
+approximation, which is also their base. Discrete ones move a colour at a time, from a uniform
+base. Each unit accepts or rejects on its own. Arrays are (chain, batch, ...).
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from pymc_ig.engine.batches import Values
+from pymc_ig.latent.methods.tables import States
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.linalg.batched_ldl import apply
+from pymc_ig.numerics.linalg.batched_precision import Precision
+
+_MOST_LEAPS = 24
+
+
+class Chains:
+    """Chains that start as draws of the base. At `heat` 1 they follow the conditional."""
+
+    def __init__(
+        self,
+        f: Integrand,
+        states: States,
+        values: Values,
+        base: tuple[np.ndarray, Precision] | None,
+        shape: tuple[int, int],
+        rng: np.random.Generator,
+    ) -> None:
+        self.f, self.states, self.values, self.base, self.rng = f, states, values, base, rng
+        self.white = rng.standard_normal((*shape, f.size["z"]))
+        self.k = states.low + rng.integers(states.sizes, size=(*shape, f.size["k"]))
+        self.step = np.full((shape[1], f.units.n), 0.7)
+        self._blankets = sparse.csr_array(states.sets[f.touched.index].T.astype(float))
+        self._volume = f.units.sum("k", np.log(states.sizes))
+        if base:
+            self._volume = (
+                self._volume + f.units.sum("z", np.log(2 * np.pi) - base[1].log_pivots) / 2
+            )
+        self.terms = self._terms(self.white, self.k)
+        self._push: np.ndarray | None = None  # the force where the chains are, if it is known
+
+    def z(self, white: np.ndarray) -> np.ndarray:
+        return self.base[0] + self.base[1].colour(white) if self.base else white
+
+    def _at(self, white: np.ndarray, k: np.ndarray) -> Values:
+        return {**self.values, **self.f.put("z", self.z(white)), **self.f.put("k", k)}
+
+    def _terms(self, white: np.ndarray, k: np.ndarray) -> np.ndarray:
+        terms = self.f.terms(self._at(white, k))
+        return np.where(terms < np.inf, terms, -np.inf)
+
+    def shift(self, white: np.ndarray) -> None:
+        """Move the first chains by this much."""
+        self.white[: len(white)] += white
+        self.terms, self._push = self._terms(self.white, self.k), None
+
+    def _excess(self, white: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        return self.f.units.sum("w", terms) + self.f.units.sum("z", white**2) / 2
+
+    def log_ratio(self) -> np.ndarray:
+        """Return each unit's log density less that of the base."""
+        return self._excess(self.white, self.terms) + self._volume
+
+    def sweep(self, heat: float, tune: float = 0.0) -> None:
+        """Move every latent once. `tune` is the rate at which the step sizes adapt."""
+        with np.errstate(all="ignore"):
+            if self.base:
+                self._glide(heat, tune)
+            for colour in np.unique(self.states.colours):
+                self._hop(heat, self.states.colours == colour)
+
+    def _glide(self, heat: float, tune: float) -> None:
+        """Rotate exactly under the base, with kicks from the rest of the density."""
+        assert self.base
+        f, units, rng = self.f, self.f.units, self.rng
+
+        def force(white: np.ndarray, precision: Precision = self.base[1]) -> np.ndarray:
+            slope = np.broadcast_to(f.gradient("z", self._at(white, self.k)), white.shape)
+            return precision.whiten(np.nan_to_num(slope, posinf=0, neginf=0)) + white
+
+        def energy(white: np.ndarray, speed: np.ndarray, terms: np.ndarray) -> np.ndarray:
+            return units.sum("z", white**2 + speed**2) / 2 - heat * self._excess(white, terms)
+
+        leaps = int(np.clip(np.ceil(1.7 / np.quantile(self.step, 0.1)), 2, _MOST_LEAPS))
+        size = np.minimum(self.step, 1.7 / leaps) * rng.uniform(0.5, 1.5, (len(self.white), 1, 1))
+        size = size[..., units.z if units.n > 1 else slice(None)]
+        white, speed = self.white, rng.standard_normal(self.white.shape)
+        before, cos, sin = energy(white, speed, self.terms), np.cos(size), np.sin(size)
+        kick = heat * size / 2
+        push = first = force(white) if self._push is None else self._push
+        for _ in range(leaps):
+            speed = speed + kick * push
+            white, speed = cos * white + sin * speed, cos * speed - sin * white
+            push = force(white)
+            speed = speed + kick * push
+        terms = self._terms(white, self.k)
+        chance = np.nan_to_num(np.exp(np.minimum(before - energy(white, speed, terms), 0)))
+        accept = rng.random(chance.shape) < chance
+        self.white = np.where(accept[..., units.z], white, self.white)
+        self._push = None if f.discrete else np.where(accept[..., units.z], push, first)
+        self.terms = np.where(accept[..., units.w], terms, self.terms)
+        self.step = np.minimum(self.step * np.exp(tune * (chance.mean(axis=0) - 0.85)), 0.9)
+
+    def _hop(self, heat: float, moving: np.ndarray) -> None:
+        """Propose another state for the latents of one colour, and accept by Barker's rule."""
+        sizes, rng, shape = self.states.sizes[moving], self.rng, (*self.k.shape[:2], moving.sum())
+        # Jumps have any length on a short range, and lengths of every scale on a long one.
+        jump = np.where(sizes > 8, sizes ** rng.random(shape), 1 + (sizes - 1) * rng.random(shape))
+        jump = jump.astype(int) * rng.choice([-1, 1], shape)
+        new, low = self.k.copy(), self.states.low[moving]
+        new[..., moving] = low + (self.k[..., moving] - low + jump) % sizes
+        terms, blankets = self._terms(self.white, new), self._blankets[moving]
+        # A chain outside the support finds its way in, by the number of terms that forbid it.
+        change = np.maximum(terms, -1e12) - np.maximum(self.terms, -1e12)
+        gain = apply(blankets, change.transpose(2, 0, 1)).transpose(1, 2, 0)
+        accept = heat * gain > rng.logistic(size=shape)
+        self.k[..., moving] = np.where(accept, new[..., moving], self.k[..., moving])
+        changed = apply(blankets.T, accept.transpose(2, 0, 1)).transpose(1, 2, 0)
+        self.terms = np.where(changed > 0, terms, self.terms)
+
+    def anneal(self, heats: np.ndarray) -> np.ndarray:
+        """Move along the path, and return the sum of the log ratio over the changes of heat."""
+        work = np.zeros((*self.white.shape[:2], self.f.units.n))
+        for before, heat in pairwise(heats):
+            work += abs(heat - before) * self.log_ratio()
+            self.sweep(heat)
+        return work
+
+
+def bridge(up: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return Bennett's estimate of the log mass, and its variance, from the work both ways."""
+    both = np.concatenate([up, down]).clip(-1e12)
+    low, high = both.min(axis=0) - 1, both.max(axis=0) + 1
+    with np.errstate(all="ignore"):
+        for _ in range(80):
+            middle = (low + high) / 2
+            a, b = -np.logaddexp(0, middle - up), -np.logaddexp(0, down - middle)
+            above = np.logaddexp.reduce(a) > np.logaddexp.reduce(b)
+            low, high = np.where(above, middle, low), np.where(above, high, middle)
+        shares = [np.exp(x - np.logaddexp.reduce(x)) for x in (a, b)]
+        return middle, sum(len(x) * x.var(axis=0, ddof=1) for x in shares) + (
+            (up.clip(-1e12).max(axis=0) < down.min(axis=0)) * down.var(axis=0)
+        )

@@ -1,0 +1,100 @@
+"""A large continuous field, by the Laplace approximation."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ig.engine.batches import Values, count
+from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
+from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.methods.gaussian import Gaussian
+from pymc_ig.latent.precision import Curvature, curvature_of
+
+
+class Laplace(Gaussian):
+    """The Gaussian at the mode, with expectations to the order of the Laplace approximation.
+
+    The mean lies beside the mode by Σ ∇(−½ log det). With that shift among the nodes, Fisher's
+    identity gives the gradient of the Laplace log likelihood itself.
+    """
+
+    reach = 2e-3
+
+    def __init__(self, curvature: Curvature, values: Values, near: Conditional | None) -> None:
+        start = (
+            near.mean if isinstance(near, Laplace) and near.batch in (1, count(values)) else None
+        )
+        mode, precision, self.settled = curvature.mode(values, start)
+        super().__init__(curvature, values, mode, precision)
+
+    def _unit_log_likelihood(self) -> np.ndarray:
+        return np.where(self.settled, super()._unit_log_likelihood(), -np.inf)
+
+    @cached_property
+    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._by_colour()
+
+    @cached_property
+    def _shift(self) -> np.ndarray:
+        f, total = self.integrand, np.zeros_like(self.mean)
+        for latents, weights in super().nodes():
+            total += f.gradient("z", {**self.values, **latents, **f.put("w", weights)}).sum(axis=0)
+        return self.precision.solve(total)
+
+    def nodes(self, copies: int = 1) -> Nodes:
+        yield from super().nodes(copies)
+        sides = np.array([1.0, -1.0])[:, None, None]
+        z = self.mean + self.reach * sides * self._shift
+        yield self.integrand.put("z", z), sides / (2 * self.reach)
+
+    @cached_property
+    def missing_information(self) -> np.ndarray:
+        """The complete information less the observed, which is a difference of scores."""
+        complete, steps = self.complete_information, self.curvature.steps(self.values, self.mean)
+        rows, theta = self._differences(steps), self.integrand.take("theta", self.values)
+        # Where nearly all is missing, steps that suit the complete data leave only rounding.
+        for growth in (300, 3, 3, 3):
+            size = abs(rows.diagonal(0, 1, 2)).clip(1e-300)
+            longer = 0.01 * np.minimum(size**-0.5, 1 + abs(theta))
+            if not (short := longer > growth * steps).any():
+                break
+            new = self._differences(steps := np.where(short, longer, steps))
+            rows = np.where(np.isfinite(new), new, rows)
+        return complete + (rows + rows.mT) / 2
+
+    def _differences(self, steps: np.ndarray) -> np.ndarray:
+        """Return the derivatives of the score (batch, along, size); NaN out of range."""
+        f, scores = self.integrand, []
+        theta, width = f.take("theta", self.values), f.whole_width * self.curvature.probes.n_colours
+        moves = np.multiply.outer([1, -1], np.eye(self.size)[:, None] * steps)
+        moves = moves.reshape(-1, self.batch, self.size)
+        for part in moves if self.batch > 1 else (moves[p, 0] for p in chunks(len(moves), width)):
+            moved = Laplace(self.curvature, {**self.values, **f.put("theta", theta + part)}, self)
+            scores.append(
+                np.where(np.reshape(f.allowed(moved.values), (-1, 1)), moved.score, np.nan)
+            )
+        up, down = np.concatenate(scores).reshape(2, self.size, self.batch, self.size)
+        return (up - down).swapaxes(0, 1) / (2 * steps[..., None])
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.mean + self._shift
+
+    def moments(self) -> Moments:
+        return super().moments() | {"mean": self._latents(self.centre)}
+
+
+class AtMode(Solver):
+    """Searches for the mode."""
+
+    def __call__(self, values: Values, near: Conditional | None = None) -> Laplace:
+        return Laplace(curvature_of(self.integrand), values, near)
+
+
+LAPLACE = Recipe(
+    name="laplace",
+    wording="by the Laplace approximation",
+    accuracy="approximate",
+    applies=lambda f: not f.discrete,
+    build=AtMode,
+)

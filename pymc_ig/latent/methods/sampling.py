@@ -1,0 +1,327 @@
+"""Any other latents, by Markov chains. Errors come from the spread between the chains.
+
+Derivatives are taken with ε held still, not z = mode(θ) + R(θ) ε. That leaves their expectations
+as they are, and takes out all the noise that a Gaussian conditional would have.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.engine.batches import Values, first
+from pymc_ig.latent.conditional import Conditional, Moments, chunks
+from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.methods.chains import Chains, bridge
+from pymc_ig.latent.methods.tables import States
+from pymc_ig.latent.methods.weighted_points import Particles
+from pymc_ig.latent.precision import Curvature, curvature_of
+from pymc_ig.model.checks.marginal import roughness
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.integration.jackknife import BATCHES
+from pymc_ig.numerics.linalg.batched_precision import Precision
+
+_MIXED = 1.2  # the greatest `discord`
+
+
+@dataclass(frozen=True)
+class Sampler(Solver):
+    """How to sample a density: each of `chains` keeps `length` draws after a warm-up."""
+
+    integrand: Integrand
+    seed: int = 0
+    chains: int = BATCHES
+    length: int = 100
+
+    @property
+    def curvature(self) -> Curvature | None:
+        return curvature_of(self.integrand) if self.integrand.real else None
+
+    @property
+    def width(self) -> int:
+        return self.integrand.width * self.chains
+
+    def rough(self, tolerance: float) -> Self:
+        return replace(self, chains=2, length=self.length // 5)
+
+    def until_mixed(self, point: Values, rng: np.random.Generator) -> "Sampled":
+        """Run the chains for longer, twice if need be, until they agree."""
+        sampler = replace(self, seed=int(rng.integers(2**63)))
+        found = sampler(point)
+        for hopeless in (10, 2.5):
+            if found.mixed or found.discord > hopeless or sampler.width * sampler.length > 2**26:
+                break
+            sampler = replace(sampler, length=4 * sampler.length)
+            found = sampler(point)
+        return found.require_mixed()
+
+    def __call__(self, values: Values, near: Conditional | None = None) -> "Sampled":
+        states: States | None = near.states if isinstance(near, Sampled) else States(self.integrand)
+        while states:
+            found = Sampled(self, states, values)
+            states = states.widened(found.histogram, np.zeros(len(states.sizes), bool))
+        return found
+
+
+class Sampled(Particles):
+    """The draws of all chains, in order of time."""
+
+    def __init__(self, sampler: Sampler, states: States, values: Values) -> None:
+        super().__init__(f := sampler.integrand, values)
+        self.sampler, self.states = sampler, states
+        n = sampler.chains * sampler.length
+        require_memory(
+            8 * n * self.batch * (2 * f.size["z"] + f.size["k"]), "Sampling", "Use fewer draws."
+        )
+        self._rng, self._base = np.random.default_rng(sampler.seed), None
+        self._settled = np.zeros((self.batch, f.units.n), bool)
+        if sampler.curvature:
+            self._held = {**values, **f.put("k", states.low + states.sizes // 2)}
+            mode, precision, self._settled = sampler.curvature.mode(self._held, None)
+            self._base = mode, precision
+        self._chains = chains = self._new_chains()
+        if sampler.curvature and self.batch == 1 and sampler.chains >= BATCHES:
+            self._start_at_other_modes(sampler.curvature)
+        warm_up = max(sampler.length // 2, 20)
+        for heat in np.linspace(0, 1, warm_up + 1)[1:] ** 2 if f.discrete else [1.0] * 10:
+            chains.sweep(heat, tune=1.0)
+        for i in range(warm_up):
+            chains.sweep(1.0, tune=2 / (2 + i) ** 0.6)
+        white, k = [], []
+        self._levels = np.empty((sampler.length, sampler.chains, self.batch))
+        for level in self._levels:
+            chains.sweep(1.0)
+            white.append(chains.white)
+            k.append(chains.k.astype(np.int32))
+            level[:] = chains.terms.sum(axis=-1)
+        self._white, self._k = np.concatenate(white), np.concatenate(k)
+        self.weights = np.broadcast_to(1 / n, (n, self.batch, f.units.n))
+
+    def _start_at_other_modes(self, curvature: Curvature) -> None:
+        """Search from afar, and move a chain to each mode found, so that `discord` sees them."""
+        assert self._base
+        (mode, precision), chains, f = self._base, self._chains, self.integrand
+        scales = np.array([4.0, -4, 30, -30, 300, -300])[:, None, None]
+        starts = (mode + precision.colour(scales * np.repeat(chains.white[:3], 2, axis=0)))[:, 0]
+        starts, held = np.vstack([starts, -mode]), first(self._held)
+        others, _, settled = curvature.mode(held, starts, steps=30)
+        heights = f.units.sum("w", f.terms(curvature.at(held, np.vstack([mode, others]))))
+        white = precision.whiten(precision.times((others - mode)[:, None]))
+        apart = f.units.sum("z", 1.0 * (abs(others - mode) > precision.sd))
+        rival = settled & (apart > 0) & (heights[1:] > heights[0] - 5 - 5 * apart)
+        chains.shift(np.where(rival[:, None, f.units.z], white, 0))
+
+    def _new_chains(self) -> Chains:
+        shape = self.sampler.chains, self.batch
+        return Chains(self.integrand, self.states, self.values, self._base, shape, self._rng)
+
+    def locate(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._chains.z(self._white[nodes]), self._k[nodes]
+
+    def histogram(self) -> np.ndarray:
+        return self.states.histogram(self._k, np.array(1 / len(self._k)))
+
+    def _by_chain(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(self.sampler.length, self.sampler.chains, *x.shape[1:])
+
+    @property
+    def mixed(self) -> bool:
+        return self.discord < _MIXED
+
+    @cached_property
+    def discord(self) -> float:
+        """The variance over all chains relative to that within them, for the worst quantities."""
+        if not np.isfinite(self._levels).all():
+            return np.inf
+        ratios = []
+        for x in self._levels[..., None], *map(self._by_chain, (self._white, self._k)):
+            total = x.var(axis=(0, 1))
+            # A rare state says nothing about mixing.
+            counted = total > (0.02 if x.dtype.kind == "i" else 1e-12)
+            ratios.append(total[counted] / np.maximum(x.var(axis=0).mean(axis=0)[counted], 1e-300))
+        return max([1.0, *(np.quantile(r, 0.99) for r in ratios if r.size)])
+
+    def require_mixed(self) -> "Sampled":
+        if not self.mixed:
+            names = listing(repr(v.name) for v in self.integrand.real + self.integrand.discrete)
+            raise NotDefinedError(
+                f"No exact method fits {names}, and Markov chains of {self.sampler.length:,} draws "
+                "do not agree on them: the conditional has separate modes, a funnel or hard "
+                "constraints. Marginalise fewer variables, or write the latents non-centred."
+            )
+        return self
+
+    @cached_property
+    def _bridge(self) -> tuple[np.ndarray, np.ndarray]:
+        steps = self.sampler.length * (3 if self.integrand.discrete else 1)
+        heats, fresh = np.linspace(0, 1, steps + 1) ** 2, self._new_chains()
+        fresh.step = self._chains.step
+        with np.errstate(all="ignore"):
+            return bridge(fresh.anneal(heats), self._chains.anneal(heats[::-1]))
+
+    def _unit_log_likelihood(self) -> np.ndarray:
+        return self._bridge[0]
+
+    @property
+    def possible(self) -> np.ndarray:
+        """The chains tell, without the annealing that the likelihood takes."""
+        f = self.integrand
+        found = np.isfinite(f.units.sum("w", self._chains.terms)).all(axis=0)
+        return found & np.reshape(f.allowed(self.values), (-1, 1))
+
+    @property
+    def log_likelihood_mcse(self) -> np.ndarray:
+        return np.sqrt(self._bridge[1].sum(axis=-1))
+
+    @cached_property
+    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, Precision, np.ndarray]]:
+        """For each parameter: 1 / step, the base after that step, and ∂ log diag R.
+
+        Any base would do, so it stays still in the units where it is in doubt.
+        """
+        f, curvature = self.integrand, self.sampler.curvature
+        if not (curvature and self._base) or f.discrete or self._is_rough():
+            return []
+        (mode, precision), found = self._base, []
+        theta, steps = f.take("theta", self.values), curvature.steps(self.values, mode)
+        for axis, step in zip(np.eye(self.size), steps.T[..., None], strict=True):
+            values = {**self.values, **f.put("theta", theta + step * axis)}
+            moved = mode + precision.solve(curvature.slope(values, mode))
+            after = Precision(curvature.probes, curvature.entries(values, moved))
+            stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
+            sound = self._settled & (f.units.sum("z", ~(abs(stretch) < 0.1) * 1.0) == 0)
+            rate = sound[:, f.units.z] / step
+            found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
+        return found
+
+    def _is_rough(self) -> bool:
+        z = self._chains.z(self._white[-32:])[:, 0]
+        found = roughness(self.integrand, {**first(self.values), **self.integrand.put("z", z)})
+        return bool(found.kinked or found.broken)
+
+    def _velocities(self, nodes: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Return ∂z/∂θ at fixed ε: (parameter, node, batch, element)."""
+        white = self._white[nodes]
+        moves = [rate * (mode + after.colour(white) - z) for rate, mode, after, _ in self._motion]
+        return np.nan_to_num(moves) if moves else np.zeros((self.size, 1, 1, z.shape[-1]))
+
+    def complete_scores(self, nodes: np.ndarray) -> np.ndarray:
+        f, scores = self.integrand, super().complete_scores(nodes)
+        if self._motion:
+            z = self.locate(nodes)[0]
+            slope = f.gradient("z", {**self.values, **f.put("z", z)})
+            stretch = np.array([one[-1] for one in self._motion])[:, None]
+            scores += f.units.sum("z", slope * self._velocities(nodes, z) + stretch)
+        return scores
+
+    def _in_time(self, copies: int) -> list[np.ndarray]:
+        """Cut the nodes into passes that each hold whole sweeps."""
+        n, sampler = self.sampler.chains, self.sampler
+        parts = chunks(sampler.length, sampler.width * self.batch * copies)
+        return [np.arange(part.start * n, part.stop * n) for part in parts]
+
+    @cached_property
+    def _score_sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each chain's mean unit scores (chain, batch, unit, size), and of their squares."""
+        n, p, length = self.sampler.chains, self.size, self.sampler.length
+        size = n * self.batch * p * (self.integrand.units.n + p)
+        require_memory(40 * size, "The sampled scores", "Use less data.")
+        mean, square = (
+            np.zeros((n, self.batch, self.integrand.units.n, p)),
+            np.zeros((n, self.batch, p, p)),
+        )
+        for nodes in self._in_time(p) if p else ():
+            scores = np.moveaxis(self.complete_scores(nodes), 0, -1).reshape(-1, *mean.shape)
+            mean += scores.sum(axis=0) / length
+            square += (scores.mT @ scores).sum(axis=0) / length
+        return mean, square
+
+    @cached_property
+    def packed_scores(self) -> np.ndarray:
+        return self.unit_score_batches.mean(axis=0).transpose(2, 0, 1)
+
+    @property
+    def unit_score_batches(self) -> np.ndarray:
+        return self._score_sums[0]
+
+    @cached_property
+    def score(self) -> np.ndarray:
+        return self.unit_scores.sum(axis=1)
+
+    @property
+    def score_mcse(self) -> np.ndarray:
+        return _mcse(self._score_sums[0].sum(axis=2))
+
+    @cached_property
+    def _products(self) -> np.ndarray:
+        """Each chain's scores times the mean of the others': squaring one would overstate."""
+        own = self._score_sums[0]
+        product = own.mT @ (own.sum(axis=0) - own) / (len(own) - 1)
+        return (product + product.mT) / 2
+
+    @property
+    def packed_squares(self) -> np.ndarray:
+        return self._products.mean(axis=0)
+
+    def _hessians(self, nodes: np.ndarray) -> np.ndarray:
+        """Return the log density's Hessian (node, batch, size, size), the latents moving along."""
+        f, p, (z, k) = self.integrand, self.size, self.locate(nodes)
+        moves, values = self._velocities(nodes, z), {**self.values, **self._latents(z, k)}
+        if f.forward:
+            return f.bilinear(moves, values).sum(axis=-1).transpose(2, 3, 0, 1)
+        axes = np.broadcast_to(np.eye(p)[:, None, None], (*moves.shape[:-1], p))
+        tangents = np.concatenate([moves, axes], axis=-1)
+        images = f.second("z, theta", tangents, "z, theta", values)
+        return np.moveaxis(tangents, 0, -2) @ np.moveaxis(images, 0, -1)
+
+    @cached_property
+    def information_batches(self) -> np.ndarray:
+        n, p = self.sampler.chains, self.size
+        hessian = np.zeros((n, self.batch, p, p))
+        for nodes in self._in_time(p):
+            forms = np.broadcast_to(self._hessians(nodes), (len(nodes), self.batch, p, p))
+            hessian += forms.reshape(-1, *hessian.shape).sum(axis=0) / self.sampler.length
+        if self._motion:
+            stretch = np.array([one[-1] for one in self._motion]).swapaxes(0, 1)
+            hessian -= stretch @ stretch.mT
+        # A chain enters the product twice, so its share of the error is twice its own term.
+        products = 2 * self._products - self.squared_scores
+        return products - self._score_sums[1] - (hessian + hessian.mT) / 2
+
+    @property
+    def packed_observed(self) -> np.ndarray:
+        return self.information_batches.mean(axis=0)
+
+    @cached_property
+    def missing_information(self) -> np.ndarray:
+        return self.complete_information - self.observed_information
+
+    def moments(self) -> Moments:
+        f, n, found = self.integrand, self.sampler.chains, super().moments()
+        sums = {name: np.zeros((2, n, *x.shape)) for name, x in found["mean"].items()}
+        for nodes in self._in_time(1):
+            for name, x in f.latents({**self.values, **self._latents(*self.locate(nodes))}).items():
+                offsets = (x - found["mean"][name]).reshape(-1, *sums[name].shape[1:])
+                sums[name] += np.array([offsets.sum(axis=0), (offsets**2).sum(axis=0)])
+        errors = {name: _mcse(x.swapaxes(0, 1) / self.sampler.length) for name, x in sums.items()}
+        found["mcse"] = {name: x[0] for name, x in errors.items()}
+        found["sd_mcse"] = {k: x[1] / 2 / found["sd"][k].clip(1e-300) for k, x in errors.items()}
+        weight, chains = np.array(1 / self.sampler.length), self._by_chain(self._k).swapaxes(0, 1)
+        histograms = np.array([self.states.histogram(k, weight) for k in chains])
+        found["probability_mcse"] = self.states.moments(f, _mcse(histograms))["probability"]
+        return found
+
+
+def _mcse(by_chain: np.ndarray) -> np.ndarray:
+    return by_chain.std(axis=0, ddof=1) / np.sqrt(len(by_chain))
+
+
+SAMPLING = Recipe(
+    name="sampling",
+    wording="by Markov chains, so the answer has a Monte Carlo error",
+    accuracy="sampled",
+    applies=lambda f: True,
+    build=lambda f: Sampler(f, length=100 if f.real else 200),
+)

@@ -1,0 +1,183 @@
+"""The sparse precision of continuous latents, its derivatives, and the mode."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ig.core.errors import require_memory
+from pymc_ig.engine.batches import Values, count, select
+from pymc_ig.latent.conditional import chunks, padded
+from pymc_ig.latent.packing import Packing
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.linalg.batched_precision import Precision, Probes
+
+_SETTLED = 1e-14  # the gain in log density below which a Newton step is the last
+_WORTH_CUTTING = 2**13  # array elements in a batch
+
+Mode = tuple[np.ndarray, Precision, np.ndarray]
+
+
+class Curvature:
+    """Minus the Hessian of the log density in a group of its inputs."""
+
+    def __init__(self, integrand: Integrand, group: str = "z") -> None:
+        self.integrand, self.group, self.n = integrand, group, integrand.size[group]
+        self.probes = Probes(integrand.pattern(group), integrand.size["z"])
+
+    def at(self, values: Values, z: np.ndarray) -> Values:
+        return {**values, **self.integrand.put(self.group, z)}
+
+    def slope(self, values: Values, z: np.ndarray) -> np.ndarray:
+        return padded(self.integrand.gradient(self.group, self.at(values, z)), 2)
+
+    def entries(self, values: Values, z: np.ndarray) -> np.ndarray:
+        """Return the entries (batch, entry) at `z`."""
+        f, seeds, values = self.integrand, self.probes.seeds(), self.at(values, z)
+        products = []
+        for part in chunks(len(seeds), f.width * count(values)):
+            found = padded(f.second(self.group, seeds[part], self.group, values), 3)
+            products.append(np.broadcast_to(found, (len(seeds[part]), *found.shape[1:])))
+        return -self.probes.read(np.concatenate(products))
+
+    @np.errstate(all="ignore")
+    def gaussian(self, values: Values) -> tuple[np.ndarray, Precision]:
+        """Return the mean and the precision of a quadratic density."""
+        z = np.zeros((1, self.n))
+        precision = Precision(self.probes, self.entries(values, z))
+        z = precision.solve(self.slope(values, z))
+        diagonal = precision.entries[:, self.probes.diagonal]
+        loss = np.max(diagonal * np.exp(-precision.log_pivots)) * np.max(abs(z) * diagonal**0.5)
+        if not loss < 1e3:  # a second step removes the rounding error of the first
+            z = z + precision.solve(self.slope(values, z))
+        return z, precision
+
+    @cached_property
+    def _movers(self) -> np.ndarray:
+        return self.integrand.movers(self.group)
+
+    def movers(self, packing: Packing) -> np.ndarray:
+        """Return the slots of the parameters on which the entries may depend."""
+        return np.unique(packing.slots[self._movers])
+
+    def _mixed(
+        self, values: Values, z: np.ndarray, packing: Packing, which: np.ndarray
+    ) -> np.ndarray:
+        """Return ∂ slope / ∂ parameter at z (node, batch, row): (slot, node, batch, row)."""
+        f = self.integrand
+        shape = len(which), len(z), max(count(values), z.shape[1]), self.n
+        require_memory(
+            40 * math.prod(shape), "A marginal information matrix", "Use a smaller model."
+        )
+        out = np.empty(shape)
+        for rows in chunks(len(which), f.width * out.shape[2]):
+            seeds = (which[rows, None, None, None] == packing.slots).astype(float)
+            for part in chunks(len(z), f.width * out.shape[2] * len(seeds)):
+                out[rows, part] = f.second("theta", seeds, self.group, self.at(values, z[part]))
+        return out
+
+    @np.errstate(all="ignore")
+    def changes(
+        self, values: Values, mean: np.ndarray, precision: Precision, packing: Packing
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the derivatives of a quadratic's slope at its mean, and of its entries.
+
+        The first has a row for each slot, the second for each of `movers`.
+        """
+        slopes = self._mixed(values, mean[None], packing, np.arange(packing.k))[:, 0]
+        movers = self.movers(packing)
+        # The slope is linear, so differences are exact at any step. A long one rounds least.
+        step = 1024 * precision.entries[:, self.probes.diagonal] ** -0.5 + abs(mean)
+        beside = self._mixed(values, mean + step * self.probes.seeds(), packing, movers)
+        products = beside.swapaxes(0, 1) - slopes[movers]
+        return slopes, -self.probes.read(products) / step[:, self.probes.cols]
+
+    def steps(self, values: Values, z: np.ndarray) -> np.ndarray:
+        """Return a step (batch, parameter) over which the density at `z` changes but little."""
+        f, values = self.integrand, self.at(values, z)
+        theta, slope = f.take("theta", values), f.gradient("theta", values)
+        scale = np.zeros((count(values), f.size["theta"])) + slope**2 / f.size["w"]
+        for i, axis in enumerate(np.eye(f.size["theta"])):
+            scale[:, i] += abs(f.second("theta", axis, "theta", values)[..., i])
+        with np.errstate(divide="ignore"):
+            return np.where(scale > 0, 1e-3 / np.sqrt(scale), 1e-5 * (abs(theta) + 1e-3)).clip(
+                max=1e-2 * (1 + abs(theta))
+            )
+
+    @np.errstate(all="ignore")
+    def mode(self, values: Values, start: np.ndarray | None, steps: int = 200) -> Mode:
+        """Return a mode by Newton's method, a precision there, and the units where both hold."""
+        f, units = self.integrand, self.integrand.units
+        z = np.zeros((count(values), self.n)) + (0.0 if start is None else np.nan_to_num(start))
+
+        def height(z: np.ndarray) -> np.ndarray:
+            return units.sum("w", f.terms(self.at(values, z)))
+
+        level, reach = height(z), np.ones((len(z), units.n))
+        if start is None and not (level > -100 * units.counts("w")).all():
+            # The origin is far off, perhaps beyond an overflow: try the centre of the prior.
+            own = {**values, **f.put("w", f.prior_terms())}
+            prior, _ = self._definite(self.entries(own, z))
+            centre = np.nan_to_num(prior.solve(self.slope(own, z)))
+            z = np.where((height(centre) > level)[:, units.z], centre, z)
+            level = height(z)
+        stuck = ~np.isfinite(level)
+        for done in range(steps):
+            slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)
+            precision, damped = self._definite(self.entries(values, z))
+            step = np.nan_to_num(precision.solve(slope))
+            gain = units.sum("z", step * slope)
+            settled = gain < _SETTLED
+            (slow,) = np.nonzero(~(settled | stuck).all(axis=1))
+            if not len(slow) or (2 * len(slow) <= len(z) and f.width * len(z) > _WORTH_CUTTING):
+                found = z + step * settled[:, units.z], precision, settled & ~damped
+                return self._finished(values, found, slow, steps - done) if len(slow) else found
+            # Where the curvature had to be made up, the step's length is learnt from success.
+            length = np.where(stuck, 0.0, np.where(damped, 2 * reach, 1.0))
+            for _ in range(60):
+                new = height(z + step * length[:, units.z])
+                enough = level + 0.1 * length * gain - 1e-11 * (1 + abs(level))
+                short = ~(new >= enough) & (length > 0)
+                if not short.any():
+                    break
+                length[short] /= 4
+            stuck |= short | (length * gain < 1e-6 * _SETTLED)
+            stuck |= (length < np.where(damped, 1e-6, 1e-2)) & (new < level + 1e-6)  # at a corner
+            length[short] = 0
+            z, reach = z + step * length[:, units.z], np.where(damped, length, 1.0)
+            level = np.where(short, level, new)
+        return z, precision, settled & ~damped
+
+    def _finished(self, values: Values, found: Mode, slow: np.ndarray, steps: int) -> Mode:
+        """Go on with the slow members of the batch alone."""
+        z, precision, settled = found
+        own = {x: v for x, v in values.items() if count({x: v}) > 1}
+        z[slow], rest, settled[slow] = self.mode({**values, **select(own, slow)}, z[slow], steps)
+        entries = np.array(np.broadcast_to(precision.entries, (len(z), len(self.probes.rows))))
+        entries[slow] = rest.entries
+        return z, Precision(self.probes, entries), settled
+
+    def _definite(self, entries: np.ndarray) -> tuple[Precision, np.ndarray]:
+        """Factorise, after raising the diagonal of the units that need it, and say which did."""
+        probes, units = self.probes, self.integrand.units
+        entries = np.nan_to_num(entries, posinf=0, neginf=0)
+        size = abs(entries[:, probes.diagonal])
+        size, damping = np.where(size > 0, size, 1.0), np.zeros((len(entries), units.n))
+        for _ in range(40):
+            raised = entries.copy()
+            raised[:, probes.diagonal] += size * damping[:, units.z]
+            precision = Precision(probes, raised)
+            failed = np.broadcast_to(np.isnan(units.sum("z", precision.log_pivots)), damping.shape)
+            if not failed.any():
+                break
+            damping = np.where(failed, 4 * damping + 0.125, damping)
+        return precision, damping > 0
+
+
+_shared = per_reading(lambda reading, integrand: Curvature(integrand))
+
+
+def curvature_of(integrand: Integrand) -> Curvature:
+    """Return the curvature in the continuous latents, which all methods share."""
+    return _shared(integrand.reading, integrand)

@@ -1,6 +1,0 @@
-"""Factorise symmetric matrices and read variances from them without forming an inverse."""
-
-from pymc_ig.linalg.definite import Factor, factorise
-from pymc_ig.linalg.semidefinite import Semidefinite, factorise_semidefinite
-
-__all__ = ["Factor", "Semidefinite", "factorise", "factorise_semidefinite"]

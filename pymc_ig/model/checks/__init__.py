@@ -1,0 +1,1 @@
+"""Whether a result exists for a model, and the refusal if it does not."""

@@ -1,0 +1,91 @@
+"""Refuse the marginal likelihoods that cannot be differentiated under the integral sign."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.engine.analysis.branches import Branches, Roughness
+from pymc_ig.engine.analysis.dependence import STEPS
+from pymc_ig.engine.batches import Values, count, first
+from pymc_ig.engine.rewrite import INEQUALITIES, depends, downstream, scalar_op
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.checks.regularity import only_by_steps, require_no_corner, singular_cases
+from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.model.reading import Reading
+
+_BRANCHES = (INEQUALITIES, STEPS, ps.Abs, ps.Maximum, ps.Minimum, ps.Clip)
+
+
+def require_regular(f: Integrand, point: Values, order: int) -> None:
+    """Refuse edges, steps and, for second derivatives, corners that move with a parameter."""
+    reading, point = f.reading, {**f.example, **first(point)}
+    for v in f.observed + [v for v in f.real if v.transform is None]:
+        edges, latents = Edges(reading, v, point), [w.x for w in f.real + f.discrete]
+        if depends(list(edges.moving), latents):
+            edges.require_fixed()
+        edges.require_gentle(point, simulated=bool(latents))
+    if stepped := only_by_steps(reading, f.graphs, point):
+        raise NotDefinedError(
+            f"The density is a step function of {listing(map(repr, stepped))}, so no gradient "
+            "shows how the data bear on it. Replace the step by a smooth one, such as a sigmoid."
+        )
+    for name, graph in zip(f.owners, f.graphs, strict=True) if order > 1 else ():
+        require_no_corner(reading, name, graph)
+
+
+@per_reading
+def _singular_cases(reading: Reading, f: Integrand) -> Callable[[Values], None]:
+    return singular_cases(reading, f.graphs)
+
+
+def require_derivative(f: Integrand, point: Values) -> None:
+    """Refuse a point at which a special case stands in for 0/0, and hides the derivative."""
+    _singular_cases(f.reading, f)({**f.example, **first(point)})
+
+
+def roughness(f: Integrand, points: Values) -> Roughness:
+    """Return the terms with a kink or a jump in the continuous latents, near a batch of points."""
+
+    def slope(values: Values) -> np.ndarray:
+        return np.broadcast_to(f.gradient("z", values), (count(values), f.size["z"]))
+
+    return Branches(f.graphs, [[]] * len(f.graphs), f.groups["z"], slope).near(points)
+
+
+def moving_branches(f: Integrand) -> set[int]:
+    """Return the terms with a branch whose place among the latents may move with a parameter."""
+
+    def moves(graph: Variable) -> bool:
+        both = downstream([graph], f.groups["z"]) & downstream([graph], f.groups["theta"])
+        nodes = toposort([graph])
+        return any(isinstance(scalar_op(n), _BRANCHES) and n.outputs[0] in both for n in nodes)
+
+    return {i for i, graph in enumerate(f.graphs) if moves(graph)}
+
+
+def require_inside(f: Integrand, points: Values, order: int) -> None:
+    """Refuse walls among draws of the latents, and jumps or kinks that a parameter moves there."""
+    if names := f.out_of_range(points):
+        raise NotDefinedError(
+            f"Likely values of {listing(repr(v.name) for v in f.real)} put a parameter of "
+            f"{names[0]!r} outside its range. Use a link or a prior that keeps it inside."
+        )
+    if not (order and (moving := moving_branches(f))):
+        return
+    found = roughness(f, points)
+    if jumps := sorted(moving & set(found.broken)):
+        raise NotDefinedError(
+            f"The density of {f.owners[jumps[0]]!r} jumps at a value of the latents that moves "
+            "with the parameters, which its gradient misses. Make the quantity that is compared a "
+            "latent itself (centred), or replace the step by a sigmoid."
+        )
+    if order > 1 and (kinks := sorted(moving & found.kinked)):
+        raise NotDefinedError(
+            f"The density of {f.owners[kinks[0]]!r} has a corner that moves with the parameters, "
+            "and a Hessian misses the curvature there. Use ig.fisher_information."
+        )

@@ -1,0 +1,1 @@
+"""The model's log densities, as functions of arrays."""

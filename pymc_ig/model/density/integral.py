@@ -1,0 +1,89 @@
+"""Which factors stand under the integral over the latents, and which lack a normaliser."""
+
+from dataclasses import dataclass
+
+import pymc as pm
+
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.model.checks.regularity import Roles, known_roles, potentials_with_role, sources
+from pymc_ig.model.reading import Var
+from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.simulate import is_cut
+
+
+@dataclass(frozen=True)
+class Integral:
+    """The factors `names`, integrated over `latents`, and divided by the integral `normaliser`.
+
+    `as_written` lists the Potentials on the latents that the normaliser leaves out.
+    """
+
+    latents: tuple[Var, ...]
+    names: tuple[str, ...]
+    normaliser: "Integral | None" = None
+    as_written: tuple[str, ...] = ()
+
+
+def _touching(reading: Reduced, names: list[str], latents: list[Var]) -> list[str]:
+    return [name for name in names if sources(reading, [reading.factors[name].logp], latents)]
+
+
+def _is(v: Var, *distributions: type) -> bool:
+    op = getattr(v.rv.owner.op, "core_op", v.rv.owner.op)
+    return isinstance(op, tuple(d.rv_type for d in distributions))  # type: ignore[attr-defined]
+
+
+def without_constants(reading: Reduced) -> list[str]:
+    """Name the observed variables from whose densities PyMC leaves constant terms out."""
+    return [v.name for v in reading.observed if _is(v, pm.ICAR, pm.CAR)]
+
+
+def posterior_integral(reading: Reduced) -> Integral:
+    """Return the observed factors and all that touch a latent, as they are written."""
+    latents = list(reading.latents)
+    names = [v.name for v in (*latents, *reading.observed)]
+    others = [*(v.name for v in reading.free), *reading.potentials]
+    return Integral(reading.latents, (*names, *_touching(reading, others, latents)))
+
+
+def likelihood_integral(reading: Reduced, roles: Roles | None) -> Integral:
+    """Return the integral that is p(data | parameters)."""
+    roles, latents = known_roles(reading, roles), list(reading.latents)
+    tied = _touching(reading, list(reading.potentials), latents)
+    counted = {*tied, *potentials_with_role(reading, roles, "likelihood")}
+    names = [v.name for v in (*latents, *reading.observed)]
+    names += [name for name in reading.potentials if name in counted]
+    unsaid, priors = (
+        [n for n in tied if n not in roles],
+        [n for n in tied if roles.get(n) == "prior"],
+    )
+    for name in unsaid:
+        if sources(reading, [reading.factors[v.name].logp for v in _reached(reading, [name], [])]):
+            raise unsaid_role(name)
+    partial = [v for v in latents if _is(v, pm.ICAR, pm.CAR) or is_cut(v)]
+    reached = _reached(reading, priors + [v.name for v in partial], priors)
+    if not reached or any(_is(v, pm.Flat, pm.HalfFlat) for v in reached):
+        return Integral(reading.latents, tuple(names), None, (*unsaid, *priors))
+    normaliser = Integral(tuple(reached), (*(v.name for v in reached), *priors))
+    return Integral(reading.latents, tuple(names), normaliser, tuple(unsaid))
+
+
+def _reached(reading: Reduced, names: list[str], potentials: list[str]) -> list[Var]:
+    """Return the latents in these factors, and those on which they depend in turn."""
+    found: list[Var] = []
+    while True:
+        factors = [*names, *potentials, *(v.name for v in found)]
+        graphs = [reading.factors[name].logp for name in factors]
+        more = [v for v in reading.latents if v.name in factors or sources(reading, graphs, [v])]
+        if more == found:
+            return found
+        found = more
+
+
+def unsaid_role(name: str) -> NotDefinedError:
+    """Return the refusal of a Potential on the latents whose role matters and is not given."""
+    choices = listing(f"potentials={{{name!r}: {role!r}}}" for role in ("prior", "likelihood"))
+    return NotDefinedError(
+        f"The Potential {name!r} may belong to the latents' prior or to the likelihood, and the "
+        f"answer depends on which. Pass {choices.replace(' and ', ' or ')}."
+    )

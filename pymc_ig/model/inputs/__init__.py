@@ -1,0 +1,1 @@
+"""What a user passes beside the model: names, points, draws and data."""

@@ -1,0 +1,176 @@
+"""The joint distribution of the parameters and the data, in the coordinates `u`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.multivariate import ICARRV
+from pytensor.graph.basic import Variable
+
+from pymc_ig.core.layout import blocks
+from pymc_ig.engine.batches import Values, count
+from pymc_ig.engine.derivatives.reverse import grad
+from pymc_ig.engine.program import Program, rows
+from pymc_ig.engine.rewrite import depends
+from pymc_ig.model.charts import chart
+from pymc_ig.model.checks import bayesian
+from pymc_ig.model.checks.regularity import require_sound_gradients, sources
+from pymc_ig.model.distributions import families
+from pymc_ig.model.distributions.custom import is_handwritten
+from pymc_ig.model.distributions.families import Piece
+from pymc_ig.model.distributions.prior_information import (
+    beta_tails,
+    logit_beta,
+    logit_beta_logp,
+    own_pieces,
+)
+from pymc_ig.model.local.likelihood import unweighted
+from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.simulate import Simulator
+from pymc_ig.model.structure.dag import factors_using
+from pymc_ig.numerics.formulas import fisher
+
+
+def frequencies(reading: Reading, observed: Sequence[Var]) -> dict[Var, np.ndarray]:
+    """Return the weights of the hand-written densities that have them."""
+    found = {
+        v: unweighted(reading.factors[v.name].logp)[0] for v in observed if is_handwritten(v.rv)
+    }
+    return {v: weights for v, weights in found.items() if weights.ndim}
+
+
+class Joint:
+    """Draws, densities and scores. Variables in `fixed` keep their values and lose their priors.
+
+    Observed variables in `integrated` are never simulated: given `u`, the covariance of their
+    score is known. The other ones that matter are `simulated`.
+    """
+
+    def __init__(self, reading: Reading, fixed: Values) -> None:
+        self.reading, self.wrt = reading, [v.u for v in reading.parameters]
+        self.layouts = chart(reading, "unconstrained").layouts
+        self.blocks = dict(zip(self.wrt, blocks(self.layouts).values(), strict=True))
+        self.size = sum(layout.size for layout in self.layouts)
+        self.fixed = [v for v in reading.free if v.x in fixed]
+        self.random = bayesian.random_variables(reading, self.fixed)
+        self._given = {**reading.data, **fixed}
+        self.pieces: dict[Var, list[Piece] | None] = {
+            v: own_pieces(reading, v) for v in self.random
+        }
+        self.integrated: list[Var] = []
+        self.simulated: list[Var] = []
+        for v in reading.observed:
+            self._classify(v)
+        self.drawn = self.random + self.simulated
+        self._simulator = Simulator(reading, self.drawn) if self.drawn else None
+        self._betas = {
+            v: Program(reading.on_values(pieces[0].params[1:], v.name))
+            for v in self.random
+            if (pieces := self.pieces[v]) and pieces[0].form is logit_beta
+        }
+        self.frequencies = frequencies(reading, self.simulated)
+        self.logp = {v: self._logp(v) for v in self.drawn}
+        self._checks = {
+            v: Program([c for c in reading.factors[v.name].checks if not depends([c], [v.x])])
+            for v in self.pieces
+        }
+
+    def _classify(self, v: Var) -> None:
+        reading = self.reading
+        is_parent = bool(factors_using(reading, v))
+        if not v.layout.size or not (is_parent or sources(reading, [reading.factors[v.name].logp])):
+            return
+        pieces = self.pieces[v] = families.pieces(reading.distribution(v), v.x)
+        params = reading.on_values([p for piece in pieces or () for p in piece.params], v.name)
+        known = pieces and not is_parent and not sources(reading, params, reading.observed)
+        # The Dirichlet's form is a difference, so it has no root element by element.
+        rooted = all(piece.form is not fisher.dirichlet for piece in pieces or ())
+        (self.integrated if known and rooted else self.simulated).append(v)
+
+    def _logp(self, v: Var) -> Variable:
+        """Return the log density in `u`, with as many independent rows as its transform allows."""
+        logp = self.reading.factors[v.name].logp
+        if v in self.frequencies:  # the root gives the score the variance that so many copies have
+            logp = unweighted(logp)[1] * np.sqrt(self.frequencies[v])
+        elif v in self._betas:
+            logp = logit_beta_logp(v.u, *self._betas[v].outputs)
+        elif v in self.random and isinstance(v.rv.owner.op, ICARRV):  # PyMC omits the normaliser
+            (sigma,) = self.reading.on_values([v.rv.owner.inputs[3]], v.name)
+            logp = logp - (v.layout.shape[-1] - 1) * pt.log(sigma)
+        elif v.transform is not None:
+            jacobian = self.reading.transformed(v, "log_jac_det", v.u)
+            ndim = min(logp.ndim, jacobian.ndim)
+            logp = pt.add(*(x.sum(tuple(range(ndim, x.ndim))) for x in (logp, jacobian)))
+        return self.reading.unconstrained([logp])[0]
+
+    def draw(self, n: int, rng: np.random.Generator) -> dict[Variable, np.ndarray]:
+        """Return `n` draws of `u` and of the simulated data, with everything that is held."""
+        values = self._given | (self._simulator(self._given, n, rng) if self._simulator else {})
+        located = self.locate(values)
+        for v, shapes in self._betas.items():
+            a, b = shapes(values)
+            located[v.u] = beta_tails(located[v.u], a, b, rng)
+        if bad := [v.name for v in self.drawn if not np.isfinite(located[v.u]).all()]:
+            raise bayesian.overflow(bad[:1])
+        for v, checks in self._checks.items():
+            if not all(map(np.all, checks(values))):
+                parents = sources(self.reading, checks.outputs, self.drawn)
+                raise bayesian.out_of_range(v.name, [p.name for p in parents])
+        return located
+
+    def locate(self, values: Values) -> dict[Variable, np.ndarray]:
+        """Return values on the user's scale with the parameters in `u`."""
+        located = {
+            v.x: values[v.x] for v in self.reading.free if v.x in values and not v.continuous
+        }
+        located |= {v.x: values[v.x] for v in self.reading.observed}
+        return located | dict(zip(self.wrt, self.reading.forward(values), strict=True))
+
+    def on_user_scale(self, values: Values) -> dict[Variable, np.ndarray]:
+        """Undo `locate`."""
+        xs = [v.x for v in self.reading.parameters]
+        return {**values, **dict(zip(xs, self._backward(values), strict=True))}
+
+    @cached_property
+    def _backward(self) -> Program:
+        return Program(self.reading.unconstrained([v.x for v in self.reading.parameters]))
+
+    def flatten(self, values: Values) -> np.ndarray:
+        """Return the coordinates: (coordinate, draw)."""
+        n = count(values)
+        full = [
+            np.broadcast_to(values[u], (n, *v.shape))
+            for u, v in zip(self.wrt, self.layouts, strict=True)
+        ]
+        return np.hstack([x.reshape(n, -1) for x in full]).T
+
+    def moved(self, values: Values, step: np.ndarray) -> tuple[Values, set[Variable]]:
+        """Return the values after a step (coordinate, draw), and the symbols that it moves."""
+        new = {
+            u: values[u] + step[block].T.reshape(step.shape[1], *layout.shape)
+            for (u, block), layout in zip(self.blocks.items(), self.layouts, strict=True)
+            if step[block].any()
+        }
+        return {**values, **new}, set(new)
+
+    def score(self, values: Values) -> np.ndarray:
+        """Return the gradient of the density of all that is drawn: (coordinate, draw)."""
+        return np.hstack(rows(self._score, values, derivatives=True)).T
+
+    @cached_property
+    def _score(self) -> Program:
+        require_sound_gradients(self.reading)
+        return Program(grad(stabilise(list(self.logp.values())), self.wrt), self.reading.backend)
+
+    def ancestors(self, v: Var) -> list[Var]:
+        """Return `v` and the drawn variables above it."""
+        found = [v]
+        for child in found:
+            parents = sources(self.reading, [self.reading.factors[child.name].logp], self.drawn)
+            found += [parent for parent in parents if parent not in found]
+        return found
+
+    def names(self, coordinates: np.ndarray) -> list[str]:
+        """Return the variables that own the marked coordinates."""
+        return [v.name for v in self.reading.parameters if coordinates[self.blocks[v.u]].any()]

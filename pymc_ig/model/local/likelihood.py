@@ -1,0 +1,283 @@
+"""The likelihood's Fisher information, factor by factor, and its Hessian."""
+
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+import pytensor.scalar as ps
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.graph.basic import Variable
+from scipy import sparse
+
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.engine.analysis.dependence import dependence
+from pymc_ig.engine.batches import Values, select
+from pymc_ig.engine.derivatives import hessian_by_differences
+from pymc_ig.engine.derivatives.hessian import Hessian
+from pymc_ig.engine.derivatives.repairs import uses_differences
+from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
+from pymc_ig.engine.program import Program, evaluate
+from pymc_ig.engine.rewrite import free_inputs, is_copy, scalar_op
+from pymc_ig.model.checks.regularity import (
+    only_by_steps,
+    require_known_censoring,
+    require_no_corner,
+    singular_cases,
+    sources,
+)
+from pymc_ig.model.checks.rounding import only_rounding
+from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.distributions import families
+from pymc_ig.model.distributions.missing import observed_logp, observed_part
+from pymc_ig.model.local.by_observation import Itemised, ItemisedForm, ItemisedScalar, owners
+from pymc_ig.model.local.term import Scores
+from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.simulate import Simulator
+from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.passes import passes
+
+DIFFERENCES = (
+    "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
+    "good to about 1e-8."
+)
+
+
+def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
+    """Split a log density that is multiplied by an array of weights, which count as frequencies."""
+    while is_copy(logp.owner):
+        logp = logp.owner.inputs[0]
+    if isinstance(scalar_op(logp.owner), ps.Mul) and len(logp.owner.inputs) == 2:
+        for weights, rest in permutations(logp.owner.inputs):
+            if not free_inputs([weights]):
+                (values,) = evaluate([weights])
+                if values.size > 1 and values.min() >= 0:
+                    return values.astype(float), rest
+    return np.ones(()), logp
+
+
+def _require_smooth(reading: Reading, graphs: list[Variable], point: Values) -> None:
+    if stepped := only_by_steps(reading, graphs, point):
+        raise NotDefinedError(
+            f"The likelihood is a step function of {listing(map(repr, stepped))}: the data do bear "
+            "on it, but no gradient shows how, so there is no Fisher information. Replace the step "
+            "by a smooth one, such as a sigmoid."
+        )
+
+
+class Observation:
+    """The Fisher information in one observed variable, by the best method that applies."""
+
+    def __init__(self, reading: Reading, v: Var, point: Values) -> None:
+        self.reading, self.var = reading, v
+        self._wrt = [p.x for p in reading.parameters]
+        self._closed: ItemisedForm | None = None
+        self._scalar: ItemisedScalar | None = None
+        self._scores: Scores | None = None
+        self._logp = observed_logp(reading, v)
+        self._edges = Edges(reading, v, point)
+        self._edges.require_gentle(point)
+        require_known_censoring(reading, v)
+        op = v.rv.owner.op
+        self._handwritten = isinstance(op, CustomDistRV) or (
+            isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob
+        )
+        self._frequencies = np.ones(())
+        if self._handwritten:
+            self._frequencies, self._logp = unweighted(self._logp)
+        rv, value = observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
+        self._pieces = families.pieces(rv, value) or []
+        if self._pieces:
+            self._closed = ItemisedForm(reading, self._pieces, v.name, point)
+            self.graphs = self._closed.graphs
+        else:
+            self.graphs = stabilise([self._logp])
+            (rows,) = dependence(self.graphs, [v.x], point)
+            matrix = rows.matrix()
+            self._separate = matrix.sum(axis=0).max(initial=0) <= 1
+            own = rows.index.shape == v.layout.shape and np.array_equal(
+                matrix.indices, np.arange(v.layout.size)
+            )
+            if own and sources(reading, self.graphs, reading.observed) == [v]:
+                self._scalar = ItemisedScalar(
+                    self.graphs[0], v.x, self._wrt, point, reading.backend
+                )
+                self._scalar.frequencies = (self._frequencies * np.ones(v.layout.shape)).ravel()
+        self._check = singular_cases(reading, self.graphs)
+        self._random = bool(sources(reading, self.graphs, reading.observed))
+        self.notes = [DIFFERENCES] if uses_differences(self.graphs, self._wrt) else []
+
+    def exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
+        """Return the information, or None if it has to be averaged over simulated data."""
+        self._check(point)
+        self._edges.require_gentle(point)
+        found = self._exact(point, tangents)
+        if found is None or not found.parts:
+            return found
+
+        def norms(near: Values) -> np.ndarray | None:
+            other = self._exact(near, tangents)
+            return None if other is None else other.parts[0][0].column_norms()
+
+        ((jacobian, weights),) = found.parts
+        idle = only_rounding(jacobian.column_norms(), norms, point, self._wrt, 1e-7)
+        return Squares.of(jacobian.keeping(~idle), weights) if idle.any() else found
+
+    def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
+        if self._closed:
+            return None if self._random else self._closed(point)
+        return self._scalar(point, self._handwritten, tangents) if self._scalar else None
+
+    def itemised(self, point: Values, tangents: sparse.csr_array | None) -> Itemised:
+        """Return the information by observation, each given the observed values that it depends on.
+
+        Where only simulation would give that, return the observed information, undivided.
+        """
+        found = self.exact(point, tangents)
+        if self._closed:
+            pairs = zip(self._pieces, self._closed.shapes, strict=True)
+            owner = [owners(self.reading, p, self.var.x, shape, point) for p, shape in pairs]
+            return Itemised(found or self._closed(point), self._closed.terms(owner, point))
+        if self._scalar and found:
+            return Itemised(found, self._scalar.terms(found))
+        require_no_corner(self.reading, self.var.name, self.graphs[0])
+        logp = self.graphs[0] * self._frequencies
+        return Itemised(Hessian([logp], self._wrt, point).negated(point), None)
+
+    @property
+    def by_quadrature(self) -> bool:
+        return self._scalar is not None
+
+    def width(self, point: Values) -> int:
+        """Return the array elements that one simulated data set needs."""
+        self._edges.require_gentle(point, simulated=True)
+        if not self._closed and not self._scores:
+            if self._handwritten and self._scalar:
+                raise NotDefinedError("Write a normalised `logp`, or use ig.observed_information.")
+            logp = self.graphs[0] * np.sqrt(self._frequencies)
+            self._scores = Scores(self.reading, logp if self._separate else logp.sum(), point)
+        source = self._closed or self._scores
+        assert source is not None
+        return source.jacobian.width(point)
+
+    def averaged(self, values: Values) -> tuple[sparse.csr_array, np.ndarray | float]:
+        """Return the information averaged over simulated data, and the mean score."""
+        if self._closed:
+            return self._closed(values).matrix, 0.0
+        assert self._scores is not None
+        return self._scores(values)
+
+
+class Likelihood:
+    """All observed variables that depend on a parameter."""
+
+    def __init__(self, reading: Reading, point: Values) -> None:
+        self.reading = reading
+        self.observations = [
+            Observation(reading, v, point)
+            for v in reading.observed
+            if v.layout.size and sources(reading, [reading.factors[v.name].logp])
+        ]
+        _require_smooth(reading, [g for o in self.observations for g in o.graphs], point)
+        self._simulators: dict[tuple[Observation, ...], Simulator] = {}
+
+    def simulated(
+        self,
+        observations: Sequence[Observation],
+        point: Values,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return these observations' information and score, averaged over new data sets."""
+        simulator = self._simulator(tuple(observations))
+        n = sum(v.layout.size for v in self.reading.parameters)
+        information, score = sparse.csr_array((n, n)), np.zeros(n)
+        width = max(o.width(point) for o in observations)
+        for many in passes(draws, sum(v.layout.size for v in simulator.variables) // 16):
+            data = simulator(point, many.stop - many.start, rng)
+            for part in passes(many.stop - many.start, width // 4):
+                for o in observations:
+                    matrix, mean = o.averaged({**point, **select(data, part)})
+                    information += matrix * ((part.stop - part.start) / draws)
+                    score += mean * ((part.stop - part.start) / draws)
+        return information, score
+
+    def _simulator(self, observations: tuple[Observation, ...]) -> Simulator:
+        if observations not in self._simulators:
+            reading = self.reading
+            needed = sources(reading, [g for o in observations for g in o.graphs], reading.observed)
+            for v in needed:  # grows by each variable's observed parents
+                parents = sources(reading, [reading.factors[v.name].logp], reading.observed)
+                needed += [p for p in parents if p not in needed]
+            self._simulators[observations] = Simulator(reading, needed)
+        return self._simulators[observations]
+
+
+def likelihood(reading: Reading, point: Values) -> Likelihood:
+    """Return the reading's likelihood, built anew when a closed form has been registered."""
+    key = (Likelihood, *families.REGISTERED.items())
+    if key not in reading.cache:
+        reading.cache[key] = Likelihood(reading, point)
+    return reading.cache[key]
+
+
+class Curvature:
+    """The gradient and Hessian of the log likelihood of the data at hand."""
+
+    def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
+        self._wrt = wrt = [v.x for v in reading.parameters]
+        self._edges = [Edges(reading, v, point) for v in reading.observed]
+        for edges in self._edges:
+            edges.require_gentle(point)
+        self.names = [*(v.name for v in reading.observed), *potentials]
+        terms = [observed_logp(reading, v) for v in reading.observed]
+        self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
+        _require_smooth(reading, self.terms, point)
+        for name, term in zip(self.names, self.terms, strict=True):
+            require_no_corner(reading, name, term)
+        self._logp = Program(self.terms, reading.backend)
+        self.gradient = Program(grad(self.terms, wrt), reading.backend)
+        self._check = singular_cases(reading, self.terms)
+        self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
+        self._hessian: Hessian | hessian_by_differences.DifferencedHessian
+        try:
+            self._hessian = Hessian(self.terms, wrt, point, reading.backend)
+        except NoGradientError:
+            self._hessian = hessian_by_differences.DifferencedHessian(self.gradient, wrt)
+            self.notes.append(hessian_by_differences.NOTE)
+
+    def negated_hessian(self, point: Values) -> Squares:
+        """Return the observed information in all elements of the parameters."""
+        for name, logp in zip(self.names, self._logp(point), strict=True):
+            if not np.isfinite(logp).all():
+                raise ValueError(
+                    f"The data {name!r} have zero density at this point, so there is no curvature. "
+                    "Choose values for at= under which they are possible."
+                )
+        self._check(point)
+        for edges in self._edges:
+            edges.require_gentle(point)
+        found = self._hessian.negated(point)
+
+        def sizes(near: Values) -> np.ndarray:
+            matrix = abs((found if near is point else self._hessian.negated(near)).matrix)
+            return np.append(matrix.sum(axis=1), matrix.diagonal())
+
+        # At an optimum, cross terms that are rounding may outweigh a real diagonal in a large unit.
+        row, diagonal = np.split(only_rounding(sizes(point), sizes, point, self._wrt, 1e-4), 2)
+        idle = row & (diagonal | (found.matrix.diagonal() == 0))
+        return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
+
+
+def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> Curvature:
+    """Return the curvature of the observed variables and these Potentials."""
+    key = (Curvature, *potentials)
+    if key not in reading.cache:
+        reading.cache[key] = Curvature(reading, potentials, point)
+    return reading.cache[key]
+
+
+def potential_information(reading: Reading, name: str, point: Values) -> Squares:
+    """Return minus the Hessian of one Potential."""
+    terms = stabilise([reading.factors[name].logp])
+    require_no_corner(reading, name, terms[0])
+    return Hessian(terms, [v.x for v in reading.parameters], point).negated(point)

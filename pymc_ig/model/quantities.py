@@ -1,0 +1,73 @@
+"""The quantities to be bounded, as functions of `u`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.engine.batches import Values, count, first
+from pymc_ig.engine.program import Program, rows
+from pymc_ig.model.checks.continuity import roughness
+from pymc_ig.model.checks.regularity import require_differentiable, sources
+from pymc_ig.model.local.by_draw import Slopes
+from pymc_ig.model.local.joint import Joint
+from pymc_ig.numerics.linalg.assembly import flat
+
+
+class Targets:
+    """Free variables and Deterministics. Their Jacobian has entries at `rows` and `cols`.
+
+    `smooth` marks the elements whose gradient is continuous, and `movers` holds the symbols on
+    which any gradient depends.
+    """
+
+    def __init__(self, joint: Joint, names: Sequence[str], sample: Values) -> None:
+        if not names:
+            raise ValueError("var_names is empty. Name a variable, or pass None for all.")
+        reading, point = joint.reading, first(sample)
+        quantities = [reading.quantity(name) for name in names]
+        unknown = [v for v in reading.free if v.x not in point and not v.continuous]
+        for name, graph in zip(names, quantities, strict=True):
+            if used := sources(reading, [graph], reading.observed + unknown):
+                raise NotDefinedError(
+                    f"{name!r} is made of data or discrete values ({listing(v.name for v in used)})"
+                    ", so it has no gradient to bound. Leave it out of var_names."
+                )
+            require_differentiable(reading, name, graph, joint.on_user_scale(point))
+        graphs = reading.unconstrained(quantities)
+        derived = [i for i, name in enumerate(names) if name in reading.deterministics]
+        found = roughness([graphs[i] for i in derived], [v.u for v in joint.random], sample)
+        self._program = Program(graphs, reading.backend)
+        undefined = [i for i, x in enumerate(self._program(sample)) if not np.isfinite(x).all()]
+        for i in [derived[i] for i in found.broken] + undefined:
+            raise NotDefinedError(
+                f"{names[i]!r} jumps, or is undefined for some values that the prior "
+                "allows, so it has no Bayesian bound. Leave it out of var_names."
+            )
+        self._slopes = [Slopes(reading, [graph], point) for graph in graphs]
+        shapes = [slopes.jacobian.shapes[0] for slopes in self._slopes]
+        self.layouts = [reading.layout(*pair) for pair in zip(names, shapes, strict=True)]
+        sizes = [layout.size for layout in self.layouts]
+        self.size, starts = sum(sizes), np.cumsum([0, *sizes])
+        self._entries = [flat(slopes.example) for slopes in self._slopes]
+        self.rows = np.concatenate(
+            [e.rows + i for e, i in zip(self._entries, starts, strict=False)]
+        )
+        self.cols = np.concatenate([e.cols for e in self._entries])
+        kinked = {derived[i] for i in found.kinked}
+        self.smooth = np.repeat([i not in kinked for i in range(len(names))], sizes)
+        self.movers = set().union(*(s.movers for s in self._slopes)) & {v.u for v in joint.random}
+        self.width = max(len(self.rows), *(slopes.width for slopes in self._slopes))
+
+    def __call__(self, values: Values) -> np.ndarray:
+        """Return the elements: (element, draw)."""
+        return np.hstack(rows(self._program, values)).T
+
+    def gradient(self, values: Values) -> np.ndarray:
+        """Return the Jacobian's entries: (entry, draw), with one column if they do not vary."""
+        n = count(values) if self.movers else 1
+        parts = [
+            (flat(slopes(values)) if slopes.movers else entries).values.T
+            for slopes, entries in zip(self._slopes, self._entries, strict=True)
+        ]
+        return np.concatenate([np.broadcast_to(x, (len(x), n)) for x in parts])

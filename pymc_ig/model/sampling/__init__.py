@@ -1,0 +1,1 @@
+"""PyMC's samplers, their starting points and their output."""

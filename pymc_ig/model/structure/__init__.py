@@ -1,0 +1,1 @@
+"""What depends on what: parents, local terms, random effects and levels."""

@@ -1,0 +1,36 @@
+"""Which graphs use which variable. Work on one variable then need not read the whole model."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import walk
+
+from pymc_ig.engine.rewrite import value_inputs
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.reading import Reading, Var
+
+
+def used_values(graphs: list[Variable]) -> set[Variable]:
+    """Return the graphs and all that their values depend on."""
+    return set(walk(graphs, lambda v: value_inputs(v.owner) if v.owner else ()))
+
+
+def users[K](graphs: Mapping[K, Variable]) -> dict[Variable, list[K]]:
+    """Return, for each input, the keys of the graphs whose values depend on it."""
+    keys = defaultdict[Variable, list[K]](list)
+    for key, graph in graphs.items():
+        for v in used_values([graph]):
+            if v.owner is None:
+                keys[v].append(key)
+    return dict(keys)
+
+
+@per_reading
+def _factor_users(reading: Reading) -> dict[Variable, list[str]]:
+    return users({name: factor.logp for name, factor in reading.factors.items()})
+
+
+def factors_using(reading: Reading, v: Var) -> list[str]:
+    """Name the factors, other than its own, whose values depend on a variable."""
+    return [name for name in _factor_users(reading).get(v.x, ()) if name != v.name]

@@ -1,0 +1,1 @@
+"""`hierarchy`: the information in each level of a model, and the data's share in it."""

@@ -1,0 +1,1 @@
+"""Numerical methods on plain arrays. They know nothing of models."""

@@ -1,0 +1,1 @@
+"""Closed forms that work on arrays and on PyTensor's tensors alike."""

@@ -1,0 +1,1 @@
+"""Means and integrals, with their errors."""

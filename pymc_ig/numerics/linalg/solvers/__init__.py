@@ -1,0 +1,1 @@
+"""One factorisation a file. `choose.py` picks among them."""

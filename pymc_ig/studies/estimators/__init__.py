@@ -1,0 +1,1 @@
+"""The estimators that a study can run. `registry.py` lists them."""
