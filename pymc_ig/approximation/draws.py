@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.importance import Weighted
 
 
-class Drawn(NamedTuple):
+class ProjectionDraws(NamedTuple):
     """`u` holds the projected coordinates, and `outside` the share of q that has no density."""
 
     u: np.ndarray
@@ -23,18 +23,22 @@ class Drawn(NamedTuple):
 
 
 def _completed(
-    target: Joint, u: np.ndarray, logp: np.ndarray, log_q: np.ndarray, rng: np.random.Generator
-) -> Drawn:
+    target: JointPosterior,
+    u: np.ndarray,
+    logp: np.ndarray,
+    log_q: np.ndarray,
+    rng: np.random.Generator,
+) -> ProjectionDraws:
     values, joint, given = target.complete(u, logp, rng)
-    return Drawn(u, values, joint, log_q + given)
+    return ProjectionDraws(u, values, joint, log_q + given)
 
 
-def require_room(target: Joint, n: int) -> None:
+def require_room(target: JointPosterior, n: int) -> None:
     size = sum(v.layout.size for v in target.reading.free)
     require_memory(32 * n * size, f"Making {n:,} draws of {size:,} elements", "Use fewer draws.")
 
 
-def draw(target: Joint, q: Gaussian, n: int, rng: np.random.Generator) -> Drawn:
+def draw(target: JointPosterior, q: Gaussian, n: int, rng: np.random.Generator) -> ProjectionDraws:
     """Draw from q, cut to where the model has a density."""
     u, log_q = q.sample(n, rng)
     logp, tried = target.logp(u), n
@@ -50,7 +54,9 @@ def draw(target: Joint, q: Gaussian, n: int, rng: np.random.Generator) -> Drawn:
     return drawn._replace(outside=1 - n / tried)
 
 
-def resample(target: Joint, found: Weighted, along: int, n: int, rng: np.random.Generator) -> Drawn:
+def resample(
+    target: JointPosterior, found: Weighted, along: int, n: int, rng: np.random.Generator
+) -> ProjectionDraws:
     """Draw from weighted draws. Their density is taken as the target's own."""
     picks = found.resample(n, along, rng)
     logp = found.logp[picks]
@@ -58,7 +64,7 @@ def resample(target: Joint, found: Weighted, along: int, n: int, rng: np.random.
     return drawn._replace(weighted=found)
 
 
-def draw_latents(target: Joint, n: int, rng: np.random.Generator) -> Drawn:
+def draw_latents(target: JointPosterior, n: int, rng: np.random.Generator) -> ProjectionDraws:
     """Draw where nothing is left to project."""
     u = np.zeros((n, 0))
     (logp,) = target.logp(u[:1])

@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_ig.approximation.ladder import Job
 from pymc_ig.approximation.project import FAMILIES, METHODS, Projected
 from pymc_ig.approximation.result import build_tree, fit_group
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError, unknown_name, warn
 from pymc_ig.information.fisher import Seed
@@ -146,7 +146,7 @@ def _stored(reading: Reading, var_names: str | Sequence[str] | None) -> tuple[st
     return tuple(names)
 
 
-def _advice(job: Job, target: Joint, found: Projected | None) -> str:
+def _advice(job: Job, target: JointPosterior, found: Projected | None) -> str:
     options = []
     if job.family in ("mean_field", "blocks"):
         options.append("the default family")

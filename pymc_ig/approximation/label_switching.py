@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import blocks
 from pymc_ig.model.distributions.components import component_counts, transform_names
@@ -22,7 +22,7 @@ _MOST_LABELS, _MOST_TRIED, _WORK = 12, 255, 2**24
 _ELEMENTWISE = {"log", "logodds", "interval", "simplex"}
 
 
-class Axis(NamedTuple):
+class LabelAxis(NamedTuple):
     """An axis of a variable, which is `at` some coordinates. None: the log odds of two labels."""
 
     variable: Var
@@ -54,7 +54,7 @@ class Relabelling:
     """Axes over `k` labels. Reordering them is linear, and keeps volumes."""
 
     k: int
-    axes: tuple[Axis, ...]
+    axes: tuple[LabelAxis, ...]
 
     @property
     def generators(self) -> list[np.ndarray]:
@@ -68,7 +68,7 @@ class Relabelling:
         return u
 
 
-class Trial(NamedTuple):
+class RelabellingTrial(NamedTuple):
     """What a relabelling does to the log density of some draws."""
 
     move: Relabelling
@@ -81,20 +81,22 @@ class Trial(NamedTuple):
         return self.apart and self.gains.max() > -NEGLIGIBLE
 
 
-def _candidates(target: Joint, k: int) -> Iterator[Relabelling]:
+def _candidates(target: JointPosterior, k: int) -> Iterator[Relabelling]:
     """Yield the whole set of axes that could run over k labels, and then its subsets."""
-    density, axes, odds = target.density, list[Axis](), list[Axis]()
+    density, axes, odds = target.density, list[LabelAxis](), list[LabelAxis]()
     for v, at in zip(density.variables, blocks(density.layouts).values(), strict=True):
         if set(kinds := transform_names(v)) <= _ELEMENTWISE:
-            axes += [Axis(v, at, i) for i, n in enumerate(v.layout.shape) if n == k]
+            axes += [LabelAxis(v, at, i) for i, n in enumerate(v.layout.shape) if n == k]
         if k == 2 and v.layout.size == 1 and kinds in (["logodds"], ["interval"]):
-            odds.append(Axis(v, at, None))
+            odds.append(LabelAxis(v, at, None))
     every = [*axes, *odds] if axes else []
     for size in sorted(range(1, len(every) + 1), key=lambda n: min(n, len(every) - n)):
         yield from (Relabelling(k, some) for some in combinations(every, size))
 
 
-def _trials(target: Joint, moves: list[Relabelling], u: np.ndarray) -> list[Trial]:
+def _trials(
+    target: JointPosterior, moves: list[Relabelling], u: np.ndarray
+) -> list[RelabellingTrial]:
     images = np.array([[move(u, order) for order in move.generators] for move in moves])
     own, *others = target.logp(np.vstack([u, images.reshape(-1, target.size)])).reshape(-1, len(u))
     ends = np.reshape(others, images.shape[:-1])
@@ -103,25 +105,27 @@ def _trials(target: Joint, moves: list[Relabelling], u: np.ndarray) -> list[Tria
     halfway = target.logp(((images[best] + u) / 2).reshape(-1, target.size))
     depth = np.median(np.minimum(own, ends[best]) - halfway.reshape(ends[best].shape), axis=-1)
     return [
-        Trial(moves[i], gains[i], np.allclose(ends[i], own, 1e-9), bool((d > VALLEY).any()))
+        RelabellingTrial(
+            moves[i], gains[i], np.allclose(ends[i], own, 1e-9), bool((d > VALLEY).any())
+        )
         for i, d in zip(best, depth, strict=True)
     ]
 
 
-def _merit(trial: Trial) -> tuple[bool, bool, float]:
+def _merit(trial: RelabellingTrial) -> tuple[bool, bool, float]:
     """Prefer the least exact symmetry; or else, where the density hardly decides, more axes."""
     size = len(trial.move.axes)
     return trial.matters, trial.exact, -size if trial.exact else trial.gains.sum() + 2 * size
 
 
-def find_relabelling(target: Joint, draws: np.ndarray) -> Trial | None:
+def find_relabelling(target: JointPosterior, draws: np.ndarray) -> RelabellingTrial | None:
     """Return the relabelling that may make copies of a mode. Refuse a posterior with several."""
     u, mixed = (
         draws[np.linspace(0, len(draws) - 1, 3).astype(int)],
         component_counts(target.reading),
     )
     lengths = {n for v in target.density.variables for n in v.layout.shape if 1 < n <= _MOST_LABELS}
-    found = list[Trial]()
+    found = list[RelabellingTrial]()
     for k in sorted({*mixed, *lengths}):
         most = _MOST_TRIED if k in mixed else min(_MOST_TRIED, _WORK // (12 * target.cost))
         if moves := list(islice(_candidates(target, k), most)):

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_ig.approximation.draws import Drawn, draw, draw_latents, require_room, resample
+from pymc_ig.approximation.draws import ProjectionDraws, draw, draw_latents, require_room, resample
 from pymc_ig.approximation.methods.cubature import fit_large, suits
 from pymc_ig.approximation.methods.e_projection import CRAWLING, Projection
 from pymc_ig.approximation.project import Projected, Projector
-from pymc_ig.approximation.targets import Collapsed, Joint, target_of
+from pymc_ig.approximation.targets import JointPosterior, MarginalPosterior, target_of
 from pymc_ig.approximation.verdict import Quality, judge
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.layout import listed
@@ -31,9 +31,9 @@ _CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest 
 
 
 class Fitted(NamedTuple):
-    target: Joint
+    target: JointPosterior
     found: Projected | None
-    drawn: Drawn
+    drawn: ProjectionDraws
     quality: Quality
 
 
@@ -69,12 +69,15 @@ class Job:
             return plain
         return self._without_latents(target, stage) or plain
 
-    def _without_latents(self, target: Joint, stage: Projection) -> Fitted | None:
+    def _without_latents(self, target: JointPosterior, stage: Projection) -> Fitted | None:
         """Return the fit with the evident latents marginalised, if there are any and it works."""
         if not (names := evident_latents(target.reading)):
             return None
         with suppress(NotDefinedError, MemoryError, np.linalg.LinAlgError):
-            other, some = Collapsed(target.reading, names), stage.q.mean + stage.sample.offsets[:16]
+            other, some = (
+                MarginalPosterior(target.reading, names),
+                stage.q.mean + stage.sample.offsets[:16],
+            )
             if other.method == "sampling":
                 return None
             if other.method != "gaussian" and target.density.kinked(some):
@@ -84,7 +87,9 @@ class Job:
             return self._converged(other)
         return None
 
-    def _large(self, target: Collapsed, whole: Joint, q: Gaussian) -> Fitted | None:
+    def _large(
+        self, target: MarginalPosterior, whole: JointPosterior, q: Gaussian
+    ) -> Fitted | None:
         """Make do with a few integrals. If that is poor, give each draw its own where bearable."""
         few = None
         if self.projection == "e" and not self.resample and suits(target):
@@ -97,14 +102,14 @@ class Job:
             return self._resampled(target, few.found) or few
         return self._converged(target) if target.draw_cost * target.size <= 8 * _BEARABLE else None
 
-    def _converged(self, target: Joint) -> Fitted | None:
+    def _converged(self, target: JointPosterior) -> Fitted | None:
         fitted = self._fit(target)
         return fitted if fitted.found and fitted.found.converged else None
 
-    def _projector(self, target: Joint) -> Projector:
+    def _projector(self, target: JointPosterior) -> Projector:
         return Projector(target, self.family, self.rng)
 
-    def _fit(self, target: Joint) -> Fitted:
+    def _fit(self, target: JointPosterior) -> Fitted:
         if not target.size:
             return self._judged(target, None, draw_latents(target, self.draws, self.rng))
         if self.given is not None:
@@ -113,7 +118,7 @@ class Job:
         *_, last = self._projector(target).stages(self.start, whole=self.projection == "m")
         return self._finish(target, last)
 
-    def _finish(self, target: Joint, start: Projection) -> Fitted:
+    def _finish(self, target: JointPosterior, start: Projection) -> Fitted:
         projector, moments = self._projector(target), self.projection == "m"
         start, rival = projector.explore(start, self.start, whole=moments)
         if moments:
@@ -122,7 +127,7 @@ class Job:
             found = Projected(start.q, "natural gradient", start.converged, start)
         return self._draw(target, found._replace(rival=rival))
 
-    def _draw(self, target: Joint, found: Projected) -> Fitted:
+    def _draw(self, target: JointPosterior, found: Projected) -> Fitted:
         misfit = found.start.misfit if found.start else np.zeros(target.size)
         wanted = self.resample
         if wanted is None:
@@ -135,7 +140,7 @@ class Job:
             fitted.quality.faults.append("Importance sampling failed, so nothing was resampled.")
         return fitted
 
-    def _resampled(self, target: Joint, found: Projected) -> Fitted | None:
+    def _resampled(self, target: JointPosterior, found: Projected) -> Fitted | None:
         if target.size > MOST_COORDINATES:
             return None
         weighted = importance_sample(target, found.q, 3 * self.draws // 2, 2**26, self.rng)
@@ -144,11 +149,13 @@ class Job:
         along = int(found.start.misfit.argmax()) if found.start else 0
         return self._judged(target, found, resample(target, weighted, along, self.draws, self.rng))
 
-    def _judged(self, target: Joint, found: Projected | None, drawn: Drawn) -> Fitted:
+    def _judged(
+        self, target: JointPosterior, found: Projected | None, drawn: ProjectionDraws
+    ) -> Fitted:
         return Fitted(target, found, drawn, judge(target, found, drawn, self.rng))
 
 
-def _margin(whole: Joint, q: Gaussian, part: Joint) -> Gaussian:
+def _margin(whole: JointPosterior, q: Gaussian, part: JointPosterior) -> Gaussian:
     """Return the marginal of q for the coordinates of `part`."""
     index = part.density.flatten(whole.density.values(np.arange(whole.size)[None]))[0].astype(int)
     columns = (np.arange(whole.size)[:, None] == index).astype(float)

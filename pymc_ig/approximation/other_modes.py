@@ -19,7 +19,7 @@ _NEGLIGIBLE = -25.0  # in the log of a share of the variance
 _WORK = 2**21
 
 
-class Beyond(NamedTuple):
+class DistantMass(NamedTuple):
     """For each coordinate, what lies far out, as a share of the draws' mass and variance.
 
     `mass` leaves out a tail that falls from the start, which Student's t does reach.
@@ -31,14 +31,14 @@ class Beyond(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def beyond(reading: Reading, draws: Values) -> Beyond:
+def beyond(reading: Reading, draws: Values) -> DistantMass:
     """Integrate outward from a typical draw, along as many axes as is affordable.
 
     Continuous latents keep their values: far out, their integrals are slow and inexact.
     """
     target = target_of(reading, [])
     size, density = target.size, target.density
-    found = Beyond(density.layouts, np.zeros(size), np.zeros(size))
+    found = DistantMass(density.layouts, np.zeros(size), np.zeros(size))
     if not (size and target.exact and target.cost <= _WORK // 16):
         return found
     u = density.flatten(thinned(draws, max(200, _WORK // size)))

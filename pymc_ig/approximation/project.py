@@ -16,7 +16,7 @@ from pymc_ig.approximation.methods.m_projection import (
     match_gaussian,
     match_weighted,
 )
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.model.structure.sites import sites
 from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian
@@ -52,7 +52,7 @@ class Projected(NamedTuple):
 class Projector:
     """Projects one target onto one family."""
 
-    target: Joint
+    target: JointPosterior
     family: str | None
     rng: np.random.Generator
 
@@ -199,7 +199,9 @@ class Projector:
         return Projected(q, "importance", found.reliable, start, found)
 
 
-def _starts(target: Joint, centre: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _starts(
+    target: JointPosterior, centre: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Yield the initial point, and then the best of some points ever further from it."""
     yield centre
     for spread in (0.1, 1, 3, 10, 100):

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from pymc_ig.approximation.draws import Drawn
+from pymc_ig.approximation.draws import ProjectionDraws
 from pymc_ig.approximation.project import Projected
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.layout import blocks, labels
 from pymc_ig.core.storable import storable
 from pymc_ig.engine.batches import select
@@ -22,7 +22,12 @@ FORMAT_VERSION = 1
 
 
 def build_tree(
-    model: Any, target: Joint, names: tuple[str, ...], drawn: Drawn, n: int, fit: xr.Dataset
+    model: Any,
+    target: JointPosterior,
+    names: tuple[str, ...],
+    drawn: ProjectionDraws,
+    n: int,
+    fit: xr.Dataset,
 ) -> xr.DataTree:
     """Return the first n draws as `pm.sample` would, with the group `fit`."""
     draws = posterior_group(target.reading, names, select(drawn.values, slice(n)), n)
@@ -42,7 +47,11 @@ def build_tree(
 
 
 def fit_group(
-    target: Joint, found: Projected | None, drawn: Drawn, k: float, attrs: Mapping[str, str]
+    target: JointPosterior,
+    found: Projected | None,
+    drawn: ProjectionDraws,
+    k: float,
+    attrs: Mapping[str, str],
 ) -> xr.Dataset:
     """Return the Gaussian and the figures that describe it."""
     whole, ratios = posterior(target.reading), drawn.log_p - drawn.log_q

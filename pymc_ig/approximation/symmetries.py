@@ -9,12 +9,12 @@ from scipy import special
 from pymc_ig.approximation.label_switching import (
     NEGLIGIBLE,
     VALLEY,
-    Axis,
+    LabelAxis,
     Relabelling,
-    Trial,
+    RelabellingTrial,
     find_relabelling,
 )
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import blocks
 from pymc_ig.model.distributions.components import interchangeable, transform_names
@@ -31,7 +31,7 @@ class Folded:
     `u` holds some draws, which choose the turn and the variable that sets the order.
     """
 
-    def __init__(self, target: Joint, u: np.ndarray) -> None:
+    def __init__(self, target: JointPosterior, u: np.ndarray) -> None:
         self.target, self.size, density = target, target.size, target.density
         self._where = dict(zip(density.variables, blocks(density.layouts).values(), strict=True))
         self._angles = np.zeros(self.size, bool)
@@ -51,8 +51,8 @@ class Folded:
     def folds(self) -> bool:
         return bool(self._move.axes) or bool(self._angles.any())
 
-    def _adopt(self, found: Trial, u: np.ndarray) -> None:
-        def separation(axis: Axis) -> float:
+    def _adopt(self, found: RelabellingTrial, u: np.ndarray) -> None:
+        def separation(axis: LabelAxis) -> float:
             gaps = np.diff(np.sort(axis.keys(u)))
             return float(np.nan_to_num(gaps.mean(axis=0) / gaps.std(axis=0)).min())
 

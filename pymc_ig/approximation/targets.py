@@ -7,7 +7,7 @@ import numpy as np
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent import Conditional, marginal
-from pymc_ig.latent.methods.gaussian import Gaussian
+from pymc_ig.latent.methods.gaussian import GaussianConditional
 from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.density.flat import density
 from pymc_ig.model.inputs.points import left_out
@@ -36,7 +36,7 @@ def with_discrete(reading: Reading, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*names, *discrete]))
 
 
-class Joint:
+class JointPosterior:
     """The posterior of the continuous variables. Any discrete ones are `predicted`."""
 
     method, exact = "none", True
@@ -92,7 +92,7 @@ class Joint:
         return values, whole.joint(values)
 
 
-class Collapsed(Joint):
+class MarginalPosterior(JointPosterior):
     """The marginal posterior of the continuous variables other than `names`.
 
     Unless it is `fine`, quadrature stops at an error that no Monte Carlo figure would show.
@@ -158,7 +158,7 @@ class Collapsed(Joint):
         white = stratified(len(u), self.marginal.integrand.size["z"] if gaussian else 0, rng)
         peak, log_q = np.zeros(len(u)), -(np.vecdot(white, white) + white.shape[1] * _LOG_2PI) / 2
         for part, conditional in self._conditionals(u):
-            if isinstance(conditional, Gaussian):
+            if isinstance(conditional, GaussianConditional):
                 new = conditional.coloured(white[None, part])
                 peak[part] = conditional.precision.log_pivots.sum(axis=1) / 2
             else:
@@ -189,13 +189,13 @@ class Collapsed(Joint):
             return False
 
 
-def target_of(reading: Reading, latents: Sequence[str], fine: bool = False) -> Joint:
+def target_of(reading: Reading, latents: Sequence[str], fine: bool = False) -> JointPosterior:
     """Return the posterior with these variables integrated out, and all discrete ones."""
     names = with_discrete(reading, latents)
-    return Collapsed(reading, names, fine) if names else Joint(reading)
+    return MarginalPosterior(reading, names, fine) if names else JointPosterior(reading)
 
 
-class Weighed(Collapsed):
+class PseudoMarginal(MarginalPosterior):
     """Laplace's marginal, made exact on average: `logp` is the weight of a draw of the latents.
 
     Its exponential is unbiased, which is all that importance sampling needs. The value and gradient

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.approximation.draws import Drawn
+from pymc_ig.approximation.draws import ProjectionDraws
 from pymc_ig.approximation.other_modes import beyond
 from pymc_ig.approximation.project import Projected
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import labels
 from pymc_ig.model.density.flat import Density
@@ -37,7 +37,10 @@ class Quality(NamedTuple):
 
 
 def judge(
-    target: Joint, found: Projected | None, drawn: Drawn, rng: np.random.Generator
+    target: JointPosterior,
+    found: Projected | None,
+    drawn: ProjectionDraws,
+    rng: np.random.Generator,
 ) -> Quality:
     """Measure the fit. `found` is None where there was nothing to project."""
     weights, k = smooth(drawn.log_p - drawn.log_q)
@@ -68,7 +71,7 @@ def worst(names: list[str], sizes: np.ndarray, limit: float) -> str:
     return listing((names[i] for i in order[: max(1, (sizes > limit).sum())]), most=4)
 
 
-def _unconverged(target: Joint, found: Projected) -> str:
+def _unconverged(target: JointPosterior, found: Projected) -> str:
     if found.method == "ep":
         return "Expectation propagation did not converge."
     if found.weighted is not None:
@@ -87,9 +90,9 @@ def _unconverged(target: Joint, found: Projected) -> str:
 
 
 def _judge_gaussian(
-    target: Joint,
+    target: JointPosterior,
     found: Projected,
-    drawn: Drawn,
+    drawn: ProjectionDraws,
     weights: np.ndarray,
     quality: Quality,
     rng: np.random.Generator,
@@ -125,7 +128,7 @@ def _judge_gaussian(
         faults.append(f"The posterior has far heavier tails (k̂ is {reference.k:.2f}).")
 
 
-def _judge_tails(target: Joint, drawn: Drawn) -> list[str]:
+def _judge_tails(target: JointPosterior, drawn: ProjectionDraws) -> list[str]:
     far, limit = beyond(target.reading, drawn.values), SD_LIMIT**2 - 1
     if not np.any(far.variance > limit):
         return []
@@ -134,11 +137,15 @@ def _judge_tails(target: Joint, drawn: Drawn) -> list[str]:
 
 
 def _judge_latents(
-    target: Joint, drawn: Drawn, weights: np.ndarray, k: float, rng: np.random.Generator
+    target: JointPosterior,
+    drawn: ProjectionDraws,
+    weights: np.ndarray,
+    k: float,
+    rng: np.random.Generator,
 ) -> list[str]:
     """Judge an approximate marginal. Only Laplace's draws have a density to weigh them by."""
     if target.method == "laplace" and k <= K_LIMIT and weights @ weights < 1 / 400:
-        whole = Joint(target.reading).density
+        whole = JointPosterior(target.reading).density
         u = whole.flatten(drawn.values)
         return _compare(whole, u, u, weights)
     if target.is_accurate(drawn.u, rng):
@@ -147,7 +154,9 @@ def _judge_latents(
     return [f"The method {target.method!r} is not accurate for {names}."]
 
 
-def _reference(target: Joint, found: Projected, rng: np.random.Generator) -> Weighted | None:
+def _reference(
+    target: JointPosterior, found: Projected, rng: np.random.Generator
+) -> Weighted | None:
     if target.size > FEW_COORDINATES or target.cost > _CHECKED_COST:
         return None
     return importance_sample(target, found.q, 2000, 2**22, rng)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.bayesian.information import joint_distribution, marginal_of, marginalised
-from pymc_ig.bayesian.joint import Quantities, Source, check_draws, named
-from pymc_ig.bayesian.weighted_bound import TOLERANCE, Estimate, Estimator
+from pymc_ig.bayesian.joint import JointSource, Quantities, check_draws, named
+from pymc_ig.bayesian.weighted_bound import TOLERANCE, BoundEstimate, BoundEstimator
 from pymc_ig.core import layout
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError
@@ -63,10 +63,10 @@ def bayesian_crb(
     check_draws(draws)
     rng, names = np.random.default_rng(random_seed), listed(var_names, "var_names") or None
 
-    def estimator(source: Source) -> Estimator:
-        return Estimator(source, source.targets(names), draws, rng)
+    def estimator(source: JointSource) -> BoundEstimator:
+        return BoundEstimator(source, source.targets(names), draws, rng)
 
-    def joint() -> Estimator:
+    def joint() -> BoundEstimator:
         return estimator(joint_distribution(model, None, potentials, backend))
 
     if (m := marginal_of(model, marginalize, potentials, backend)) is None:
@@ -84,11 +84,13 @@ def bayesian_crb(
         raise
 
 
-def _alone(estimator: Estimator, *notes: str) -> Bound:
+def _alone(estimator: BoundEstimator, *notes: str) -> Bound:
     return _bound(estimator.quantities, estimator.run(), notes)
 
 
-def _better(marginal: Estimator, make_joint: Callable[[], Estimator], notes: list[str]) -> Bound:
+def _better(
+    marginal: BoundEstimator, make_joint: Callable[[], BoundEstimator], notes: list[str]
+) -> Bound:
     """Give each element the marginal or the joint bound, whichever is the larger.
 
     The pilots say which of the two has to be accurate for an element.
@@ -116,12 +118,12 @@ def _better(marginal: Estimator, make_joint: Callable[[], Estimator], notes: lis
     return _bound(marginal.quantities, found, notes)
 
 
-def _bound(quantities: Quantities, found: Estimate, notes: Sequence[str]) -> Bound:
+def _bound(quantities: Quantities, found: BoundEstimate, notes: Sequence[str]) -> Bound:
     variance, mcse = (layout.to_dataset(quantities.layouts, x) for x in found[:2])
     return Bound("Bayesian Cramér-Rao bound", variance, mcse, (*notes, *_notes(quantities, found)))
 
 
-def _notes(quantities: Quantities, found: Estimate) -> Iterator[str]:
+def _notes(quantities: Quantities, found: BoundEstimate) -> Iterator[str]:
     if not found.draws:
         return
     who, variance = partial(named, quantities.layouts), found.variance

@@ -5,7 +5,7 @@ from typing import Any
 
 from pymc_ig.bayesian.joint import check_draws
 from pymc_ig.bayesian.marginal_joint import Marginalised
-from pymc_ig.bayesian.matrix import Averaged
+from pymc_ig.bayesian.matrix import AveragedInformation
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import listed
@@ -17,7 +17,7 @@ from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.checks.regularity import Roles, require_parameters
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import read_point
-from pymc_ig.model.local.prior_predictive import Metric, metric
+from pymc_ig.model.local.prior_predictive import PriorPredictive, metric
 from pymc_ig.model.reading import Reading
 
 
@@ -61,13 +61,15 @@ def bayesian_information(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source: Metric | Marginalised
+    source: PriorPredictive | Marginalised
     if (m := marginal_of(model, marginalize, potentials, backend, space)) is None:
         source, notes = joint_distribution(model, None, potentials, backend, space), []
     else:
         source = marginalised(m.reading, m, True)
         notes = source.notes
-    return Averaged(source, chart(source.reading, space), False, draws, random_seed, notes)
+    return AveragedInformation(
+        source, chart(source.reading, space), False, draws, random_seed, notes
+    )
 
 
 @public("Hybrid information")
@@ -105,7 +107,7 @@ def hybrid_information(
             "does not vary with the fixed values."
         )
     coordinates, point = chart(source.reading, space), read_point(source.reading, at, partial=True)
-    return Averaged(source, coordinates, bool(fixed), draws, random_seed, notes, point)
+    return AveragedInformation(source, coordinates, bool(fixed), draws, random_seed, notes, point)
 
 
 def joint_distribution(
@@ -114,7 +116,7 @@ def joint_distribution(
     potentials: Roles | None,
     backend: str | None,
     space: Space = "user",
-) -> Metric:
+) -> PriorPredictive:
     """Check the arguments, and return the model's distribution given the values in `at`."""
     reading = require_parameters(read(model, backend, space))
     require_sampling_distribution(reading, potentials)

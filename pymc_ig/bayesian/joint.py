@@ -34,7 +34,7 @@ class Quantities(Protocol):
     def gradient(self, values: Draws) -> np.ndarray: ...
 
 
-class Source(Protocol):
+class JointSource(Protocol):
     """A joint distribution of coordinates u and data, with its local information."""
 
     layouts: list[Layout]
@@ -84,7 +84,9 @@ class Source(Protocol):
         """Return J's integrand in the middle of the prior, or as much of it as is known."""
 
 
-def stream(source: Source, n: int, rng: np.random.Generator, width: int = 0) -> Iterator[Draws]:
+def stream(
+    source: JointSource, n: int, rng: np.random.Generator, width: int = 0
+) -> Iterator[Draws]:
     """Yield `n` new draws, a few at a time."""
     held = max(_HELD // source.width, 16)
     with stage("Prior draws", n) as advance:

@@ -14,7 +14,7 @@ import numpy as np
 
 from pymc_ig.bayesian.joint import Draws, Quantities, stream
 from pymc_ig.bayesian.marginal_scores import MarginalScores
-from pymc_ig.bayesian.metric_network import MatrixFunction, log_linear
+from pymc_ig.bayesian.metric_network import MetricNetwork, log_linear
 from pymc_ig.core.errors import NotDefinedError, require_memory
 from pymc_ig.engine.batches import count, select
 from pymc_ig.latent import Marginal
@@ -29,7 +29,7 @@ _DEPTH = 6.0  # of the rays: further out, a marginal score is lost in rounding
 _COPIES = 16  # of the data at each end of a ray
 
 
-class _Local(NamedTuple):
+class _MarginalLocal(NamedTuple):
     information: np.ndarray
     metric: np.ndarray
     prior: Any
@@ -98,9 +98,9 @@ class Marginalised:
         return x, rest, base
 
     @cached_property
-    def _fitted(self) -> MatrixFunction:
+    def _fitted(self) -> MetricNetwork:
         x, rest, base = self._training
-        return MatrixFunction(x, rest, base, np.random.default_rng(0))
+        return MetricNetwork(x, rest, base, np.random.default_rng(0))
 
     def _dense(self, prior: np.ndarray, n: int) -> np.ndarray:
         out = np.zeros((n, self.size, self.size))
@@ -116,15 +116,15 @@ class Marginalised:
     def information(self, values: Draws) -> np.ndarray:
         return self._entries(self._squares(values), self._prior.information(values))
 
-    def local(self, values: Draws) -> _Local:
+    def local(self, values: Draws) -> _MarginalLocal:
         prior = self._prior.local(values)
-        return _Local(
+        return _MarginalLocal(
             self._entries(self._squares(values), prior.information),
             self._entries(self._fitted(self._prior.features(values)), prior.metric),
             prior,
         )
 
-    def metric_after(self, before: _Local, values: Draws, moved: set[Any]) -> np.ndarray:
+    def metric_after(self, before: _MarginalLocal, values: Draws, moved: set[Any]) -> np.ndarray:
         prior = self._prior.metric_after(before.prior, values, moved)
         fitted = self._fitted(self._prior.features(values))
         return self._entries(fitted, before.prior.metric if prior is None else prior)

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.sparse.linalg import inv
 
 from pymc_ig.bayesian import van_trees
-from pymc_ig.bayesian.joint import Draws, Quantities, Source, named, stream, whole_batches
-from pymc_ig.bayesian.van_trees import Mean, Textbook, diverging
+from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named, stream, whole_batches
+from pymc_ig.bayesian.van_trees import Mean, VanTrees, diverging
 from pymc_ig.core import layout
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import listing, require_memory
@@ -23,7 +23,7 @@ from pymc_ig.model.charts import Chart
 from pymc_ig.model.local.prior_predictive import SMALLER
 from pymc_ig.numerics.integration import pareto
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out
-from pymc_ig.numerics.linalg.gram import Squares, congruent, product
+from pymc_ig.numerics.linalg.gram import Gram, congruent, product
 
 _TOLERANCE = 0.01
 _LEAST_WORK, _MOST_WORK = 1e6, 1e8  # array elements over all draws, by default
@@ -31,12 +31,12 @@ _UNRELIABLE, _HOPELESS = 0.7, 1.5  # Pareto k̂
 _SURE = 4000  # draws, before a tail is called heavy
 
 
-class Averaged(Information):
+class AveragedInformation(Information):
     """Information that is a mean over a prior. Entries may be infinite."""
 
     def __init__(
         self,
-        source: Source,
+        source: JointSource,
         chart: Chart,
         hybrid: bool,
         draws: int | None,
@@ -49,7 +49,7 @@ class Averaged(Information):
         self._slopes: dict[Quantities, tuple[Mean, np.ndarray, list[str]]] = {}
         self._mean, self._infinite, found = _information(source, draws, rng)
         self._known = self._infinite[van_trees.diagonal(source)]
-        self._textbook = Textbook(source, self._mean, self._known, hybrid)
+        self._textbook = VanTrees(source, self._mean, self._known, hybrid)
         carries, vanished = self._changes_of_scale(chart)
         found += self._slope(source.targets(None))[2] if chart.space == "user" else []
         matrix = _changed(van_trees.symmetric(source, self._mean.value), carries[0])
@@ -70,7 +70,7 @@ class Averaged(Information):
         title = "hybrid information" if hybrid else "Bayesian information"
         squares = standing_alone(matrix, self._alone)
         super().__init__(title, chart, fixed or {}, squares, batches, [*notes, *found])
-        self._finite, self._marks = Squares([], finite(matrix)), (signs, vanished)
+        self._finite, self._marks = Gram([], finite(matrix)), (signs, vanished)
         self.matrix = with_infinities(matrix, *self._marks)[1]
 
     @cached_property
@@ -177,7 +177,7 @@ class Averaged(Information):
 
 
 def _information(
-    source: Source, draws: int | None, rng: np.random.Generator
+    source: JointSource, draws: int | None, rng: np.random.Generator
 ) -> tuple[Mean, np.ndarray, list[str]]:
     """Return the mean of J's entries, which of them are infinite, and notes."""
     own, size = van_trees.diagonal(source), len(source.keys)
@@ -213,7 +213,7 @@ def _information(
 
 
 def _notes(
-    source: Source,
+    source: JointSource,
     draws: int,
     causes: np.ndarray,
     shape: np.ndarray,
@@ -245,7 +245,7 @@ def _notes(
 
 
 def _average(
-    source: Source,
+    source: JointSource,
     f: Callable[[Draws], np.ndarray],
     varies: bool,
     watched: np.ndarray,

@@ -12,7 +12,7 @@ _RATE, _DECAY = 0.03, 0.02  # Adam's first step, and the pull of the weights to 
 _CLIP = 30.0  # the most that one draw's gradient counts, per row
 
 
-class MatrixFunction:
+class MetricNetwork:
     """F such that `base` + F(x) is near the mean of `base` + `noisy`, in Stein's loss.
 
     `x` is (draw, input), of order one. The matrices are (draw, row, row), and `base` is positive

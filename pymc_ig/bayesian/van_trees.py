@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.bayesian.joint import Draws, Quantities, Source, named
+from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise
-from pymc_ig.numerics.linalg.gram import Inverse, Squares
+from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 _RIDGES = (1e-14, 1e-11)  # outweigh rounding, which could otherwise raise a bound
 
@@ -50,7 +50,7 @@ class Mean:
 
 
 def diverging(
-    source: Source, f: Callable[[Draws], np.ndarray], movers: set, size: int, depth: float
+    source: JointSource, f: Callable[[Draws], np.ndarray], movers: set, size: int, depth: float
 ) -> np.ndarray:
     """Return, for each entry of `f`, a variable in whose tail its mean diverges, or ""."""
     causes = np.full(size, "", object)
@@ -63,14 +63,14 @@ def diverging(
     return causes
 
 
-def require_finite(source: Source, information: np.ndarray) -> None:
+def require_finite(source: JointSource, information: np.ndarray) -> None:
     """Refuse draws at which the information overflows."""
     if not np.isfinite(information.sum()):
         bad = source.keys[~np.isfinite(information.sum(axis=1))]
         raise source.overflow(np.isin(np.arange(source.size), bad // source.size))
 
 
-def require_seen(source: Source, largest: np.ndarray) -> None:
+def require_seen(source: JointSource, largest: np.ndarray) -> None:
     """Refuse a prior so wide that its draws miss the middle, where the data are informative."""
     with np.errstate(all="ignore"):
         middle = source.middle()[diagonal(source)]
@@ -82,12 +82,12 @@ def require_seen(source: Source, largest: np.ndarray) -> None:
         )
 
 
-def diagonal(source: Source) -> np.ndarray:
+def diagonal(source: JointSource) -> np.ndarray:
     """Return the places of the diagonal among the entries."""
     return np.searchsorted(source.keys, np.arange(source.size) * (source.size + 1))
 
 
-def symmetric(source: Source, entries: np.ndarray) -> sparse.csr_array:
+def symmetric(source: JointSource, entries: np.ndarray) -> sparse.csr_array:
     """Return the matrix with these entries."""
     used = entries != 0
     (i, j), x = np.divmod(source.keys[used], source.size), entries[used]
@@ -95,13 +95,15 @@ def symmetric(source: Source, entries: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.append(x, x[i != j]), places), (source.size,) * 2)
 
 
-class Textbook:
+class VanTrees:
     """The bound, with the coordinates `known` taken as known, which can only lower it.
 
     J is positive definite unless some coordinates are fixed, as in the hybrid bound.
     """
 
-    def __init__(self, source: Source, information: Mean, known: np.ndarray, hybrid: bool) -> None:
+    def __init__(
+        self, source: JointSource, information: Mean, known: np.ndarray, hybrid: bool
+    ) -> None:
         self._source, self._information, self._hybrid = source, information, hybrid
         self._free = np.flatnonzero(~known)
 
@@ -120,9 +122,9 @@ class Textbook:
                 ridged = matrix + sparse.diags_array(ridge * matrix.diagonal())
                 return factorise(ridged).variances(gradients)
         if self._hybrid:
-            return Inverse(Squares([], matrix)).variances(gradients)
+            return Inverse(Gram([], matrix)).variances(gradients)
         with suppress(np.linalg.LinAlgError):  # a mean of products of scores may be indefinite
-            return np.nan_to_num(Inverse(Squares([], matrix)).variances(gradients), posinf=0)
+            return np.nan_to_num(Inverse(Gram([], matrix)).variances(gradients), posinf=0)
         return np.zeros(quantities.size)
 
     def value(self, quantities: Quantities, slopes: Mean) -> np.ndarray:

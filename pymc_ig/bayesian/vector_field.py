@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.bayesian.joint import Draws, Quantities, Source
+from pymc_ig.bayesian.joint import Draws, JointSource, Quantities
 from pymc_ig.bayesian.van_trees import require_finite
 from pymc_ig.numerics.linalg.batched_ldl import Elimination, Factors, adder, apply, keys, matches
 
@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 class Field:
     """One field for each element of the quantities."""
 
-    def __init__(self, source: Source, quantities: Quantities) -> None:
+    def __init__(self, source: JointSource, quantities: Quantities) -> None:
         self.source, self.quantities = source, quantities
         n, rows, cols = source.size, quantities.rows, quantities.cols
         self._to_row = adder(rows, quantities.size)

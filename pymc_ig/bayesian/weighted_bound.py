@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.bayesian import damping
-from pymc_ig.bayesian.joint import Draws, Quantities, Source, stream, whole_batches
-from pymc_ig.bayesian.van_trees import Mean, Textbook, diagonal, diverging, require_seen
+from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, stream, whole_batches
+from pymc_ig.bayesian.van_trees import Mean, VanTrees, diagonal, diverging, require_seen
 from pymc_ig.bayesian.vector_field import Batch, Field, Terms
 from pymc_ig.core import layout
 from pymc_ig.core.errors import require_memory
@@ -25,7 +25,7 @@ _PLENTY = 12_000  # draws, for a model with light tails
 _FEWER = "Name fewer in var_names, or use a smaller design."
 
 
-class Estimate(NamedTuple):
+class BoundEstimate(NamedTuple):
     """Each element's bound and Monte Carlo error, and how they came about."""
 
     variance: np.ndarray
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     draws: int
 
 
-class Estimator:
+class BoundEstimator:
     """The bounds of some quantities. Making it runs the pilot, which gives their `forecast`.
 
     The pilot's seed is fixed, so every `rng` measures the same bound, and the error is all of the
@@ -44,11 +44,15 @@ class Estimator:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, source: Source, quantities: Quantities, draws: int | None, rng: np.random.Generator
+        self,
+        source: JointSource,
+        quantities: Quantities,
+        draws: int | None,
+        rng: np.random.Generator,
     ) -> None:
         self.quantities, self._draws = quantities, draws
         self._rng = np.random.default_rng(rng.integers(2**63))  # apart from every fixed seed
-        self._plan: _Plan | None = None
+        self._plan: _PilotChoices | None = None
         if not (source.varying or quantities.movers):  # c is constant, so the two bounds are one
             values, sums = source.draw(1, rng), _Sums(source, quantities)
             sums.add_textbook(source.information(values), quantities.gradient(values))
@@ -63,11 +67,13 @@ class Estimator:
         self.forecast = self._plan.forecast
 
     @np.errstate(all="ignore")
-    def run(self, watched: np.ndarray | bool = True, rival: np.ndarray | float = 0.0) -> Estimate:
+    def run(
+        self, watched: np.ndarray | bool = True, rival: np.ndarray | float = 0.0
+    ) -> BoundEstimate:
         """Draw until the elements `watched` are accurate, or fall short of a `rival` bound."""
         if (plan := self._plan) is None:
             damped, failed = np.zeros((2, self.quantities.size), bool)
-            return Estimate(self.forecast, np.zeros_like(self.forecast), damped, failed, 0)
+            return BoundEstimate(self.forecast, np.zeros_like(self.forecast), damped, failed, 0)
         field, quantities, work = self._field, self.quantities, self._field.work
         sums, bends = _Sums(field.source, quantities), bool(np.isfinite(plan.cap).any())
         wanted = whole_batches(self._draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
@@ -85,7 +91,7 @@ class Estimator:
             wanted = min(whole_batches(np.clip(1.1 * needed, 1.2 * wanted, 5 * wanted)), most)
         require_seen(field.source, sums.largest)
         damped = plan.heavy & plan.weighted & ~failed
-        return Estimate(variance, mcse, damped, failed | ~quantities.smooth, sums.draws)
+        return BoundEstimate(variance, mcse, damped, failed | ~quantities.smooth, sums.draws)
 
 
 def _typical_worst(quantities: Quantities, noise: np.ndarray) -> np.ndarray:
@@ -109,7 +115,7 @@ def _run(
 
 
 @dataclass
-class _Plan:
+class _PilotChoices:
     """What the pilot draws decided, for each element or, in `known`, each coordinate."""
 
     weighted: np.ndarray  # which bound to report
@@ -122,7 +128,7 @@ class _Plan:
     spread: np.ndarray
 
 
-class _Trial:
+class _Pilot:
     """Pilot draws: the textbook bound's sums, and for each draw the terms, ψ and J's diagonal."""
 
     def __init__(self, field: Field) -> None:
@@ -146,7 +152,7 @@ class _Trial:
         self.terms = terms.damped(self.cap)
 
 
-def _tried(field: Field, draws: int | None, rng: np.random.Generator) -> _Trial:
+def _tried(field: Field, draws: int | None, rng: np.random.Generator) -> _Pilot:
     """Choose how the field takes its divergence, and return pilot draws taken that way."""
     source, quantities = field.source, field.quantities
     room = np.clip(2e6 / max(quantities.size, source.size), 100, draws or _PLENTY)
@@ -156,19 +162,19 @@ def _tried(field: Field, draws: int | None, rng: np.random.Generator) -> _Trial:
     field.split(careful=True)
     dearer = field.work / quick
     field.split(careful=dearer < 1.3)
-    (trial := _Trial(field)).extend(n, rng)
+    (trial := _Pilot(field)).extend(n, rng)
     # A long run repays a longer pilot, which sees more of the tails.
     noise = _typical_worst(quantities, np.nan_to_num(damping.bound_and_noise(trial.terms)[1]))
     longer = whole_batches(np.clip(_needed(noise, n, field.work, 10**9) / 6, n, room))
     if dearer >= 1.3 and damping.probes_cost(trial.terms) > dearer:
         field.split(careful=True)
-        trial = _Trial(field)
+        trial = _Pilot(field)
     if longer > 1.5 * trial.draws:
         trial.extend(longer, rng)
     return trial
 
 
-def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
+def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _PilotChoices:
     source, quantities, trial = field.source, field.quantities, _tried(field, draws, rng)
     unit, weighted = trial.terms.slope.mean(axis=1), damping.bound_and_noise(trial.terms)[0]
     erratic, psi = pareto.pareto_shape(trial.information) > 0.7, trial.psi
@@ -187,7 +193,7 @@ def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
         steep = diverging(source, quantities.gradient, quantities.movers, len(quantities.rows), 15)
         trusted[quantities.rows[steep != ""]] = False
     textbook[~trusted] = 0
-    return _Plan(
+    return _PilotChoices(
         quantities.smooth & ((weighted > textbook) | (weighted < 0)),
         trial.cap,
         trial.heavy,
@@ -198,7 +204,7 @@ def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _Plan:
     )
 
 
-def _overflow(source: Source, quantities: Quantities, elements: np.ndarray) -> Exception:
+def _overflow(source: JointSource, quantities: Quantities, elements: np.ndarray) -> Exception:
     used = quantities.cols[elements[quantities.rows]]
     return source.overflow(np.isin(np.arange(source.size), used))
 
@@ -206,7 +212,7 @@ def _overflow(source: Source, quantities: Quantities, elements: np.ndarray) -> E
 class _Sums:
     """Running sums for both bounds."""
 
-    def __init__(self, source: Source, quantities: Quantities) -> None:
+    def __init__(self, source: JointSource, quantities: Quantities) -> None:
         self._source, self._quantities, self._diagonal = source, quantities, diagonal(source)
         self.information, self.gradient = Mean(), Mean()
         self.draws, self.largest = 0, np.zeros(source.size)
@@ -219,7 +225,7 @@ class _Sums:
         self.gradient.add(gradient, bool(self._quantities.movers))
         self.largest = np.maximum(self.largest, information[self._diagonal].max(axis=1))
 
-    def add(self, batch: Batch, psi: np.ndarray, plan: _Plan) -> None:
+    def add(self, batch: Batch, psi: np.ndarray, plan: _PilotChoices) -> None:
         self.add_textbook(batch.information, batch.gradient)
         terms = batch.terms.damped(plan.cap)
         self.draws += terms.slope.shape[1]
@@ -228,10 +234,10 @@ class _Sums:
         tests = pareto.stein_terms(terms.g.mean(axis=0), terms.slope, psi, plan.centre, plan.spread)
         self._stein += [tests.sum(axis=2), np.vecdot(tests, tests)]
 
-    def textbook(self, known: np.ndarray) -> Textbook:
-        return Textbook(self._source, self.information, known, hybrid=False)
+    def textbook(self, known: np.ndarray) -> VanTrees:
+        return VanTrees(self._source, self.information, known, hybrid=False)
 
-    def result(self, plan: _Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def result(self, plan: _PilotChoices) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the bounds, their errors, and where the weighted bound had to be given up."""
         quantities, (a, b, aa, ab, bb) = self._quantities, self._moments / self.draws
         if (bad := plan.weighted & np.isnan(a + b)).any():

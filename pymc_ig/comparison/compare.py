@@ -14,7 +14,7 @@ from pymc_ig.comparison.arguments import (
     read_latents,
     read_roles,
 )
-from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.comparison.same_data import Pairings, pair_data, rank, require_like_measures
 from pymc_ig.comparison.scorecard import CRITERIA, Scorecard
 from pymc_ig.core.calls import public
@@ -114,7 +114,7 @@ def compare(
     with stage("Criteria", 4 * len(given)) as advance, np.errstate(all="ignore"):
         for (name, (model, idata)), rng in zip(given.items(), rngs, strict=True):
             idata = fitted(model, readings[name], draws, rng) if idata is None else idata
-            source = Source(model, readings[name], idata)
+            source = FittedModel(model, readings[name], idata)
             source.check()
             cards[name] = Scorecard(source, latents[name], roles[name], wanted, rng)
             advance(1)

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from pymc_ig.approximation.methods.laplace import laplace
 from pymc_ig.approximation.symmetries import Folded
-from pymc_ig.approximation.targets import Joint, target_of
+from pymc_ig.approximation.targets import JointPosterior, target_of
 from pymc_ig.comparison.evidence import require_one_mode
-from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core.errors import NotDefinedError, listing, silenced
 from pymc_ig.estimation.estimate import Estimate
 from pymc_ig.estimation.mle import find_mle
@@ -39,14 +39,14 @@ _LEAST_UNITS = 5
 class Criteria:
     """Those of one model with `latents` integrated out. Each may refuse, and add to `notes`."""
 
-    source: Source
+    source: FittedModel
     latents: Sequence[str]
     roles: Roles
     notes: list[str]
     rng: np.random.Generator
 
     @cached_property
-    def _target(self) -> Joint:
+    def _target(self) -> JointPosterior:
         target = target_of(self.source.reading, self.latents, fine=True)
         if not target.size:
             raise NotDefinedError("No continuous parameter is left. Use log_evidence.")

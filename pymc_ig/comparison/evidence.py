@@ -13,9 +13,9 @@ from pymc_ig.approximation.methods.m_projection import match_draws, match_weight
 from pymc_ig.approximation.other_modes import beyond
 from pymc_ig.approximation.project import Projector
 from pymc_ig.approximation.symmetries import Folded
-from pymc_ig.approximation.targets import Joint, Weighed, target_of
+from pymc_ig.approximation.targets import JointPosterior, PseudoMarginal, target_of
 from pymc_ig.approximation.verdict import worst
-from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.engine.derivatives.reverse import NoGradientError
@@ -23,7 +23,7 @@ from pymc_ig.model.checks.regularity import children
 from pymc_ig.model.distributions.components import transform_names
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.structure.funnels import evident_latents
-from pymc_ig.numerics.integration.bridge import Integral, Proposal, Ratios, bridge, importance
+from pymc_ig.numerics.integration.bridge import LogIntegral, Proposal, Ratios, bridge, importance
 from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.importance import FEW_COORDINATES, importance_sample
 from pymc_ig.numerics.integration.proposal import MOST_COORDINATES, Patchwork, patchwork
@@ -37,7 +37,7 @@ _ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±�
 FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
 
 
-def stored_gaussian(source: Source, target: Joint) -> Gaussian | None:
+def stored_gaussian(source: FittedModel, target: JointPosterior) -> Gaussian | None:
     """Return the Gaussian that `fit` found, if it is in this target's coordinates."""
     if source.fit is None or not target.size:
         return None
@@ -50,12 +50,12 @@ def stored_gaussian(source: Source, target: Joint) -> Gaussian | None:
     return Gaussian.of(group["mean"][kept], sparse.csr_array(upper + sparse.triu(upper, 1).T))
 
 
-def _fitted_latents(source: Source) -> list[str]:
+def _fitted_latents(source: FittedModel) -> list[str]:
     text = f", {source.fit.attrs['marginalized']}, " if source.fit is not None else ""
     return [v.name for v in source.reading.free if f", {v.name}, " in text]
 
 
-def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
+def elbo(source: FittedModel, rng: np.random.Generator) -> tuple[float, float]:
     """Return E_q[log p − log q] for the density as it is written, and its error."""
     fit, found = source.fit, source.approximation
     if found is None:
@@ -94,7 +94,7 @@ def elbo(source: Source, rng: np.random.Generator) -> tuple[float, float]:
 
 
 def require_one_mode(
-    source: Source, folded: Folded, u: np.ndarray, rng: np.random.Generator
+    source: FittedModel, folded: Folded, u: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Refuse a posterior in which a mode is found that neither the draws nor folding cover."""
     folded.require_no_mirror(u)
@@ -111,7 +111,7 @@ def require_one_mode(
         )
 
 
-def _require_nothing_beyond(source: Source) -> None:
+def _require_nothing_beyond(source: FittedModel) -> None:
     if source.fit is None and source.doubt:  # such draws only place the search for a proposal
         return
     far = beyond(source.reading, source.located)
@@ -122,7 +122,9 @@ def _require_nothing_beyond(source: Source) -> None:
         )
 
 
-def _rival(source: Source, target: Joint, u: np.ndarray, rng: np.random.Generator) -> str:
+def _rival(
+    source: FittedModel, target: JointPosterior, u: np.ndarray, rng: np.random.Generator
+) -> str:
     """Look for another mode as `fit` does, where that is cheap. Name the elements that differ."""
     projector = Projector(target, None, rng)
     with suppress(*FAILURES):
@@ -137,19 +139,19 @@ def _rival(source: Source, target: Joint, u: np.ndarray, rng: np.random.Generato
     return ""
 
 
-def _middle(target: Joint, u: np.ndarray) -> dict[str, np.ndarray]:
+def _middle(target: JointPosterior, u: np.ndarray) -> dict[str, np.ndarray]:
     values = target.density.values(np.median(u, axis=0)[None], held=False)
     return {str(symbol.name): x for symbol, x in values.items()}
 
 
-def _levels(target: Joint) -> list[str]:
+def _levels(target: JointPosterior) -> list[str]:
     """Name the vectors among the target's variables whose priors have free parents."""
     variables = target.density.variables
     below = {child for v in variables for child in children(target.reading, v)}
     return [v.name for v in variables if v in below and v.layout.size > 1]
 
 
-def _has_neck(target: Joint, u: np.ndarray) -> bool:
+def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
     """Say whether the density climbs into a funnel, whose mass no proposal or chain would see."""
     with suppress(NoGradientError):
         mode, distances = climb(target, u)
@@ -166,14 +168,14 @@ def _pairs(cost: int) -> int:
 class Integrator:
     """Finds the integral by whichever route is accurate. `draws` fixes the proposal's draws."""
 
-    source: Source
+    source: FittedModel
     draws: int | None
     rng: np.random.Generator
 
-    def run(self, latents: Sequence[str]) -> Integral:
+    def run(self, latents: Sequence[str]) -> LogIntegral:
         """Try the targets in turn. `latents` are those that the user would integrate out."""
         _require_nothing_beyond(self.source)
-        found, causes = list[Integral](), list[str]()
+        found, causes = list[LogIntegral](), list[str]()
         for target in self._targets(latents):
             if target.cost > _DEAR and any(result.mcse < _FAIR for result in found):
                 continue
@@ -196,7 +198,7 @@ class Integrator:
             f"marginalize=, or use pm.sample_smc. {' '.join(causes)}".strip()
         )
 
-    def _targets(self, latents: Sequence[str]) -> Iterator[Joint]:
+    def _targets(self, latents: Sequence[str]) -> Iterator[JointPosterior]:
         """Yield targets with the right integral, the likeliest to work first."""
         source, plain = self.source, target_of(self.source.reading, [])
         if not plain.exact:
@@ -226,11 +228,11 @@ class Integrator:
                 if other.exact:
                     yield other
                 elif other.method == "laplace" and other.size:
-                    yield Weighed(source.reading, other.latents, self.rng)
+                    yield PseudoMarginal(source.reading, other.latents, self.rng)
         if not tried:
             yield plain
 
-    def _is_gaussian(self, target: Joint) -> bool:
+    def _is_gaussian(self, target: JointPosterior) -> bool:
         u = self.source.coordinates(target)
         if target.size > min(FEW_COORDINATES, len(u) / 10):
             return False
@@ -239,14 +241,14 @@ class Integrator:
             return bool(np.std(target.logp(some) - match_draws(u, None).logp(some)) < _GAUSSIAN)
         return False
 
-    def _integrate(self, target: Joint) -> Integral:
+    def _integrate(self, target: JointPosterior) -> LogIntegral:
         source = self.source
         if not target.size:
-            return Integral(float(target.logp(np.zeros((1, 0)))[0]), 0.0, True, "exact")
+            return LogIntegral(float(target.logp(np.zeros((1, 0)))[0]), 0.0, True, "exact")
         folded = Folded(target, source.coordinates(target))
         u = folded.fold(source.coordinates(target))
         require_one_mode(source, folded, u, self.rng)
-        best = Integral(np.nan, np.inf, False, "")
+        best = LogIntegral(np.nan, np.inf, False, "")
         if target.method == "quadrature" and not target.is_accurate(u, self.rng):
             return best
         if _levels(target) and _has_neck(target, u):
@@ -259,13 +261,13 @@ class Integrator:
             best = new if new.reliable and not (best.reliable and best.mcse < new.mcse) else best
         return best
 
-    def _suffices(self, found: Integral, cost: int) -> bool:
+    def _suffices(self, found: LogIntegral, cost: int) -> bool:
         """Say whether the error is small, or no more than fairly even weights would leave."""
         pairs = self.draws // 2 if self.draws else _pairs(cost)
         allowed = 0.02 if found.method.startswith("bridge") else 2 * _GOAL
         return found.reliable and found.mcse < max(allowed, pairs**-0.5)
 
-    def _bridged(self, target: Folded, u: np.ndarray) -> Integral:
+    def _bridged(self, target: Folded, u: np.ndarray) -> LogIntegral:
         """Fit the proposal to the first half of each chain, and bridge to the second."""
         chains, length = self.source.shape
         early, late = np.split(u.reshape(chains, length, -1), [length // 2], axis=1)
@@ -317,7 +319,7 @@ class Integrator:
         return match_weighted(found, q, None) if found.ess > 2 * target.size else q, found.reliable
 
     def _ratios(
-        self, proposal: Proposal | Patchwork, method: Callable[[Ratios], Integral]
+        self, proposal: Proposal | Patchwork, method: Callable[[Ratios], LogIntegral]
     ) -> Ratios:
         """Draw until the method's error is small, or the work is spent."""
         if self.draws:

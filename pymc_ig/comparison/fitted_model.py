@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import sparse, special
 
 from pymc_ig.approximation.methods.m_projection import match_draws
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.engine.batches import Values, thinned
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.model.density.flat import density
@@ -37,7 +37,7 @@ class Approximation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class FittedModel:
     """A model and its draws."""
 
     model: Any
@@ -88,7 +88,7 @@ class Source:
             if not np.allclose(own, stored, rtol=1e-5, atol=1e-3):
                 raise ValueError(f"The fit's log_p is not this model's. {OTHER_MODEL}")
 
-    def coordinates(self, target: Joint) -> np.ndarray:
+    def coordinates(self, target: JointPosterior) -> np.ndarray:
         """Return the draws of a target's coordinates, a row each."""
         return target.density.flatten(self.located)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import select
 from pymc_ig.model.density.pointwise import pointwise
@@ -44,7 +44,7 @@ def _leave_out(log_lik: np.ndarray, ratios: np.ndarray | None, efficiency: float
     return np.stack([elpd, np.log(likelihood.mean(axis=1)) + peak - elpd, k])
 
 
-def loo(source: Source) -> Loo:
+def loo(source: FittedModel) -> Loo:
     """Leave out each term of the observed variables in turn."""
     terms, n = pointwise(source.reading), int(np.prod(source.shape))
     names = listing(repr(v.name) for v in source.reading.observed)
@@ -69,7 +69,7 @@ def loo(source: Source) -> Loo:
     return Loo(elpd, p, k, log_lik.shape[1], ratios is not None)
 
 
-def stored_otherwise(source: Source) -> list[str]:
+def stored_otherwise(source: FittedModel) -> list[str]:
     """Name what the group `log_likelihood` holds that is not the model's own terms."""
     group, terms = source.idata.children.get("log_likelihood"), pointwise(source.reading)
     if group is None:

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_ig.approximation.targets import with_discrete
 from pymc_ig.comparison.criteria import Criteria
 from pymc_ig.comparison.evidence import FAILURES, Integrator, elbo
-from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.comparison.loo import Loo, loo, stored_otherwise
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import first
@@ -18,7 +18,7 @@ from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.distributions.custom import require_normalised
 from pymc_ig.model.distributions.prior_mass import Mass, prior_mass
 from pymc_ig.model.inputs.points import is_imputed, left_out
-from pymc_ig.numerics.integration.bridge import Integral
+from pymc_ig.numerics.integration.bridge import LogIntegral
 
 LOO = ("rank", "elpd_diff", "dse", "p_worse", "p", "elpd", "se", "weight")
 CRITERIA = {  # and the columns that each brings
@@ -37,7 +37,7 @@ class Scorecard:
 
     def __init__(
         self,
-        source: Source,
+        source: FittedModel,
         latents: Sequence[str],
         roles: Roles,
         wanted: Sequence[str],
@@ -115,11 +115,11 @@ class Scorecard:
     def integrate(self, draws: int | None, twins: Sequence["Scorecard"]) -> None:
         """Fill the evidence and the ELBO. `twins` hold other draws of the same model."""
 
-        def own(card: Scorecard) -> Integral:
+        def own(card: Scorecard) -> LogIntegral:
             integrator = Integrator(card.source, draws, card.rng)
             return card._once("integral", lambda: integrator.run(card._named))
 
-        def integral() -> Integral:
+        def integral() -> LogIntegral:
             for card in (self, *twins):
                 with suppress(*FAILURES):
                     return own(card)

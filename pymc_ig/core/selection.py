@@ -11,12 +11,10 @@ from pymc_ig.core.errors import unknown_name
 from pymc_ig.core.layout import listed
 from pymc_ig.core.storable import as_stored
 
-Diagnosis = dict[str, xr.Dataset]  # by column, a Dataset with the model's variables
+Groups = dict[str, xr.Dataset]  # by column, a Dataset with the model's variables
 
 
-def select_coords(
-    groups: Diagnosis, coords: Mapping[str, Any] | None, whole: Diagnosis
-) -> Diagnosis:
+def select_coords(groups: Groups, coords: Mapping[str, Any] | None, whole: Groups) -> Groups:
     """Select labels in each group that has their dim. `whole` holds every variable."""
     indexes = {str(dim): data.get_index(dim) for data in whole.values() for dim in data.dims}
     chosen = {}

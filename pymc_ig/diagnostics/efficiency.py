@@ -12,19 +12,19 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pymc_ig.diagnostics.posterior_moments import Moments
+from pymc_ig.diagnostics.posterior_moments import PosteriorMoments
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise
 
 
-class Estimate(NamedTuple):
+class Figure(NamedTuple):
     """A Monte Carlo figure and its standard error."""
 
     value: np.ndarray
     error: np.ndarray
 
     @classmethod
-    def of(cls, replicates: np.ndarray) -> "Estimate":
+    def of(cls, replicates: np.ndarray) -> "Figure":
         """Take the full value, then the leave-one-out ones. The bias counts as error too."""
         bias = (len(replicates) - 2) * (replicates[1:].mean(axis=0) - replicates[0])
         return cls(replicates[0], np.hypot(standard_error(replicates[1:]), bias))
@@ -37,11 +37,11 @@ class Efficiency:
     mean: np.ndarray
     mse: np.ndarray
     bound: np.ndarray
-    log_efficiency: Estimate
-    log_efficiency_u: Estimate
-    drift: Estimate  # E[s] / √E[s²]; 0 for true draws
-    log_stein: Estimate  # log −Cov(u, s); 0 for true draws
-    log_excess: Estimate  # log E[s²] / E[−∂² log p]; 0 for true draws
+    log_efficiency: Figure
+    log_efficiency_u: Figure
+    drift: Figure  # E[s] / √E[s²]; 0 for true draws
+    log_stein: Figure  # log −Cov(u, s); 0 for true draws
+    log_excess: Figure  # log E[s²] / E[−∂² log p]; 0 for true draws
     one_by_one: bool  # J was not definite, so each bound takes the other coordinates as known
     summed: bool  # J is that of the posterior with the discrete latents summed out
     component: np.ndarray  # coordinates with different numbers are independent
@@ -62,7 +62,7 @@ def _joint_bounds(
     return np.array(bounds), inverse
 
 
-def efficiency(moments: Moments, keep: np.ndarray, n: int) -> Efficiency:
+def efficiency(moments: PosteriorMoments, keep: np.ndarray, n: int) -> Efficiency:
     """Compute the bound in the coordinates `keep`, in which the density is continuous."""
     m = moments
     u, uu, s, ss, us, q, qq = (
@@ -89,9 +89,9 @@ def efficiency(moments: Moments, keep: np.ndarray, n: int) -> Efficiency:
             mean=m.centre + q[0],
             mse=mse[0],
             bound=bound[0],
-            log_efficiency=Estimate.of(np.log(bound / mse)),
-            log_efficiency_u=Estimate.of(np.log(inverse / (uu - u**2))),
-            drift=Estimate.of(s / np.sqrt(ss)),
+            log_efficiency=Figure.of(np.log(bound / mse)),
+            log_efficiency_u=Figure.of(np.log(inverse / (uu - u**2))),
+            drift=Figure.of(s / np.sqrt(ss)),
             log_stein=_log(u * s - us),
             log_excess=_log(diagonal / ss, -1),
             one_by_one=one_by_one,
@@ -100,7 +100,7 @@ def efficiency(moments: Moments, keep: np.ndarray, n: int) -> Efficiency:
         )
 
 
-def _log(replicates: np.ndarray, sign: int = 1) -> Estimate:
+def _log(replicates: np.ndarray, sign: int = 1) -> Figure:
     """Take the log of a ratio that should be 1. Below 0.1 the log goes on as a straight line."""
     knee = np.maximum(replicates, 0.1)
-    return Estimate.of(sign * (np.log(knee) + (replicates - knee) / 0.1))
+    return Figure.of(sign * (np.log(knee) + (replicates - knee) / 0.1))

@@ -21,7 +21,7 @@ _DRAWS_PER_DIMENSION = 20  # from here on, the scores' covariance is a usable ma
 
 
 @dataclass
-class Moments:
+class PosteriorMoments:
     """Arrays have a row per batch. Coordinates and quantities are centred at rough means."""
 
     u: np.ndarray
@@ -45,7 +45,7 @@ def measure(
     draws: Values,
     sample: Values,
     kinked: frozenset[int],
-) -> Moments:
+) -> PosteriorMoments:
     """Average over consecutive batches of the draws, which allows for autocorrelation.
 
     A kink hides curvature from the Hessian. For a `kinked` term t, integration by parts gives it
@@ -109,7 +109,9 @@ def measure(
         curvature = [a + b for a, b in zip(curvature, found_all, strict=True)]
     missing = [summed.missing(select(draws, at)) for at in few] if summed else []
     u, uu, s, ss, us, q, qq = map(np.array, columns)
-    return Moments(u, uu, s, ss, us, q0, q, qq, slopes, curvature, covariance, missing, edge)
+    return PosteriorMoments(
+        u, uu, s, ss, us, q0, q, qq, slopes, curvature, covariance, missing, edge
+    )
 
 
 def _paired(a: np.ndarray, b: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:

@@ -20,11 +20,11 @@ from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.levels import Levels
 from pymc_ig.multilevel.data_share import data_shares
-from pymc_ig.multilevel.gaussian_approximation import Precision
-from pymc_ig.numerics.linalg.gram import Inverse, Squares
+from pymc_ig.multilevel.gaussian_approximation import GaussianApproximation
+from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 
-class Standard(NamedTuple):
+class StandardBound(NamedTuple):
     """A value per element, and why one is missing or infinite."""
 
     crb: np.ndarray
@@ -40,11 +40,11 @@ def standard_bound(
     smooth: Sequence[str],
     potentials: Roles | None,
     rng: np.random.Generator,
-) -> Standard:
+) -> StandardBound:
     """Return the bound and data share of the `smooth` quantities, and NaN for the others."""
     whole, size, where = reading, sum(layout.size for layout in layouts), blocks(layouts)
     missing = np.full(size, np.nan)
-    out = Standard(missing, missing.copy(), missing.copy(), np.full(size, "", object))
+    out = StandardBound(missing, missing.copy(), missing.copy(), np.full(size, "", object))
     try:
         require_sampling_distribution(reading, potentials)
         information, names = expected, discrete_latents(reading)
@@ -72,7 +72,7 @@ def standard_bound(
     try:
         priors = potentials_with_role(reading, potentials, "prior")
         matrix, blind, unknown = prior_information(reading, point, priors)
-        prior = Squares([], matrix)
+        prior = Gram([], matrix)
         before, after = (Inverse(s).variances(gradients) for s in (prior, fisher.squares + prior))
     except NotDefinedError as error:
         out.reason[at] += f" No data share: {error}"
@@ -107,7 +107,7 @@ def _above_levels(
         model = Levels.at(reading, point)
         if not (above := {name for level in model.levels for name in level.above}):
             return {}
-        layouts, shares, _ = data_shares(Precision.of(model, potentials), None)
+        layouts, shares, _ = data_shares(GaussianApproximation.of(model, potentials), None)
     except (NotDefinedError, np.linalg.LinAlgError):
         return {}
     found = {v.name: shares[blocks(layouts)[v.name]] for v in layouts if v.size == np.prod(v.shape)}

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from pymc_ig.core.selection import Diagnosis, select_coords, select_names
+from pymc_ig.core.selection import Groups, select_coords, select_names
 from pymc_ig.core.storable import restored, storable
 from pymc_ig.model.inputs.arguments import as_fit
 
@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
 
 
-def write_group(idata: xr.DataTree, diagnosis: Diagnosis) -> None:
+def write_group(idata: xr.DataTree, diagnosis: Groups) -> None:
     """Store the diagnosis in `idata`, in place of any earlier one."""
     idata["information"] = xr.DataTree(
         xr.Dataset(attrs={"format_version": FORMAT_VERSION}),
@@ -26,7 +26,7 @@ def read_group(
     var_names: str | Sequence[str] | None = None,
     filter_vars: Literal["like", "regex"] | None = None,
     coords: Mapping[str, Any] | None = None,
-) -> Diagnosis:
+) -> Groups:
     """Return the stored diagnosis, selected as ArviZ selects."""
     idata = as_fit(idata)
     if not isinstance(idata, xr.DataTree):

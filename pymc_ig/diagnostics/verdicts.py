@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse, special
 
-from pymc_ig.diagnostics.efficiency import Efficiency, Estimate
+from pymc_ig.diagnostics.efficiency import Efficiency, Figure
 from pymc_ig.numerics.integration.jackknife import BATCHES
 
 FALSE_ALARMS = 0.02  # per fit, shared among all its tests
@@ -16,7 +16,7 @@ EXCESS = np.log(1.5), np.log(1.2)
 NON_GAUSSIAN = 0.5
 
 
-def _beyond(estimate: Estimate, limits: tuple[float, float], z: float, both: bool) -> np.ndarray:
+def _beyond(estimate: Figure, limits: tuple[float, float], z: float, both: bool) -> np.ndarray:
     size = abs(estimate.value) if both else estimate.value
     with np.errstate(invalid="ignore"):
         return (size == np.inf) | ((size > limits[0]) & (size - z * estimate.error > limits[1]))

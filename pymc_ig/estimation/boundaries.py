@@ -21,7 +21,7 @@ _PART = 0.02  # of a coordinate's travel
 
 
 @dataclass(frozen=True)
-class Edges:
+class Boundaries:
     """The direction `away` in u, and for each element whether it ends on a boundary or at ±∞."""
 
     away: np.ndarray
@@ -30,11 +30,11 @@ class Edges:
     limits: np.ndarray  # of all elements
 
 
-def find_edges(run: Run, initial: np.ndarray) -> Edges | None:
+def find_edges(run: Run, initial: np.ndarray) -> Boundaries | None:
     """Return where a converged run was still heading, if anywhere."""
     state = run.state
     total = _travelled(run, initial) if not state.objective.sampled else 0 * state.u + run.heading
-    return Edges(total, *_elements(state, total)) if total.any() else None
+    return Boundaries(total, *_elements(state, total)) if total.any() else None
 
 
 def _travelled(run: Run, initial: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from pymc_ig.information.matrix import Information
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.density.integral import without_constants
 from pymc_ig.model.local.likelihood import curvature
-from pymc_ig.numerics.linalg.gram import Inverse, Squares
+from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 
 class Estimate(Shown):
@@ -112,8 +112,8 @@ class Estimate(Shown):
         if not coordinates.is_identity:
             slopes = list(state.objective.integrand.put("theta", slope).values())
             squares = squares.carried(coordinates.jacobian(state.point))
-            squares += Squares([], -coordinates.curvature(state.point, slopes))
-        squares = found.squares + Squares([], squares.matrix) if found else squares
+            squares += Gram([], -coordinates.curvature(state.point, slopes))
+        squares = found.squares + Gram([], squares.matrix) if found else squares
         if self._edges and self.boundary:
             squares = squares.carried(self._holding(self._edges.boundary))
         if state.objective.given:
@@ -131,10 +131,10 @@ class Estimate(Shown):
             return marginal_expected(m, *args) if m else expected(*args)
         return marginal_observed(m, state.conditional, coordinates, state.point) if m else None
 
-    def _elementwise(self, with_likelihood: bool) -> tuple[Squares, np.ndarray]:
+    def _elementwise(self, with_likelihood: bool) -> tuple[Gram, np.ndarray]:
         """Return the priors' curvature and gradient, or those of the whole objective."""
         state, objective = self._state, self._state.objective
-        squares = Squares([], sparse.csr_array(state.prior_curvature))
+        squares = Gram([], sparse.csr_array(state.prior_curvature))
         if not with_likelihood:
             return squares, state.slope - state.conditional.score[0]
         model = curvature(objective.reading, objective.potentials, state.point)
@@ -161,7 +161,7 @@ class Estimate(Shown):
             hold = 1e-6 / np.where(state.coordinates.bent | (away == 0), 1, away) ** 2
             matrix = plus_diagonal(matrix, hold * (away != 0))
         try:
-            return Inverse(Squares([], sparse.csr_array(matrix))).variances(rows)
+            return Inverse(Gram([], sparse.csr_array(matrix))).variances(rows)
         except np.linalg.LinAlgError:
             return np.full(rows.shape[0], np.nan)
 

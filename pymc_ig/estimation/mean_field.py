@@ -14,10 +14,10 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.estimation.objective import Given
 from pymc_ig.latent import Conditional, Marginal
 from pymc_ig.latent.methods.discrete import Discrete, Messages
-from pymc_ig.latent.methods.gaussian import Gaussian
+from pymc_ig.latent.methods.gaussian import GaussianConditional
 from pymc_ig.latent.methods.loopy import Loopy
-from pymc_ig.latent.precision import Curvature
-from pymc_ig.numerics.linalg.batched_precision import Precision
+from pymc_ig.latent.precision import LatentPrecision
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 _SWEEPS, _SETTLED = 2000, 1e-11
 _FLOOR = -1e6  # stands for an impossible entry while the projection moves off it
@@ -37,13 +37,13 @@ def mean_field(m: Marginal) -> Given:
     )
 
 
-class _Independent(Gaussian):
+class _Independent(GaussianConditional):
     """The best independent Gaussians keep the mean, and the diagonal of the precision."""
 
-    def __init__(self, curvature: Curvature, values: Values) -> None:
+    def __init__(self, curvature: LatentPrecision, values: Values) -> None:
         mean, self._whole = curvature.gaussian(values)
         probes = curvature.probes
-        diagonal = Precision(probes, self._whole.entries * (probes.rows == probes.cols))
+        diagonal = BatchedPrecision(probes, self._whole.entries * (probes.rows == probes.cols))
         super().__init__(curvature, values, mean, diagonal)
 
     @cached_property

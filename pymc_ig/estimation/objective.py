@@ -14,11 +14,11 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.latent import Conditional, Marginal, Method
 from pymc_ig.latent.fisher.expected import simulator
 from pymc_ig.latent.fisher.gaussian import joint_information
-from pymc_ig.latent.methods.none import Plain, factors, likelihood_terms, require_continuous
+from pymc_ig.latent.methods.none import NoLatents, factors, likelihood_terms, require_continuous
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
 from pymc_ig.model.checks.regularity import Roles, sources
-from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.local.likelihood import curvature, likelihood
@@ -87,7 +87,7 @@ class Objective:
 
     def conditional(self, point: Values, near: Conditional | None) -> Conditional:
         if self.marginal is None:
-            return Plain(self.integrand, point)
+            return NoLatents(self.integrand, point)
         return (self.given or self.marginal.given)(point, near)
 
     def require_regular(self) -> None:
@@ -130,7 +130,7 @@ class State:
     @cached_property
     def log_prior(self) -> float:
         prior = self.objective.prior
-        return float(Plain(prior, self.point).log_likelihood[0]) if prior else 0.0
+        return float(NoLatents(prior, self.point).log_likelihood[0]) if prior else 0.0
 
     @cached_property
     def value(self) -> float:
@@ -345,8 +345,8 @@ def _require_regular(reading: Reading, f: Integrand) -> None:
 
 
 @per_reading
-def _edges(reading: Reading, f: Integrand) -> list[Edges]:
-    return [Edges(reading, v, f.example) for v in f.observed]
+def _edges(reading: Reading, f: Integrand) -> list[SupportEdges]:
+    return [SupportEdges(reading, v, f.example) for v in f.observed]
 
 
 @per_reading

@@ -12,7 +12,7 @@ from pymc_ig.estimation.boundaries import find_edges
 from pymc_ig.estimation.line_search import direction, height, search, settled, solver
 from pymc_ig.estimation.objective import Objective, State, plus_diagonal
 from pymc_ig.estimation.search import Limits, Run, climb, climb_sampled, is_degenerate
-from pymc_ig.estimation.step_rules import Rule, m_projection
+from pymc_ig.estimation.step_rules import Rule, m_step
 from pymc_ig.model.distributions.mixtures import has_components
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At
@@ -95,7 +95,7 @@ def _eased(state: State, steps: int) -> State:
     """Take some short steps. Long ones from a rough start tend to empty a component."""
     for _ in range(steps):
         if state.objective.marginal:
-            new, gain = m_projection(state, 1)
+            new, gain = m_step(state, 1)
         else:
             way = direction(state, state.metric, ridge=1.0)
             new, gain = search(state, way)[0], way.gain

@@ -11,7 +11,7 @@ from pymc_ig.core.progress import count_iteration
 from pymc_ig.estimation.bundle import MOST_COORDINATES, round_corners
 from pymc_ig.estimation.line_search import direction, faded, height, rounding, settled, solver
 from pymc_ig.estimation.objective import Objective, State
-from pymc_ig.estimation.step_rules import Rule, m_projection
+from pymc_ig.estimation.step_rules import Rule, m_step
 from pymc_ig.estimation.valleys import eased, way_out
 
 Outcome = Literal["converged", "stalled", "exhausted", "unbounded"]
@@ -194,7 +194,7 @@ def climb_sampled(run: Run, limits: Limits) -> Run:
         way, noise = direction(state, state.curvature), gradient_noise(state)
         near = way.definite and way.gain < 10 * len(state.u)
         last = near and way.gain < 2 * (noise * solver(settled(state))[0](noise)).sum() + 1e-2
-        new = state.at(state.u + way.step) if near else m_projection(state, 3)[0]
+        new = state.at(state.u + way.step) if near else m_step(state, 3)[0]
         if new is None:
             run.outcome = "stalled"
             break

@@ -124,10 +124,10 @@ class Alternating(Rule):
         return search(state, direction(state, state.curvature))[0], "louis", gain
 
     def _project(self, state: State) -> tuple[State | None, float]:
-        return m_projection(state, 100 if self._exact else 1)
+        return m_step(state, 100 if self._exact else 1)
 
 
-def m_projection(state: State, steps: int) -> tuple[State | None, float]:
+def m_step(state: State, steps: int) -> tuple[State | None, float]:
     """Raise Q by Newton's method. Return the new point, and the gain foreseen at the old one."""
     q, gains, matrix = Completed(state, state.u), list[float](), None
     for _ in range(steps):

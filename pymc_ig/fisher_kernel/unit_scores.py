@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, select
 from pymc_ig.latent import Conditional, Method
-from pymc_ig.latent.methods.none import Plain, likelihood_terms, require_continuous
+from pymc_ig.latent.methods.none import NoLatents, likelihood_terms, require_continuous
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.checks.marginal import require_derivative
@@ -56,7 +56,7 @@ class Scorer:
             self.marginal, self._own = self.marginal.solved(self.point, rng, value=False)
         else:
             require_derivative(self.integrand, self.point)
-            self._own = Plain(self.integrand, self.point)
+            self._own = NoLatents(self.integrand, self.point)
         self._tangents = self.integrand.tangents(chart(self.reading, space), self.point)
         self.observed = {v.name: v for v in whole.observed}
 
@@ -93,7 +93,7 @@ class Scorer:
         return self._grouping[1]
 
     def _given(self, values: Values) -> Conditional:
-        return self.marginal.given(values) if self.marginal else Plain(self.integrand, values)
+        return self.marginal.given(values) if self.marginal else NoLatents(self.integrand, values)
 
     def noise(self) -> Self:
         """Return a scorer of Monte Carlo variances, which add up over units as scores do."""

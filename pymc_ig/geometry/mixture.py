@@ -25,7 +25,7 @@ from pymc_ig.geometry.solvers import match, solver
 from pymc_ig.numerics.formulas.special import gauss_legendre, mass_kl, remainder, simplex_change
 
 
-class Grid(NamedTuple):
+class ComponentGrid(NamedTuple):
     """Each component's mass at each node, and the log of the length that a node stands for."""
 
     masses: np.ndarray
@@ -58,7 +58,9 @@ class Mixture(Distribution):
         if np.any(abs(masses.sum(axis=1) - 1) > 1e-6):
             raise NotDefinedError("A component is too narrow for its location to be integrated.")
         live = masses.max(axis=0) > 1e-30
-        self.grid = Grid(masses[:, live] / masses.sum(axis=1, keepdims=True), log_widths[live])
+        self.grid = ComponentGrid(
+            masses[:, live] / masses.sum(axis=1, keepdims=True), log_widths[live]
+        )
         if np.linalg.matrix_rank(self.grid.masses, rtol=1e-12) < len(masses):
             raise NotDefinedError(
                 "A component is a combination of the others, so different weights give the same "
@@ -137,11 +139,11 @@ class Mixture(Distribution):
         return isinstance(other, Mixture) and all(map(np.array_equal, self.grid, other.grid))
 
 
-def _grid(components: Sequence[Any]) -> Grid:
+def _grid(components: Sequence[Any]) -> ComponentGrid:
     if all(isinstance(c, Cells | Poisson) for c in components):
         x = np.unique(np.concatenate([_values(c) for c in components]))
         require_memory(32 * len(x) * len(components), "This mixture", "Use fewer components.")
-        return Grid(np.exp([_log_mass(c, x) for c in components]), np.zeros(len(x)))
+        return ComponentGrid(np.exp([_log_mass(c, x) for c in components]), np.zeros(len(x)))
     parts: list[Any] = [Gamma(1, c.lam) if isinstance(c, Exponential) else c for c in components]
     if len(kinds := set(map(type, parts))) > 1 or not kinds <= {Normal, Gamma, Beta}:
         raise ValueError(
@@ -155,7 +157,9 @@ def _grid(components: Sequence[Any]) -> Grid:
     log_widths = np.log(np.diff(knots)[:, None] * weights).ravel()
     with np.errstate(over="ignore"):
         on_line = [_on_line(c, y) for c in parts]
-    return Grid(np.exp([logp + log_widths for logp, _ in on_line]), log_widths + on_line[0][1])
+    return ComponentGrid(
+        np.exp([logp + log_widths for logp, _ in on_line]), log_widths + on_line[0][1]
+    )
 
 
 def _values(c: Cells | Poisson) -> np.ndarray:

@@ -21,7 +21,7 @@ from pymc_ig.model.structure.directions import UNDIRECTED
 from pymc_ig.model.structure.terms import TermSums, conditionals, local_terms
 
 
-class Blanket(svg.Drawn):
+class Blanket(svg.Drawable):
     """What a target depends on, given everything else. Observed nodes are included.
 
     Attributes

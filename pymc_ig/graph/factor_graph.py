@@ -19,7 +19,7 @@ from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.directions import read_whole
 
 
-class FactorGraph(svg.Drawn):
+class FactorGraph(svg.Drawable):
     """A bipartite graph of variables, or their elements, and the factors of the joint density.
 
     Made by `factor_graph` or `load_graph`. It describes the model as it stood at that time.

@@ -14,7 +14,7 @@ from pymc_ig.graph.network import pairs
 from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.distributions.ranges import element_ranges
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.sampling.step import Step, starting_point
+from pymc_ig.model.sampling.step import StepMethod, starting_point
 from pymc_ig.model.structure.terms import LocalTerms, Point, TermSums, conditionals, sampling_terms
 from pymc_ig.numerics.linalg.colouring import colour_columns
 
@@ -34,7 +34,7 @@ class Colour:
     high: np.ndarray
 
 
-class BlanketGibbs(Step):
+class BlanketGibbs(StepMethod):
     """Gibbs sampling from each element's own factors, many elements at a time.
 
     Elements that share no factor get one colour, and a sweep updates the colours in turn. Discrete

@@ -11,7 +11,7 @@ from pymc_ig.core.layout import Layout
 Labels = Any  # a label or a model's variable, or a collection of them
 
 
-class Axis:
+class DimLabels:
     """The labels along one dim. Coords that repeat give way to positions."""
 
     def __init__(self, index: pd.Index) -> None:
@@ -38,13 +38,13 @@ class Elements:
 
     def __init__(self, layout: Layout) -> None:
         self.name, self.shape = layout.name, layout.shape
-        self.axes = [Axis(index) for index in layout.coords.values()]
+        self.axes = [DimLabels(index) for index in layout.coords.values()]
 
     def labels(self, flat: np.ndarray) -> list[str]:
         """Return the labels of elements given by flat position."""
         if not self.axes or not len(flat):
             return [self.name] * len(flat)
-        parts = map(Axis.label, self.axes, np.unravel_index(flat, self.shape))
+        parts = map(DimLabels.label, self.axes, np.unravel_index(flat, self.shape))
         return [f"{self.name}[{', '.join(texts)}]" for texts in zip(*parts, strict=True)]
 
     def find(self, label: str) -> int | None:
@@ -63,7 +63,7 @@ class Elements:
         return ValueError(f"No element {label!r}. The labels run from {first!r} to {last!r}.")
 
 
-def _matches(text: str, axes: Sequence[Axis]) -> Iterator[tuple[int, ...]]:
+def _matches(text: str, axes: Sequence[DimLabels]) -> Iterator[tuple[int, ...]]:
     """Yield the ways to read `text` as one label for each axis. A label may hold commas."""
     cuts = [i for i, c in enumerate(text) if c == ","] if len(axes) > 1 else [len(text)]
     for cut in cuts:

@@ -23,7 +23,7 @@ class Part(NamedTuple):
     place: sparse.csr_array
 
 
-class Plan(NamedTuple):
+class MatrixPlan(NamedTuple):
     """A matrix before it is formed. The rows of `layouts` come first, and then the hidden ones."""
 
     title: str
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     known: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, title: str, notes: tuple[str, ...], origin: Origin) -> "Plan":
+    def of(cls, title: str, notes: tuple[str, ...], origin: Origin) -> "MatrixPlan":
         part = Part(origin, sparse.eye_array(len(origin.values), format="csr"))
         return cls(title, notes, [part], origin.chart.layouts, origin.values)
 
@@ -56,7 +56,7 @@ class Plan(NamedTuple):
         return [Part(origin, sparse.csr_array(place @ change)) for origin, place in self.parts]
 
 
-def given(plan: Plan, names: list[str]) -> Plan:
+def given(plan: MatrixPlan, names: list[str]) -> MatrixPlan:
     """Drop the rows of what is known."""
     plan, known = _marked(plan, names, "given")
     if known.all():
@@ -67,7 +67,7 @@ def given(plan: Plan, names: list[str]) -> Plan:
     return _selected(plan, ~known, np.flatnonzero(keep), notes)
 
 
-def marginal(plan: Plan, names: list[str]) -> Plan:
+def marginal(plan: MatrixPlan, names: list[str]) -> MatrixPlan:
     """Hide all rows but those named."""
     plan, kept = _marked(plan, names, "marginal")
     if not kept.any():
@@ -78,7 +78,9 @@ def marginal(plan: Plan, names: list[str]) -> Plan:
     return _selected(plan, kept, order, notes)
 
 
-def _selected(plan: Plan, rows: np.ndarray, columns: np.ndarray, notes: list[str]) -> Plan:
+def _selected(
+    plan: MatrixPlan, rows: np.ndarray, columns: np.ndarray, notes: list[str]
+) -> MatrixPlan:
     return plan._replace(
         notes=(*plan.notes, *notes),
         parts=plan.moved(sparse.eye_array(plan.width, format="csc")[:, columns]),
@@ -87,7 +89,7 @@ def _selected(plan: Plan, rows: np.ndarray, columns: np.ndarray, notes: list[str
     )
 
 
-def _marked(plan: Plan, names: list[str], where: str) -> tuple[Plan, np.ndarray]:
+def _marked(plan: MatrixPlan, names: list[str], where: str) -> tuple[MatrixPlan, np.ndarray]:
     """Mark the named rows, after giving one to each named element that a constraint determines."""
     wanted, variables = set(names), plan.variables
     aliases = {v.name: own for own, (_, v) in variables.items()}
@@ -116,7 +118,7 @@ def _marked(plan: Plan, names: list[str], where: str) -> tuple[Plan, np.ndarray]
     return plan, marked(plan.layouts, aliases, names, f"{where}()")
 
 
-def _swapped(plan: Plan, i: int, j: int, element: int, gradient: np.ndarray) -> Plan:
+def _swapped(plan: MatrixPlan, i: int, j: int, element: int, gradient: np.ndarray) -> MatrixPlan:
     """Make an element of variable i a coordinate, in place of its coordinate j."""
     own, values = plan.layouts[i], plan.values.copy()
     origin, v = plan.variables[own.name]
@@ -130,7 +132,7 @@ def _swapped(plan: Plan, i: int, j: int, element: int, gradient: np.ndarray) -> 
     return plan._replace(parts=plan.moved(change.tocsr()), layouts=layouts, values=values)
 
 
-def added(a: Plan, b: Plan) -> Plan:
+def added(a: MatrixPlan, b: MatrixPlan) -> MatrixPlan:
     """Join two independent experiments."""
     _require_same_coordinates(a, b)
     layouts = {own.name: own for own in (*a.layouts, *b.layouts)}
@@ -152,10 +154,10 @@ def added(a: Plan, b: Plan) -> Plan:
         values[own_rows] = p.values
     title = a.title if a.title == b.title else "combined information"
     notes = (*a.notes, *b.notes, "A sum over experiments that are taken to be independent.")
-    return Plan(title, notes, parts, list(layouts.values()), values, a.known | b.known)
+    return MatrixPlan(title, notes, parts, list(layouts.values()), values, a.known | b.known)
 
 
-def _require_same_coordinates(a: Plan, b: Plan) -> None:
+def _require_same_coordinates(a: MatrixPlan, b: MatrixPlan) -> None:
     if a.parts[0].origin.chart.space != b.parts[0].origin.chart.space:
         raise NotDefinedError(
             "One matrix is on the user's scale and the other on the unconstrained one, so they "
@@ -187,7 +189,7 @@ def _require_same_coordinates(a: Plan, b: Plan) -> None:
             )
 
 
-def _require_same_point(a: Plan, b: Plan, i: np.ndarray, j: np.ndarray) -> None:
+def _require_same_point(a: MatrixPlan, b: MatrixPlan, i: np.ndarray, j: np.ndarray) -> None:
     """Check the rows that two matrices share: `i` in the first and `j` in the second."""
 
     def names(mask: np.ndarray) -> str:

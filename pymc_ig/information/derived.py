@@ -18,7 +18,7 @@ from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.core.layout import Layout
 from pymc_ig.engine.derivatives.guard import checked_derivatives
-from pymc_ig.information.algebra import Part, Plan
+from pymc_ig.information.algebra import MatrixPlan, Part
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.matrix import Information
@@ -26,14 +26,14 @@ from pymc_ig.information.origin import standing_alone, with_infinities
 from pymc_ig.information.rows import elements, united
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
-from pymc_ig.numerics.linalg.gram import Inverse, Squares, Total, product
+from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total, product
 from pymc_ig.numerics.linalg.schur_complement import Leading, complement
 
 
-class Derived(Information):
+class DerivedInformation(Information):
     """The result of `given`, `marginal` or `+`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: MatrixPlan) -> None:
         self.plan, self._layouts = plan, plan.layouts
         self.title, self.notes = plan.title, tuple(dict.fromkeys(plan.notes))
         self.space, n = plan.parts[0].origin.chart.space, len(plan.values)
@@ -52,7 +52,7 @@ class Derived(Information):
         self.matrix = with_infinities(matrix, *self._marks)[1]
         self.squares = standing_alone(matrix, self._alone[:n])
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> MatrixPlan:
         return self.plan
 
     def _cleaned(self, matrix: sparse.csr_array) -> sparse.csr_array:
@@ -66,7 +66,7 @@ class Derived(Information):
         keep[null[:, np.diff(null.indptr) == 1].indices] = 0
         return sparse.csr_array(sparse.diags_array(keep) @ matrix @ sparse.diags_array(keep))
 
-    def _whole(self, shift: sparse.csr_array | None = None) -> Total | Squares:
+    def _whole(self, shift: sparse.csr_array | None = None) -> Total | Gram:
         """Return the matrix in all rows, with a stand-in for the infinite ones."""
         total = self._total
         if shift is not None:
@@ -171,7 +171,7 @@ class Derived(Information):
         title = f"Cramér-Rao bound from the {self.title}"
         return Bound(title, datasets[0], datasets[1], tuple(dict.fromkeys(notes)))
 
-    def _quantity(self, name: str) -> "_Quantity":
+    def _quantity(self, name: str) -> "_BoundedElements":
         """Gather a quantity's elements from the experiments in which no hidden row moves them."""
         readings = [origin.chart.reading for origin, _ in self.plan.parts]
         known = [known_names(reading) for reading in readings]
@@ -191,7 +191,7 @@ class Derived(Information):
             )
         return total
 
-    def _visible(self, part: Part, name: str) -> "_Quantity":
+    def _visible(self, part: Part, name: str) -> "_BoundedElements":
         notes: list[str] = []
         with checked_derivatives(notes):
             found, n = part.origin.gradient(name), self.matrix.shape[0]
@@ -200,7 +200,7 @@ class Derived(Information):
         unbounded = np.zeros(rows.shape[0], bool)
         if found.steep is not None:
             unbounded = found.steep @ (abs(part.place) @ ~self._alone) > 0
-        return _Quantity(
+        return _BoundedElements(
             found.layout if len(kept) == len(unbounded) else replace(found.layout, kept=kept),
             rows[kept],
             [product(other[kept], part.place) for other in found.left_out],
@@ -225,7 +225,7 @@ class Derived(Information):
         return identify(self._layouts, diagonal, Leading(self._inverse, len(diagonal)), why)
 
 
-class _Quantity(NamedTuple):
+class _BoundedElements(NamedTuple):
     """The elements of a quantity that have a bound, with their gradients in the whole."""
 
     layout: Layout
@@ -234,7 +234,7 @@ class _Quantity(NamedTuple):
     unbounded: np.ndarray
     notes: Sequence[str]
 
-    def joined(self, other: "_Quantity") -> "_Quantity":
+    def joined(self, other: "_BoundedElements") -> "_BoundedElements":
         """Add the elements that another experiment has."""
         whole, own, theirs = united(self.layout, other.layout)
         _, i, j = np.intersect1d(own, theirs, return_indices=True)
@@ -252,7 +252,7 @@ class _Quantity(NamedTuple):
             )
         )
         unbounded = np.append(self.unbounded, other.unbounded)[first]
-        return _Quantity(whole, rows, left_out, unbounded, [*self.notes, *other.notes])
+        return _BoundedElements(whole, rows, left_out, unbounded, [*self.notes, *other.notes])
 
 
 def _dataset(layouts: Sequence[Layout], flat: np.ndarray) -> xr.Dataset:

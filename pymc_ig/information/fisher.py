@@ -30,7 +30,7 @@ from pymc_ig.model.inputs.points import At, read_point
 from pymc_ig.model.local.likelihood import Likelihood, Observation, curvature, likelihood
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.integration.jackknife import BATCHES
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
 _PILOT, _MOST_DRAWS = 200, 20_000
@@ -141,12 +141,12 @@ def _expected(
     draws: int | None,
     tolerance: float,
     notes: list[str],
-) -> tuple[Squares, list[sparse.csr_array]]:
+) -> tuple[Gram, list[sparse.csr_array]]:
     """Return the matrix and its Monte Carlo batches, and add to `notes` how they were found."""
     reading = chart.reading
     model = likelihood(reading, point)
     size = sum(v.layout.size for v in reading.parameters)
-    total, inexact = Squares([], sparse.csr_array((size, size))), []
+    total, inexact = Gram([], sparse.csr_array((size, size))), []
     notes += held(reading)
     tangents = None if chart.is_identity else chart.jacobian(point)
     for observation in model.observations:
@@ -168,7 +168,7 @@ def _expected(
                 cause = f"The density of {listing(failed)} does not sum or integrate to 1 here."
                 raise NotDefinedError(f"{cause} {error}") from error
             raise
-        total += Squares([], sum(batches[1:], batches[0]) / BATCHES)
+        total += Gram([], sum(batches[1:], batches[0]) / BATCHES)
         names = listing(o.var.name for o in inexact)
         notes.append(f"{names}: a Monte Carlo mean over {used:,} simulated data sets; see .mcse.")
     return total, batches
@@ -247,6 +247,6 @@ def observed_information(
         pairs = zip(slopes, flat, strict=True)
         slopes = [np.where(f.reshape(g.shape) & (abs(g) < 1e-9), 0, g) for g, f in pairs]
         bend = coordinates.curvature(point, slopes)
-        total = total.carried(coordinates.jacobian(point)) + Squares([], -bend)
+        total = total.carried(coordinates.jacobian(point)) + Gram([], -bend)
     notes += model.notes + held(reading)
     return Information("observed information", coordinates, point, total, notes=notes)

@@ -17,7 +17,7 @@ from pymc_ig.model.checks.regularity import Roles, known_roles, sources
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.density.integral import unsaid_role
 from pymc_ig.model.reading import Reading
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 
 _ROUNDING = 1e-13  # of a difference, relative to its terms
 
@@ -159,7 +159,7 @@ def _information(
     batches: Sequence[Matrix],
     notes: list[str],
 ) -> Information:
-    squares = Squares([], sparse.csr_array(matrix))
+    squares = Gram([], sparse.csr_array(matrix))
     return Information(
         title,
         chart,

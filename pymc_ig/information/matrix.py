@@ -24,7 +24,7 @@ from pymc_ig.information.origin import Gradient, Origin
 from pymc_ig.information.rows import Names
 from pymc_ig.model.charts import Chart
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
-from pymc_ig.numerics.linalg.gram import Inverse, Squares
+from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 
 class Information(Shown):
@@ -45,7 +45,7 @@ class Information(Shown):
         title: str,
         chart: Chart,
         point: Values,
-        squares: Squares,
+        squares: Gram,
         batches: Sequence[sparse.csr_array] = (),
         notes: Sequence[str] = (),
         priors: bool = False,
@@ -129,7 +129,7 @@ class Information(Shown):
             mean = sum(self._batches[1:], self._batches[0]) / len(self._batches)
             try:
                 others = [
-                    Inverse(self.squares + Squares([], part - mean)).variances(gradients)
+                    Inverse(self.squares + Gram([], part - mean)).variances(gradients)
                     for part in leave_one_out(self._batches)
                 ]
             except np.linalg.LinAlgError:  # the matrix is indefinite within its error
@@ -216,8 +216,8 @@ class Information(Shown):
     def __radd__(self, other: int) -> "Information":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
-    def _plan(self) -> algebra.Plan:
-        return algebra.Plan.of(self.title, self.notes, self._origin())
+    def _plan(self) -> algebra.MatrixPlan:
+        return algebra.MatrixPlan.of(self.title, self.notes, self._origin())
 
     def _origin(self) -> Origin:
         """Return what `given`, `marginal` and `+` start from."""
@@ -247,7 +247,7 @@ class Information(Shown):
         return f"{heading}, {self.matrix.nnz:,} entries stored", table, self.notes
 
 
-def _formed(steps: algebra.Plan) -> Information:
-    from pymc_ig.information.derived import Derived  # a subclass, which imports this module
+def _formed(steps: algebra.MatrixPlan) -> Information:
+    from pymc_ig.information.derived import DerivedInformation
 
-    return Derived(steps)
+    return DerivedInformation(steps)

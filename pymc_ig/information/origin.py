@@ -12,7 +12,7 @@ from pymc_ig.core.layout import Layout
 from pymc_ig.engine.batches import Values
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.reading import Var
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 
 
 class Gradient(NamedTuple):
@@ -30,7 +30,7 @@ class Origin:
     """One experiment's information."""
 
     chart: Chart
-    squares: Squares  # the finite entries
+    squares: Gram  # the finite entries
     batches: Sequence[sparse.csr_array]
     point: Values  # of the variables that are not averaged over
     gradient: Callable[[str], Gradient]
@@ -75,7 +75,7 @@ def with_infinities(
     return finite, sparse.csr_array(finite + signs * np.inf)
 
 
-def standing_alone(matrix: sparse.csr_array, alone: np.ndarray) -> Squares:
+def standing_alone(matrix: sparse.csr_array, alone: np.ndarray) -> Gram:
     """Return a stand-in for the rank and the null space: an infinite row is determined."""
     keep = sparse.diags_array(1.0 * ~alone)
-    return Squares([], sparse.csr_array(keep @ matrix @ keep + sparse.diags_array(1.0 * alone)))
+    return Gram([], sparse.csr_array(keep @ matrix @ keep + sparse.diags_array(1.0 * alone)))

@@ -13,12 +13,12 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.latent.agreement import agrees
 from pymc_ig.latent.conditional import Conditional
 from pymc_ig.latent.fisher.gaussian import JointCurvature, joint_curvature
-from pymc_ig.latent.method import Method, Solver
+from pymc_ig.latent.method import ConditionalSolver, Method
 from pymc_ig.latent.methods.gaussian import GAUSSIAN
 from pymc_ig.latent.methods.registry import METHODS
 from pymc_ig.latent.methods.sampling import SAMPLING, Sampler
 from pymc_ig.latent.normalised import Normalised
-from pymc_ig.latent.precision import Curvature, curvature_of
+from pymc_ig.latent.precision import LatentPrecision, curvature_of
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.marginal import (
     moving_branches,
@@ -28,7 +28,7 @@ from pymc_ig.model.checks.marginal import (
 )
 from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.density.complete_data import Integrand
-from pymc_ig.model.density.integral import Integral, likelihood_integral, posterior_integral
+from pymc_ig.model.density.integral import LatentIntegral, likelihood_integral, posterior_integral
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
 
@@ -38,7 +38,7 @@ _UNSETTLED = 2e-3  # in a unit's log likelihood, beyond which sampling does bett
 class Marginal:
     """A model with some variables integrated out. See `pymc_ig.latent` for the interface."""
 
-    def __init__(self, reading: Reduced, integral: Integral, method: Method | None) -> None:
+    def __init__(self, reading: Reduced, integral: LatentIntegral, method: Method | None) -> None:
         self.reading, self.integral, self.automatic = reading, integral, method is None
         self.integrand = Integrand(reading, integral.latents, integral.names)
         self.size, self.findings = self.integrand.size["theta"], list[str]()
@@ -48,7 +48,7 @@ class Marginal:
         for self.recipe in METHODS:
             wanted = method in (None, self.method) and self.recipe.applies(self.integrand)
             if wanted and (solver := self.recipe.build(self.integrand)):
-                self._solver: Solver = solver
+                self._solver: ConditionalSolver = solver
                 return
         raise NotDefinedError(
             f"method={method!r} does not fit {self._names}. Leave it out, and one is chosen."
@@ -59,7 +59,7 @@ class Marginal:
         return self.recipe.name
 
     @property
-    def curvature(self) -> Curvature:
+    def curvature(self) -> LatentPrecision:
         return curvature_of(self.integrand)
 
     @cached_property
@@ -204,7 +204,7 @@ class Marginal:
 
 
 @per_reading
-def _marginal(reading: Any, integral: Integral, method: Method | None) -> Marginal:
+def _marginal(reading: Any, integral: LatentIntegral, method: Method | None) -> Marginal:
     return Marginal(reading, integral, method)
 
 

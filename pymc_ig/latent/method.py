@@ -12,7 +12,7 @@ from pymc_ig.model.density.complete_data import Integrand
 Method = str  # the name of a recipe
 
 
-class Solver(ABC):
+class ConditionalSolver(ABC):
     """What a method prepares once for a density. A call gives the conditional at some values."""
 
     def __init__(self, integrand: Integrand) -> None:
@@ -33,7 +33,7 @@ class Solver(ABC):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LatentMethod:
     """A method, by the `name` that `method=` takes. `wording` completes "Marginalised 'z' ...".
 
     `accuracy` is "exact" (to rounding), "refined" (to the conditional's `error`), "approximate"
@@ -45,4 +45,4 @@ class Recipe:
     wording: str
     accuracy: Literal["exact", "refined", "approximate", "sampled"]
     applies: Callable[[Integrand], bool]
-    build: Callable[[Integrand], Solver | None]
+    build: Callable[[Integrand], ConditionalSolver | None]

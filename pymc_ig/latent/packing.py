@@ -16,7 +16,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.linalg.batched_ldl import keys
-from pymc_ig.numerics.linalg.batched_precision import Precision, Structure
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Structure
 from pymc_ig.numerics.linalg.colouring import colour_columns
 
 _MANY = 32  # parameters, below which whole matrices are the faster
@@ -48,7 +48,7 @@ class Packing:
         return (total + total.mT) / 2
 
     def traces(
-        self, precision: Precision, changes: np.ndarray, slots: np.ndarray, unit: np.ndarray
+        self, precision: BatchedPrecision, changes: np.ndarray, slots: np.ndarray, unit: np.ndarray
     ) -> np.ndarray:
         """Return `precision.traces` of the changes in some slots, given the unit of each row."""
         found = precision.traces(changes)
@@ -122,7 +122,7 @@ class Sparse(Packing):
         return total
 
     def traces(
-        self, precision: Precision, changes: np.ndarray, slots: np.ndarray, unit: np.ndarray
+        self, precision: BatchedPrecision, changes: np.ndarray, slots: np.ndarray, unit: np.ndarray
     ) -> np.ndarray:
         def gram(a: np.ndarray, b: np.ndarray, rows: np.ndarray) -> np.ndarray:
             a, b = (x.transpose(2, 0, 1)[:, None] for x in (a, b))

@@ -11,15 +11,15 @@ from pymc_ig.latent.conditional import chunks, padded
 from pymc_ig.latent.packing import Packing
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.complete_data import Integrand
-from pymc_ig.numerics.linalg.batched_precision import Precision, Probes
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Probes
 
 _SETTLED = 1e-14  # the gain in log density below which a Newton step is the last
 _WORTH_CUTTING = 2**13  # array elements in a batch
 
-Mode = tuple[np.ndarray, Precision, np.ndarray]
+Mode = tuple[np.ndarray, BatchedPrecision, np.ndarray]
 
 
-class Curvature:
+class LatentPrecision:
     """Minus the Hessian of the log density in a group of its inputs."""
 
     def __init__(self, integrand: Integrand, group: str = "z") -> None:
@@ -42,10 +42,10 @@ class Curvature:
         return -self.probes.read(np.concatenate(products))
 
     @np.errstate(all="ignore")
-    def gaussian(self, values: Values) -> tuple[np.ndarray, Precision]:
+    def gaussian(self, values: Values) -> tuple[np.ndarray, BatchedPrecision]:
         """Return the mean and the precision of a quadratic density."""
         z = np.zeros((1, self.n))
-        precision = Precision(self.probes, self.entries(values, z))
+        precision = BatchedPrecision(self.probes, self.entries(values, z))
         z = precision.solve(self.slope(values, z))
         diagonal = precision.entries[:, self.probes.diagonal]
         loss = np.max(diagonal * np.exp(-precision.log_pivots)) * np.max(abs(z) * diagonal**0.5)
@@ -79,7 +79,7 @@ class Curvature:
 
     @np.errstate(all="ignore")
     def changes(
-        self, values: Values, mean: np.ndarray, precision: Precision, packing: Packing
+        self, values: Values, mean: np.ndarray, precision: BatchedPrecision, packing: Packing
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the derivatives of a quadratic's slope at its mean, and of its entries.
 
@@ -156,9 +156,9 @@ class Curvature:
         z[slow], rest, settled[slow] = self.mode({**values, **select(own, slow)}, z[slow], steps)
         entries = np.array(np.broadcast_to(precision.entries, (len(z), len(self.probes.rows))))
         entries[slow] = rest.entries
-        return z, Precision(self.probes, entries), settled
+        return z, BatchedPrecision(self.probes, entries), settled
 
-    def _definite(self, entries: np.ndarray) -> tuple[Precision, np.ndarray]:
+    def _definite(self, entries: np.ndarray) -> tuple[BatchedPrecision, np.ndarray]:
         """Factorise, after raising the diagonal of the units that need it, and say which did."""
         probes, units = self.probes, self.integrand.units
         entries = np.nan_to_num(entries, posinf=0, neginf=0)
@@ -167,7 +167,7 @@ class Curvature:
         for _ in range(40):
             raised = entries.copy()
             raised[:, probes.diagonal] += size * damping[:, units.z]
-            precision = Precision(probes, raised)
+            precision = BatchedPrecision(probes, raised)
             failed = np.broadcast_to(np.isnan(units.sum("z", precision.log_pivots)), damping.shape)
             if not failed.any():
                 break
@@ -175,9 +175,9 @@ class Curvature:
         return precision, damping > 0
 
 
-_shared = per_reading(lambda reading, integrand: Curvature(integrand))
+_shared = per_reading(lambda reading, integrand: LatentPrecision(integrand))
 
 
-def curvature_of(integrand: Integrand) -> Curvature:
+def curvature_of(integrand: Integrand) -> LatentPrecision:
     """Return the curvature in the continuous latents, which all methods share."""
     return _shared(integrand.reading, integrand)

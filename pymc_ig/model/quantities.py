@@ -10,7 +10,7 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.model.checks.continuity import roughness
 from pymc_ig.model.checks.regularity import require_differentiable, sources
 from pymc_ig.model.local.by_draw import Slopes
-from pymc_ig.model.local.joint import Joint
+from pymc_ig.model.local.joint import JointDistribution
 from pymc_ig.numerics.linalg.assembly import flat
 
 
@@ -21,7 +21,7 @@ class Targets:
     which any gradient depends.
     """
 
-    def __init__(self, joint: Joint, names: Sequence[str], sample: Values) -> None:
+    def __init__(self, joint: JointDistribution, names: Sequence[str], sample: Values) -> None:
         if not names:
             raise ValueError("var_names is empty. Name a variable, or pass None for all.")
         reading, point = joint.reading, first(sample)

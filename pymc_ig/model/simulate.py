@@ -27,7 +27,7 @@ _RANGE = "Choose priors or values that keep its parameters in range."
 _NARROW = "Its mean is too large for a 64-bit count. Narrow the priors, or choose smaller values."
 
 
-def is_cut(v: Var) -> bool:
+def has_custom_transform(v: Var) -> bool:
     """Say whether the user gave the variable a transform, which may cut its support."""
     if v.transform is None:
         return False
@@ -114,7 +114,7 @@ class Simulator:
         graphs = reading.draws_of(variables, self._looped)
         self._program = Program(_sort(graphs, {v.name for v in latent if is_exchangeable(v)}))
         self.slow = bool(self._looped)  # whether Python loops over draws or over whole runs
-        self._cut = cut = [v for v in latent if is_cut(v)]
+        self._cut = cut = [v for v in latent if has_custom_transform(v)]
         self._inside = Program([~pt.isnan(reading.transformed(v, "forward", v.x)) for v in cut])
 
     def __call__(self, values: Values, draws: int, rng: np.random.Generator) -> Drawn:

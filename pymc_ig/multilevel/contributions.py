@@ -10,7 +10,7 @@ from scipy import sparse
 from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.model.charts import chart
-from pymc_ig.multilevel.gaussian_approximation import APPROXIMATE, Precision
+from pymc_ig.multilevel.gaussian_approximation import APPROXIMATE, GaussianApproximation
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,7 +40,7 @@ class Contributions(Shown):
         return heading, self.factors, self.notes
 
 
-def contributions(p: Precision, label: str) -> Contributions:
+def contributions(p: GaussianApproximation, label: str) -> Contributions:
     """Divide the precision of one element."""
     gradient = _gradient(p, label)
     (variance,) = p.inverse.variances(gradient)
@@ -73,14 +73,14 @@ def contributions(p: Precision, label: str) -> Contributions:
     return Contributions(label, float(variance), table, p.by_observation(each), tuple(notes))
 
 
-def _through_scales(p: Precision, x: np.ndarray) -> dict[str, float]:
+def _through_scales(p: GaussianApproximation, x: np.ndarray) -> dict[str, float]:
     """Divide the scales' information along x among the factors that add to it."""
     parts = {name: x @ matrix @ x for name, matrix in p.passed.items()}
     gains = {name: part for name, part in parts.items() if part > 1e-12}
     return {name: gain * sum(parts.values()) / sum(gains.values()) for name, gain in gains.items()}
 
 
-def _gradient(p: Precision, label: str) -> sparse.csr_array:
+def _gradient(p: GaussianApproximation, label: str) -> sparse.csr_array:
     """Return the gradient of one element, as a row."""
     reading = p.model.reading
     names = [*(v.name for v in reading.parameters), *reading.deterministics]

@@ -12,14 +12,16 @@ from pymc_ig.core.layout import Layout
 from pymc_ig.information.fisher import fisher_information
 from pymc_ig.information.matrix import Information
 from pymc_ig.model.checks.regularity import Roles, sources
-from pymc_ig.multilevel.gaussian_approximation import Precision, curves_upward
+from pymc_ig.multilevel.gaussian_approximation import GaussianApproximation, curves_upward
 from pymc_ig.multilevel.pooling import share
-from pymc_ig.numerics.linalg.gram import Inverse, Squares
+from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 _MOST_EXACT = 200  # parameters above the levels
 
 
-def exact_information(model: Any, p: Precision, potentials: Roles | None) -> Information | None:
+def exact_information(
+    model: Any, p: GaussianApproximation, potentials: Roles | None
+) -> Information | None:
     """Return the exact information about the top variables, where F + P would misjudge them."""
     plain, names = p.model.plain, [level.variable for level in p.model.levels]
     size = sum(len(columns) for name, columns in p.columns.items() if name not in names)
@@ -35,7 +37,7 @@ def exact_information(model: Any, p: Precision, potentials: Roles | None) -> Inf
 
 
 def data_shares(
-    p: Precision, exact: Information | None
+    p: GaussianApproximation, exact: Information | None
 ) -> tuple[list[Layout], np.ndarray, list[str]]:
     """Return the elements that vary, their 1 − posterior ÷ prior variance, and notes."""
     top = [v for v in p.model.blocks if v.name not in p.conditionals]
@@ -44,7 +46,7 @@ def data_shares(
     posterior, change = p.inverse, sparse.eye_array(p.model.tangents.shape[1], format="csr")
     if exact is not None:
         change = p.model.from_user()[:, own]
-        posterior = Inverse(Squares([], exact.matrix + change[own].T @ matrix @ change[own]))
+        posterior = Inverse(Gram([], exact.matrix + change[own].T @ matrix @ change[own]))
     layouts, shares = [], [np.zeros(0)]
     for v in top:
         rows = p.model.gradients(v)
@@ -60,7 +62,9 @@ def data_shares(
     return layouts, np.concatenate(shares), [note] * bool(bent)
 
 
-def _prior(p: Precision, own: np.ndarray) -> tuple[sparse.csr_array, Inverse, list[str]]:
+def _prior(
+    p: GaussianApproximation, own: np.ndarray
+) -> tuple[sparse.csr_array, Inverse, list[str]]:
     """Return the top variables' prior precision, its inverse, and those for which it fails."""
     priors = [name for name, role in p.roles.items() if role == "prior"]
     plain, potentials = p.model.plain, [name for name in priors if name not in p.columns]
@@ -69,5 +73,5 @@ def _prior(p: Precision, own: np.ndarray) -> tuple[sparse.csr_array, Inverse, li
         first, *others = (p.matrices[name] for name in priors if name not in dropped)
         matrix = sum(others, first)[own][:, own]
         with suppress(np.linalg.LinAlgError):
-            return matrix, Inverse(Squares([], matrix)), bent
+            return matrix, Inverse(Gram([], matrix)), bent
     raise curves_upward("prior")

@@ -18,19 +18,19 @@ from pymc_ig.model.local.likelihood import Observation, likelihood, potential_in
 from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.structure.levels import Level, Levels
 from pymc_ig.multilevel import scale_information
-from pymc_ig.multilevel.pooling import Conditional
-from pymc_ig.numerics.linalg.gram import Inverse, Squares, Total
+from pymc_ig.multilevel.pooling import LevelPooling
+from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total
 
 APPROXIMATE = (
     "These figures are a Gaussian approximation at this point, with the levels' scales at their "
     "values there."
 )
 Pairs = Callable[[sparse.csr_array, np.ndarray, np.ndarray], np.ndarray]
-_ALIVE: "WeakValueDictionary[tuple, Precision]" = WeakValueDictionary()
+_ALIVE: "WeakValueDictionary[tuple, GaussianApproximation]" = WeakValueDictionary()
 
 
 @dataclass
-class Rows:
+class ObservationRows:
     """An observed variable's information, by observation."""
 
     layout: Layout
@@ -62,14 +62,16 @@ class Rows:
         terms = self.found.terms or ()
         return len(terms) > 1 or any(np.any(term.row != term.col) for term in terms)
 
-    def only(self, role: str) -> "Rows":
+    def only(self, role: str) -> "ObservationRows":
         """Return the part that is about a Normal's mean, or its sd."""
         terms = [term for term in self.found.terms or () if term.role == role]
         parts = [
             (jacobian, w._replace(values=w.values * np.isin(w.rows, terms[0].row)))
             for jacobian, w in self.found.squares.parts
         ]
-        return Rows(self.layout, Itemised(replace(self.found.squares, parts=parts), terms))
+        return ObservationRows(
+            self.layout, Itemised(replace(self.found.squares, parts=parts), terms)
+        )
 
     def roots(self, tangents: sparse.csr_array) -> list[sparse.csr_array]:
         """Return √weight · D[row] for each term, which must lie on W's diagonal."""
@@ -79,11 +81,11 @@ class Rows:
         return [sparse.diags_array(w.ravel() ** 0.5) @ slopes[row.ravel()] for _, row, w in terms]
 
 
-class Precision:
+class GaussianApproximation:
     """Each factor's information in the unconstrained coordinates, and the inverse of their sum."""
 
     @classmethod
-    def of(cls, model: Levels, potentials: Roles | None) -> "Precision":
+    def of(cls, model: Levels, potentials: Roles | None) -> "GaussianApproximation":
         """Return the one that someone still holds, as a report does, or else a new one."""
         key = model, frozenset(known_roles(model.reading, potentials).items())
         if (found := _ALIVE.get(key)) is None:
@@ -93,12 +95,12 @@ class Precision:
     def __init__(self, model: Levels, potentials: Roles | None) -> None:
         self.model = model
         self.columns = {v.name: np.r_[block] for v, block in model.blocks.items()}
-        self._none = Squares([], sparse.csr_array((model.tangents.shape[1],) * 2))
+        self._none = Gram([], sparse.csr_array((model.tangents.shape[1],) * 2))
         self.notes: list[str] = []
-        self.rows: dict[str, Rows] = {}
-        self.noise: dict[str, Rows] = {}  # the part of `rows` that `passed` has replaced
+        self.rows: dict[str, ObservationRows] = {}
+        self.noise: dict[str, ObservationRows] = {}  # the part of `rows` that `passed` has replaced
         self.roles: dict[str, str] = {}
-        self.squares: dict[str, Squares] = {}
+        self.squares: dict[str, Gram] = {}
         self._add_priors()
         self._add_data(potentials)
         self.matrices = {name: squares.matrix for name, squares in self.squares.items()}
@@ -107,7 +109,7 @@ class Precision:
                 f"The information about {listing(np.array(labels(model.chart.layouts))[bad])} is "
                 "infinite or undefined at this point. Choose another point for at=."
             )
-        self.conditionals: dict[str, Conditional] = {}
+        self.conditionals: dict[str, LevelPooling] = {}
         self.passed: dict[str, sparse.csr_array] = {}  # by each factor to its scales
         identity = sparse.eye_array(len(bad), format="csc")
         latent = np.r_[(*(self.columns[level.variable] for level in model.levels), slice(0, 0))]
@@ -120,7 +122,7 @@ class Precision:
             free = np.concatenate([self.columns[b] for b in below[name]])
             near = names[np.unique(bears_on[:, free].indices)]
             inverse = Inverse(self.total(near, identity[:, free]))
-            found = Conditional(level.tie, inverse, free, self.columns[name])
+            found = LevelPooling(level.tie, inverse, free, self.columns[name])
             self.conditionals[name] = found
             if name not in joint:
                 self.passed[name] = found.scale_information(self._silent(name))
@@ -131,7 +133,7 @@ class Precision:
     def total(self, names: Iterable[str], change: sparse.sparray) -> Total:
         """Return these factors' information, and the scales', given ∂u / ∂ coordinates."""
         parts = [self.squares[name] for name in names]
-        parts += [Squares([], matrix) for matrix in self.passed.values()]
+        parts += [Gram([], matrix) for matrix in self.passed.values()]
         return Total([(part, sparse.csr_array(change)) for part in parts or [self._none]])
 
     def along(self, name: str, x: np.ndarray) -> float:
@@ -202,9 +204,7 @@ class Precision:
             self.roles[name] = "level" if name in ties else "prior"
             if tie := ties.get(name):
                 rooted = tie.white is not None
-                self.squares[name] = (
-                    Squares.of_rows(tie.white) if rooted else Squares([], tie.matrix)
-                )
+                self.squares[name] = Gram.of_rows(tie.white) if rooted else Gram([], tie.matrix)
                 continue
             own = sparse.diags_array(np.bincount(columns, minlength=top.shape[0]) + 0.0)
             matrix = own @ top @ own
@@ -213,7 +213,7 @@ class Precision:
                     f"The prior of {name} curves upward here, so the size of its curvature stands "
                     "in for its precision, and its own data_share is rough."
                 )
-            self.squares[name] = Squares([], matrix if bent is None else bent)
+            self.squares[name] = Gram([], matrix if bent is None else bent)
 
     def _add_data(self, potentials: Roles | None) -> None:
         """Add the observed variables and Potentials."""
@@ -221,7 +221,7 @@ class Precision:
         if model.summed:
             matrix, inside, notes = summed_information(model, potentials)
             name = listing(v.name for v in reading.observed)
-            self._add(name, "data", Squares([], matrix))
+            self._add(name, "data", Gram([], matrix))
             self.notes += [*notes, f"{name}: not divided among observations."]
         else:
             self._add_observations()
@@ -247,10 +247,10 @@ class Precision:
             v, found = observation.var, observation.itemised(model.point, model.tangents)
             self._add(v.name, "data", found.squares)
             if found.terms is not None:
-                self.rows[v.name] = Rows(v.layout, found)
+                self.rows[v.name] = ObservationRows(v.layout, found)
             self.notes += observation.notes
 
-    def _add(self, name: str, role: str, squares: Squares) -> None:
+    def _add(self, name: str, role: str, squares: Gram) -> None:
         self.squares[name] = squares.carried(self.model.tangents)
         self.roles[name] = role
 

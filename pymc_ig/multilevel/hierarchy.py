@@ -28,7 +28,11 @@ from pymc_ig.model.reduced import reduced
 from pymc_ig.model.structure.levels import Levels
 from pymc_ig.multilevel.contributions import Contributions, contributions
 from pymc_ig.multilevel.data_share import data_shares, exact_information
-from pymc_ig.multilevel.gaussian_approximation import APPROXIMATE, Precision, curves_upward
+from pymc_ig.multilevel.gaussian_approximation import (
+    APPROXIMATE,
+    GaussianApproximation,
+    curves_upward,
+)
 from pymc_ig.multilevel.pooling import advice, suits
 from pymc_ig.numerics.linalg.gram import Inverse
 
@@ -71,7 +75,7 @@ class Hierarchy(Shown):
     effective_parameters: float
     n_parameters: int
     notes: tuple[str, ...]
-    _precision: Precision = field(compare=False)
+    _precision: GaussianApproximation = field(compare=False)
     _marginal: Information | None = field(compare=False)
 
     def contributions(self, label: str) -> Contributions:
@@ -174,7 +178,9 @@ def hierarchy(
     )
 
 
-def precision_at(reading: Reading, at: At | None, potentials: Roles | None) -> Precision:
+def precision_at(
+    reading: Reading, at: At | None, potentials: Roles | None
+) -> GaussianApproximation:
     """Return F + P. The discrete latents are summed out, unless a dict gives them values."""
     discrete = discrete_latents(reading)
     if isinstance(at, xr.DataTree):
@@ -185,19 +191,19 @@ def precision_at(reading: Reading, at: At | None, potentials: Roles | None) -> P
     else:
         point = read_point(reading, at)
     try:
-        return Precision.of(Levels.at(reading, point), potentials)
+        return GaussianApproximation.of(Levels.at(reading, point), potentials)
     except np.linalg.LinAlgError as error:
         raise curves_upward("density") from error
 
 
-def effective_parameters(p: Precision) -> float:
+def effective_parameters(p: GaussianApproximation) -> float:
     """Return what `Hierarchy.effective_parameters` holds, without the tables."""
     counts = _counts(p, _leverage(p))
     data = [name for name, role in p.roles.items() if role == "data"]
     return sum(counts[n] + (p.inverse.trace(p.passed[n]) if n in p.passed else 0) for n in data)
 
 
-def _leverage(p: Precision) -> dict[str, np.ndarray]:
+def _leverage(p: GaussianApproximation) -> dict[str, np.ndarray]:
     return {n: rows.divided(p.model.tangents, p.inverse.covariances) for n, rows in p.rows.items()}
 
 
@@ -220,7 +226,7 @@ def _completed(
     return {**at, **means}, [f"{listing(means)}: at the {how}mean given the data and at=."]
 
 
-def _counts(p: Precision, leverage: dict[str, np.ndarray]) -> dict[str, float]:
+def _counts(p: GaussianApproximation, leverage: dict[str, np.ndarray]) -> dict[str, float]:
     """Return how many parameters each factor determines, apart from the scales."""
     counts = {name: float(x.sum()) for name, x in leverage.items()}
     for level in p.model.levels:
@@ -232,7 +238,9 @@ def _counts(p: Precision, leverage: dict[str, np.ndarray]) -> dict[str, float]:
     return counts
 
 
-def _levels(p: Precision, counts: dict[str, float]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _levels(
+    p: GaussianApproximation, counts: dict[str, float]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the tables of levels and of groups."""
     rows, layouts, columns = {}, [], [np.zeros((3, 0))]
     names = {level.variable: level.layout.name for level in p.model.levels}

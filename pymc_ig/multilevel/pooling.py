@@ -4,20 +4,20 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.model.structure.levels import Tie
-from pymc_ig.numerics.linalg.gram import Inverse, Squares
+from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 _MOST_DENSE = 4e6  # entries of a dense solve for a level's whole covariance
 
 
-class Conditional:
+class LevelPooling:
     """A level given all but the coordinates `free`, whose covariance is `inverse`."""
 
     def __init__(self, tie: Tie, inverse: Inverse, free: np.ndarray, own: np.ndarray) -> None:
         self._tie, self._inverse, self._free = tie, inverse, free
         if tie.white is None:
-            self._prior = Inverse(Squares([], tie.matrix[own][:, own]))
+            self._prior = Inverse(Gram([], tie.matrix[own][:, own]))
         else:
-            self._prior = Inverse(Squares.of_rows(tie.white[:, own]))
+            self._prior = Inverse(Gram.of_rows(tie.white[:, own]))
         self._own, self.before = own, self._prior.variances(tie.residuals[:, own])
         self.prior_share = share(self._inverse.variances(tie.residuals[:, free]), self.before)
 

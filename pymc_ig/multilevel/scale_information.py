@@ -18,7 +18,7 @@ from pymc_ig.core.errors import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.model.structure.levels import block_diagonal
 from pymc_ig.multilevel.pooling import hat_blocks
-from pymc_ig.numerics.linalg.gram import Block, Inverse, Squares, Total
+from pymc_ig.numerics.linalg.gram import Block, Gram, Inverse, Total
 
 _MOST_SCALES = 24  # of one factor: each costs two factorisations
 _STEP = 1e-4
@@ -62,7 +62,7 @@ def binary(rows: sparse.csr_array, levels: sparse.csr_array, latent: np.ndarray)
     The mean of such a datum fixes its variance, so spread that is peculiar to one row is unseen.
     That spread enters as one more scale, which is then allowed for and dropped.
     """
-    spread = hat_blocks(Inverse(Squares([], levels[latent][:, latent])), rows[:, latent], 1)
+    spread = hat_blocks(Inverse(Gram([], levels[latent][:, latent])), rows[:, latent], 1)
     return Residuals(rows, {_NUISANCE: spread} if spread.any() else {})
 
 
@@ -154,7 +154,7 @@ def _slopes(
     step, one, ends = _STEP / _norm(turn), np.eye(turn.shape[-1]), []
     for cov in (one - step * turn, one + step * turn):
         weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
-        change = Squares.of_rows(moved, block_diagonal(weight - one, moved.shape[0]))
+        change = Gram.of_rows(moved, block_diagonal(weight - one, moved.shape[0]))
         identity = sparse.eye_array(moved.shape[1], format="csr")
         inverse, lefts = Inverse(Total([(precision, identity), (change, identity)])), []
         for stack in stacks:

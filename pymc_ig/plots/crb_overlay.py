@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ig.core.errors import listing, unknown_name
-from pymc_ig.core.selection import Diagnosis
+from pymc_ig.core.selection import Groups
 from pymc_ig.plots.drawing.canvas import Canvas, Mark
 from pymc_ig.plots.elements import (
     BOUND_MARK,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 
-def overlay(canvas: Canvas, diagnosis: Diagnosis, labeller: Any, model: Hashable | None) -> None:
+def overlay(canvas: Canvas, diagnosis: Groups, labeller: Any, model: Hashable | None) -> None:
     collection = canvas.collection
     forest = _is_forest(collection)
     table = _with_labels_of(collection.data, tabulate(diagnosis, labeller))

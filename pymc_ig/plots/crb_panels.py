@@ -80,7 +80,7 @@ def _sizes(table: pd.DataFrame) -> np.ndarray:
     return table.groupby("variable", sort=False).size().to_numpy()
 
 
-class _Panel:
+class _ElementPanel:
     """Draws in terms of an element's position and a value, whichever way the layout runs."""
 
     def __init__(self, canvas: Canvas, layout: Rows | Bands, name: str, scale: LogScale) -> None:
@@ -120,8 +120,8 @@ def _thinned(mark: Mark, count: int) -> Mark:
 
 def draw_panels(canvas: Canvas, layout: Rows | Bands, table: pd.DataFrame) -> None:
     table = table.assign(position=layout.positions, tooltip=tooltips(table))
-    errors = _Panel(canvas, layout, "error", _error_scale(table, canvas.shows("crb")))
-    efficiencies = _Panel(canvas, layout, "efficiency", _efficiency_scale(table))
+    errors = _ElementPanel(canvas, layout, "error", _error_scale(table, canvas.shows("crb")))
+    efficiencies = _ElementPanel(canvas, layout, "efficiency", _efficiency_scale(table))
     alarms = table[table["verdict"].isin(ALARMS)]
     if layout.stacked and 0 < len(alarms) <= MOST_NAMED_ALARMS:
         _point_out(alarms, errors, efficiencies)
@@ -170,7 +170,7 @@ def _line_style(verdict: str, count: int) -> dict[str, Any]:
     return {"color": VERDICT_MARKS[verdict].color, "width": 0.6 if crowded else 1.5, "alpha": alpha}
 
 
-def _draw_errors(panel: _Panel, table: pd.DataFrame) -> None:
+def _draw_errors(panel: _ElementPanel, table: pd.DataFrame) -> None:
     for verdict, rows in _groups(table.dropna(subset=["bound", "posterior_error"])):
         ends = tuple(
             panel.scale.place(rows[end].to_numpy()) for end in ("bound", "posterior_error")
@@ -183,7 +183,7 @@ def _draw_errors(panel: _Panel, table: pd.DataFrame) -> None:
         panel.points("posterior_error", rows, VERDICT_MARKS[verdict], hover=True)
 
 
-def _draw_efficiencies(panel: _Panel, table: pd.DataFrame) -> None:
+def _draw_efficiencies(panel: _ElementPanel, table: pd.DataFrame) -> None:
     on_scale = table["efficiency"].between(panel.scale.low, panel.scale.high)
     for verdict, rows in _groups(table[on_scale & table["mcse"].notna()]):
         ends = tuple(np.clip(_error_bars(rows), panel.scale.low, panel.scale.high))
@@ -194,7 +194,7 @@ def _draw_efficiencies(panel: _Panel, table: pd.DataFrame) -> None:
         panel.points("efficiency", rows, VERDICT_MARKS[verdict], hover=True)
 
 
-def _point_out(alarms: pd.DataFrame, errors: _Panel, efficiencies: _Panel) -> None:
+def _point_out(alarms: pd.DataFrame, errors: _ElementPanel, efficiencies: _ElementPanel) -> None:
     """Rule a line through both panels at each alarm, and name it in a strip on top."""
     low, high = errors.axis.limits
     top = high * (high / low) ** 0.04

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ig.core.selection import Diagnosis
+from pymc_ig.core.selection import Groups
 from pymc_ig.plots.drawing.canvas import Mark
 from pymc_ig.plots.drawing.colors import BLUE, GREY, ORANGE, PINK, RED
 
@@ -26,7 +26,7 @@ BOUND_MARK = Mark("|", "B1", 14)
 CRB_MARK = Mark("ring", "B0", 7, edge="B2")
 
 
-def tabulate(diagnosis: Diagnosis, labeller: Any) -> pd.DataFrame:
+def tabulate(diagnosis: Groups, labeller: Any) -> pd.DataFrame:
     """Flatten the diagnosis. `posterior_error`, `bound` and `crb` are on the root scale."""
     rows = [row for part in diagnosis["verdict"].values() for row in identify(part, labeller)]
     if not rows:

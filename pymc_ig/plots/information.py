@@ -79,7 +79,7 @@ def plot_information(
     if kind not in KINDS:
         raise unknown_name(kind, KINDS, "kind")
     visuals = with_defaults(visuals, VISUALS)
-    grid = _Grid(information, _blocks(information, var_names, filter_vars), labeller)
+    grid = _ImageCells(information, _blocks(information, var_names, filter_vars), labeller)
     note = ", largest in each cell" if grid.pooled else ""
     if kind == "matrix":
         image = colors.signed_log(grid.pool(information.matrix), information.title + note)
@@ -116,7 +116,7 @@ def _blocks(
     return blocks
 
 
-class _Grid:
+class _ImageCells:
     """The cells of the image: which rows fall in each, and what they are called."""
 
     def __init__(
@@ -177,7 +177,7 @@ def _only_panel(canvas: Canvas) -> Any:
     return target
 
 
-def _draw(canvas: Canvas, grid: _Grid, image: colors.Heatmap) -> None:
+def _draw(canvas: Canvas, grid: _ImageCells, image: colors.Heatmap) -> None:
     target, n = _only_panel(canvas), grid.n
     aspect = 1 + grid.margin / grid.pixels
     if canvas.shows("heatmap"):

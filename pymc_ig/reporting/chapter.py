@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ig.comparison.arguments import fitted
-from pymc_ig.comparison.fitted_model import Source
+from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.diagnostics.diagnose import diagnose, summary
 from pymc_ig.graph.export.dot import TooLargeError
@@ -64,7 +64,7 @@ def examine(
     """Fit a model if it has no draws, and run each analysis on it."""
     reading, common = read(model, backend), {"potentials": potentials, "backend": backend}
     idata = fitted(model, reading, draws, random_seed) if idata is None else idata
-    source = Source(model, reading, idata)
+    source = FittedModel(model, reading, idata)
     source.check()
 
     levels = attempt(hierarchy, model, idata, **common)
@@ -83,7 +83,7 @@ def examine(
     )
 
 
-def _origin(source: Source) -> str:
+def _origin(source: FittedModel) -> str:
     chains, draws = source.shape
     if source.is_chain:
         return f"{chains:,} × {draws:,} MCMC draws"

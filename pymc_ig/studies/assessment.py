@@ -11,13 +11,13 @@ import xarray as xr
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout, labels, to_dataset
 from pymc_ig.studies.bound import CONDITIONS
-from pymc_ig.studies.records import Ledger
+from pymc_ig.studies.records import ReplicateRecords
 from pymc_ig.studies.risk import below, dominated, risk
 from pymc_ig.studies.storage import Groups, free_name
 
 
 @dataclass
-class Study:
+class AssessedStudy:
     """One study before it is stored. `warnings` are those of its notes that call for action."""
 
     groups: Groups
@@ -27,13 +27,13 @@ class Study:
 
 
 def assess(
-    ledger: Ledger,
+    ledger: ReplicateRecords,
     layouts: Sequence[Layout],
     truth: np.ndarray,
     estimates: np.ndarray,
     bound: np.ndarray,
     bound_notes: list[str],
-) -> Study:
+) -> AssessedStudy:
     """Return the statistics of the finished replicates, with their verdicts and notes."""
     kind, finished, estimators = ledger.experiment.kind, ledger.finished, list(ledger.status)
     records = {"status": ledger.status, "reason": ledger.reason, "method": ledger.method}
@@ -85,7 +85,7 @@ def assess(
                 "The errors have heavy tails, so that MSE and its standard error are unreliable."
             )
     attrs = {"bound_kind": kind, "estimator_dim": who, "replicate_dim": which}
-    return Study(groups, notes + bound_notes, alarms, attrs)
+    return AssessedStudy(groups, notes + bound_notes, alarms, attrs)
 
 
 def _trouble(label: str, status: np.ndarray, reason: np.ndarray) -> list[str]:

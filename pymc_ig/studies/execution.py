@@ -19,7 +19,7 @@ from pymc_ig.model.experiment import Arrays, Experiment
 from pymc_ig.model.sampling.nuts import CompileError
 from pymc_ig.numerics.passes import PASS_SIZE
 from pymc_ig.studies.estimators.registry import BLOCK, Estimator, Fit
-from pymc_ig.studies.records import Ledger
+from pymc_ig.studies.records import ReplicateRecords
 from pymc_ig.studies.serialise import ParcelError
 
 _TRIES = 20  # failed simulations in a row, after which a study is refused
@@ -81,7 +81,7 @@ def as_executor(executor: Any) -> Executor | None:
 def run(
     experiment: Experiment,
     estimators: Mapping[str, Estimator],
-    ledger: Ledger,
+    ledger: ReplicateRecords,
     executor: Executor | None,
     seed: int,
     advance: Callable[[int], None],
@@ -148,7 +148,7 @@ def _result(future: Future) -> list[Fit]:
 def _tasks(
     experiment: Experiment,
     estimators: Mapping[str, Estimator],
-    ledger: Ledger,
+    ledger: ReplicateRecords,
     seed: int,
     group: int,
 ) -> Iterator[Task]:

@@ -13,7 +13,7 @@ from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.studies.estimators.registry import Estimator, Fit
 
 
-class Ledger:
+class ReplicateRecords:
     """Arrays have a row per replicate. `status` is "" until an estimator has seen the replicate.
 
     The quantities studied are `names`; unless those are `exact`, also what a function returns.

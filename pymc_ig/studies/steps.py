@@ -18,11 +18,11 @@ from pymc_ig.model.experiment import Experiment
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.points import At, left_out
 from pymc_ig.model.sampling.nuts import Settings
-from pymc_ig.studies.assessment import Study, assess
+from pymc_ig.studies.assessment import AssessedStudy, assess
 from pymc_ig.studies.bound import right_bound
 from pymc_ig.studies.estimators.registry import Choice, Estimator, name_estimators, prepare
 from pymc_ig.studies.execution import as_executor, run
-from pymc_ig.studies.records import Ledger
+from pymc_ig.studies.records import ReplicateRecords
 
 
 def warn_of(messages: Sequence[str]) -> None:
@@ -39,7 +39,7 @@ def fixed_seed(random_seed: Seed) -> int:
     return int(np.random.default_rng(random_seed).integers(2**63))
 
 
-class Plan:
+class StudyPlan:
     """The checked arguments that the studies of a sweep share."""
 
     def __init__(
@@ -85,11 +85,11 @@ class Plan:
             experiment.layout(name)
         return experiment, names, prepare(self.chosen, model, experiment, names, self.settings)
 
-    def run(self, model: Any, at: At | None) -> Study:
+    def run(self, model: Any, at: At | None) -> AssessedStudy:
         """Run one study. It does not hold the lock throughout, since its workers need it too."""
         with stage("Preparing the estimators"), building(), interruptible():
             experiment, names, estimators = self._prepare(model, at)
-        ledger = Ledger(experiment, estimators, names, bool(self.names), self.replicates)
+        ledger = ReplicateRecords(experiment, estimators, names, bool(self.names), self.replicates)
         with stage("Replicates", self.replicates * len(estimators)) as advance:
             stopped = run(experiment, estimators, ledger, self.executor, self.seed, advance)
         names, truth, estimates = ledger.close()

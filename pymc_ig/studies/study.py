@@ -11,7 +11,7 @@ from pymc_ig.information.fisher import Seed
 from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import At
 from pymc_ig.studies.estimators.registry import Choice
-from pymc_ig.studies.steps import Plan, warn_of
+from pymc_ig.studies.steps import StudyPlan, warn_of
 from pymc_ig.studies.storage import write_tree
 
 
@@ -76,7 +76,7 @@ def mse_study(
         `verdict`, `truth` and `estimate`; `counts` and `replicates`, which show the failures.
         `attrs["notes"]` explains them, and `ig.summary` makes a table.
     """
-    plan = Plan(
+    plan = StudyPlan(
         estimator, replicates, executor, var_names, sample_kwargs, potentials, draws, random_seed
     )
     with progress("Study", progressbar):

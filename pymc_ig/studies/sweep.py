@@ -22,14 +22,14 @@ from pymc_ig.model.inputs.arguments import by_name, known_names
 from pymc_ig.model.inputs.points import At
 from pymc_ig.model.reading import Reading
 from pymc_ig.studies import size_search
-from pymc_ig.studies.assessment import Study
+from pymc_ig.studies.assessment import AssessedStudy
 from pymc_ig.studies.bound import CONDITIONS, right_bound
 from pymc_ig.studies.estimators.registry import Choice
 from pymc_ig.studies.grid import Grid, Truth, built, describe, join, points, read_grid, realise
-from pymc_ig.studies.steps import Plan, fixed_seed, warn_of
+from pymc_ig.studies.steps import StudyPlan, fixed_seed, warn_of
 from pymc_ig.studies.storage import free_name, write_tree
 
-Results = list[tuple[dict[str, Any], Study]]
+Results = list[tuple[dict[str, Any], AssessedStudy]]
 
 
 def sweep(
@@ -73,7 +73,7 @@ def sweep(
         name with a variable or a dim of the model gets a trailing underscore.
     """
     grid = read_grid(over or {})
-    plan = Plan(
+    plan = StudyPlan(
         estimator, replicates, executor, var_names, sample_kwargs, potentials, draws, random_seed
     )
     results: Results = []
@@ -106,7 +106,7 @@ def sweep(
     return _tree(results, alarms, **plan.attrs, interrupted=int(stopped))
 
 
-def _require_room(study: Study, settings: int, done: int) -> None:
+def _require_room(study: AssessedStudy, settings: int, done: int) -> None:
     """Refuse, after the first setting, a sweep whose results could not be held and joined."""
     if done == 1:
         size = sum(data.nbytes for data in study.groups.values())
@@ -122,15 +122,15 @@ def _bound_only(
     potentials: Roles | None,
     draws: int | None,
     seed: int,
-) -> Study:
+) -> AssessedStudy:
     _, kind = read_fixed(read(model), at)
     bound = right_bound(model, at, kind, names, potentials, draws, seed)
     settings = xr.Dataset({"bound_kind": kind})
     groups = {"bound": bound.variance, "bound_mcse": bound.mcse, "settings": settings}
-    return Study(groups, [CONDITIONS[kind], *bound.notes], [], {"bound_kind": kind})
+    return AssessedStudy(groups, [CONDITIONS[kind], *bound.notes], [], {"bound_kind": kind})
 
 
-def _by_setting(results: Results, notes: Callable[[Study], list[str]]) -> list[str]:
+def _by_setting(results: Results, notes: Callable[[AssessedStudy], list[str]]) -> list[str]:
     """Give each note once, with the settings it belongs to unless it belongs to all."""
     where = defaultdict(list)
     for point, study in results:
@@ -198,7 +198,7 @@ def sample_size(
         raise TypeError("sample_size needs a function that takes n and returns a model.")
     targets, seed = _targets(sd, variance), fixed_seed(random_seed)
     low, high = _checked_range(n_range)
-    studies: dict[int, Study] = {}
+    studies: dict[int, AssessedStudy] = {}
     worst: dict[int, str] = {}
 
     def evaluate(n: int) -> tuple[float, float]:
@@ -270,7 +270,7 @@ def _variable(reading: Reading, key: str) -> str:
 
 
 def _furthest(
-    study: Study, names: Mapping[str, str], targets: Mapping[str, float]
+    study: AssessedStudy, names: Mapping[str, str], targets: Mapping[str, float]
 ) -> tuple[str, float, float]:
     """Return the element furthest from its target, its bound ÷ target, and that ratio's error."""
     found = []

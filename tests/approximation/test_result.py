@@ -11,7 +11,7 @@ from pymc_ig.approximation.result import nuts_start
 from pymc_ig.model.cache import read
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.numerics.linalg import factorise
-from pymc_ig.numerics.linalg.definite import Factor
+from pymc_ig.numerics.linalg.definite import Factorisation
 from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL
 from tests.approximation.helpers import (
     EFFECTS,
@@ -146,7 +146,9 @@ def test_the_root_squares_to_the_inverse(size, ldl):
     half = sparse.random_array((size, size), density=1.5 / size, rng=np.random.default_rng(0))
     matrix = sparse.csr_array(half @ half.T + sparse.eye_array(size))
     factor = (
-        Factor(SparseLDL(matrix, np.full(size, 1e-15)), np.ones(size)) if ldl else factorise(matrix)
+        Factorisation(SparseLDL(matrix, np.full(size, 1e-15)), np.ones(size))
+        if ldl
+        else factorise(matrix)
     )
     root = factor.root_times(np.eye(size))
     np.testing.assert_allclose(root @ root.T @ matrix, np.eye(size), atol=1e-10)

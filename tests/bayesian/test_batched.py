@@ -6,7 +6,7 @@ from scipy import sparse, stats
 
 from pymc_ig.numerics.integration.pareto import pareto_shape
 from pymc_ig.numerics.linalg.assembly import Assembly, add_transposed
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.batched_ldl import Elimination, keys
 
 
@@ -47,7 +47,7 @@ def test_assembly(k, batch):
     rng, height, n = np.random.default_rng(k), 12, 20
     rows, cols = sparse.random_array((height, n - k), density=0.2, rng=rng).coords
     rest = Entries(rows, cols + k, rng.normal(size=(batch, len(rows))), (height, n))
-    jacobian = Tall(rng.normal(size=(batch, height, k)), np.arange(k), rest)
+    jacobian = BatchJacobian(rng.normal(size=(batch, height, k)), np.arange(k), rest)
     d = np.zeros((batch, height, n))
     d[..., :k], d[:, rows, cols + k] = jacobian.dense, rest.values
     w = rng.normal(size=(3, height, height)) * (np.eye(height) + np.eye(height, k=3))
@@ -80,7 +80,9 @@ def test_weights_in_runs_and_scattered(seed):
     order = order if seed % 2 else rng.permutation(order)
     weights = Entries(rows[order], cols[order], w[None, rows, cols][:, order], w.shape)
     dense, none = rng.normal(size=(3, len(w), 4)), np.zeros(0, int)
-    jacobian = Tall(dense, np.arange(4), Entries(none, none, np.zeros((3, 0)), (len(w), 4)))
+    jacobian = BatchJacobian(
+        dense, np.arange(4), Entries(none, none, np.zeros((3, 0)), (len(w), 4))
+    )
     assembly = Assembly(jacobian, weights, constant=False)
     expected = (dense.mT @ w @ dense)[:, *np.divmod(assembly.keys, 4)].T
     np.testing.assert_allclose(assembly(jacobian, weights), expected, atol=1e-12)

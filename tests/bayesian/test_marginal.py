@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.bayesian.metric_network import MatrixFunction
+from pymc_ig.bayesian.metric_network import MetricNetwork
 from tests.bayesian import cases, risks
 
 
@@ -265,7 +265,7 @@ def test_a_matrix_function_is_recovered_from_single_outer_products():
     root = np.zeros((len(x), 2, 2))
     root[:, 0, 0], root[:, 1, 0], root[:, 1, 1] = np.exp(x[:, 0]), np.tanh(x[:, 1]), 1
     s, base = root @ rng.normal(size=(len(x), 2, 1)), np.tile(0.1 * np.eye(2), (len(x), 1, 1))
-    fitted = base + MatrixFunction(x, s @ s.mT, base, rng)(x)
+    fitted = base + MetricNetwork(x, s @ s.mT, base, rng)(x)
     ratios = np.linalg.eigvals(np.linalg.solve(fitted, base + root @ root.mT)).real
     assert np.quantile(abs(np.log(ratios)), 0.9) < 0.25
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import pymc_ig as ig
 from pymc_ig.model.cache import read
-from pymc_ig.model.simulate import Simulator, is_cut
+from pymc_ig.model.simulate import Simulator, has_custom_transform
 
 PATH = np.eye(5, k=1, dtype=int) + np.eye(5, k=-1, dtype=int)
 
@@ -40,7 +40,7 @@ def test_cuts_of_variables_with_dims():
         pmd.Normal("cut_normal", default_transform=log_transform)
         pmd.Uniform("cut_uniform", 0, 2, default_transform=IntervalTransform(0.0, 1.0))
     for v in read(model).free:
-        assert is_cut(v) == v.name.startswith("cut"), v.name
+        assert has_custom_transform(v) == v.name.startswith("cut"), v.name
     found = draws(model, 4000)
     assert stats.kstest(found["cut_normal"], "halfnorm").pvalue > 1e-3
     assert stats.kstest(found["cut_uniform"], "uniform").pvalue > 1e-3

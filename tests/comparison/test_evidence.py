@@ -39,14 +39,14 @@ def test_a_bare_model(case):
 
 def test_the_error_of_bridge_sampling_allows_for_autocorrelation():
     from pymc_ig.comparison.evidence import Integrator
-    from pymc_ig.comparison.fitted_model import Source
+    from pymc_ig.comparison.fitted_model import FittedModel
     from pymc_ig.model.cache import read
 
     (model, truth), rng, z = cases.beta_binomial(), np.random.default_rng(0), []
     for _ in range(60):
         chains = signal.lfilter([0.6], [1, -0.8], rng.normal(size=(4, 1050)))[:, 50:]
         idata = tree(chain=True, p=stats.beta(4, 29).ppf(special.ndtr(chains)))
-        found = Integrator(Source(model, read(model), idata), None, rng).run([])
+        found = Integrator(FittedModel(model, read(model), idata), None, rng).run([])
         assert found.method == "bridge sampling"
         z.append((found.log - truth) / found.mcse)
     assert 0.7 < np.sqrt(np.mean(np.square(z))) < 1.3

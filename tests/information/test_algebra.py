@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import pymc_ig as ig
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.linalg.schur_complement import complement
 
 RNG = np.random.default_rng(0)
@@ -83,7 +83,7 @@ def test_the_complement_of_a_singular_sparse_matrix(seed):
     n = [3, 150, 250][seed % 3]
     root = sparse.random_array((300, size), density=[0.004, 0.02][seed % 2], rng=rng).sign()
     matrix = sparse.csr_array(root.T @ root)
-    found = complement(Squares([], matrix), n, np.zeros(size, bool))
+    found = complement(Gram([], matrix), n, np.zeros(size, bool))
     assert_allclose(found.toarray(), schur(matrix.toarray(), np.arange(n)), atol=1e-7)
 
 

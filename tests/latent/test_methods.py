@@ -10,7 +10,7 @@ from scipy import special, stats
 import pymc_ig as ig
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.latent import marginal
-from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod
 from pymc_ig.latent.methods import registry
 from pymc_ig.latent.methods.laplace import Laplace
 from pymc_ig.latent.packing import whole_of
@@ -21,12 +21,14 @@ from tests.latent.cases import curvature, glmm, item_response, item_response_uni
 
 
 def test_a_new_method_needs_only_its_record():
-    class FromScratch(Solver):
+    class FromScratch(ConditionalSolver):
         def __call__(self, values, near=None):
             return Laplace(curvature_of(self.integrand), values, None)
 
     model, at, _, _ = glmm(6, 4, "poisson")
-    registry.METHODS.append(Recipe("mine", "my way", "approximate", lambda f: True, FromScratch))
+    registry.METHODS.append(
+        LatentMethod("mine", "my way", "approximate", lambda f: True, FromScratch)
+    )
     try:
         mine = ig.observed_information(model, at, "a", method="mine")
     finally:

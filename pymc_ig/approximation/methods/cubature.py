@@ -14,22 +14,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from pymc_ig.approximation.draws import Drawn
+from pymc_ig.approximation.draws import ProjectionDraws
 from pymc_ig.approximation.methods.curvature import Sample, definite
 from pymc_ig.approximation.methods.e_projection import Projection
 from pymc_ig.approximation.project import Projected
-from pymc_ig.approximation.targets import Collapsed
+from pymc_ig.approximation.targets import MarginalPosterior
 from pymc_ig.approximation.verdict import Quality, worst
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.core.progress import count_iteration
 from pymc_ig.engine.batches import first
 from pymc_ig.latent import Conditional
-from pymc_ig.latent.methods.gaussian import Gaussian as ExactConditional
+from pymc_ig.latent.methods.gaussian import GaussianConditional as ExactConditional
 from pymc_ig.latent.methods.quadrature import Quadrature
 from pymc_ig.numerics.integration.gaussian import Gaussian, balanced, stratified
 from pymc_ig.numerics.integration.importance import smooth
-from pymc_ig.numerics.linalg.batched_precision import Precision
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 _REACH = np.sqrt(3)  # in sds, as in the Gauss-Hermite rule of three points
 _MOST_COORDINATES, _MOST_IN_BLOCK, _ROUNDS, _TEST_PAIRS = 100, 2, 6, 6
@@ -48,7 +48,7 @@ class _UnsuitedError(Exception):
 class _Integrals:
     """The marginal posterior at one point after another."""
 
-    def __init__(self, target: Collapsed) -> None:
+    def __init__(self, target: MarginalPosterior) -> None:
         self.target, self._marginal = target, target.marginal.rough()
         self._near: Conditional | None = None
         zero = np.zeros(target.size)
@@ -88,7 +88,7 @@ class _Integrals:
             rows.append((logp, score, *_moments(given)))
         return tuple(map(np.array, zip(*rows, strict=True)))
 
-    def precision(self, u: np.ndarray) -> Precision:
+    def precision(self, u: np.ndarray) -> BatchedPrecision:
         """Return the latents' precision at their mode."""
         given = self.at(u)[2]
         if isinstance(given, ExactConditional):
@@ -219,7 +219,9 @@ def _test(integrals: _Integrals, design: _Design, rng: np.random.Generator) -> t
     return Sample(q, offsets, inside, residuals, design.elbo), error
 
 
-def _draw(integrals: _Integrals, design: _Design, n: int, rng: np.random.Generator) -> Drawn:
+def _draw(
+    integrals: _Integrals, design: _Design, n: int, rng: np.random.Generator
+) -> ProjectionDraws:
     """Draw Gaussian latents with the carried means and sds, and the centre's correlations."""
     target, precision = integrals.target, integrals.precision(design.goal.mean)
     u, log_q = design.goal.sample(n, rng)
@@ -233,11 +235,11 @@ def _draw(integrals: _Integrals, design: _Design, n: int, rng: np.random.Generat
     values, log_p = target.with_missing(u, point | {v.x: latents[v.name] for v in f.real}, rng)
     if not np.isfinite(log_p).all():
         raise _UnsuitedError
-    return Drawn(u, values, log_p, log_q + target.log_missing(values, log_p))
+    return ProjectionDraws(u, values, log_p, log_q + target.log_missing(values, log_p))
 
 
 def _judge(
-    target: Collapsed, found: Projection, drawn: Drawn, error: float, sound: bool
+    target: MarginalPosterior, found: Projection, drawn: ProjectionDraws, error: float, sound: bool
 ) -> Quality:
     names = listing(map(repr, target.latents))
     note = (
@@ -258,7 +260,7 @@ def _judge(
     return Quality(smooth(drawn.log_p - drawn.log_q)[1], faults, [*target.notes, note])
 
 
-def suits(target: Collapsed) -> bool:
+def suits(target: MarginalPosterior) -> bool:
     """Say whether the integrals are good, and few and cheap enough."""
     f = target.marginal.integrand
     small = target.method == "quadrature" and f.units.counts("z").max() <= _MOST_IN_BLOCK
@@ -268,11 +270,11 @@ def suits(target: Collapsed) -> bool:
 
 
 def fit_large(
-    target: Collapsed,
+    target: MarginalPosterior,
     start: Gaussian,
     n: int,
     rng: np.random.Generator,
-) -> tuple[Projected, Drawn, Quality] | None:
+) -> tuple[Projected, ProjectionDraws, Quality] | None:
     """Return the e-projection of the marginal and n draws, or None where this way fails."""
     integrals = _Integrals(target)
     try:

@@ -48,7 +48,7 @@ class Projection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class ProjectionProblem:
     """`groups` numbers the coordinates; those with different numbers are independent under q."""
 
     target: Target
@@ -66,10 +66,10 @@ class Problem:
         return Sample(q, offsets, inside, residuals, float(elbo))
 
 
-class _Step:
+class _NaturalStep:
     """The full natural-gradient step from a sample, worked out when it is needed."""
 
-    def __init__(self, problem: Problem, sample: Sample) -> None:
+    def __init__(self, problem: ProjectionProblem, sample: Sample) -> None:
         self.problem, self.sample, self.q, self.elbo = problem, sample, sample.q, sample.elbo
 
     @cached_property
@@ -112,7 +112,7 @@ def _separation(sample: Sample, other: Gaussian) -> tuple[np.ndarray, float]:
     return each, float(np.sqrt(abs(square)))
 
 
-def _extrapolated(history: list[_Step]) -> Gaussian:
+def _extrapolated(history: list[_NaturalStep]) -> Gaussian:
     """Mix the recent goals so that their steps cancel (Anderson 1965)."""
     sd = history[-1].sample.offsets.std(axis=0)
     residuals = np.array([step.residual(sd) for step in history])
@@ -122,7 +122,7 @@ def _extrapolated(history: list[_Step]) -> Gaussian:
     return Gaussian.of(np.sum([w * goal.mean for w, goal in pairs], axis=0), sum(rest, first))
 
 
-def _candidates(history: list[_Step]) -> Iterator[Gaussian]:
+def _candidates(history: list[_NaturalStep]) -> Iterator[Gaussian]:
     here = history[-1]
     close = [step for step in history if step.moving.max() < 1]
     if len(close) > 1 and close[-1] is here and here.length < close[-2].length:
@@ -147,13 +147,13 @@ def _shares(length: float) -> Iterator[float]:
         rho *= 0.5 if rho > 0.2 else 0.25 if rho > 1e-3 else 0.05
 
 
-def _is_better(new: _Step, old: _Step) -> bool:
+def _is_better(new: _NaturalStep, old: _NaturalStep) -> bool:
     # Near the end the step is not quite the sampled ELBO's gradient, so a shorter one counts too.
     near = old.moving.max() < 0.5 and new.elbo > old.elbo - old.length
     return new.elbo > old.elbo or (near and new.length < 0.95 * old.length)
 
 
-def _further(new: _Step, old: _Step, scales: bool) -> _Step:
+def _further(new: _NaturalStep, old: _NaturalStep, scales: bool) -> _NaturalStep:
     """Go on in the direction from `old` to `new`, doubling the distance while that pays."""
     for _ in range(10):
         q = replace(new.q, mean=2 * new.q.mean - old.q.mean)
@@ -163,14 +163,14 @@ def _further(new: _Step, old: _Step, scales: bool) -> _Step:
                 q = Gaussian.of(q.mean, growth @ q.precision @ growth)
             except np.linalg.LinAlgError:
                 break
-        longer = _Step(new.problem, new.problem.sample(q))
+        longer = _NaturalStep(new.problem, new.problem.sample(q))
         if not longer.elbo > new.elbo:
             break
         new = longer
     return new
 
 
-def _hastened(new: _Step, history: list[_Step]) -> _Step:
+def _hastened(new: _NaturalStep, history: list[_NaturalStep]) -> _NaturalStep:
     """Lengthen the step in the two cases where natural gradient crawls."""
     here = history[-1]
     gain = new.elbo - here.elbo
@@ -182,13 +182,13 @@ def _hastened(new: _Step, history: list[_Step]) -> _Step:
     return new
 
 
-def _ascend(here: _Step, tolerance: float, trace: list[float], most: int) -> _Step:
+def _ascend(here: _NaturalStep, tolerance: float, trace: list[float], most: int) -> _NaturalStep:
     """Step until the step is short, or nothing is better."""
-    history: list[_Step] = []
+    history: list[_NaturalStep] = []
     while len(trace) < most and not here.moving.max() < tolerance:
         history = [*history[1 - _MEMORY :], here]
         for q in _candidates(history):
-            new = _Step(here.problem, here.problem.sample(q))
+            new = _NaturalStep(here.problem, here.problem.sample(q))
             if _is_better(new, here):
                 break
         else:
@@ -200,7 +200,7 @@ def _ascend(here: _Step, tolerance: float, trace: list[float], most: int) -> _St
     return here
 
 
-def _widened(problem: Problem, q: Gaussian) -> Sample:
+def _widened(problem: ProjectionProblem, q: Gaussian) -> Sample:
     """Find rough scales before the mean moves: narrow effects would drag their scale to zero."""
     sample = problem.sample(q)
     for _ in range(3 if sample.elbo > -np.inf else 0):
@@ -245,8 +245,8 @@ def e_project(
     for stage in count():
         estimator, least = curvature(q)
         pairs = max(pairs, least)
-        problem = Problem(target, estimator, groups, balanced(pairs, target.size, rng))
-        start = _Step(problem, problem.sample(q) if stage else _widened(problem, q))
+        problem = ProjectionProblem(target, estimator, groups, balanced(pairs, target.size, rng))
+        start = _NaturalStep(problem, problem.sample(q) if stage else _widened(problem, q))
         if start.elbo == -np.inf:
             return
         trace.append(start.elbo)

@@ -24,7 +24,7 @@ class Propagated(NamedTuple):
     concave: bool
 
 
-class _State:
+class _SiteState:
     """q for the sites exp(−½ τ η² + ν η), and the marginals of their predictors η."""
 
     def __init__(self, sites: Sites, design: sparse.csr_array | np.ndarray, natural: np.ndarray):
@@ -53,7 +53,7 @@ def _first_sites(sites: Sites, q: Gaussian) -> np.ndarray:
     return np.stack([tau, (_NODES * weighted).sum(axis=0) / sd + tau * mean])
 
 
-def _changes(sites: Sites, state: _State) -> np.ndarray:
+def _changes(sites: Sites, state: _SiteState) -> np.ndarray:
     """Return the change in each site that gives its marginal the tilted moments."""
     (tau, nu), mean, sd = state.natural, state.mean, state.sd
     log_site = _NODES * (sd * (nu - tau * mean)) - _NODES**2 * (tau * sd**2 / 2)
@@ -70,13 +70,13 @@ def propagate(sites: Sites, q: Gaussian) -> Propagated:
     full = sites.design.nnz > 0.1 * np.prod(sites.design.shape)
     design = sites.design.toarray() if full else sites.design
     try:
-        state = _State(sites, design, _first_sites(sites, q))
+        state = _SiteState(sites, design, _first_sites(sites, q))
     except np.linalg.LinAlgError:
         return Propagated(q, False, False)
     damping, before, changes = 1.0, np.inf, _changes(sites, state)
     for _ in range(_ITERATIONS):
         try:
-            new = _State(sites, design, state.natural + damping * changes)
+            new = _SiteState(sites, design, state.natural + damping * changes)
         except np.linalg.LinAlgError:
             damping /= 2
             continue

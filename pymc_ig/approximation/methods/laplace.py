@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_ig.approximation.methods.curvature import definite
-from pymc_ig.approximation.targets import Joint
+from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.approximation.verdict import worst
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
@@ -16,7 +16,9 @@ _FEW = 40  # coordinates up to which differences of gradients cost less than bui
 FAR = 5.0  # posterior sds from the mean, beyond which a mode says nothing about the mass
 
 
-def _curvature(target: Joint, u: np.ndarray, sd: np.ndarray, by_differences: bool) -> Matrix:
+def _curvature(
+    target: JointPosterior, u: np.ndarray, sd: np.ndarray, by_differences: bool
+) -> Matrix:
     if not by_differences:
         return held(target.density.curvature(u[None], frozenset()))
     steps = np.diag(1e-3 * sd)
@@ -25,7 +27,7 @@ def _curvature(target: Joint, u: np.ndarray, sd: np.ndarray, by_differences: boo
     return (matrix + matrix.T) / 2
 
 
-def climb(target: Joint, draws: np.ndarray) -> tuple[Gaussian | None, np.ndarray]:
+def climb(target: JointPosterior, draws: np.ndarray) -> tuple[Gaussian | None, np.ndarray]:
     """Follow Newton's method from the mean of some draws.
 
     Return the Gaussian at the mode if that is regular, and how far each coordinate went, in sds.
@@ -56,7 +58,7 @@ def climb(target: Joint, draws: np.ndarray) -> tuple[Gaussian | None, np.ndarray
     return None, np.nan_to_num(abs(u - mean) / sd)
 
 
-def laplace(target: Joint, draws: np.ndarray) -> Gaussian:
+def laplace(target: JointPosterior, draws: np.ndarray) -> Gaussian:
     """Return Laplace's Gaussian. Refuse a mode that is irregular, or away from these draws."""
     density = target.density
     if kinked := density.kinked(draws[:: max(1, len(draws) // 16)]):

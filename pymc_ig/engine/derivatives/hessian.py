@@ -31,8 +31,8 @@ from pymc_ig.engine.rewrite import (
     scalar_op,
     summands,
 )
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
+from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import grouped_passes
 
 
@@ -95,7 +95,7 @@ class Hessian:
             values.update(zip(self._slopes, self._slope_program.derivatives(values), strict=True))
         return values
 
-    def _parts(self, values: Values) -> tuple[Tall, Entries, Entries]:
+    def _parts(self, values: Values) -> tuple[BatchJacobian, Entries, Entries]:
         """Return D, and the negatives of the outer and the inner Hessian."""
         values = self._extend(values, slopes=self._inner.n_colours > 0)
         jacobian = self._jacobian(values)
@@ -104,10 +104,10 @@ class Hessian:
         outer, inner = self._outer(values), self._inner(values)
         return jacobian, outer.negative(), inner.negative()
 
-    def negated(self, values: Values) -> Squares:
+    def negated(self, values: Values) -> Gram:
         """Return minus the Hessian at one point, or its mean over a batch that fits in memory."""
         jacobian, outer, inner = self._parts(values)
-        return Squares([(jacobian, outer)], inner.mean())
+        return Gram([(jacobian, outer)], inner.mean())
 
     def mean_negated(self, values: Values) -> sparse.csr_array:
         """Return the mean of minus the Hessian over a batch of any size."""
@@ -126,9 +126,9 @@ class Hessian:
                     weights += outer.values.mean(axis=0, keepdims=True) * share
                     total += inner.mean() * share
                 else:
-                    total += Squares([(jacobian, outer)], inner.mean()).matrix * share
+                    total += Gram([(jacobian, outer)], inner.mean()).matrix * share
                 if is_last:
                     if self._jacobian.is_constant:
-                        total = Squares([(jacobian, outer._replace(values=weights))], total).matrix
+                        total = Gram([(jacobian, outer._replace(values=weights))], total).matrix
                     yield total
                     total, weights = 0.0, 0.0

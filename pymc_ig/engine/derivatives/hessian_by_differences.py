@@ -9,7 +9,7 @@ from scipy import sparse
 from pymc_ig.core.errors import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
 NOTE = "An Op has no second derivative, so the Hessian is from central differences of the gradient."
@@ -22,7 +22,7 @@ class DifferencedHessian:
     def __init__(self, gradient: Program, wrt: Sequence[Variable]) -> None:
         self._gradient, self._wrt = gradient, wrt
 
-    def negated(self, point: Values) -> Squares:
+    def negated(self, point: Values) -> Gram:
         """Return minus the Hessian."""
         x = np.concatenate([np.ravel(point[v]) for v in self._wrt])
         job = f"A Hessian of {len(x):,} elements by differences"
@@ -35,7 +35,7 @@ class DifferencedHessian:
         if (short := np.isfinite(sd) & (first < 1e-3 * _STEP * sd)).any():
             longer = self._along(point, x, np.where(short, _STEP * sd, first))
             matrix = np.where(short[:, None] & np.isfinite(longer), longer, matrix)
-        return Squares([], sparse.csr_array(-(matrix + matrix.T) / 2))
+        return Gram([], sparse.csr_array(-(matrix + matrix.T) / 2))
 
     def _along(self, point: Values, x: np.ndarray, steps: np.ndarray) -> np.ndarray:
         moved = x + np.concatenate([np.diag(steps), -np.diag(steps)])

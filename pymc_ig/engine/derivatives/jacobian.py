@@ -22,7 +22,7 @@ from pymc_ig.engine.derivatives.reverse import NoGradientError, grad, pullback, 
 from pymc_ig.engine.kernels import batch_shape, core_shape
 from pymc_ig.engine.program import Program
 from pymc_ig.engine.rewrite import depends, free_inputs
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.numerics.passes import PASS_SIZE, passes
 
@@ -184,7 +184,7 @@ class Coloured:
 class Jacobian(Coloured):
     """The Jacobian, with its well-filled columns held densely."""
 
-    _kept: Tall | None = None
+    _kept: BatchJacobian | None = None
 
     def _plan(self) -> None:
         longest = np.diff(self.starts).max(initial=0)
@@ -199,11 +199,13 @@ class Jacobian(Coloured):
         rest = Pattern(sets, self.pattern.index).matrix().tocoo()
         self._rows, self._cols = rest.coords
 
-    def __call__(self, values: Values) -> Tall:
+    def __call__(self, values: Values) -> BatchJacobian:
         if self._kept is not None:
             return self._kept
         entries, dense = self._read(values, self._rows, self.colours[self._cols], len(self._dense))
-        found = Tall(dense, self._dense, Entries(self._rows, self._cols, entries, self.shape))
+        found = BatchJacobian(
+            dense, self._dense, Entries(self._rows, self._cols, entries, self.shape)
+        )
         if self.is_constant and len(dense) == 1:
             self._kept = found
         return found

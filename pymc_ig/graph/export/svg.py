@@ -16,7 +16,7 @@ _GAP, _MARGIN, _ROW, _BEND = 34, 8, 46, 10
 _LONGEST = 40  # characters; the whole name is in the tooltip
 
 
-class Drawn(Picklable, ABC):
+class Drawable(Picklable, ABC):
     """Something that a notebook shows as a drawing, unless it is too large."""
 
     @abstractmethod

@@ -14,18 +14,18 @@ from scipy import linalg
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.packing import Packing, packing_of
-from pymc_ig.latent.precision import Curvature
+from pymc_ig.latent.precision import LatentPrecision
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.reading import Reading
-from pymc_ig.numerics.linalg.batched_precision import Precision, Structure
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Structure
 from pymc_ig.numerics.linalg.semidefinite import factorise_semidefinite
 
 _DENSE = 150  # columns that one dense factorisation takes faster than they are planned
 _DIFFUSE = 1e-11  # a pivot this much below its diagonal entry marks a direction without a prior
 
 
-class JointCurvature(Curvature):
+class JointCurvature(LatentPrecision):
     """The curvature in latents and data, with the patterns of H and of diag(P, H)."""
 
     def __init__(self, integrand: Integrand) -> None:
@@ -43,7 +43,11 @@ class JointCurvature(Curvature):
         )
 
     def traces(
-        self, whole: Precision, latents: Precision, changes: np.ndarray, packing: Packing
+        self,
+        whole: BatchedPrecision,
+        latents: BatchedPrecision,
+        changes: np.ndarray,
+        packing: Packing,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return tr(C ∂ᵢP C ∂ⱼP) + tr(Σ ∂ᵢP Σ ∂ⱼP), and 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
         units, movers = self.integrand.units, self.movers(packing)
@@ -52,7 +56,7 @@ class JointCurvature(Curvature):
         own += packing.traces(latents, changes[..., self.inner], movers, unit)
         blocks = np.hstack([whole.entries, latents.entries])
         between = np.concatenate([changes[..., self._below], changes[..., self._above]], axis=-1)
-        both = Precision(self._both, np.pad(blocks, [(0, 0), (0, between.shape[-1])]))
+        both = BatchedPrecision(self._both, np.pad(blocks, [(0, 0), (0, between.shape[-1])]))
         between = np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)])
         return own[0], packing.traces(both, between, movers, unit)[0]
 
@@ -73,11 +77,11 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     packing, units = packing_of(joint.integrand), joint.integrand.units
     rows, cols, origin = probes.rows, probes.cols, np.zeros((1, joint.n))
     entries, inner = joint.entries(point, origin), joint.inner
-    latents = Precision(joint.latents, entries[:, inner])
+    latents = BatchedPrecision(joint.latents, entries[:, inner])
     least = np.log(1e-15 * latents.entries[:, joint.latents.diagonal].clip(1e-290))
     if not ((latents.log_pivots > least).all() and joint.integrand.allowed(point)):
         return np.full(packing.shape, np.nan), np.zeros(0), 0
-    whole, free = Precision(probes, entries), np.ones(n, bool)
+    whole, free = BatchedPrecision(probes, entries), np.ones(n, bool)
     null = _diffuse(whole)
     if null.shape[1]:
         changes = joint.changes(point, origin, whole, packing)[1]
@@ -87,7 +91,7 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
         if all((abs(image) <= 1e-6 * size.max()).all() for image, size in moved):
             scaled = null[m:] * np.sqrt(entries[0, probes.diagonal[m:], None])
             free[m + linalg.qr(scaled.T, mode="r", pivoting=True)[1][: null.shape[1]]] = False
-            whole = Precision(probes, entries * ((free[rows] & free[cols]) | (rows == cols)))
+            whole = BatchedPrecision(probes, entries * ((free[rows] & free[cols]) | (rows == cols)))
         elif not (whole.log_pivots - np.log(entries[:, probes.diagonal]) > np.log(1e-14)).all():
             raise NotDefinedError(
                 f"The start of {listing(repr(v.name) for v in joint.integrand.real)} is diffuse, "
@@ -110,7 +114,7 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     return total, size, n - free.sum()
 
 
-def _diffuse(whole: Precision) -> np.ndarray:
+def _diffuse(whole: BatchedPrecision) -> np.ndarray:
     """Return the directions in which a precision is zero or all but zero."""
     diagonal = whole.entries[:, whole.structure.diagonal]
     if (whole.log_pivots - np.log(diagonal) > np.log(1e3 * _DIFFUSE)).all():

@@ -30,7 +30,7 @@ _FINEST, _SLIGHT = 2e-5, 1e-3  # errors of a rule, relative to the diagonal
 _BIAS = 0.02  # of an approximation, relative to the diagonal
 
 
-class Study:
+class SimulatedScores:
     """Data sets from `draw`, and what each says about the information at `point`."""
 
     def __init__(

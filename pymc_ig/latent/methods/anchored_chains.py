@@ -14,9 +14,9 @@ from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.latent.conditional import padded
 from pymc_ig.latent.methods.sampling import Sampled, Sampler
 from pymc_ig.latent.methods.tables import States
-from pymc_ig.latent.methods.weighted_points import Particles
-from pymc_ig.latent.precision import Curvature
-from pymc_ig.numerics.linalg.batched_precision import Precision
+from pymc_ig.latent.methods.weighted_points import WeightedPoints
+from pymc_ig.latent.precision import LatentPrecision
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 _NEWTON_STEPS = (1, 1, 1, 1, 2, 4, 8, 16, 64)  # between looks at which members have arrived
 _ARRIVED = 0.1  # a squared step, in standard deviations
@@ -61,7 +61,7 @@ class Anchored(Sampled):
         z, k = (f.take(group, values) for group in "zk")
         latents = {*f.groups["z"], *f.groups["k"]}
         values = {x: value for x, value in values.items() if x not in latents}
-        Particles.__init__(self, f, values)
+        WeightedPoints.__init__(self, f, values)
         self.sampler, self.states = sampler, _around(States(f), k)
         self._rng, self._base = np.random.default_rng(sampler.seed), None
         if sampler.curvature:
@@ -91,7 +91,7 @@ class Anchored(Sampled):
         chains.shift(move)
 
     @cached_property
-    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, Precision, np.ndarray]]:
+    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, BatchedPrecision, np.ndarray]]:
         """As in `Sampled`, from a base that is only near the mode."""
         f, curvature = self.integrand, self.sampler.curvature
         if not (curvature and self._base and self.sampler.smooth) or f.discrete:
@@ -103,7 +103,7 @@ class Anchored(Sampled):
             values = {**self.values, **f.put("theta", theta + step * axis)}
             # A difference of slopes would drown the weak directions in the strong ones' curvature.
             moved = centre + step * precision.solve(padded(f.second("theta", axis, "z", there), 2))
-            after = Precision(curvature.probes, curvature.entries(values, moved))
+            after = BatchedPrecision(curvature.probes, curvature.entries(values, moved))
             stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
             sound = self._settled & (f.units.sum("z", ~(abs(stretch) < limit) * 1.0) == 0)
             rate = sound[:, f.units.z] / step
@@ -121,7 +121,9 @@ class Anchored(Sampled):
         return (fall < 0) | (fall > f.units.counts("z"))
 
 
-def _near_mode(curvature: Curvature, values: Values) -> tuple[np.ndarray, Precision, np.ndarray]:
+def _near_mode(
+    curvature: LatentPrecision, values: Values
+) -> tuple[np.ndarray, BatchedPrecision, np.ndarray]:
     """Return a point near the mode, the precision there, and the units where that is its own.
 
     Any base is valid, so the search is rough, and each member leaves it once it has arrived.

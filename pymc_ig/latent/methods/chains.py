@@ -14,7 +14,7 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.latent.methods.tables import States
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.linalg.batched_ldl import apply
-from pymc_ig.numerics.linalg.batched_precision import Precision
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 _MOST_LEAPS = 24
 
@@ -27,7 +27,7 @@ class Chains:
         f: Integrand,
         states: States,
         values: Values,
-        base: tuple[np.ndarray, Precision] | None,
+        base: tuple[np.ndarray, BatchedPrecision] | None,
         shape: tuple[int, int],
         rng: np.random.Generator,
     ) -> None:
@@ -79,7 +79,7 @@ class Chains:
         assert self.base
         f, units, rng = self.f, self.f.units, self.rng
 
-        def force(white: np.ndarray, precision: Precision = self.base[1]) -> np.ndarray:
+        def force(white: np.ndarray, precision: BatchedPrecision = self.base[1]) -> np.ndarray:
             slope = np.broadcast_to(f.gradient("z", self._at(white, self.k)), white.shape)
             return precision.whiten(np.nan_to_num(slope, posinf=0, neginf=0)) + white
 

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_ig.core.errors import NotDefinedError, listing, require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
-from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod
 from pymc_ig.latent.methods.sum_product import SumProduct, TooWideError
 from pymc_ig.latent.methods.tables import States, Tables
 from pymc_ig.model.density.complete_data import Integrand
@@ -17,7 +17,7 @@ from pymc_ig.model.density.complete_data import Integrand
 _MOST_TERMS = 2**26  # evaluated over all nodes
 
 
-class Messages(Solver):
+class Messages(ConditionalSolver):
     """The tables of a density, and a plan for them: `SumProduct` or `Loopy`."""
 
     def __init__(self, integrand: Integrand, planner: Callable[..., Any]) -> None:
@@ -129,7 +129,7 @@ def planned(integrand: Integrand, planner: Callable[..., Any]) -> Messages | Non
         return None
 
 
-SUM_PRODUCT = Recipe(
+SUM_PRODUCT = LatentMethod(
     name="sum-product",
     wording="exactly, by sum-product",
     accuracy="exact",

@@ -8,12 +8,12 @@ from scipy import linalg
 from pymc_ig.core.errors import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
-from pymc_ig.latent.method import Recipe, Solver
-from pymc_ig.latent.precision import Curvature, curvature_of
-from pymc_ig.numerics.linalg.batched_precision import Precision
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod
+from pymc_ig.latent.precision import LatentPrecision, curvature_of
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 
-class Gaussian(Conditional):
+class GaussianConditional(Conditional):
     """N(mean, precision⁻¹).
 
     The nodes give the exact mean of any quadratic f that has the precision's pattern.
@@ -22,7 +22,11 @@ class Gaussian(Conditional):
     reach = 1.0  # of the nodes, in standard deviations
 
     def __init__(
-        self, curvature: Curvature, values: Values, mean: np.ndarray, precision: Precision
+        self,
+        curvature: LatentPrecision,
+        values: Values,
+        mean: np.ndarray,
+        precision: BatchedPrecision,
     ) -> None:
         super().__init__(curvature.integrand, values)
         self.curvature, self.precision = curvature, precision
@@ -106,15 +110,15 @@ class Gaussian(Conditional):
         return self.mean
 
 
-class Quadratic(Solver):
+class Quadratic(ConditionalSolver):
     """Solves for the mean."""
 
-    def __call__(self, values: Values, near: Conditional | None = None) -> Gaussian:
+    def __call__(self, values: Values, near: Conditional | None = None) -> GaussianConditional:
         curvature = curvature_of(self.integrand)
-        return Gaussian(curvature, values, *curvature.gaussian(values))
+        return GaussianConditional(curvature, values, *curvature.gaussian(values))
 
 
-GAUSSIAN = Recipe(
+GAUSSIAN = LatentMethod(
     name="gaussian",
     wording="exactly, being Gaussian given the rest",
     accuracy="exact",

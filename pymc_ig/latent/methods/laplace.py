@@ -6,12 +6,12 @@ import numpy as np
 
 from pymc_ig.engine.batches import Values, count
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
-from pymc_ig.latent.method import Recipe, Solver
-from pymc_ig.latent.methods.gaussian import Gaussian
-from pymc_ig.latent.precision import Curvature, curvature_of
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod
+from pymc_ig.latent.methods.gaussian import GaussianConditional
+from pymc_ig.latent.precision import LatentPrecision, curvature_of
 
 
-class Laplace(Gaussian):
+class Laplace(GaussianConditional):
     """The Gaussian at the mode, with expectations to the order of the Laplace approximation.
 
     The mean lies beside the mode by Σ ∇(−½ log det). With that shift among the nodes, Fisher's
@@ -20,7 +20,9 @@ class Laplace(Gaussian):
 
     reach = 2e-3
 
-    def __init__(self, curvature: Curvature, values: Values, near: Conditional | None) -> None:
+    def __init__(
+        self, curvature: LatentPrecision, values: Values, near: Conditional | None
+    ) -> None:
         start = (
             near.mean if isinstance(near, Laplace) and near.batch in (1, count(values)) else None
         )
@@ -84,14 +86,14 @@ class Laplace(Gaussian):
         return super().moments() | {"mean": self._latents(self.centre)}
 
 
-class AtMode(Solver):
+class AtMode(ConditionalSolver):
     """Searches for the mode."""
 
     def __call__(self, values: Values, near: Conditional | None = None) -> Laplace:
         return Laplace(curvature_of(self.integrand), values, near)
 
 
-LAPLACE = Recipe(
+LAPLACE = LatentMethod(
     name="laplace",
     wording="by the Laplace approximation",
     accuracy="approximate",

@@ -7,7 +7,7 @@ import scipy
 from scipy import sparse
 
 from pymc_ig.core.errors import NotDefinedError
-from pymc_ig.latent.method import Recipe
+from pymc_ig.latent.method import LatentMethod
 from pymc_ig.latent.methods.discrete import planned
 from pymc_ig.latent.methods.sum_product import segment_max
 from pymc_ig.latent.methods.tables import runs, strides
@@ -105,7 +105,7 @@ class LoopyBeliefs:
         raise NotDefinedError("Iterative sum-product has no joint draws. Use method='sampling'.")
 
 
-LOOPY = Recipe(
+LOOPY = LatentMethod(
     name="loopy",
     wording="by iterative sum-product, an approximation",
     accuracy="approximate",

@@ -16,7 +16,7 @@ from pymc_ig.model.reduced import Reduced
 _integrand = per_reading(Integrand)  # type: ignore[arg-type]
 
 
-class Plain(Conditional):
+class NoLatents(Conditional):
     """One node, of weight 1. The total needs no units, which cost an analysis of the graph."""
 
     def _unit_log_likelihood(self) -> np.ndarray:

@@ -15,9 +15,9 @@ import scipy
 from pymc_ig.core.errors import listing, require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
-from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod
 from pymc_ig.latent.methods.tables import States, strides
-from pymc_ig.latent.methods.weighted_points import Particles
+from pymc_ig.latent.methods.weighted_points import WeightedPoints
 from pymc_ig.latent.precision import curvature_of
 from pymc_ig.model.density.complete_data import Integrand
 
@@ -54,7 +54,7 @@ def _has_small_blocks(f: Integrand) -> bool:
     return bool(few and not (states.open_above | states.open_below).any())
 
 
-class Blocks(Solver):
+class Blocks(ConditionalSolver):
     """The blocks of a density, and the joint states of their discrete latents."""
 
     tolerance = 0.0  # for the mean over units, where that is enough
@@ -83,7 +83,7 @@ class Blocks(Solver):
         return Quadrature(self, values, near if isinstance(near, Quadrature) else None)
 
 
-class Quadrature(Particles):
+class Quadrature(WeightedPoints):
     """The nodes of the last rule. `error` is its difference from the one before."""
 
     lost = 0.0  # the share of a unit's mass that may lie where a latent rounds to its edge
@@ -275,7 +275,7 @@ class Quadrature(Particles):
             finer._integrate(
                 *(_trapezoid(trapezoid[2 - self._d]) if trapezoid else _hermite(hermite[-1]))
             )
-        return Particles.moments(finer)
+        return WeightedPoints.moments(finer)
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Draw nodes, and move them off the grid by Metropolis steps."""
@@ -292,7 +292,7 @@ class Quadrature(Particles):
         return f.latents(values | f.put("z", z))
 
 
-QUADRATURE = Recipe(
+QUADRATURE = LatentMethod(
     name="quadrature",
     wording="by adaptive quadrature",
     accuracy="refined",

@@ -13,21 +13,21 @@ import numpy as np
 from pymc_ig.core.errors import NotDefinedError, listing, require_memory
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
-from pymc_ig.latent.method import Recipe, Solver
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod
 from pymc_ig.latent.methods.chains import Chains, bridge
 from pymc_ig.latent.methods.tables import States
-from pymc_ig.latent.methods.weighted_points import Particles
-from pymc_ig.latent.precision import Curvature, curvature_of
+from pymc_ig.latent.methods.weighted_points import WeightedPoints
+from pymc_ig.latent.precision import LatentPrecision, curvature_of
 from pymc_ig.model.checks.marginal import roughness
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.integration.jackknife import BATCHES
-from pymc_ig.numerics.linalg.batched_precision import Precision
+from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 _MIXED = 1.2  # the greatest `discord`
 
 
 @dataclass(frozen=True)
-class Sampler(Solver):
+class Sampler(ConditionalSolver):
     """How to sample a density: each of `chains` keeps `length` draws after a warm-up."""
 
     integrand: Integrand
@@ -36,7 +36,7 @@ class Sampler(Solver):
     length: int = 100
 
     @property
-    def curvature(self) -> Curvature | None:
+    def curvature(self) -> LatentPrecision | None:
         return curvature_of(self.integrand) if self.integrand.real else None
 
     @property
@@ -65,7 +65,7 @@ class Sampler(Solver):
         return found
 
 
-class Sampled(Particles):
+class Sampled(WeightedPoints):
     """The draws of all chains, in order of time."""
 
     def __init__(self, sampler: Sampler, states: States, values: Values) -> None:
@@ -99,7 +99,7 @@ class Sampled(Particles):
         self._white, self._k = np.concatenate(white), np.concatenate(k)
         self.weights = np.broadcast_to(1 / n, (n, self.batch, f.units.n))
 
-    def _start_at_other_modes(self, curvature: Curvature) -> None:
+    def _start_at_other_modes(self, curvature: LatentPrecision) -> None:
         """Search from afar, and move a chain to each mode found, so that `discord` sees them."""
         assert self._base
         (mode, precision), chains, f = self._base, self._chains, self.integrand
@@ -176,7 +176,7 @@ class Sampled(Particles):
         return np.sqrt(self._bridge[1].sum(axis=-1))
 
     @cached_property
-    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, Precision, np.ndarray]]:
+    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, BatchedPrecision, np.ndarray]]:
         """For each parameter: 1 / step, the base after that step, and ∂ log diag R.
 
         Any base would do, so it stays still in the units where it is in doubt.
@@ -189,7 +189,7 @@ class Sampled(Particles):
         for axis, step in zip(np.eye(self.size), steps.T[..., None], strict=True):
             values = {**self.values, **f.put("theta", theta + step * axis)}
             moved = mode + precision.solve(curvature.slope(values, mode))
-            after = Precision(curvature.probes, curvature.entries(values, moved))
+            after = BatchedPrecision(curvature.probes, curvature.entries(values, moved))
             stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
             sound = self._settled & (f.units.sum("z", ~(abs(stretch) < 0.1) * 1.0) == 0)
             rate = sound[:, f.units.z] / step
@@ -318,7 +318,7 @@ def _mcse(by_chain: np.ndarray) -> np.ndarray:
     return by_chain.std(axis=0, ddof=1) / np.sqrt(len(by_chain))
 
 
-SAMPLING = Recipe(
+SAMPLING = LatentMethod(
     name="sampling",
     wording="by Markov chains, so the answer has a Monte Carlo error",
     accuracy="sampled",

@@ -21,7 +21,7 @@ class TooWideError(Exception):
 
 
 @dataclass
-class _Round:
+class _CliqueRound:
     """Each pivot's clique is a table with the pivot on its fastest axis; the rest is a message."""
 
     pivots: np.ndarray
@@ -51,7 +51,7 @@ class SumProduct:
     ) -> None:
         self.sizes, self._padded, self.n_given = sizes, np.append(sizes, 1), int(starts[-1])
         self._first_state = np.cumsum(sizes) - sizes
-        self.rounds: list[_Round] = []
+        self.rounds: list[_CliqueRound] = []
         self.length, self.width = self.n_given, self.n_given
         latent_units, table_units = units
         starts = starts[:-1]
@@ -100,7 +100,7 @@ class SumProduct:
         written = slice(self.length, self.length + len(states))
         segments = np.cumsum(states) - states
         self.rounds.append(
-            _Round(pivots, others, first, read, gather, segments, segment, written, state)
+            _CliqueRound(pivots, others, first, read, gather, segments, segment, written, state)
         )
         self.length, self.width = written.stop, self.width + len(segment)
         return written.start + np.cumsum(messages) - messages

@@ -14,7 +14,7 @@ from pymc_ig.latent.methods.tables import States
 _FEW = 8  # parameters, up to which the scores' covariance costs little beside their mean
 
 
-class Particles(Conditional):
+class WeightedPoints(Conditional):
     """What quadrature and sampling share. `weights` is (node, batch, unit), and sums to 1."""
 
     weights: np.ndarray

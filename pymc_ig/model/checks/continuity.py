@@ -16,23 +16,23 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.rewrite import depends, downstream, is_float, value_inputs
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.regularity import only_by_steps
-from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions import families
-from pymc_ig.model.local.joint import Joint
+from pymc_ig.model.local.joint import JointDistribution
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.numerics.integration import pareto
 
 _STEP = 1e-4  # of the differences, in prior spreads
 
 
-def require_continuous(joint: Joint, sample: Values) -> set[str]:
+def require_continuous(joint: JointDistribution, sample: Values) -> set[str]:
     """Refuse a density with a jump or a wall. Return the variables whose parameters have kinks."""
     reading, wrt = joint.reading, [v.u for v in joint.random]
     point, observed = joint.on_user_scale(first(sample)), joint.integrated + joint.simulated
     for v in joint.random:
         bayesian.require_unwrapped(v, sample[v.u])
     for v in observed:
-        Edges(reading, v, point).require_fixed(joint.on_user_scale(sample))
+        SupportEdges(reading, v, point).require_fixed(joint.on_user_scale(sample))
     heads = [(v, head) for v in joint.pieces for head in _heads(joint, v)]
     found = roughness(reading.unconstrained([head for _, head in heads]), wrt, sample)
     broken = {heads[i][0]: used for i, used in found.broken.items()}
@@ -51,7 +51,7 @@ def require_continuous(joint: Joint, sample: Values) -> set[str]:
     return {heads[i][0].name for i in found.kinked}
 
 
-def _heads(joint: Joint, v: Var) -> list[Variable]:
+def _heads(joint: JointDistribution, v: Var) -> list[Variable]:
     """Return what the parameters feed into a density before its own value enters."""
     rv = joint.reading.distribution(v)
     if joint.pieces[v] and isinstance(rv.owner.op, RandomVariable):
@@ -89,7 +89,10 @@ def _size(x: np.ndarray) -> float:
 
 
 def require_true_draws(
-    joint: Joint, batches: Iterable[Values], suspects: Sequence[Var], coordinates: np.ndarray
+    joint: JointDistribution,
+    batches: Iterable[Values],
+    suspects: Sequence[Var],
+    coordinates: np.ndarray,
 ) -> None:
     """Refuse draws whose score in these coordinates does not integrate by parts."""
     pairs = [(joint.score(values), joint.flatten(values)) for values in batches]

@@ -14,7 +14,7 @@ from pymc_ig.engine.batches import Values, count, first
 from pymc_ig.engine.rewrite import INEQUALITIES, depends, downstream, scalar_op
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import only_by_steps, require_no_corner, singular_cases
-from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.reading import Reading
 
@@ -25,7 +25,7 @@ def require_regular(f: Integrand, point: Values, order: int) -> None:
     """Refuse edges, steps and, for second derivatives, corners that move with a parameter."""
     reading, point = f.reading, {**f.example, **first(point)}
     for v in f.observed + [v for v in f.real if v.transform is None]:
-        edges, latents = Edges(reading, v, point), [w.x for w in f.real + f.discrete]
+        edges, latents = SupportEdges(reading, v, point), [w.x for w in f.real + f.discrete]
         if depends(list(edges.moving), latents):
             edges.require_fixed()
         edges.require_gentle(point, simulated=bool(latents))

@@ -20,7 +20,7 @@ _LEAST_POWER = 1.1
 _LEAST_SIMULATED = 3.5  # up to 3, a squared score has no variance
 
 
-class Edges:
+class SupportEdges:
     """The comparisons of one variable's value that lead to −inf and depend on a parameter."""
 
     def __init__(self, reading: Reading, v: Var, point: Values) -> None:

@@ -8,11 +8,11 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.model.checks.regularity import Roles, known_roles, potentials_with_role, sources
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
-from pymc_ig.model.simulate import is_cut
+from pymc_ig.model.simulate import has_custom_transform
 
 
 @dataclass(frozen=True)
-class Integral:
+class LatentIntegral:
     """The factors `names`, integrated over `latents`, and divided by the integral `normaliser`.
 
     `as_written` lists the Potentials on the latents that the normaliser leaves out.
@@ -20,7 +20,7 @@ class Integral:
 
     latents: tuple[Var, ...]
     names: tuple[str, ...]
-    normaliser: "Integral | None" = None
+    normaliser: "LatentIntegral | None" = None
     as_written: tuple[str, ...] = ()
 
 
@@ -38,15 +38,15 @@ def without_constants(reading: Reduced) -> list[str]:
     return [v.name for v in reading.observed if _is(v, pm.ICAR, pm.CAR)]
 
 
-def posterior_integral(reading: Reduced) -> Integral:
+def posterior_integral(reading: Reduced) -> LatentIntegral:
     """Return the observed factors and all that touch a latent, as they are written."""
     latents = list(reading.latents)
     names = [v.name for v in (*latents, *reading.observed)]
     others = [*(v.name for v in reading.free), *reading.potentials]
-    return Integral(reading.latents, (*names, *_touching(reading, others, latents)))
+    return LatentIntegral(reading.latents, (*names, *_touching(reading, others, latents)))
 
 
-def likelihood_integral(reading: Reduced, roles: Roles | None) -> Integral:
+def likelihood_integral(reading: Reduced, roles: Roles | None) -> LatentIntegral:
     """Return the integral that is p(data | parameters)."""
     roles, latents = known_roles(reading, roles), list(reading.latents)
     tied = _touching(reading, list(reading.potentials), latents)
@@ -60,12 +60,12 @@ def likelihood_integral(reading: Reduced, roles: Roles | None) -> Integral:
     for name in unsaid:
         if sources(reading, [reading.factors[v.name].logp for v in _reached(reading, [name], [])]):
             raise unsaid_role(name)
-    partial = [v for v in latents if _is(v, pm.ICAR, pm.CAR) or is_cut(v)]
+    partial = [v for v in latents if _is(v, pm.ICAR, pm.CAR) or has_custom_transform(v)]
     reached = _reached(reading, priors + [v.name for v in partial], priors)
     if not reached or any(_is(v, pm.Flat, pm.HalfFlat) for v in reached):
-        return Integral(reading.latents, tuple(names), None, (*unsaid, *priors))
-    normaliser = Integral(tuple(reached), (*(v.name for v in reached), *priors))
-    return Integral(reading.latents, tuple(names), normaliser, tuple(unsaid))
+        return LatentIntegral(reading.latents, tuple(names), None, (*unsaid, *priors))
+    normaliser = LatentIntegral(tuple(reached), (*(v.name for v in reached), *priors))
+    return LatentIntegral(reading.latents, tuple(names), normaliser, tuple(unsaid))
 
 
 def _reached(reading: Reduced, names: list[str], potentials: list[str]) -> list[Var]:

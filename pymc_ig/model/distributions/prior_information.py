@@ -18,13 +18,13 @@ from pymc_ig.engine.rewrite import free_inputs, held
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.families import Family, Piece
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.simulate import is_cut
+from pymc_ig.model.simulate import has_custom_transform
 from pymc_ig.numerics.formulas import fisher
 
 
 def own_pieces(reading: Reading, v: Var) -> list[Piece] | None:
     """Return the information in the factor of `v`, or None if it has no closed form."""
-    if is_cut(v):
+    if has_custom_transform(v):
         return None
     rv = reading.distribution(v)
     if isinstance(rv.owner.op, ICARRV):

@@ -27,7 +27,7 @@ from pymc_ig.engine.rewrite import downstream, scalar_op
 from pymc_ig.model.checks.regularity import Roles, sources
 from pymc_ig.model.distributions.custom import is_handwritten, log_prior_mass, parts, with_insides
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.simulate import Simulator, is_cut, is_exchangeable
+from pymc_ig.model.simulate import Simulator, has_custom_transform, is_exchangeable
 from pymc_ig.numerics.integration.pareto import pareto_shape
 from pymc_ig.numerics.linalg import factorise
 from pymc_ig.numerics.passes import passes
@@ -59,14 +59,18 @@ def prior_mass(reading: Reading, roles: Roles, rng: np.random.Generator) -> Mass
     known = {v: _log_mass(reading, v, rng) for v in reading.free}
     unknown = [v for v, log in known.items() if log is None]
     involved = _ancestry(reading, [*tilts, *(v.name for v in unknown)])
-    own = {v.name: log for v, log in known.items() if log and not (v in involved and is_cut(v))}
+    own = {
+        v.name: log
+        for v, log in known.items()
+        if log and not (v in involved and has_custom_transform(v))
+    }
     notes = [
         f"The prior of {name!r} has log mass {log:.4g} as written, and was normalised."
         for name, log in own.items()
     ]
     if not (tilts or unknown):
         return Mass(sum(own.values()), 0.0, notes)
-    names = listing(map(repr, [*(v.name for v in involved if is_cut(v)), *tilts]))
+    names = listing(map(repr, [*(v.name for v in involved if has_custom_transform(v)), *tilts]))
     log, mcse = _simulated(reading, involved, tilts, names, rng)
     notes.append(
         f"The prior with {names} has log mass {log:.4g} ± {mcse:.1g} by simulation, and was "
@@ -120,13 +124,13 @@ def _log_mass(reading: Reading, v: Var, rng: np.random.Generator) -> float | Non
     if is_handwritten(v.rv):
         return log_prior_mass(reading, v)
     if _is(v.rv, pm.ICAR, pm.CAR) or isinstance(v.rv.owner.op, _LKJCholeskyCovRV):
-        if is_cut(v):
+        if has_custom_transform(v):
             raise _unknown_transform(v)
         if _is(v.rv, pm.ICAR, pm.CAR):
             return _field(reading, v)
         sd = v.rv.owner.inputs[-1]  # of which only the positive half counts
         return _between(reading, v, sd, pt.zeros(sd.shape), pt.full(sd.shape, 1e80), rng, True)
-    if not is_cut(v):
+    if not has_custom_transform(v):
         return 0.0
     chain = getattr(v.transform, "transform_list", [v.transform])
     if [t.name for t in chain] == ["circular"]:  # the evidence covers one turn
@@ -158,7 +162,9 @@ def _is_sorted(v: Var, chain: Sequence[Any]) -> bool:
     default = _default_transform(v.rv.owner.op, v.rv)
     if chain[-1].positive:
         return len(chain) == 1 and getattr(default, "name", "") == "log"
-    return len(chain) == 1 or (len(chain) == 2 and not is_cut(replace(v, transform=chain[0])))
+    return len(chain) == 1 or (
+        len(chain) == 2 and not has_custom_transform(replace(v, transform=chain[0]))
+    )
 
 
 def _between(
@@ -243,7 +249,11 @@ def _simulated(
             f"The mass of the prior with {names} is unknown, as {odd[0]!r} cannot be simulated. "
             f"{remedy}"
         )
-    tests = [~pt.isnan(reading.transformed(v, "forward", v.x)) for v in involved if is_cut(v)]
+    tests = [
+        ~pt.isnan(reading.transformed(v, "forward", v.x))
+        for v in involved
+        if has_custom_transform(v)
+    ]
     tests += [check for name in tilts for check in reading.factors[name].checks]
     total = pt.add(np.array(0.0), *(reading.factors[name].logp.sum() for name in tilts))
     program = Program([pt.switch(pt.all([np.array(True), *map(pt.all, tests)]), total, -np.inf)])

@@ -18,7 +18,7 @@ from pymc_ig.model.distributions.families import Form, Piece
 from pymc_ig.model.local import term
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.linalg.assembly import Assembly, add_transposed
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 
 
 def movers(
@@ -51,7 +51,7 @@ class Slopes:
         self.width = self.jacobian.width(point) // 4 if self.movers else 1
         self._latest = _Latest(self.jacobian)
 
-    def __call__(self, values: Values) -> Tall:
+    def __call__(self, values: Values) -> BatchJacobian:
         return self._latest(values) if self.movers else self.example
 
 

@@ -14,10 +14,10 @@ from pymc_ig.model.local.numerical import ScalarFactor
 from pymc_ig.model.local.term import ClosedForm, form_at, grids
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.formulas import fisher
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 
 
-class Term(NamedTuple):
+class ObservationTerm(NamedTuple):
     """Observation `owner` holds weight · D[row]ᵀ D[col]. The four arrays broadcast together."""
 
     owner: np.ndarray
@@ -30,8 +30,8 @@ class Term(NamedTuple):
 class Itemised(NamedTuple):
     """Information Dᵀ W D, and the terms of W if they are known."""
 
-    squares: Squares
-    terms: Sequence[Term] | None
+    squares: Gram
+    terms: Sequence[ObservationTerm] | None
 
 
 def owners(
@@ -56,7 +56,7 @@ def _roles(form: Callable, values: Sequence[np.ndarray]) -> list[str]:
 class ItemisedForm(ClosedForm):
     """A closed form that can list its terms."""
 
-    def terms(self, owner: Sequence[np.ndarray], point: Values) -> list[Term]:
+    def terms(self, owner: Sequence[np.ndarray], point: Values) -> list[ObservationTerm]:
         """Return the terms, given each piece's owners."""
         results, places, terms = iter(self._program(point)), iter(grids(self.jacobian)), []
         for piece, active in enumerate(self._active):
@@ -64,7 +64,7 @@ class ItemisedForm(ClosedForm):
             matrix, roles = form_at(form, values, self.name), _roles(form, values)
             owned = owner[piece].reshape(self.shapes[piece])
             terms += [
-                Term(owned, row, col, np.asarray(matrix[i][j]), roles[i])
+                ObservationTerm(owned, row, col, np.asarray(matrix[i][j]), roles[i])
                 for (i, row), (j, col) in product([(i, next(places)) for i in active], repeat=2)
                 if np.any(matrix[i][j])
             ]
@@ -74,8 +74,8 @@ class ItemisedForm(ClosedForm):
 class ItemisedScalar(ScalarFactor):
     """A summed or integrated density that can list its terms."""
 
-    def terms(self, found: Squares) -> list[Term]:
+    def terms(self, found: Gram) -> list[ObservationTerm]:
         """Return the terms of the information that a call returned."""
         used = self._slots >= 0
         owner = np.nonzero(used[:, None] & used)[-1]
-        return [Term(owner, w.rows, w.cols, w.values[0]) for _, w in found.parts]
+        return [ObservationTerm(owner, w.rows, w.cols, w.values[0]) for _, w in found.parts]

@@ -16,14 +16,14 @@ from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.local.by_draw import Slopes
 from pymc_ig.model.local.joint import frequencies
-from pymc_ig.model.local.prior_predictive import Metric
+from pymc_ig.model.local.prior_predictive import PriorPredictive
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
-from pymc_ig.model.simulate import Simulator, is_cut
+from pymc_ig.model.simulate import Simulator, has_custom_transform
 from pymc_ig.numerics.linalg.assembly import flat
 
 
-class Generative(Metric):
+class Generative(PriorPredictive):
     """The priors' densities and information, with no share of the likelihood.
 
     `unnormalised` names the factors of the latents that are written without their normaliser.
@@ -129,7 +129,9 @@ def _require_layers(reading: Reduced, unnormalised: Sequence[str]) -> None:
             "rows, or leave marginalize= out."
         )
     tilted = sources(reading, [reading.factors[n].logp for n in unnormalised], reading.parameters)
-    if cut := [v for v in reading.latents if is_cut(v) or (tilted and v.name in unnormalised)]:
+    if cut := [
+        v for v in reading.latents if has_custom_transform(v) or (tilted and v.name in unnormalised)
+    ]:
         raise NotDefinedError(
             f"The density of {listing(repr(v.name) for v in cut)} lacks its normaliser, as with a "
             "Potential or an ordered transform, and so changes the parameters' prior. Write it as "

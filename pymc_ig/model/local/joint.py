@@ -40,7 +40,7 @@ def frequencies(reading: Reading, observed: Sequence[Var]) -> dict[Var, np.ndarr
     return {v: weights for v, weights in found.items() if weights.ndim}
 
 
-class Joint:
+class JointDistribution:
     """Draws, densities and scores. Variables in `fixed` keep their values and lose their priors.
 
     Observed variables in `integrated` are never simulated: given `u`, the covariance of their

@@ -26,14 +26,14 @@ from pymc_ig.model.checks.regularity import (
     sources,
 )
 from pymc_ig.model.checks.rounding import only_rounding
-from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.missing import observed_logp, observed_part
 from pymc_ig.model.local.by_observation import Itemised, ItemisedForm, ItemisedScalar, owners
 from pymc_ig.model.local.term import Scores
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
 DIFFERENCES = (
@@ -74,7 +74,7 @@ class Observation:
         self._scalar: ItemisedScalar | None = None
         self._scores: Scores | None = None
         self._logp = observed_logp(reading, v)
-        self._edges = Edges(reading, v, point)
+        self._edges = SupportEdges(reading, v, point)
         self._edges.require_gentle(point)
         require_known_censoring(reading, v)
         op = v.rv.owner.op
@@ -106,7 +106,7 @@ class Observation:
         self._random = bool(sources(reading, self.graphs, reading.observed))
         self.notes = [DIFFERENCES] if uses_differences(self.graphs, self._wrt) else []
 
-    def exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
+    def exact(self, point: Values, tangents: sparse.csr_array | None) -> Gram | None:
         """Return the information, or None if it has to be averaged over simulated data."""
         self._check(point)
         self._edges.require_gentle(point)
@@ -120,9 +120,9 @@ class Observation:
 
         ((jacobian, weights),) = found.parts
         idle = only_rounding(jacobian.column_norms(), norms, point, self._wrt, 1e-7)
-        return Squares.of(jacobian.keeping(~idle), weights) if idle.any() else found
+        return Gram.of(jacobian.keeping(~idle), weights) if idle.any() else found
 
-    def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Squares | None:
+    def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Gram | None:
         if self._closed:
             return None if self._random else self._closed(point)
         return self._scalar(point, self._handwritten, tangents) if self._scalar else None
@@ -220,12 +220,12 @@ def likelihood(reading: Reading, point: Values) -> Likelihood:
     return reading.cache[key]
 
 
-class Curvature:
+class LikelihoodCurvature:
     """The gradient and Hessian of the log likelihood of the data at hand."""
 
     def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
         self._wrt = wrt = [v.x for v in reading.parameters]
-        self._edges = [Edges(reading, v, point) for v in reading.observed]
+        self._edges = [SupportEdges(reading, v, point) for v in reading.observed]
         for edges in self._edges:
             edges.require_gentle(point)
         self.names = [*(v.name for v in reading.observed), *potentials]
@@ -245,7 +245,7 @@ class Curvature:
             self._hessian = hessian_by_differences.DifferencedHessian(self.gradient, wrt)
             self.notes.append(hessian_by_differences.NOTE)
 
-    def negated_hessian(self, point: Values) -> Squares:
+    def negated_hessian(self, point: Values) -> Gram:
         """Return the observed information in all elements of the parameters."""
         for name, logp in zip(self.names, self._logp(point), strict=True):
             if not np.isfinite(logp).all():
@@ -268,15 +268,15 @@ class Curvature:
         return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
 
 
-def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> Curvature:
+def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> LikelihoodCurvature:
     """Return the curvature of the observed variables and these Potentials."""
-    key = (Curvature, *potentials)
+    key = (LikelihoodCurvature, *potentials)
     if key not in reading.cache:
-        reading.cache[key] = Curvature(reading, potentials, point)
+        reading.cache[key] = LikelihoodCurvature(reading, potentials, point)
     return reading.cache[key]
 
 
-def potential_information(reading: Reading, name: str, point: Values) -> Squares:
+def potential_information(reading: Reading, name: str, point: Values) -> Gram:
     """Return minus the Hessian of one Potential."""
     terms = stabilise([reading.factors[name].logp])
     require_no_corner(reading, name, terms[0])

@@ -21,9 +21,9 @@ from pymc_ig.engine.rewrite import (
     scalar_op,
     value_inputs,
 )
-from pymc_ig.numerics.integration.score_moments import Density, Moments, integrate, total
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.integration.score_moments import ScoredDensity, ScoreMoments, integrate, total
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
+from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
 _SUPPORTS = [(-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0), (-np.pi, np.pi)]
@@ -59,12 +59,12 @@ class ScalarFactor:
         self._slots = np.full((self._scores.n_colours, self._scores.shape[0]), -1)
         self._slots[self._scores.colours[cols], rows] = cols
         special = _special_points(local, value) if is_float(value) else ([], [])
-        self._landmarks, self._atoms = (_Roots(graphs, value, example) for graphs in special)
+        self._landmarks, self._atoms = (_Breakpoints(graphs, value, example) for graphs in special)
 
     def _with_cuts(self, point: Values) -> dict[Variable, np.ndarray]:
         return {**point, **dict(zip(self._cuts, self._heads(point), strict=True))}
 
-    def _density(self, values: Values) -> Density:
+    def _density(self, values: Values) -> ScoredDensity:
         shape, dtype = np.shape(values[self.value]), self.value.type.dtype
 
         def at(y: np.ndarray) -> Values:
@@ -77,23 +77,23 @@ class ScalarFactor:
         def scores(y: np.ndarray) -> np.ndarray:
             return np.concatenate([block for _, block in self._scores.compressed(at(y))], axis=1)
 
-        return Density(logp, scores, self._scores.width(values))
+        return ScoredDensity(logp, scores, self._scores.width(values))
 
     def __call__(
         self, point: Values, handwritten: bool, tangents: sparse.csr_array | None = None
-    ) -> Squares | None:
+    ) -> Gram | None:
         """Return the information, or None where no sum or integral could be verified.
 
         A `handwritten` density may leave out its support, its constant, or that it is discrete.
         `tangents` spans the directions in which constrained parameters can move.
         """
         if not self._scores.n_colours:
-            return Squares([], sparse.csr_array((self._jacobian.shape[1],) * 2))
+            return Gram([], sparse.csr_array((self._jacobian.shape[1],) * 2))
         values = self._with_cuts(point)
         density, y = self._density(values), np.ravel(point[self.value]).astype(float)
         supports = [s for s in _SUPPORTS if np.all((s[0] <= y) & (y <= s[1]))]
         supports = supports if handwritten else supports[:1]
-        attempts: list[tuple[Callable[..., Moments | None], tuple]] = []
+        attempts: list[tuple[Callable[..., ScoreMoments | None], tuple]] = []
         if is_float(self.value):
             marks, atoms = self._landmarks(values), self._atoms(values)
             for support in supports:
@@ -112,15 +112,15 @@ class ScalarFactor:
         return unnormalised if handwritten else None
 
     def _carry(
-        self, moments: Moments, jacobian: Tall, tangents: sparse.csr_array | None
-    ) -> Squares | None:
+        self, moments: ScoreMoments, jacobian: BatchJacobian, tangents: sparse.csr_array | None
+    ) -> Gram | None:
         """Return Σ Dᵀ I D, provided that the score has mean zero, as a regular density's has."""
         mean, covariance = moments.mean(), moments.covariance()
         rows, cols = np.broadcast_arrays(self._slots[:, None], self._slots[None])
         used, n = (rows >= 0) & (cols >= 0), self._jacobian.shape[0]
         counted = (covariance * self.frequencies)[None, used]
         weights = Entries(rows[used], cols[used], counted, (n, n))
-        information = Squares.of(jacobian, weights)
+        information = Gram.of(jacobian, weights)
         free = information if tangents is None else information.carried(tangents)
         spread = np.sqrt(np.maximum(free.matrix.diagonal(), 0))
         direction = np.cos(np.arange(len(spread))) / np.where(spread > 0, spread, 1)
@@ -132,7 +132,7 @@ class ScalarFactor:
         return information if np.all(abs(drift) <= limit) else None
 
 
-class _Roots:
+class _Breakpoints:
     """The zeros of affine functions of the value, each filed under the element that it tests."""
 
     def __init__(self, graphs: list[Variable], value: Variable, example: Values) -> None:

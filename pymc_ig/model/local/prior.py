@@ -28,7 +28,7 @@ from pymc_ig.model.distributions.families import Piece, squares
 from pymc_ig.model.local.numerical import ScalarFactor
 from pymc_ig.model.local.term import ClosedForm
 from pymc_ig.model.reading import Reading, Var, stabilise
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 
 
 def _standardised(rv: Variable, x: Variable) -> Piece | None:
@@ -99,7 +99,7 @@ def prior_information(
                 unknown.append(v.name)
         seen = [v, *sources(reading, standardised)]
         blind += [p.name for p in sources(reading, [reading.factors[v.name].logp]) if p not in seen]
-    total = Squares([], sparse.csr_array((sum(v.layout.size for v in reading.parameters),) * 2))
+    total = Gram([], sparse.csr_array((sum(v.layout.size for v in reading.parameters),) * 2))
     if pieces:
         total += ClosedForm(reading, pieces, "the priors", point)(point)
     if potentials:

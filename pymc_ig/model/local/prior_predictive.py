@@ -34,12 +34,12 @@ from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.distributions.families import Piece
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.local.by_draw import ClosedShare, Share, closed_shares
-from pymc_ig.model.local.joint import Joint
-from pymc_ig.model.local.smooth_metric import StandIn
-from pymc_ig.model.local.tail_probes import Ray, rays
+from pymc_ig.model.local.joint import JointDistribution
+from pymc_ig.model.local.smooth_metric import SmoothMetric
+from pymc_ig.model.local.tail_probes import TailProbe, rays
 from pymc_ig.model.quantities import Targets
 from pymc_ig.model.reading import Reading, Var, stabilise
-from pymc_ig.model.simulate import is_cut
+from pymc_ig.model.simulate import has_custom_transform
 from pymc_ig.numerics.integration import pareto
 from pymc_ig.numerics.passes import passes
 
@@ -49,15 +49,15 @@ SMALLER = "Use a design with fewer observations or groups."
 
 
 @dataclass
-class Local:
+class LocalInformation:
     """J's integrand and M at a batch of draws, (entry, draw), and the shares in them."""
 
     information: np.ndarray
     metric: np.ndarray
-    parts: dict[Share | StandIn, np.ndarray]
+    parts: dict[Share | SmoothMetric, np.ndarray]
 
 
-class Metric(Joint):
+class PriorPredictive(JointDistribution):
     """A joint distribution with the shares of all its factors, on one pattern.
 
     It learns scales and finds kinks on draws from a fixed seed, so those are no source of error.
@@ -97,7 +97,7 @@ class Metric(Joint):
             touched = np.isin(np.arange(self.size), np.concatenate(general))
             require_true_draws(self, self.in_passes(self._sample), self._scored, touched)
         for v in self._scored:
-            if is_handwritten(v.rv) and not is_cut(v):
+            if is_handwritten(v.rv) and not has_custom_transform(v):
                 root = np.sqrt(self.frequencies.get(v, 1.0))
                 rows = self._independent_rows(v) / np.where(root > 0, root, 1)
                 require_true_spread(v.name, rows, self.units, list(self.in_passes(self._sample)))
@@ -105,7 +105,7 @@ class Metric(Joint):
     def _exact_shares(self) -> Iterator[Share]:
         groups: list[set[Var]] = []
         # Rejection tilts the ancestors of a cut variable, so their scores go with its own.
-        for group in (set(self.ancestors(v)) for v in self.random if is_cut(v)):
+        for group in (set(self.ancestors(v)) for v in self.random if has_custom_transform(v)):
             joined = group.union(*(other for other in groups if other & group))
             groups = [other for other in groups if not other & group] + [joined]
         for members in ([v for v in self.drawn if v in group] for group in groups):
@@ -133,7 +133,7 @@ class Metric(Joint):
         rv = self.reading.distribution(v)
         if v not in self.random:
             return complete_pieces(rv, v.x)
-        if is_cut(v):
+        if has_custom_transform(v):
             return ordered_pieces(rv, v.x, v.u, v.transform)
         return self.pieces[v] or normal_pieces(rv, v.x, v.u)
 
@@ -152,12 +152,12 @@ class Metric(Joint):
         return (select(values, part) for part in passes(count(values), max(width, self.width) // 2))
 
     @cached_property
-    def _smooth(self) -> list[Share | StandIn]:
+    def _smooth(self) -> list[Share | SmoothMetric]:
         """The shares of M."""
         shares = [s for share in self._shares for s in self._near.get(share.name) or [share]]
         return [self._stand_in(s) if self._is_rough(s) else s.quick for s in shares if len(s.keys)]
 
-    def _stand_in(self, share: Share) -> StandIn:
+    def _stand_in(self, share: Share) -> SmoothMetric:
         """The share of a prior is scaled by powers of its positive parents."""
         members = [v for v in self._together.get(share.name, ()) if v in self.random]
         above = {parent for v in members for parent in self.ancestors(v)[1:]}
@@ -166,7 +166,7 @@ class Metric(Joint):
             for v in self.random
             if v in above and v.u in share.movers and getattr(v.transform, "name", "") == "log"
         ]
-        return StandIn(share, list(self.in_passes(self._sample)), self.size, scales)
+        return SmoothMetric(share, list(self.in_passes(self._sample)), self.size, scales)
 
     def _is_rough(self, share: Share) -> bool:
         if isinstance(share, ClosedShare):
@@ -196,17 +196,17 @@ class Metric(Joint):
         """Return J's integrand: (entry, draw), with one column if it does not vary."""
         return self._add_up({share: share(values) for share in self._shares})
 
-    def local(self, values: Values) -> Local:
+    def local(self, values: Values) -> LocalInformation:
         """Return J's integrand and M."""
-        exact: dict[Share | StandIn, np.ndarray] = {s: s(values) for s in self._shares}
+        exact: dict[Share | SmoothMetric, np.ndarray] = {s: s(values) for s in self._shares}
         information = self._add_up(exact)
         if self._smooth == self._shares:
-            return Local(information, information, exact)
+            return LocalInformation(information, information, exact)
         parts = {s: exact[s] if s in exact else s(values) for s in self._smooth}
-        return Local(information, self._add_up(parts), parts)
+        return LocalInformation(information, self._add_up(parts), parts)
 
     def metric_after(
-        self, before: Local, values: Values, moved: set[Variable]
+        self, before: LocalInformation, values: Values, moved: set[Variable]
     ) -> np.ndarray | None:
         """Return M after a step in the symbols `moved`, or None if it is as before."""
         changed = {share: share(values) for share in self._smooth if share.movers & moved}
@@ -235,7 +235,7 @@ class Metric(Joint):
             self._targets[names] = Targets(self, names, self._few)
         return self._targets[names]
 
-    def rays(self, movers: set[Variable], depth: float) -> Iterator[Ray]:
+    def rays(self, movers: set[Variable], depth: float) -> Iterator[TailProbe]:
         """Yield pairs of points in each tail of the priors behind `movers`."""
         return rays(self, self._point, self.centre, self.spread, movers, depth)
 
@@ -253,13 +253,13 @@ class Metric(Joint):
         return bayesian.overflow(self.names(coordinates))
 
 
-def metric(reading: Reading, fixed: Values | None = None) -> Metric:
+def metric(reading: Reading, fixed: Values | None = None) -> PriorPredictive:
     """Return the joint distribution given the `fixed` values. With none fixed, it is kept."""
     if fixed:
-        return Metric(reading, fixed)
-    key = (Metric, *families.REGISTERED.items())
+        return PriorPredictive(reading, fixed)
+    key = (PriorPredictive, *families.REGISTERED.items())
     if key not in reading.cache:
-        reading.cache[key] = Metric(reading, {})
+        reading.cache[key] = PriorPredictive(reading, {})
     return reading.cache[key]
 
 

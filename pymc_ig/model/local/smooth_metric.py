@@ -10,7 +10,7 @@ from pymc_ig.engine.kernels import spread
 from pymc_ig.model.local.by_draw import ClosedShare, Share
 
 
-class StandIn:
+class SmoothMetric:
     """A robust mean of a share over batches of draws, times a level that varies smoothly.
 
     The weights of a closed form are continuous even at a kink, so their mean is its level. That of

@@ -39,7 +39,7 @@ from pymc_ig.engine.rewrite import (
 )
 from pymc_ig.model.charts import constraint
 from pymc_ig.model.checks.regularity import PriorTerm, sources
-from pymc_ig.model.checks.support import Edges
+from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.missing import observed_part
 from pymc_ig.model.experiment import pymc_model
@@ -48,7 +48,7 @@ from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.numerics.formulas.special import trigamma_series
 
 
-class Entry(NamedTuple):
+class SymbolicTerm(NamedTuple):
     """The information Σ weight · ∇left ∇rightᵀ. The weight has the shape that is summed over."""
 
     left: Variable
@@ -76,10 +76,10 @@ class SymbolicFisher:
         self._model = model = pymc_model(model)
         self._originals = {v.x: v.rv for v in reading.free}
         self._originals |= {v.x: model.rvs_to_values[v.rv] for v in reading.observed}
-        entries: list[Entry] = []
+        entries: list[SymbolicTerm] = []
         for v in reading.observed:
             if sources(reading, [reading.factors[v.name].logp], list(named)):
-                Edges(reading, v, point).require_fixed()
+                SupportEdges(reading, v, point).require_fixed()
                 entries += self._entries(v)
         self.params = list(dict.fromkeys(v for e in entries for v in (e.left, e.right)))
         self._layouts = [replace(v.layout, kept=(constraint(v) or [None])[0]) for v in named]
@@ -89,7 +89,7 @@ class SymbolicFisher:
         graph = self._diagonal(entries) if separate else self._dense(entries, point)
         (self.graph,) = simplified(rebuild([graph], visit=_differentiable))
 
-    def _entries(self, v: Var) -> Iterator[Entry]:
+    def _entries(self, v: Var) -> Iterator[SymbolicTerm]:
         reading = self.reading
         live = {s: s for s in free_inputs([v.rv]) if isinstance(s, SharedVariable)}
         others = [other for other in reading.free + reading.observed if other is not v]
@@ -117,9 +117,9 @@ class SymbolicFisher:
             for i, j in product(active, repeat=2):
                 if isinstance(matrix[i][j], Variable) or np.any(matrix[i][j]):
                     weight, *_ = pt.broadcast_arrays(matrix[i][j], params[i], params[j], over)
-                    yield Entry(params[i], weight, params[j])
+                    yield SymbolicTerm(params[i], weight, params[j])
 
-    def _separate(self, entries: Sequence[Entry], point: Values) -> bool:
+    def _separate(self, entries: Sequence[SymbolicTerm], point: Values) -> bool:
         """Say whether each term touches one element at most, whatever the containers hold."""
         used = {
             v
@@ -138,7 +138,7 @@ class SymbolicFisher:
                 return False
         return True
 
-    def _diagonal(self, entries: Sequence[Entry]) -> Variable:
+    def _diagonal(self, entries: Sequence[SymbolicTerm]) -> Variable:
         """Return F·1."""
         ones = [pt.ones_like(x) for x in self._wrt]
         slopes = dict(zip(self.params, pushforward(self.params, self._wrt, ones), strict=True))
@@ -146,7 +146,7 @@ class SymbolicFisher:
         parts = pullback([e.left for e in entries], self._wrt, weights)
         return pt.concatenate([part.ravel() for part in parts])
 
-    def _dense(self, entries: Sequence[Entry], point: Values) -> Variable:
+    def _dense(self, entries: Sequence[SymbolicTerm], point: Values) -> Variable:
         size = sum(v.layout.size for v in self.named)
         rows = max(x.size for x in evaluate(self.reading.freeze(self.params), point))
         rows = max(rows, size, *(v.layout.size for v in self.reading.observed))

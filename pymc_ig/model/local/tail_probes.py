@@ -14,7 +14,7 @@ from pytensor.graph.basic import Variable
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.model.local.joint import Joint
+from pymc_ig.model.local.joint import JointDistribution
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.numerics.passes import passes
@@ -24,7 +24,7 @@ _COPIES = 8  # simulations of what lies below the variable
 _MOST_ELEMENTS = 8
 
 
-class Ray(NamedTuple):
+class TailProbe(NamedTuple):
     """Copies of a near and then of a far point, and the log of the ratio of their prior masses."""
 
     name: str
@@ -33,13 +33,13 @@ class Ray(NamedTuple):
 
 
 def rays(
-    joint: Joint,
+    joint: JointDistribution,
     point: Values,
     centre: np.ndarray,
     spread: np.ndarray,
     movers: set[Variable],
     depth: float,
-) -> Iterator[Ray]:
+) -> Iterator[TailProbe]:
     """Yield points where the log density has fallen by `depth` and by twice that."""
     behind = {a for v in joint.drawn if v.u in movers for a in joint.ancestors(v)}
     for v in filter(behind.__contains__, joint.random):
@@ -57,7 +57,7 @@ def rays(
             step = (step * spread[block]).reshape(shape)
             if found := _descend(density, v, {**point, v.u: start}, step, depth):
                 with suppress(NotDefinedError):  # nothing can be simulated that far out
-                    yield Ray(v.name, _follow(joint, point, v, found[0], below), found[1])
+                    yield TailProbe(v.name, _follow(joint, point, v, found[0], below), found[1])
 
 
 def _descend(
@@ -82,7 +82,9 @@ def _descend(
     return at(ends), falls[near] - falls[far] + np.log(ends[1] / ends[0])
 
 
-def _follow(joint: Joint, point: Values, v: Var, ends: np.ndarray, below: list[Var]) -> Values:
+def _follow(
+    joint: JointDistribution, point: Values, v: Var, ends: np.ndarray, below: list[Var]
+) -> Values:
     """Return the two points, with the variables `below` drawn anew."""
     if not below:
         return {**point, v.u: ends}

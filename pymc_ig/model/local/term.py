@@ -16,7 +16,7 @@ from pymc_ig.engine.rewrite import downstream
 from pymc_ig.model.distributions.families import Form, Piece
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.linalg.batch_jacobian import Entries
-from pymc_ig.numerics.linalg.gram import Squares
+from pymc_ig.numerics.linalg.gram import Gram
 
 
 def on_values(
@@ -77,7 +77,7 @@ class ClosedForm:
             [v for v in self.graphs if v in varying], wrt, point, reading.backend
         )
 
-    def __call__(self, values: Values) -> Squares:
+    def __call__(self, values: Values) -> Gram:
         results, places = iter(self._program(values)), iter(grids(self.jacobian))
         entries = []
         for piece, (shape, active) in enumerate(zip(self.shapes, self._active, strict=True)):
@@ -88,7 +88,7 @@ class ClosedForm:
                     rows, cols = np.broadcast_arrays(rows, cols)
                     total = summed(matrix[i][j], shape, rows.shape)
                     entries.append((rows.ravel(), cols.ravel(), total))
-        return Squares.of(self.jacobian(values), Entries.join(entries, self.jacobian.shape[0]))
+        return Gram.of(self.jacobian(values), Entries.join(entries, self.jacobian.shape[0]))
 
 
 class Scores:

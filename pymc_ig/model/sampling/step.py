@@ -25,7 +25,7 @@ class TunedState(StepMethodState):
     widths: np.ndarray
 
 
-class Step(BlockedStep):
+class StepMethod(BlockedStep):
     """A step method over some free variables, with a vector of widths that it may tune.
 
     It holds the model and plain arrays only, so it pickles whenever the model does.

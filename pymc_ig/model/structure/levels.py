@@ -37,7 +37,7 @@ from pymc_ig.model.local.term import form_at, grids, on_values
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.effects import Root, named_layout
-from pymc_ig.model.structure.non_centred import Held, Scaled, scaled
+from pymc_ig.model.structure.non_centred import FixedScales, Scaled, scaled
 from pymc_ig.numerics.formulas import fisher
 from pymc_ig.numerics.linalg import factorise
 
@@ -100,7 +100,7 @@ class Level:
 
 
 _visible = per_reading(Reduced)
-_held = per_reading(Held)
+_held = per_reading(FixedScales)
 _alive = per_reading(lambda _: WeakSet["Levels"]())
 
 

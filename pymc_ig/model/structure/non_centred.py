@@ -1,6 +1,6 @@
 """Find the non-centred variables: standard ones, z, that the model uses only as scale · z.
 
-`Held` is the model with those scales held still inside the products. Its derivatives are then
+`FixedScales` is the model with those scales held still inside the products. Its derivatives are then
 those of the centred model, in which a scale does not move the effects.
 """
 
@@ -238,7 +238,7 @@ def _stretch(
     return sparse.csr_array(sparse.diags_array(1.0 * (chosen >= 0)) @ slopes.tocsr()[chosen])
 
 
-class Held(Reduced):
+class FixedScales(Reduced):
     """A reading in which the scales of the `standard` variables are copies that do not move."""
 
     def __init__(self, whole: Reading, standard: tuple[Var, ...]) -> None:

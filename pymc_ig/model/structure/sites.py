@@ -23,7 +23,7 @@ from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.passes import passes
 
 
-class _Part(NamedTuple):
+class _SiteTerm(NamedTuple):
     """A term as a function of its linear predictor, `design @ u + offset`."""
 
     symbol: Variable
@@ -69,7 +69,7 @@ class Sites:
         return out
 
 
-def _as_site(name: str, term: Variable, wrt: Sequence[Variable], origin: Values) -> _Part:
+def _as_site(name: str, term: Variable, wrt: Sequence[Variable], origin: Values) -> _SiteTerm:
     """Cut a term at the earliest affine value of which each of its elements needs just one."""
     varying = downstream([term], wrt)
     for v in [*wrt, *(out for node in toposort([term]) for out in node.outputs)]:
@@ -83,7 +83,9 @@ def _as_site(name: str, term: Variable, wrt: Sequence[Variable], origin: Values)
         (pattern,) = dependence([local], [symbol], {**origin, symbol: offset})
         if pattern.counts().max(initial=0) <= 1:
             design = Jacobian([v], wrt, origin)(origin).mean()
-            return _Part(symbol, Program([local]), pattern.matrix().astype(float), design, offset)
+            return _SiteTerm(
+                symbol, Program([local]), pattern.matrix().astype(float), design, offset
+            )
     raise NotDefinedError(
         "Expectation propagation needs each factor to be Gaussian, or to depend on one linear "
         f"combination of the variables, and that of {name!r} does neither. An unknown scale is the "

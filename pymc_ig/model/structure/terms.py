@@ -24,7 +24,7 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.distributions.ranges import example_values
 from pymc_ig.model.reading import Reading, Var, stabilise
-from pymc_ig.model.simulate import is_cut
+from pymc_ig.model.simulate import has_custom_transform
 from pymc_ig.numerics.passes import PASS_SIZE, passes
 
 Point = Mapping[str, np.ndarray]
@@ -233,7 +233,7 @@ def _drafts(
     terms += [Term(name, c.all() if c in resized else c, "check") for c in checks]
     if v is None or v.data is not None or not v.continuous:
         return terms
-    restricted = is_cut(v)
+    restricted = has_custom_transform(v)
     if restricted:
         inside = pt.isfinite(reading.transformed(v, "forward", v.x))
         terms.append(Term(name, inside, "constraint"))

@@ -20,7 +20,7 @@ from pymc_ig.numerics.passes import passes
 _SHARES = np.array([0.6, 0.3, 0.1])  # of a Gaussian, a Student's t, and one with heavier tails
 
 
-class Integral(NamedTuple):
+class LogIntegral(NamedTuple):
     """A log integral. It is `reliable` where its weights are even enough for `mcse` to hold."""
 
     log: float
@@ -83,22 +83,24 @@ def _controlled(x: np.ndarray, controls: np.ndarray) -> np.ndarray:
     return x - controls @ np.linalg.lstsq(centred, x - x.mean())[0]
 
 
-def importance(drawn: Ratios) -> Integral:
+def importance(drawn: Ratios) -> LogIntegral:
     """Average the weights."""
     top, n = drawn.log.max(), len(drawn.log)
     weights = np.exp(drawn.log - top)
     terms = _controlled(weights, drawn.controls)
     if not terms.mean() > 0:
-        return Integral(np.nan, np.inf, False, "importance sampling")
+        return LogIntegral(np.nan, np.inf, False, "importance sampling")
     ess, slight = weights.sum() ** 2 / (weights @ weights), weights.max() < 0.01 * weights.sum()
     k = pareto_shape(weights[None])[0]
     reliable = ess > min(200, n / 4) and (k < 0.5 or (slight and k < 0.7))
     # However even the weights, n draws cannot rule out a share of about 1 / n in the far tails.
     mcse = np.hypot(terms.std(ddof=3) / terms.mean() / np.sqrt(n), 1 / n)
-    return Integral(float(top + np.log(terms.mean())), mcse, bool(reliable), "importance sampling")
+    return LogIntegral(
+        float(top + np.log(terms.mean())), mcse, bool(reliable), "importance sampling"
+    )
 
 
-def bridge(drawn: Ratios, chains: np.ndarray) -> Integral:
+def bridge(drawn: Ratios, chains: np.ndarray) -> LogIntegral:
     """Solve for the optimal bridge. `chains` holds the log ratios at posterior draws."""
     n, effective = len(drawn.log), min(float(effective_size(chains)), chains.size)
     odds, middle = np.log(effective / n), np.median(chains)
@@ -112,10 +114,10 @@ def bridge(drawn: Ratios, chains: np.ndarray) -> Integral:
         return float(ours.mean() - theirs.mean())
 
     if not (np.isfinite(chains).all() and imbalance(middle - 50) > 0 > imbalance(middle + 50)):
-        return Integral(np.nan, np.inf, False, "bridge sampling")
+        return LogIntegral(np.nan, np.inf, False, "bridge sampling")
     log = optimize.brentq(imbalance, middle - 50, middle + 50, xtol=1e-10)
     ours, theirs = sides(log)
     mcse = np.sqrt(ours.var() / n + theirs.var() / effective_size(theirs)) / theirs.mean()
     mcse = np.hypot(mcse, 1 / n)
     overlap = theirs.mean() * effective  # about how many draws lie where both densities do
-    return Integral(float(log), float(mcse), bool(overlap > 30), "bridge sampling")
+    return LogIntegral(float(log), float(mcse), bool(overlap > 30), "bridge sampling")

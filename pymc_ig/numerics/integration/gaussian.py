@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from pymc_ig.numerics.formulas.functions import log_density
-from pymc_ig.numerics.linalg import Factor, factorise
+from pymc_ig.numerics.linalg import Factorisation, factorise
 
 type Matrix = np.ndarray | sparse.csr_array
 
@@ -20,7 +20,7 @@ class Gaussian:
 
     mean: np.ndarray
     precision: Matrix
-    factor: Factor
+    factor: Factorisation
 
     @classmethod
     def of(cls, mean: np.ndarray, precision: Matrix) -> "Gaussian":

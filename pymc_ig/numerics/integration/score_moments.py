@@ -19,7 +19,7 @@ _MOST_TERMS = 5 * 10**7
 _SEARCH = 10**6  # terms to spend looking for a distant mode
 
 
-class Density(NamedTuple):
+class ScoredDensity(NamedTuple):
     """Log densities (point, distribution), and scores (point, parameter, distribution)."""
 
     logp: Callable[[np.ndarray], np.ndarray]
@@ -28,7 +28,7 @@ class Density(NamedTuple):
 
 
 @dataclass
-class Moments:
+class ScoreMoments:
     """Integrals of the density times (1, score)(1, score)ᵀ: (row, column, distribution)."""
 
     sums: np.ndarray
@@ -45,7 +45,7 @@ class Moments:
         return self.sums[1:, 1:] / self.mass - mean[:, None] * mean
 
 
-def _add_up(density: Density, rule: Rule, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _add_up(density: ScoredDensity, rule: Rule, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sums over the rule's points at `t`, and the most mass that each point holds."""
     sums, held = np.zeros((1, 1, 1)), []
     size = max(1, _PASS_SIZE // density.width)
@@ -72,7 +72,7 @@ def _settled(change: np.ndarray, sums: np.ndarray, tolerance: float) -> bool:
     return bool(np.all(small) and np.all(sums[0, 0] > 0))
 
 
-def total(density: Density, start: np.ndarray, support: Support) -> Moments | None:
+def total(density: ScoredDensity, start: np.ndarray, support: Support) -> ScoreMoments | None:
     """Sum over the integers, outward from `start` in blocks that double."""
 
     def rule(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,18 +88,18 @@ def total(density: Density, start: np.ndarray, support: Support) -> Moments | No
         # With mass missing, look further for another mode before giving up.
         done = np.all(abs(sums[0, 0] - 1) < 1e-6) or reach * len(start) > _SEARCH
         if done and _settled(more, sums, 1e-11):
-            return Moments(sums)
+            return ScoreMoments(sums)
     return None
 
 
-def _best(density: Density, y: np.ndarray, support: Support, bonus: np.ndarray) -> np.ndarray:
+def _best(density: ScoredDensity, y: np.ndarray, support: Support, bonus: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         height = density.logp(y) + bonus
     usable = np.isfinite(height) & (support[0] < y) & (y < support[1])
     return np.where(usable, height, -np.inf).argmax(axis=0)
 
 
-def _mode(density: Density, start: np.ndarray, support: Support) -> np.ndarray:
+def _mode(density: ScoredDensity, start: np.ndarray, support: Support) -> np.ndarray:
     """Return a point near a peak: the best on a geometric grid around `start`, refined."""
     steps = np.where(start == 0, 1, abs(start)) * 8.0 ** np.arange(-6, 11)[:, None]
     shrunk = start * 8.0 ** np.arange(-10, 0)[:, None]
@@ -124,7 +124,7 @@ def _between(a: np.ndarray, b: np.ndarray) -> Rule:
     return rule
 
 
-def _beyond(density: Density, end: np.ndarray, sign: int, support: Support) -> Rule:
+def _beyond(density: ScoredDensity, end: np.ndarray, sign: int, support: Support) -> Rule:
     """The exp-sinh rule, centred at the distance that holds most mass."""
     distances = 8.0 ** np.arange(-16, 17)[:, None]
     scale = distances[_best(density, end + sign * distances, support, np.log(distances)), 0]
@@ -138,12 +138,12 @@ def _beyond(density: Density, end: np.ndarray, sign: int, support: Support) -> R
 
 
 def integrate(
-    density: Density,
+    density: ScoredDensity,
     start: np.ndarray,
     landmarks: np.ndarray,
     atoms: np.ndarray,
     support: Support,
-) -> Moments | None:
+) -> ScoreMoments | None:
     """Integrate by double-exponential rules (Takahasi and Mori 1974), and add the atoms.
 
     The line is cut at the mode and at the landmarks: edges, kinks and centres. The rules crowd
@@ -181,5 +181,5 @@ def integrate(
         for rule, (low, high) in zip(rules, ranges, strict=True):
             sums = sums + step * _add_up(density, rule, np.arange(low + step, high, 2 * step))[0]
         if step < 0.2 and _settled(sums - previous, sums + on_atoms, 1e-6):
-            return Moments(sums + on_atoms)
+            return ScoreMoments(sums + on_atoms)
     return None

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.core.errors import require_memory
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.batched_ldl import adder, apply, keys, matches
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY
 
@@ -21,7 +21,7 @@ class Assembly:
     `keys` numbers the entries of the result. If `constant`, the Jacobian never changes.
     """
 
-    def __init__(self, jacobian: Tall, weights: Entries, constant: bool) -> None:
+    def __init__(self, jacobian: BatchJacobian, weights: Entries, constant: bool) -> None:
         (height, n), k = jacobian.rest.shape, len(jacobian.columns)
         require_memory(80 * k * k, "An information matrix this dense", REMEDY)
         self._linear: sparse.csr_array | None = None
@@ -57,7 +57,7 @@ class Assembly:
         self._w, self._a, self._b = w[at][lower], a[at][lower], b[lower]
         return keys(d.cols[self._a], d.cols[self._b], d.shape[1])
 
-    def __call__(self, jacobian: Tall, weights: Entries) -> np.ndarray:
+    def __call__(self, jacobian: BatchJacobian, weights: Entries) -> np.ndarray:
         """Return the entries, (entry, batch)."""
         if self._linear is not None:
             return self._linear @ weights.values.T
@@ -103,7 +103,7 @@ def _runs(rows: np.ndarray, cols: np.ndarray) -> list[tuple[slice, slice, slice]
     return found if start == len(rows) else None
 
 
-def flat(jacobian: Tall) -> Entries:
+def flat(jacobian: BatchJacobian) -> Entries:
     """Return the dense columns and the rest as one list of entries."""
     (batch, height, k), rest = jacobian.dense.shape, jacobian.rest
     return Entries(
@@ -114,7 +114,7 @@ def flat(jacobian: Tall) -> Entries:
     )
 
 
-def add_transposed(jacobian: Tall, y: np.ndarray, out: np.ndarray) -> None:
+def add_transposed(jacobian: BatchJacobian, y: np.ndarray, out: np.ndarray) -> None:
     """Add Dᵀ y to `out`, for y of shape (row, column, batch)."""
     rest, (height, n) = jacobian.rest, jacobian.rest.shape
     if len(jacobian.dense) == 1:

@@ -48,7 +48,7 @@ class Entries(NamedTuple):
         return sparse.csr_array((values.ravel(), (rows.ravel(), cols.ravel())), shape)
 
 
-class Tall(NamedTuple):
+class BatchJacobian(NamedTuple):
     """A batch of matrices: the columns `columns` in `dense` (batch, row, k), and the `rest`."""
 
     dense: np.ndarray
@@ -61,9 +61,9 @@ class Tall(NamedTuple):
         entries = (block.ravel(), np.tile(self.columns, len(block)), starts)
         return sparse.csr_array(entries, (len(block), self.rest.shape[1]))
 
-    def members(self, at: slice) -> "Tall":
+    def members(self, at: slice) -> "BatchJacobian":
         """Return a part of the batch. A batch of one stands for all."""
-        return Tall(
+        return BatchJacobian(
             self.dense[at] if len(self.dense) > 1 else self.dense,
             self.columns,
             self.rest.members(at),
@@ -79,10 +79,10 @@ class Tall(NamedTuple):
         squares[self.columns] = np.einsum("ij,ij->j", self.dense[0], self.dense[0])
         return np.sqrt(squares)
 
-    def keeping(self, columns: np.ndarray) -> "Tall":
+    def keeping(self, columns: np.ndarray) -> "BatchJacobian":
         """Set to zero the columns that are not marked."""
         rest = self.rest._replace(values=self.rest.values * columns[self.rest.cols])
-        return Tall(self.dense * columns[self.columns], self.columns, rest)
+        return BatchJacobian(self.dense * columns[self.columns], self.columns, rest)
 
     def times(self, x: np.ndarray) -> np.ndarray:
         """Return D x for a batch of one."""

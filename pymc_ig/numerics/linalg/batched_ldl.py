@@ -47,7 +47,7 @@ def matches(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 @dataclass
-class _Round:
+class _PivotRound:
     """Pivots, their edges to the columns that remain, and the pairs of edges that share a pivot."""
 
     pivots: np.ndarray
@@ -80,7 +80,7 @@ class Elimination:
         self.n = n
         self._keys, self._slots = np.arange(n) * (n + 1), np.arange(n)
         self._given = self.slots(pattern)
-        self.rounds: list[_Round] = []
+        self.rounds: list[_PivotRound] = []
         self.rest, live = np.arange(n), _distinct(pattern, also)
         live = live[live % (n + 1) > 0]
         while len(self.rest) > dense and len(chosen := self._choose(live)):
@@ -125,7 +125,7 @@ class Elimination:
         a, b = matches(owner, owner)
         fill = keys(other[a], other[b], self.n)
         self.rounds.append(
-            _Round(pivots, owner, other, self.slots(live[edge]), a, b, self.slots(fill))
+            _PivotRound(pivots, owner, other, self.slots(live[edge]), a, b, self.slots(fill))
         )
         self.rest = self.rest[place[self.rest] < 0]
         return _distinct(live[~edge], fill[a > b])
@@ -143,7 +143,7 @@ class Factors:
 
     def __init__(self, plan: Elimination, work: np.ndarray) -> None:
         self._plan, self._shape = plan, work.shape
-        self._steps: list[tuple[_Round, np.ndarray, np.ndarray]] = []
+        self._steps: list[tuple[_PivotRound, np.ndarray, np.ndarray]] = []
         for r in plan.rounds:
             pivots, edges = work[r.pivots], work[r.edges]
             reciprocal = 1 / np.where(pivots > 0, pivots, np.nan)

@@ -67,7 +67,7 @@ class Probes(Structure):
         return out
 
 
-class Precision:
+class BatchedPrecision:
     """A batch of factorised matrices A. What rests on a pivot that is not positive is NaN."""
 
     def __init__(self, structure: Structure, entries: np.ndarray) -> None:

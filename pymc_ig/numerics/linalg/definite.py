@@ -10,7 +10,7 @@ from pymc_ig.numerics.linalg.solvers.scaling import scale_columns, unit_diagonal
 NOISE = 1e-15  # an eigenvalue of the unit-diagonal matrix below this has no correct digit
 
 
-class Factor:
+class Factorisation:
     """A factorised positive definite matrix A."""
 
     def __init__(self, solver: Solver, scale: np.ndarray) -> None:
@@ -43,11 +43,11 @@ class Factor:
         return self._solver.variances(scale_columns(G, self._scale))
 
 
-def factorise(matrix: Matrix) -> Factor:
+def factorise(matrix: Matrix) -> Factorisation:
     """Factorise a symmetric matrix, sparse or dense.
 
     Raises `numpy.linalg.LinAlgError` unless it is finite and positive definite to working
     precision.
     """
     scaled, scale = unit_diagonal(matrix)
-    return Factor(choose_solver(scaled, np.full(len(scale), NOISE), definite=True), scale)
+    return Factorisation(choose_solver(scaled, np.full(len(scale), NOISE), definite=True), scale)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from pymc_ig.core.errors import require_memory
 from pymc_ig.numerics.linalg.arrays import product_lengths
-from pymc_ig.numerics.linalg.batch_jacobian import Entries, Tall
+from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.semidefinite import NOISE
 from pymc_ig.numerics.linalg.weak_directions import factorise_with_roots
 
@@ -21,34 +21,34 @@ _SMALLER = "Use a smaller simplex or zero-sum variable."
 
 
 @dataclass(frozen=True)
-class Squares:
+class Gram:
     """The matrix Eᵀ (Σ Dᵀ W D) E + rest, where E is `chart` or the identity."""
 
-    parts: Sequence[tuple[Tall, Entries]]
+    parts: Sequence[tuple[BatchJacobian, Entries]]
     rest: sparse.csr_array
     chart: sparse.csr_array | None = None
 
     @classmethod
-    def of(cls, jacobian: Tall, weights: Entries) -> "Squares":
+    def of(cls, jacobian: BatchJacobian, weights: Entries) -> "Gram":
         return cls([(jacobian, weights)], sparse.csr_array((jacobian.rest.shape[1],) * 2))
 
     @classmethod
-    def of_rows(cls, rows: sparse.csr_array, weights: sparse.sparray | None = None) -> "Squares":
+    def of_rows(cls, rows: sparse.csr_array, weights: sparse.sparray | None = None) -> "Gram":
         """Return Dᵀ W D. By default W is the identity."""
         entries, n = rows.tocoo(), rows.shape[0]
         rest = Entries(entries.row, entries.col, entries.data[None], rows.shape)
         w = sparse.coo_array(sparse.eye_array(n) if weights is None else weights)
-        jacobian = Tall(np.zeros((1, n, 0)), np.zeros(0, int), rest)
+        jacobian = BatchJacobian(np.zeros((1, n, 0)), np.zeros(0, int), rest)
         return cls.of(jacobian, Entries(w.row, w.col, w.data[None], (n, n)))
 
-    def __add__(self, other: "Squares") -> "Squares":
+    def __add__(self, other: "Gram") -> "Gram":
         assert self.chart is other.chart or not other.parts
-        return Squares([*self.parts, *other.parts], self.rest + other.rest, self.chart)
+        return Gram([*self.parts, *other.parts], self.rest + other.rest, self.chart)
 
-    def carried(self, chart: sparse.csr_array) -> "Squares":
+    def carried(self, chart: sparse.csr_array) -> "Gram":
         """Return the matrix in other coordinates, given ∂ old / ∂ new."""
         joined = chart if self.chart is None else self.chart @ chart
-        return Squares(self.parts, congruent(self.rest, chart), joined)
+        return Gram(self.parts, congruent(self.rest, chart), joined)
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
@@ -77,12 +77,12 @@ class Squares:
 class Total:
     """The matrix Σ Eᵀ A E, over parts (A, E) that each have their own coordinates."""
 
-    parts: Sequence[tuple["Squares | Block", sparse.csr_array]]
+    parts: Sequence[tuple["Gram | Block", sparse.csr_array]]
 
     def shifted(self, shift: sparse.csr_array) -> "Total":
         """Add a matrix in the common coordinates."""
         identity = sparse.eye_array(shift.shape[0], format="csr")
-        return Total([*self.parts, (Squares([], shift), identity)])
+        return Total([*self.parts, (Gram([], shift), identity)])
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
@@ -102,7 +102,7 @@ class Total:
 class Block:
     """The principal submatrix of some rows."""
 
-    whole: Squares | Total
+    whole: Gram | Total
     rows: np.ndarray
 
     @cached_property
@@ -117,7 +117,7 @@ class Block:
         return image[self.rows], square, noise
 
 
-type Rooted = Squares | Total
+type Rooted = Gram | Total
 
 
 def congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:

@@ -33,7 +33,7 @@ class Roots(Protocol):
     def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
 
 
-class Directions(NamedTuple):
+class ConjugateDirections(NamedTuple):
     """Columns V that are conjugate to a factor's independent columns, with `square` = Vᵀ A V."""
 
     basis: np.ndarray
@@ -53,7 +53,9 @@ class Directions(NamedTuple):
 class Weak:
     """What the directions of a factor's dependent columns add to its inverse and null space."""
 
-    def __init__(self, factor: Semidefinite, columns: np.ndarray, directions: Directions) -> None:
+    def __init__(
+        self, factor: Semidefinite, columns: np.ndarray, directions: ConjugateDirections
+    ) -> None:
         basis, real = directions.basis, directions.real
         lower = np.linalg.cholesky(directions.square[real][:, real])
         self._root = solve_triangular(lower, basis[:, real].T, lower=True).T.copy()
@@ -117,13 +119,13 @@ def precision_ran_out() -> NotDefinedError:
     )
 
 
-def refined(roots: Roots, factor: Semidefinite, basis: np.ndarray) -> Directions:
+def refined(roots: Roots, factor: Semidefinite, basis: np.ndarray) -> ConjugateDirections:
     """Take out of each direction what the factor's independent columns explain."""
     diagonal = roots.matrix.diagonal()
     for _ in range(ROUNDS):
         image, square, noise = roots.along(basis)
         noise += NULL * (diagonal @ basis**2)
-        directions = Directions(basis, (square + square.T) / 2, noise)
+        directions = ConjugateDirections(basis, (square + square.T) / 2, noise)
         if not directions.real.any():
             break
         correction = factor.solve(image)
@@ -153,7 +155,7 @@ def _weakest_beneath(factor: Semidefinite, diagonal: np.ndarray, basis: np.ndarr
     return np.where(joined.sum(axis=0) <= FEW, 1 / inflation, 1)
 
 
-def separated(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> Directions:
+def separated(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> ConjugateDirections:
     """Return a direction for each dependent column: null, or well apart from the other real ones.
 
     The curvatures of powers of a covariate fall geometrically. So a direction that had the relative

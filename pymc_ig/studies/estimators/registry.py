@@ -47,7 +47,7 @@ class Fit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class EstimationProblem:
     """What a built-in estimator may know. The true values are not among it.
 
     Unless trial data sets looked `unimodal`, NUTS's chains are checked for modes that they missed.
@@ -70,7 +70,7 @@ class Problem:
             return likelihood_fit(self.reading.open(), self.names, self.known, self.latents)
 
 
-def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+def posterior_mean(problem: EstimationProblem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Weigh draws around the mode, and where that fails its tests, run NUTS."""
     density, fits = problem.density(jacobian=True), list[Fit]()
     generators = list(map(seeds, range(_rows(data))))
@@ -84,7 +84,7 @@ def posterior_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
 
 
 def _searches(
-    problem: Problem, data: Arrays, generators: Sequence[np.random.Generator]
+    problem: EstimationProblem, data: Arrays, generators: Sequence[np.random.Generator]
 ) -> list[Searches]:
     """Climb from scattered starts, for each data set."""
     density = problem.density(jacobian=True)
@@ -101,7 +101,9 @@ def _searches(
     return list(map(Searches, *(np.split(x, len(generators)) for x in found)))
 
 
-def _piloted(problem: Problem, experiment: Experiment, weigh: bool) -> tuple[Problem, "BuiltIn"]:
+def _piloted(
+    problem: EstimationProblem, experiment: Experiment, weigh: bool
+) -> tuple[EstimationProblem, "BuiltIn"]:
     """Choose from a few data sets: importance sampling, if all but one pass its tests, or NUTS."""
     density, rng = problem.density(jacobian=True), np.random.default_rng(0)
     try:
@@ -124,12 +126,12 @@ def _rows(data: Arrays) -> int:
     return len(next(iter(data.values())))
 
 
-def nuts_mean(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+def nuts_mean(problem: EstimationProblem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Average NUTS draws, from chains that start near the model's initial point."""
     return [_by_nuts(problem, {name: x[0] for name, x in data.items()}, seeds(0))]
 
 
-def _by_nuts(problem: Problem, data: Arrays, rng: np.random.Generator) -> Fit:
+def _by_nuts(problem: EstimationProblem, data: Arrays, rng: np.random.Generator) -> Fit:
     density, settings = problem.density(jacobian=True), problem.settings
     with building():
         sample = sampler(problem.reading.open(), density, settings.nuts_sampler)
@@ -147,7 +149,9 @@ def _by_nuts(problem: Problem, data: Arrays, rng: np.random.Generator) -> Fit:
     return Fit(density.means(draws.reshape(-1, density.size), data), trouble, "NUTS")
 
 
-def _misses_a_mode(problem: Problem, data: Arrays, draws: np.ndarray, starts: np.ndarray) -> bool:
+def _misses_a_mode(
+    problem: EstimationProblem, data: Arrays, draws: np.ndarray, starts: np.ndarray
+) -> bool:
     """Say whether some start leads to a mode beyond the draws, about as high as the chains' own."""
     density = problem.density(jacobian=True)
     points = np.vstack([draws[0, -1], starts, 2 * density.start(problem.initial) - starts])
@@ -185,7 +189,7 @@ def _modes(density: Refit, start: np.ndarray, data: Arrays, **options: int) -> t
     return maximise(on_rows(density), on_rows(density.curvature), start, longest, **options)
 
 
-def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+def posterior_mode(problem: EstimationProblem, data: Arrays, seeds: Seeds) -> list[Fit]:
     """Maximise the posterior density of the user's variables, without a Jacobian."""
     density = problem.density(jacobian=False)
     n, centre = _rows(data), density.start(problem.initial)
@@ -209,7 +213,9 @@ def posterior_mode(problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
     ]
 
 
-def projected_mean(projection: str, problem: Problem, data: Arrays, seeds: Seeds) -> list[Fit]:
+def projected_mean(
+    projection: str, problem: EstimationProblem, data: Arrays, seeds: Seeds
+) -> list[Fit]:
     """Average draws of the Gaussian e- or m-projection."""
     density, rng = problem.density(jacobian=True), seeds(0)
     data = {name: x[0] for name, x in data.items()}
@@ -221,7 +227,7 @@ def projected_mean(projection: str, problem: Problem, data: Arrays, seeds: Seeds
 
 
 def maximum_likelihood(
-    rule: Callable[[], Rule], problem: Problem, data: Arrays, seeds: Seeds
+    rule: Callable[[], Rule], problem: EstimationProblem, data: Arrays, seeds: Seeds
 ) -> list[Fit]:
     """Maximise the likelihood, with the latents integrated out."""
     one = {name: x[0] for name, x in data.items()}
@@ -229,7 +235,7 @@ def maximum_likelihood(
         return [Fit(*problem.likelihood()(rule, problem.initial, one, seeds(0)))]
 
 
-def _require_room(problem: Problem) -> None:
+def _require_room(problem: EstimationProblem) -> None:
     size, settings = problem.density(jacobian=True).size, problem.settings
     require_memory(
         32 * size * settings.chains * (settings.tune + settings.draws),
@@ -238,7 +244,7 @@ def _require_room(problem: Problem) -> None:
     )
 
 
-def _require_latents(problem: Problem) -> None:
+def _require_latents(problem: EstimationProblem) -> None:
     if not problem.latents:
         raise NotDefinedError(
             "em needs latents. Give the parameters in at= and leave the latents out, or use 'mle'."
@@ -262,9 +268,9 @@ class BuiltIn(NamedTuple):
     `check` refuses a model that it cannot fit.
     """
 
-    fit: Callable[[Problem, Arrays, Seeds], list[Fit]]
+    fit: Callable[[EstimationProblem, Arrays, Seeds], list[Fit]]
     together: int
-    check: Callable[[Problem], Any]
+    check: Callable[[EstimationProblem], Any]
     note: str
 
 
@@ -283,13 +289,13 @@ BUILT_IN = {
     "map": BuiltIn(
         posterior_mode,
         together=BLOCK,
-        check=partial(Problem.density, jacobian=False),
+        check=partial(EstimationProblem.density, jacobian=False),
         note="the joint mode of the posterior density on the user's scale, as in pm.find_MAP",
     ),
     "mle": BuiltIn(
         partial(maximum_likelihood, Natural),
         together=1,
-        check=Problem.likelihood,
+        check=EstimationProblem.likelihood,
         note="maximum likelihood by natural gradient" + _MARGINAL,
     ),
     "em": BuiltIn(
@@ -302,7 +308,7 @@ BUILT_IN = {
         f"{kind}_projection": BuiltIn(
             partial(projected_mean, kind),
             together=1,
-            check=partial(Problem.density, jacobian=True),
+            check=partial(EstimationProblem.density, jacobian=True),
             note=f"the mean of 1,000 draws of the Gaussian {kind}-projection, an approximation",
         )
         for kind in "em"
@@ -356,7 +362,9 @@ def prepare(
     if any(isinstance(one, str) for one in chosen.values()):
         known = tuple(v.name for v in experiment.known)
         latents, initial = _latents(experiment), initial_values(model, reading)
-        problem = Problem(_parcel(reading), tuple(names), known, latents, initial, settings)
+        problem = EstimationProblem(
+            _parcel(reading), tuple(names), known, latents, initial, settings
+        )
     for label, one in chosen.items():
         if isinstance(one, str):
             own, entry = problem, BUILT_IN[one]
