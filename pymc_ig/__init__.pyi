@@ -1,3 +1,4 @@
+from . import extend as extend
 from . import geometry as geometry
 from .approximation.fit import PoorFitWarning as PoorFitWarning
 from .approximation.fit import fit as fit

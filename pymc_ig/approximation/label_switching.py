@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.approximation.targets import JointPosterior
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import blocks
 from pymc_ig.model.distributions.components import component_counts, transform_names
 from pymc_ig.model.reading import Var
 
 NEGLIGIBLE, VALLEY = 8.0, 3.0  # in the log density
-_MOST_LABELS, _MOST_TRIED, _WORK = 12, 255, 2**24
+_MOST_LABELS, _MOST_TRIED = 12, 255
 _ELEMENTWISE = {"log", "logodds", "interval", "simplex"}
 
 
@@ -127,7 +128,11 @@ def find_relabelling(target: JointPosterior, draws: np.ndarray) -> RelabellingTr
     lengths = {n for v in target.density.variables for n in v.layout.shape if 1 < n <= _MOST_LABELS}
     found = list[RelabellingTrial]()
     for k in sorted({*mixed, *lengths}):
-        most = _MOST_TRIED if k in mixed else min(_MOST_TRIED, _WORK // (12 * target.cost))
+        most = (
+            _MOST_TRIED
+            if k in mixed
+            else min(_MOST_TRIED, budget.RELABELLINGS // (12 * target.cost))
+        )
         if moves := list(islice(_candidates(target, k), most)):
             trials = _trials(target, moves, u)
             found += [t for t in trials if t.matters or (k in mixed and (t.apart or t.exact))]

@@ -13,6 +13,7 @@ from pymc_ig.approximation.methods.e_projection import CRAWLING, Projection
 from pymc_ig.approximation.project import Projected, Projector
 from pymc_ig.approximation.targets import JointPosterior, MarginalPosterior, target_of
 from pymc_ig.approximation.verdict import Quality, judge
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.layout import listed
 from pymc_ig.model.reading import Reading
@@ -25,9 +26,6 @@ from pymc_ig.numerics.integration.importance import (
 )
 
 _FUNNEL = 0.15  # the misfit from which latents are marginalised unasked
-_AFFORDABLE = 2**21  # the cost of a draw, times the size, up to which each has its own integral
-_BEARABLE = 2**21  # the cost up to which it has all the same, if a few integrals will not do
-_CHEAP = 2**16  # the cost up to which the rest are resampled for the slightest misfit
 
 
 class Fitted(NamedTuple):
@@ -82,7 +80,7 @@ class Job:
                 return None
             if other.method != "gaussian" and target.density.kinked(some):
                 return None
-            if other.cost * max(other.size, 4) > _AFFORDABLE:
+            if other.cost * max(other.size, 4) > budget.FIT_INTEGRAL_PER_DRAW:
                 return self._large(other, target, stage.q)
             return self._converged(other)
         return None
@@ -95,12 +93,19 @@ class Job:
         if self.projection == "e" and not self.resample and suits(target):
             parts = fit_large(target, _margin(whole, q, target), self.draws, self.rng)
             few = parts and Fitted(target, *parts)
-        bearable = target.draw_cost <= _BEARABLE and target.size <= FEW_COORDINATES
+        bearable = (
+            target.draw_cost <= budget.FIT_INTEGRAL_PER_DRAW_LAST_RESORT
+            and target.size <= FEW_COORDINATES
+        )
         if not bearable or (few and not few.quality.faults):
             return few
         if few and few.found:
             return self._resampled(target, few.found) or few
-        return self._converged(target) if target.draw_cost * target.size <= 8 * _BEARABLE else None
+        return (
+            self._converged(target)
+            if target.draw_cost * target.size <= 8 * budget.FIT_INTEGRAL_PER_DRAW_LAST_RESORT
+            else None
+        )
 
     def _converged(self, target: JointPosterior) -> Fitted | None:
         fitted = self._fit(target)
@@ -132,7 +137,9 @@ class Job:
         wanted = self.resample
         if wanted is None:
             usual = self.projection == "e" and self.family is None and bool(target.latents)
-            wanted = usual and float(misfit.max()) > (1e-4 if target.cost < _CHEAP else 0.05)
+            wanted = usual and float(misfit.max()) > (
+                1e-4 if target.cost < budget.FIT_RESAMPLE_FREELY else 0.05
+            )
         if wanted and (corrected := self._resampled(target, found)):
             return corrected
         fitted = self._judged(target, found, draw(target, found.q, self.draws, self.rng))

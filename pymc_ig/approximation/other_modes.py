@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.approximation.targets import target_of
+from pymc_ig.core import budget
 from pymc_ig.core.layout import Layout
 from pymc_ig.engine.batches import Values, thinned
 from pymc_ig.model.distributions.components import transform_names
@@ -16,7 +17,6 @@ from pymc_ig.model.reading import Reading
 
 _NEAR, _RATIO, _STEPS = 12.0, 2.0, 20  # the first distance in sds, and the grid from there
 _NEGLIGIBLE = -25.0  # in the log of a share of the variance
-_WORK = 2**21
 
 
 class DistantMass(NamedTuple):
@@ -39,15 +39,15 @@ def beyond(reading: Reading, draws: Values) -> DistantMass:
     target = target_of(reading, [])
     size, density = target.size, target.density
     found = DistantMass(density.layouts, np.zeros(size), np.zeros(size))
-    if not (size and target.exact and target.cost <= _WORK // 16):
+    if not (size and target.exact and target.cost <= budget.AXIS_SCAN // 16):
         return found
-    u = density.flatten(thinned(draws, max(200, _WORK // size)))
+    u = density.flatten(thinned(draws, max(200, budget.AXIS_SCAN // size)))
     mean, sd = u.mean(axis=0), u.std(axis=0)
     turning = ["circular" in transform_names(v) for v in density.variables]
     (axes,) = np.nonzero(
         ~np.repeat(turning, [layout.size for layout in density.layouts]) & (sd > 0)
     )
-    if not len(axes := axes[:: max(1, len(axes) * target.cost // _WORK)]):
+    if not len(axes := axes[:: max(1, len(axes) * target.cost // budget.AXIS_SCAN)]):
         return found
     spread = density.elements(u[:: max(1, len(u) // 200)]).std(axis=0)
     spread = np.where(spread > 0, spread, np.inf)

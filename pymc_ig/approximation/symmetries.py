@@ -15,13 +15,14 @@ from pymc_ig.approximation.label_switching import (
     find_relabelling,
 )
 from pymc_ig.approximation.targets import JointPosterior
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import blocks
 from pymc_ig.model.distributions.components import interchangeable, transform_names
 from pymc_ig.model.reading import Var
 
 _MOST_LABELS = 5  # whose orders are all evaluated, where the priors tell them apart
-_MOST_FLIPS, _WORK = 200, 2**23
+_MOST_FLIPS = 200
 
 
 class Folded:
@@ -123,7 +124,7 @@ class Folded:
                 f"The components with {listing(map(repr, names))} can change places, which makes "
                 "modes that the draws may miss. Hold each of their parameters in one vector."
             )
-        most = int(np.clip(_WORK // self.cost, 8, _MOST_FLIPS))
+        most = int(np.clip(budget.SIGN_FLIPS // self.cost, 8, _MOST_FLIPS))
         if not (flips := list(islice(self._flips(u), most))):
             return
         some = u[np.linspace(0, len(u) - 1, 3).astype(int)]

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import inv
 from pymc_ig.bayesian import van_trees
 from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named, stream, whole_batches
 from pymc_ig.bayesian.van_trees import Mean, VanTrees, diverging
-from pymc_ig.core import layout
+from pymc_ig.core import budget, layout
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import listing, require_memory
 from pymc_ig.core.layout import listed
@@ -26,7 +26,6 @@ from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out
 from pymc_ig.numerics.linalg.gram import Gram, congruent, product
 
 _TOLERANCE = 0.01
-_LEAST_WORK, _MOST_WORK = 1e6, 1e8  # array elements over all draws, by default
 _UNRELIABLE, _HOPELESS = 0.7, 1.5  # Pareto k̂
 _SURE = 4000  # draws, before a tail is called heavy
 
@@ -259,8 +258,8 @@ def _average(
         mean.add(f(source.draw(1, rng)), varies=False)
         return mean, np.zeros(n), np.full(n, np.inf)
     work = max(width, source.width) + source.overhead
-    wanted = whole_batches(draws or np.clip(_LEAST_WORK / work, 400, 20_000))
-    most = whole_batches(draws or np.clip(_MOST_WORK / work, 400, 500_000))
+    wanted = whole_batches(draws or np.clip(budget.BAYESIAN_INFORMATION_LEAST / work, 400, 20_000))
+    most = whole_batches(draws or np.clip(budget.BAYESIAN_INFORMATION_MOST / work, 400, 500_000))
     kept, largest = list[np.ndarray](), np.zeros(n)
     while True:
         for values in stream(source, wanted - mean.draws, rng, width):

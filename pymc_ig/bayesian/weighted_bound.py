@@ -11,7 +11,7 @@ from pymc_ig.bayesian import damping
 from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, stream, whole_batches
 from pymc_ig.bayesian.van_trees import Mean, VanTrees, diagonal, diverging, require_seen
 from pymc_ig.bayesian.vector_field import Batch, Field, Terms
-from pymc_ig.core import layout
+from pymc_ig.core import budget, layout
 from pymc_ig.core.errors import require_memory
 from pymc_ig.core.progress import stage
 from pymc_ig.numerics.integration import pareto
@@ -20,7 +20,6 @@ from pymc_ig.numerics.integration.jackknife import BATCHES
 TOLERANCE = 0.03
 _LOOSE = 0.1  # the tolerance where heavy tails put the other out of easy reach
 _SPARED = 0.01  # the share of a variable's elements that may miss it
-_LEAST_WORK, _AMPLE_WORK, _MOST_WORK = 2e7, 1e8, 1e9  # elements over all draws
 _PLENTY = 12_000  # draws, for a model with light tails
 _FEWER = "Name fewer in var_names, or use a smaller design."
 
@@ -76,8 +75,12 @@ class BoundEstimator:
             return BoundEstimate(self.forecast, np.zeros_like(self.forecast), damped, failed, 0)
         field, quantities, work = self._field, self.quantities, self._field.work
         sums, bends = _Sums(field.source, quantities), bool(np.isfinite(plan.cap).any())
-        wanted = whole_batches(self._draws or np.clip(_LEAST_WORK / work, 1000, _PLENTY))
-        most = whole_batches(self._draws or np.clip(_MOST_WORK / work, 2000, 500_000))
+        wanted = whole_batches(
+            self._draws or np.clip(budget.BAYESIAN_BOUND_LEAST / work, 1000, _PLENTY)
+        )
+        most = whole_batches(
+            self._draws or np.clip(budget.BAYESIAN_BOUND_MOST / work, 2000, 500_000)
+        )
         while True:
             n = wanted - sums.draws
             for values, batch in _run(field, n, self._rng, bends):
@@ -102,7 +105,7 @@ def _typical_worst(quantities: Quantities, noise: np.ndarray) -> np.ndarray:
 
 def _needed(noise: np.ndarray, drawn: int, work: float, most: int) -> float:
     """Return the draws that these relative variances of one draw call for."""
-    ample = max(_AMPLE_WORK / work, _PLENTY)
+    ample = max(budget.BAYESIAN_BOUND_AMPLE / work, _PLENTY)
     needed = np.maximum(np.minimum(noise / TOLERANCE**2, ample / 1.1), noise / _LOOSE**2)
     return needed[(needed < 4 * most) | (drawn < 4 * _PLENTY)].max(initial=0)
 

@@ -16,6 +16,7 @@ from pymc_ig.approximation.symmetries import Folded
 from pymc_ig.approximation.targets import JointPosterior, PseudoMarginal, target_of
 from pymc_ig.approximation.verdict import worst
 from pymc_ig.comparison.fitted_model import FittedModel
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.engine.derivatives.reverse import NoGradientError
@@ -29,8 +30,8 @@ from pymc_ig.numerics.integration.importance import FEW_COORDINATES, importance_
 from pymc_ig.numerics.integration.proposal import MOST_COORDINATES, Patchwork, patchwork
 
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
-_WORK, _MOST_PAIRS, _LEAST_PAIRS = 2**25, 2**14, 128
-_DEAR, _FAIR = 2**18, 0.025  # a draw's cost that is not paid to improve on this error
+_MOST_PAIRS, _LEAST_PAIRS = 2**14, 128
+_FAIR = 0.025
 _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
 _MISSED = 0.005  # a share of the mass that matters
 _ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±π
@@ -161,7 +162,7 @@ def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
 
 
 def _pairs(cost: int) -> int:
-    return int(np.clip(_WORK // cost, _LEAST_PAIRS, _MOST_PAIRS))
+    return int(np.clip(budget.EVIDENCE // cost, _LEAST_PAIRS, _MOST_PAIRS))
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,9 @@ class Integrator:
         _require_nothing_beyond(self.source)
         found, causes = list[LogIntegral](), list[str]()
         for target in self._targets(latents):
-            if target.cost > _DEAR and any(result.mcse < _FAIR for result in found):
+            if target.cost > budget.EVIDENCE_COSTLY_DRAW and any(
+                result.mcse < _FAIR for result in found
+            ):
                 continue
             try:
                 result = self._integrate(target)
@@ -221,7 +224,9 @@ class Integrator:
                 other = target_of(source.reading, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
-                dear = (bridges and other.method != "gaussian") or (fitted and other.cost > _DEAR)
+                dear = (bridges and other.method != "gaussian") or (
+                    fitted and other.cost > budget.EVIDENCE_COSTLY_DRAW
+                )
                 if dear and not tried:
                     tried = True
                     yield plain
@@ -315,7 +320,7 @@ class Integrator:
         """Move to the posterior's moments where they can be found, and say if they are sure."""
         if target.size > FEW_COORDINATES or _pairs(target.cost) < 1000:
             return q, False
-        found = importance_sample(target, q, 600, _WORK // 8, self.rng)
+        found = importance_sample(target, q, 600, budget.EVIDENCE // 8, self.rng)
         return match_weighted(found, q, None) if found.ess > 2 * target.size else q, found.reliable
 
     def _ratios(

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import optimize, special
 
 from pymc_ig.comparison.fitted_model import FittedModel
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import select
 from pymc_ig.model.density.pointwise import pointwise
 from pymc_ig.numerics.integration.pareto import pareto_smooth
 from pymc_ig.numerics.passes import passes
 
-_MOST_VALUES, _LEAST_DRAWS = 2**26, 1000  # beyond the first, draws are thinned towards the second
+_LEAST_DRAWS = 1000
 _LEAST_EFFECTIVE = 30
 
 
@@ -55,7 +56,9 @@ def loo(source: FittedModel) -> Loo:
             f"{names} is a single term, so nothing is left once it is left out. Write the "
             "likelihood with a term per row, or compare by log_evidence."
         )
-    kept = slice(None, None, max(1, n // max(_LEAST_DRAWS, _MOST_VALUES // terms.size)))
+    kept = slice(
+        None, None, max(1, n // max(_LEAST_DRAWS, budget.POINTWISE_LIKELIHOOD // terms.size))
+    )
     log_lik = terms(select(source.draws, kept))
     if not np.isfinite(log_lik.sum()):
         raise NotDefinedError(f"The log likelihood of {names} is not finite at some draws. Refit.")

@@ -11,11 +11,23 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from pymc_ig.core.notes import Code
+
 _SILENCED = ContextVar("silenced", default=False)
 
 
 class NotDefinedError(ValueError):
     """The quantity does not exist for this model. The message gives variable, cause and remedy."""
+
+    def __init__(
+        self, message: str, code: Code | None = None, elements: Iterable[str] = ()
+    ) -> None:
+        super().__init__(message)
+        self.code, self.elements = code, tuple(elements)
+
+
+class MethodFailed(NotDefinedError):
+    """One method could not compute a quantity that may well exist. Another may be tried."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
@@ -15,7 +16,6 @@ from pymc_ig.model.density.posterior import Posterior, Quantity
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.passes import grouped_passes
 
-_HESSIAN_WORK = 5 * 10**6  # array elements to spend on Hessians, beyond the least number
 _LEAST_HESSIANS = 200
 _DRAWS_PER_DIMENSION = 20  # from here on, the scores' covariance is a usable matrix
 
@@ -96,7 +96,7 @@ def measure(
         curvature = [half + half.T for half in halves]
 
     summed = summed_out(density.reading)
-    most = _LEAST_HESSIANS if summed or not hessian else _HESSIAN_WORK // hessian.width
+    most = _LEAST_HESSIANS if summed or not hessian else budget.POSTERIOR_HESSIANS // hessian.width
     each = min(max(most, _LEAST_HESSIANS), n) // BATCHES
     few = [
         at[np.linspace(0, len(at) - 1, each).round().astype(int)]

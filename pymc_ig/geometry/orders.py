@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, require_memory
 from pymc_ig.geometry.distribution import real, require
 from pymc_ig.geometry.solvers import solver
@@ -18,7 +19,6 @@ from pymc_ig.numerics.formulas.special import mass_kl
 _TOLERANCE = 1e-11  # on the probabilities of the margins
 _MEMORY = 20
 _MOST_NEWTON = 5000  # parameters
-_MOST_WORK = 3e9  # cells visited by proportional fitting in one order
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +112,13 @@ def _with_margins(p: np.ndarray, start: np.ndarray, order: int) -> np.ndarray:
     for n in p.shape:
         counts = np.convolve(counts, [1, n - 1])
     newton, work = counts[: order + 1].sum() <= _MOST_NEWTON, comb(p.ndim, order) * (p.size + 2000)
-    if work > _MOST_WORK / 10:
+    if work > budget.PROPORTIONAL_FITTING / 10:
         raise NotDefinedError(
             f"A table of {p.ndim} variables and {p.size:,} cells has too many margins of order "
             f"{order} to fit. Sum over some variables."
         )
     q, done = _proportional_fit(
-        p, start, order, int(min(_MOST_WORK / work, 500 if newton else 5000))
+        p, start, order, int(min(budget.PROPORTIONAL_FITTING / work, 500 if newton else 5000))
     )
     if not done and newton:
         q, done = _newton(p, q, design(p.shape, order))

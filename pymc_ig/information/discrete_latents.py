@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.information.fisher import require_sampling_distribution
@@ -15,8 +16,6 @@ from pymc_ig.model.inputs.points import discrete_latents
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.levels import GIVE_VALUES, Levels
 from pymc_ig.numerics.passes import passes
-
-_MOST_WORK = 3 * 10**6  # array elements for one draw
 
 
 class Summed:
@@ -36,7 +35,7 @@ class Summed:
     @property
     def is_quick(self) -> bool:
         m = self._marginal
-        return 0 < m.size * (m.width + m.size) <= _MOST_WORK
+        return 0 < m.size * (m.width + m.size) <= budget.DISCRETE_SUM
 
     def missing(self, draws: Values) -> sparse.csr_array:
         """Return the mean over draws of the score's covariance given all that is continuous.

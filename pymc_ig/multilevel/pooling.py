@@ -3,10 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.core import budget
 from pymc_ig.model.structure.levels import Tie
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
-
-_MOST_DENSE = 4e6  # entries of a dense solve for a level's whole covariance
 
 
 class LevelPooling:
@@ -90,7 +89,7 @@ class LevelPooling:
 
     def _removed(self, white: sparse.csr_array) -> sparse.csr_array:
         n, k = white.shape
-        if n * k > _MOST_DENSE:
+        if n * k > budget.LEVEL_COVARIANCE:
             return sparse.diags_array(_exact(1 - self._inverse.variances(white)), format="csr")
         dense = np.eye(n) - white @ self._inverse.solve(white.T.toarray())
         return sparse.csr_array(_exact(dense))

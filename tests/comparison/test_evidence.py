@@ -286,7 +286,7 @@ def test_a_beta_prior_keeps_the_mass_that_rounds_to_one():
 
 
 def test_a_good_fit_of_many_effects_spares_their_costly_integral(monkeypatch):
-    monkeypatch.setattr("pymc_ig.comparison.evidence._DEAR", 0)
+    monkeypatch.setattr("pymc_ig.core.budget.EVIDENCE_COSTLY_DRAW", 0)
     y = np.random.default_rng(0).normal(0, 1.05, 600)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("a", 0, pm.HalfNormal("t"), shape=600), 0.3, observed=y)

@@ -20,6 +20,7 @@ from pymc_ig.approximation.methods.e_projection import Projection
 from pymc_ig.approximation.project import Projected
 from pymc_ig.approximation.targets import MarginalPosterior
 from pymc_ig.approximation.verdict import Quality, worst
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.core.progress import count_iteration
@@ -36,7 +37,7 @@ _MOST_COORDINATES, _MOST_IN_BLOCK, _ROUNDS, _TEST_PAIRS = 100, 2, 6, 6
 _SETTLED = 0.2  # the step, in sds, after which the design need not move again
 _CARRIED, _HOPELESS = 0.15, 1.0  # errors in a latent's conditional mean or sd, in that sd
 _MISFIT = 0.15
-_MOST_COST, _CHAIN = 2**27, 40  # of Laplace's integral; the length of the chains that correct it
+_CHAIN = 40
 _DRIFT = 0.25  # the share of the curvature that the correction may change
 _UNSETTLED = 2e-3  # quadrature's error in a unit's log likelihood
 
@@ -264,7 +265,7 @@ def suits(target: MarginalPosterior) -> bool:
     """Say whether the integrals are good, and few and cheap enough."""
     f = target.marginal.integrand
     small = target.method == "quadrature" and f.units.counts("z").max() <= _MOST_IN_BLOCK
-    small |= target.method == "laplace" and target.cost <= _MOST_COST
+    small |= target.method == "laplace" and target.cost <= budget.CUBATURE_INTEGRAL
     few = 0 < target.size <= _MOST_COORDINATES
     return bool(small or target.method == "gaussian") and few and not f.discrete
 

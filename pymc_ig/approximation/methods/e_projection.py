@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.approximation.methods.curvature import Curvature, Sample, definite
+from pymc_ig.core import budget
 from pymc_ig.core.progress import count_iteration
 from pymc_ig.numerics.integration.gaussian import Gaussian, balanced, diagonal, within
 from pymc_ig.numerics.integration.target import Target
@@ -22,7 +23,7 @@ from pymc_ig.numerics.integration.target import Target
 TOLERANCE = 0.01  # on a step, in standard deviations
 ACCURACY = 0.03  # on the Monte Carlo error of any mean or sd, likewise
 CRAWLING = 40  # iterations, which are many more than a nearly Gaussian posterior takes
-_MOST_PAIRS, _MOST_WORK = 2**13, 2**23
+_MOST_PAIRS = 2**13
 _MEMORY = 4
 
 
@@ -250,7 +251,7 @@ def e_project(
         if start.elbo == -np.inf:
             return
         trace.append(start.elbo)
-        slack = 5 if not stage else 2 if pairs * target.cost > _MOST_WORK / 16 else 1
+        slack = 5 if not stage else 2 if pairs * target.cost > budget.E_PROJECTION_STEP / 16 else 1
         pause = min(len(trace) + CRAWLING, most)
         here = _ascend(start, slack * TOLERANCE, trace, pause)
         if len(trace) == pause < most:  # the caller may know a better way
@@ -265,6 +266,6 @@ def e_project(
         # Where no Gaussian fits, the best one need not be found exactly.
         accuracy = ACCURACY if found.misfit.max() < 0.4 else 3 * ACCURACY
         pairs *= 4
-        spent = stage and (pairs > _MOST_PAIRS or pairs * target.cost > _MOST_WORK)
+        spent = stage and (pairs > _MOST_PAIRS or pairs * target.cost > budget.E_PROJECTION_STEP)
         if (step < 2 * TOLERANCE and mcse < accuracy) or spent or len(trace) >= most:
             return

@@ -17,6 +17,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.math import Max, Min
 from pytensor.tensor.sort import SortOp
 
+from pymc_ig.core import budget
 from pymc_ig.engine.analysis.dependence import STEPS, dependence
 from pymc_ig.engine.batches import Values, count, select, thinned
 from pymc_ig.engine.kernels import spread
@@ -25,7 +26,6 @@ from pymc_ig.engine.rewrite import INEQUALITIES, downstream, is_float, is_imposs
 from pymc_ig.numerics.passes import passes
 
 _STRETCHES = (1.25, 2.0, 3.5)
-_WORK = 2 * 10**6  # array elements to spend on each set of points
 _TRIALS = 4  # crossings followed for each branch
 
 
@@ -133,7 +133,7 @@ class Branches:
                 found.broken[i] = found.broken.get(i, False) | (pattern.column_counts() > 0)
         self._width = max(p.width(points) for p in (self._state_program, self._terms))
         points = {**points, **{v: spread(points[v], v, (count(points),)) for v in self._wrt}}
-        points = thinned(points, max(_WORK // self._width, 12))
+        points = thinned(points, max(budget.KINK_SEARCH // self._width, 12))
         probes = [{v: np.roll(points[v], 1, axis=0) for v in self._wrt}] + [
             {v: points[v] + (k - 1) * (points[v] - points[v].mean(axis=0)) for v in self._wrt}
             for k in _STRETCHES

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from pymc_ig.core import budget
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, chunks
 from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.methods.tables import strides
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.distributions.ranges import value_range
-
-_CHEAP = 2e7  # array elements, over all the data on a grid
 
 
 def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matrix | None:
@@ -22,7 +21,7 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matr
         low, sizes, real = _ranges(m, sample, fineness)
         shape = np.ones(place.max() + 1, int)
         np.maximum.at(shape, place, sizes)
-        if len(shape) > 24 or shape.prod(dtype=float) * cost > _CHEAP:
+        if len(shape) > 24 or shape.prod(dtype=float) * cost > budget.DATA_ENUMERATION:
             return None
         total, mass = np.zeros(packing.shape), np.zeros(units.n)
         for part in chunks(shape.prod(), cost // 4):

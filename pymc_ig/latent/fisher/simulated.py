@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing, require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
@@ -24,7 +25,6 @@ from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.linalg import factorise_semidefinite
 
 _MOST_DRAWS = 20_000
-_LITTLE_WORK, _MOST_WORK = 3e6, 1e8  # in array elements
 _ROUGHNESS = (2e-4, 1e-5)  # allowed in a unit's log likelihood
 _FINEST, _SLIGHT = 2e-5, 1e-3  # errors of a rule, relative to the diagonal
 _BIAS = 0.02  # of an approximation, relative to the diagonal
@@ -93,10 +93,10 @@ class SimulatedScores:
             dearer = 3 + (k // 100) ** 3
         squares = self._summaries(pilot)
         needed = _needed(squares, tolerance)
-        worth = needed * cost > _LITTLE_WORK and needed > 200
+        worth = needed * cost > budget.MARGINAL_FISHER_LITTLE and needed > 200
         if (
             worth
-            and (k < 200 or cost * dearer < _MOST_WORK / BATCHES)
+            and (k < 200 or cost * dearer < budget.MARGINAL_FISHER_MOST / BATCHES)
             and m.has_hessian(self.point)
             and not _is_sparse_and_singular(pilot)
         ):
@@ -159,7 +159,7 @@ class SimulatedScores:
         summaries, cost = self._plan(data, tolerance)
         m, packing, free = self.m, self._packing(self.m), self.tangents.shape[1]
         tally, parts, scores = Tally(self._entries(m), free), list[np.ndarray](), list[np.ndarray]()
-        most = max(min(_MOST_WORK / cost, _MOST_DRAWS), 2 * BATCHES)
+        most = max(min(budget.MARGINAL_FISHER_MOST / cost, _MOST_DRAWS), 2 * BATCHES)
         wanted = draws or np.clip(1.1 * _needed(summaries, tolerance), 2 * BATCHES, most)
         refined = m.recipe.accuracy == "refined"
         rule_error = self._refine(data, summaries, int(wanted)) if refined else 0.0

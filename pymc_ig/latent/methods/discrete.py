@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing, require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
@@ -13,8 +14,6 @@ from pymc_ig.latent.method import ConditionalSolver, LatentMethod
 from pymc_ig.latent.methods.sum_product import SumProduct, TooWideError
 from pymc_ig.latent.methods.tables import States, Tables
 from pymc_ig.model.density.complete_data import Integrand
-
-_MOST_TERMS = 2**26  # evaluated over all nodes
 
 
 class Messages(ConditionalSolver):
@@ -31,7 +30,7 @@ class Messages(ConditionalSolver):
 
     def _plan(self) -> None:
         f, states = self.integrand, self.states
-        if states.shape(states.colours).prod(dtype=float) * f.size["w"] > _MOST_TERMS:
+        if states.shape(states.colours).prod(dtype=float) * f.size["w"] > budget.DISCRETE_TABLES:
             raise TooWideError
         tables = Tables(f, states)
         self.plan = self._planner(

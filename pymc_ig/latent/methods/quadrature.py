@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 import scipy
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import listing, require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
@@ -28,7 +29,7 @@ _RULES = {
     3: ((5, 7, 9, 13, 19, 27), ()),
     4: ((5, 7, 9, 11, 13), ()),
 }
-_MOST_STATES, _MOST_WEIGHTS = 64, 2**27
+_MOST_STATES = 64
 _NEGLIGIBLE = 25.0  # below the main mode, in log mass
 _AGREED = 1e-6  # between two rules, in every unit's log likelihood
 
@@ -108,7 +109,7 @@ class Quadrature(WeightedPoints):
             first = max(first, len(hermite) + sum(n < 8 * self.far for n in trapezoid[:-2]))
         for level in range(min(first, len(ladder) - 2), len(ladder)):
             size = len(ladder[level][0]) ** self._d * blocks.repeated.size * self.batch
-            if size > _MOST_WEIGHTS and before is not None:
+            if size > budget.QUADRATURE_WEIGHTS and before is not None:
                 break
             self.level, self._mass = level, self._integrate(*ladder[level])
             if before is not None:

@@ -10,10 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.core import budget
 from pymc_ig.latent.methods.tables import runs, strides
 from pymc_ig.numerics.linalg.batched_ldl import adder
-
-MOST_ENTRIES = 2**25  # of all the cliques' tables
 
 
 class TooWideError(Exception):
@@ -211,10 +210,10 @@ def _order(sizes: np.ndarray, scopes: np.ndarray) -> list[tuple[np.ndarray, np.n
     while len(names):
         cost, degree = graph @ np.log(sizes[names]), np.diff(graph.indptr) - 1
         # Taking links out of the middle of a chain costs more than from its ends, in fewer rounds.
-        link = (degree <= 2) & (cost <= np.log(min(2**13, MOST_ENTRIES / 2 / n)))
+        link = (degree <= 2) & (cost <= np.log(min(2**13, budget.CLIQUE_TABLES / 2 / n)))
         chosen = _apart(graph, link | (cost < cost.min() + 1e-9), cost)
         total += np.exp(np.minimum(cost[chosen], 100)).sum()
-        if total > MOST_ENTRIES:
+        if total > budget.CLIQUE_TABLES:
             raise TooWideError
         edges, names_left = graph[chosen][:, ~chosen], names[~chosen]
         others = np.full((chosen.sum(), degree[chosen].max()), -1)

@@ -21,6 +21,7 @@ from pytensor.tensor.random.type import RandomType
 from scipy import sparse, special
 from scipy.sparse import csgraph
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import Program, evaluate, rows
 from pymc_ig.engine.rewrite import downstream, scalar_op
@@ -33,7 +34,7 @@ from pymc_ig.numerics.linalg import factorise
 from pymc_ig.numerics.passes import passes
 
 _MONOTONE = ("log", "logodds", "interval", "log_exp_m1")
-_MOST_DRAWS, _MOST_WORK = 2**21, 2**25
+_MOST_DRAWS = 2**21
 _GOAL, _USELESS = 0.004, 0.05  # standard errors of a simulated log mass
 
 
@@ -260,7 +261,7 @@ def _simulated(
     if not involved:
         return float(program(reading.data)[0]), 0.0
     simulator, size = _uncut(reading, involved), sum(v.layout.size for v in involved)
-    logs, mcse, most = np.zeros(0), np.inf, max(2**12, min(_MOST_DRAWS, _MOST_WORK // size))
+    logs, mcse, most = np.zeros(0), np.inf, max(2**12, min(_MOST_DRAWS, budget.PRIOR_MASS // size))
     while not mcse < _GOAL and len(logs) < (2**12 if simulator.slow else most):
         for part in passes(max(2**12, len(logs)), size):
             drawn = simulator(reading.data, part.stop - part.start, rng)

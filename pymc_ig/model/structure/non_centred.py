@@ -1,7 +1,7 @@
 """Find the non-centred variables: standard ones, z, that the model uses only as scale · z.
 
-`FixedScales` is the model with those scales held still inside the products. Its derivatives are then
-those of the centred model, in which a scale does not move the effects.
+`FixedScales` is the model with those scales held still inside the products. Its derivatives are
+then those of the centred model, in which a scale does not move the effects.
 """
 
 from collections import defaultdict

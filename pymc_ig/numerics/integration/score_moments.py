@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_ig.core import budget
+
 Support = tuple[float, float]
 Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _PASS_SIZE = 2**19
-_MOST_TERMS = 5 * 10**7
 _SEARCH = 10**6  # terms to spend looking for a distant mode
 
 
@@ -81,7 +82,7 @@ def total(density: ScoredDensity, start: np.ndarray, support: Support) -> ScoreM
 
     sums, _ = _add_up(density, rule, np.arange(-4, 5))
     reach = 4
-    while reach * len(start) < _MOST_TERMS and reach < 10**7 and np.isfinite(sums).all():
+    while reach * len(start) < budget.SCORE_SUM and reach < 10**7 and np.isfinite(sums).all():
         steps = np.arange(reach + 1, reach + max(reach // 2, 4) + 1)
         more, _ = _add_up(density, rule, np.concatenate([steps, -steps]))
         sums, reach = sums + more, steps[-1]

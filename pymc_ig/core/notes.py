@@ -1,0 +1,31 @@
+"""Notes and errors carry a code, so that no decision rests on the wording of a message."""
+
+from collections.abc import Iterable
+from enum import StrEnum, auto
+from typing import Self
+
+
+class Code(StrEnum):
+    """What a note or an error is about. Only those that some decision reads have a code."""
+
+    NO_FINITE_BOUND = auto()
+
+
+class Note(str):
+    """A line of a result's `notes`. It prints, compares and is stored as its text.
+
+    `elements` names the variables or elements that it is about.
+    """
+
+    code: Code | None
+    elements: tuple[str, ...]
+
+    def __new__(cls, text: str, code: Code | None = None, elements: Iterable[str] = ()) -> Self:
+        note = super().__new__(cls, text)
+        note.code, note.elements = code, tuple(elements)
+        return note
+
+
+def with_code(notes: Iterable[str], code: Code) -> list[Note]:
+    """Return the notes that have this code."""
+    return [note for note in notes if isinstance(note, Note) and note.code is code]
