@@ -28,8 +28,9 @@ from pymc_ig.engine.kernels import (
 )
 from pymc_ig.engine.kernels.scalars import Kernel, zero_absorbs
 from pymc_ig.engine.kernels.scan import scan_kernel
+from pymc_ig.engine.queries import free_inputs, is_complex, value_inputs
 from pymc_ig.engine.ragged import ragged
-from pymc_ig.engine.rewrite import free_inputs, inline, is_complex, value_inputs
+from pymc_ig.engine.rewrite import inline
 
 # A node, its function, and the slots that it reads, writes, and is the last to need.
 Step = tuple[Apply, Kernel, list[int], list[int], list[int]]

@@ -11,7 +11,7 @@ from pytensor.tensor.extra_ops import Repeat, Unique
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
-from pymc_ig.engine.rewrite import free_inputs, value_inputs
+from pymc_ig.engine.queries import free_inputs, value_inputs
 
 
 def ragged(outputs: Sequence[Variable]) -> set[Variable]:

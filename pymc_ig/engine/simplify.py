@@ -6,7 +6,8 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 
-from pymc_ig.engine.rewrite import free_inputs, rebuild, scalar_op
+from pymc_ig.engine.queries import free_inputs, scalar_op
+from pymc_ig.engine.rewrite import rebuild
 
 
 def _shared_branches(test: Variable, a: Variable, b: Variable) -> Variable | None:

@@ -13,7 +13,7 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout
 from pymc_ig.core.matching import aligned_data
 from pymc_ig.engine.program import Program, evaluate, rows
-from pymc_ig.engine.rewrite import depends
+from pymc_ig.engine.queries import depends
 from pymc_ig.model import bambi
 from pymc_ig.model.cache import read
 from pymc_ig.model.checks.regularity import children, sources

@@ -33,7 +33,8 @@ from pymc_ig.core.layout import Layout
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.derivatives.repairs import open_special_cases, true_derivatives
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import depends, free_inputs, is_float, rebuild
+from pymc_ig.engine.queries import depends, free_inputs, is_float
+from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.engine.simplify import simplify
 from pymc_ig.model import zero_sum
 from pymc_ig.model.checks.finite import finite_density, suspects

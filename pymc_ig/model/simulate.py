@@ -16,7 +16,8 @@ from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.kernels import Stream
 from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, Watched
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import free_inputs, is_copy, rebuild
+from pymc_ig.engine.queries import free_inputs, is_copy
+from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.checks.bayesian import Extreme
 from pymc_ig.model.checks.regularity import require_known_censoring, sources
 from pymc_ig.model.reading import Reading, Var, lower

@@ -22,7 +22,7 @@ from pymc_ig.engine.analysis.dependence import STEPS, dependence
 from pymc_ig.engine.batches import Values, count, select, thinned
 from pymc_ig.engine.kernels import spread
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.engine.rewrite import INEQUALITIES, downstream, is_float, is_impossible, scalar_op
+from pymc_ig.engine.queries import INEQUALITIES, downstream, is_float, is_impossible, scalar_op
 from pymc_ig.numerics.passes import passes
 
 _STRETCHES = (1.25, 2.0, 3.5)

@@ -17,7 +17,8 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import free_inputs, inline, is_copy, is_float, scalar_op, value_inputs
+from pymc_ig.engine.queries import free_inputs, is_copy, is_float, scalar_op, value_inputs
+from pymc_ig.engine.rewrite import inline
 
 _ADDS = (ps.Add, ps.Sub, ps.Neg, ps.Cast, ps.Second, ps.Switch, Sum, DimShuffle, Reshape, Repeat)
 _MOVES = (

@@ -39,8 +39,9 @@ from pymc_ig.engine.kernels import Failure, positions
 from pymc_ig.engine.kernels.scalars import Kernel
 from pymc_ig.engine.kernels.scan import scan_kernel
 from pymc_ig.engine.program import Program, run_step
+from pymc_ig.engine.queries import is_complex, is_float, scalar_op, value_inputs
 from pymc_ig.engine.ragged import ragged
-from pymc_ig.engine.rewrite import held, is_complex, is_float, rebuild, scalar_op, value_inputs
+from pymc_ig.engine.rewrite import held, rebuild
 
 STEPS = ps.Floor | ps.Ceil | ps.Trunc | ps.Sign | ps.RoundHalfToEven | ps.RoundHalfAwayFromZero
 

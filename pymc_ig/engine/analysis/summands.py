@@ -21,8 +21,9 @@ from scipy import sparse
 from pymc_ig.engine.analysis.dependence import dependence, reduced_axes
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program
+from pymc_ig.engine.queries import depends, free_inputs, is_copy, is_float, scalar_op
 from pymc_ig.engine.ragged import ragged
-from pymc_ig.engine.rewrite import depends, free_inputs, is_copy, is_float, rebuild, scalar_op
+from pymc_ig.engine.rewrite import rebuild
 
 Weighted = tuple[Variable, Variable]  # (v, w) stands for (w * v).sum()
 

@@ -19,7 +19,8 @@ from pymc_ig.engine.kernels import core_shape, kernel
 from pymc_ig.engine.kernels.scalars import Kernel
 from pymc_ig.engine.kernels.scan import scan_kernel
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import downstream, is_float, rebuild
+from pymc_ig.engine.queries import downstream, is_float
+from pymc_ig.engine.rewrite import rebuild
 
 
 def scans(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Apply]:

@@ -26,7 +26,8 @@ from pymc_ig.engine.derivatives.differences import (
 from pymc_ig.engine.derivatives.reverse import described
 from pymc_ig.engine.kernels import at_users_point, common_batch, core_shape, spread
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import downstream, held, is_foreign, rebuild
+from pymc_ig.engine.queries import downstream, is_foreign
+from pymc_ig.engine.rewrite import held, rebuild
 
 # The relative errors of the differences that have stood in for derivatives, in this piece of work.
 _errors: ContextVar[list[float] | None] = ContextVar("errors", default=None)

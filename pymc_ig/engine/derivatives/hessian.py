@@ -22,15 +22,8 @@ from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.derivatives.jacobian import Jacobian, SymmetricJacobian
 from pymc_ig.engine.derivatives.reverse import grad, pullback
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import (
-    clone,
-    downstream,
-    is_float,
-    is_foreign,
-    is_linear,
-    scalar_op,
-    summands,
-)
+from pymc_ig.engine.queries import downstream, is_float, is_foreign, is_linear, scalar_op
+from pymc_ig.engine.rewrite import clone, summands
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import grouped_passes

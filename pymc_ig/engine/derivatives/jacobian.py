@@ -21,7 +21,7 @@ from pymc_ig.engine.derivatives.guard import Guard, report_differences
 from pymc_ig.engine.derivatives.reverse import NoGradientError, grad, pullback, pushforward
 from pymc_ig.engine.kernels import batch_shape, core_shape
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import depends, free_inputs
+from pymc_ig.engine.queries import depends, free_inputs
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.colouring import colour_columns, colour_symmetric
 from pymc_ig.numerics.passes import PASS_SIZE, passes

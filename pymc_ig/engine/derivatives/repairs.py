@@ -23,19 +23,15 @@ from pytensor.tensor.math import Max, Min, Prod
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import (
-    clone,
+from pymc_ig.engine.queries import (
     depends,
     downstream,
     free_inputs,
-    held,
     is_float,
-    rebuild,
     scalar_op,
     value_inputs,
-    with_step,
-    within,
 )
+from pymc_ig.engine.rewrite import clone, held, rebuild, with_step, within
 
 Repaired = Sequence[Variable] | None
 

@@ -10,7 +10,8 @@ from pytensor.graph.utils import MethodNotDefined
 
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.derivatives.repairs import repaired
-from pymc_ig.engine.rewrite import depends, downstream, held, is_complex, is_float, rebuild
+from pymc_ig.engine.queries import depends, downstream, is_complex, is_float
+from pymc_ig.engine.rewrite import held, rebuild
 
 _NO_GRADIENT = (NotImplementedError, MethodNotDefined, gradient.NullTypeGradError)
 

@@ -9,8 +9,9 @@ from pytensor.graph.traversal import toposort
 
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import evaluate
+from pymc_ig.engine.queries import downstream, is_float
 from pymc_ig.engine.ragged import ragged
-from pymc_ig.engine.rewrite import downstream, is_float, rebuild
+from pymc_ig.engine.rewrite import rebuild
 
 
 def without_cotangents(

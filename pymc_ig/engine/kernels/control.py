@@ -12,7 +12,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from pymc_ig.engine.kernels.dispatch import Diverged, agreed, core_shape, kernel
 from pymc_ig.engine.kernels.scalars import Kernel
-from pymc_ig.engine.rewrite import is_float
+from pymc_ig.engine.queries import is_float
 
 # Set while a graph runs at a point that the user gave, and not at one that a search tries.
 at_users_point: ContextVar[bool] = ContextVar("at_users_point", default=False)

@@ -27,7 +27,7 @@ from pymc_ig.engine.kernels.dispatch import (
     unless_batched,
 )
 from pymc_ig.engine.kernels.scalars import Kernel, working_dtype
-from pymc_ig.engine.rewrite import free_inputs
+from pymc_ig.engine.queries import free_inputs
 
 
 def _basic_index(op: Op, batch: Dims, indices: Sequence[Any]) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from pymc_ig.engine.analysis.branches import Branches, Roughness
 from pymc_ig.engine.batches import Values, count, first
 from pymc_ig.engine.derivatives.reverse import grad
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.engine.rewrite import depends, downstream, is_float, value_inputs
+from pymc_ig.engine.queries import depends, downstream, is_float, value_inputs
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.regularity import only_by_steps
 from pymc_ig.model.checks.support import SupportEdges

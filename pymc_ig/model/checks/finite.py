@@ -17,15 +17,8 @@ from scipy import sparse
 from pymc_ig.core.errors import listing
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import (
-    downstream,
-    free_inputs,
-    inline,
-    is_float,
-    rebuild,
-    scalar_op,
-    value_inputs,
-)
+from pymc_ig.engine.queries import downstream, free_inputs, is_float, scalar_op, value_inputs
+from pymc_ig.engine.rewrite import inline, rebuild
 
 
 def suspects(logp: Variable) -> list[Constant]:

@@ -11,7 +11,7 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.analysis.branches import Branches, Roughness
 from pymc_ig.engine.analysis.dependence import STEPS
 from pymc_ig.engine.batches import Values, count, first
-from pymc_ig.engine.rewrite import INEQUALITIES, depends, downstream, scalar_op
+from pymc_ig.engine.queries import INEQUALITIES, depends, downstream, scalar_op
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import only_by_steps, require_no_corner, singular_cases
 from pymc_ig.model.checks.support import SupportEdges

@@ -18,7 +18,7 @@ from pymc_ig.engine.derivatives.guard import is_suspect
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import (
+from pymc_ig.engine.queries import (
     affine,
     downstream,
     free_inputs,

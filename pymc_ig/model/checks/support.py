@@ -12,7 +12,7 @@ from pytensor.graph.traversal import toposort, walk
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import INEQUALITIES, affine, depends, is_impossible, scalar_op
+from pymc_ig.engine.queries import INEQUALITIES, affine, depends, is_impossible, scalar_op
 from pymc_ig.model.checks.regularity import logic, sources
 from pymc_ig.model.reading import Reading, Var
 

@@ -23,7 +23,8 @@ from pymc_ig.engine.derivatives.reverse import pullback
 from pymc_ig.engine.derivatives.transposed import without_cotangents
 from pymc_ig.engine.kernels import batch_shape
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import depends, free_inputs, rebuild, summands
+from pymc_ig.engine.queries import depends, free_inputs
+from pymc_ig.engine.rewrite import rebuild, summands
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.checks.regularity import require_sound_gradients
 from pymc_ig.model.checks.rounding import only_rounding

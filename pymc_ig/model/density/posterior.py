@@ -17,7 +17,8 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.engine.rewrite import depends, is_float, rebuild, summands
+from pymc_ig.engine.queries import depends, is_float
+from pymc_ig.engine.rewrite import rebuild, summands
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks.regularity import require_sound_gradients

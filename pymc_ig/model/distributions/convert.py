@@ -15,7 +15,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_ig import geometry
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import free_inputs, scalar_op
+from pymc_ig.engine.queries import free_inputs, scalar_op
 from pymc_ig.geometry.distribution import Distribution, require_one_family
 from pymc_ig.model.distributions.families import from_lower_triangle, parameters
 from pymc_ig.model.local.symbolic import simplified

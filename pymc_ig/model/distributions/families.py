@@ -20,7 +20,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import free_inputs, held, is_copy, is_float, scalar_op
+from pymc_ig.engine.queries import free_inputs, is_copy, is_float, scalar_op
+from pymc_ig.engine.rewrite import held
 from pymc_ig.numerics.formulas import fisher
 from pymc_ig.numerics.formulas.functions import functions
 

@@ -14,7 +14,8 @@ from pymc.distributions.multivariate import ICARRV, ZeroSumNormalRV
 from pytensor.graph.basic import Variable
 
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import free_inputs, held
+from pymc_ig.engine.queries import free_inputs
+from pymc_ig.engine.rewrite import held
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.families import Family, Piece
 from pymc_ig.model.reading import Reading, Var

@@ -24,7 +24,7 @@ from scipy.sparse import csgraph
 from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import Program, evaluate, rows
-from pymc_ig.engine.rewrite import downstream, scalar_op
+from pymc_ig.engine.queries import downstream, scalar_op
 from pymc_ig.model.checks.regularity import Roles, sources
 from pymc_ig.model.distributions.custom import is_handwritten, log_prior_mass, parts, with_insides
 from pymc_ig.model.reading import Reading, Var

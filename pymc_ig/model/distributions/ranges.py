@@ -14,7 +14,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import depends, free_inputs, is_copy, scalar_op
+from pymc_ig.engine.queries import depends, free_inputs, is_copy, scalar_op
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.distributions.families import parameters
 from pymc_ig.model.reading import Reading, Var

@@ -11,7 +11,7 @@ from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.core.matching import aligned
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import free_inputs
+from pymc_ig.engine.queries import free_inputs
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import constraint, project
 from pymc_ig.model.checks.regularity import sources

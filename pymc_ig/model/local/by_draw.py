@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import downstream, free_inputs
+from pymc_ig.engine.queries import downstream, free_inputs
 from pymc_ig.model.distributions.approximate_information import QUICK
 from pymc_ig.model.distributions.families import Form, Piece
 from pymc_ig.model.local import term

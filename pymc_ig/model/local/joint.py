@@ -12,7 +12,7 @@ from pymc_ig.core.layout import blocks
 from pymc_ig.engine.batches import Values, count
 from pymc_ig.engine.derivatives.reverse import grad
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.engine.rewrite import depends
+from pymc_ig.engine.queries import depends
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.regularity import require_sound_gradients, sources

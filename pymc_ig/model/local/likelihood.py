@@ -17,7 +17,7 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
 from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import free_inputs, is_copy, scalar_op
+from pymc_ig.engine.queries import free_inputs, is_copy, scalar_op
 from pymc_ig.model.checks.regularity import (
     only_by_steps,
     require_known_censoring,

@@ -12,15 +12,15 @@ from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Coloured, Jacobian
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import (
+from pymc_ig.engine.queries import (
     INEQUALITIES,
     affine,
     downstream,
     is_float,
-    rebuild,
     scalar_op,
     value_inputs,
 )
+from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.numerics.integration.score_moments import ScoredDensity, ScoreMoments, integrate, total
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.gram import Gram

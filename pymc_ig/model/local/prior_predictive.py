@@ -16,7 +16,7 @@ from pytensor.graph.basic import Variable
 from pymc_ig.core.errors import require_memory
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values, count, first, select
-from pymc_ig.engine.rewrite import depends
+from pymc_ig.engine.queries import depends
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.continuity import (
     require_continuous,

@@ -29,14 +29,8 @@ from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.reverse import pullback, pushforward
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import (
-    depends,
-    downstream,
-    free_inputs,
-    rebuild,
-    scalar_op,
-    value_inputs,
-)
+from pymc_ig.engine.queries import depends, downstream, free_inputs, scalar_op, value_inputs
+from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.charts import constraint
 from pymc_ig.model.checks.regularity import PriorTerm, sources
 from pymc_ig.model.checks.support import SupportEdges

@@ -12,7 +12,7 @@ from scipy import sparse
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import downstream
+from pymc_ig.engine.queries import downstream
 from pymc_ig.model.distributions.families import Form, Piece
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.linalg.batch_jacobian import Entries

@@ -15,7 +15,8 @@ from pytensor.tensor.random.type import RandomType
 from pymc_ig.core.layout import blocks, labels
 from pymc_ig.engine.kernels import Stream
 from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.rewrite import rebuild, scalar_op
+from pymc_ig.engine.queries import scalar_op
+from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.cache import read
 from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.density.flat import density

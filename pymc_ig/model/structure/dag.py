@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 
-from pymc_ig.engine.rewrite import value_inputs
+from pymc_ig.engine.queries import value_inputs
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading, Var
 

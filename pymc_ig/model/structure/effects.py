@@ -14,7 +14,7 @@ from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import is_float
+from pymc_ig.engine.queries import is_float
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import users

@@ -6,7 +6,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.math import Dot
 
 from pymc_ig.engine.analysis.degree import degree
-from pymc_ig.engine.rewrite import downstream, scalar_op
+from pymc_ig.engine.queries import downstream, scalar_op
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.density.posterior import posterior

@@ -22,7 +22,7 @@ from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import Program
-from pymc_ig.engine.rewrite import depends
+from pymc_ig.engine.queries import depends
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks.regularity import sources

@@ -25,16 +25,8 @@ from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.rewrite import (
-    affine,
-    clone,
-    depends,
-    downstream,
-    is_copy,
-    rebuild,
-    scalar_op,
-    value_inputs,
-)
+from pymc_ig.engine.queries import affine, depends, downstream, is_copy, scalar_op, value_inputs
+from pymc_ig.engine.rewrite import clone, rebuild
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import project
 from pymc_ig.model.checks.regularity import sources

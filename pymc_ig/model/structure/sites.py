@@ -16,7 +16,8 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.derivatives.reverse import grad
 from pymc_ig.engine.program import Program, evaluate, rows
-from pymc_ig.engine.rewrite import depends, downstream, is_float, rebuild, summands
+from pymc_ig.engine.queries import depends, downstream, is_float
+from pymc_ig.engine.rewrite import rebuild, summands
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.flat import Density
 from pymc_ig.model.reading import Reading
