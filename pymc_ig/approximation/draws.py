@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.approximation.targets import JointPosterior
-from pymc_ig.core.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.importance import Weighted

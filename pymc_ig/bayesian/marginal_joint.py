@@ -15,7 +15,8 @@ import numpy as np
 from pymc_ig.bayesian.joint import Draws, Quantities, stream
 from pymc_ig.bayesian.marginal_scores import MarginalScores
 from pymc_ig.bayesian.metric_network import MetricNetwork, log_linear
-from pymc_ig.core.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import count, select
 from pymc_ig.latent import Marginal
 from pymc_ig.model.checks import bayesian

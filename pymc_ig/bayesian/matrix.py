@@ -12,8 +12,9 @@ from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named, stream
 from pymc_ig.bayesian.van_trees import Mean, VanTrees, diverging
 from pymc_ig.core import budget, layout
 from pymc_ig.core.calls import public
-from pymc_ig.core.errors import listing, require_memory
+from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import listed
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed

@@ -12,7 +12,7 @@ from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, stream, whole
 from pymc_ig.bayesian.van_trees import Mean, VanTrees, diagonal, diverging, require_seen
 from pymc_ig.bayesian.vector_field import Batch, Field, Terms
 from pymc_ig.core import budget, layout
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import stage
 from pymc_ig.numerics.integration import pareto
 from pymc_ig.numerics.integration.jackknife import BATCHES

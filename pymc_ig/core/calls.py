@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from typing import Any
 
-from pymc_ig.core.errors import naming_memory
+from pymc_ig.core.memory import naming_memory
 from pymc_ig.core.progress import progress
 
 _LOCKS: dict[int, AbstractContextManager] = {}

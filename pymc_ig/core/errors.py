@@ -1,11 +1,10 @@
 """What the library raises when it will not answer, and how it warns."""
 
 import difflib
-import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
@@ -69,59 +68,3 @@ def optional(library: str, extra: str) -> Any:
         return import_module(library)
     except ImportError as error:
         raise ImportError(f"This needs the extra {extra!r}: pip install {library}.") from error
-
-
-def _free_memory() -> int:
-    """Return the bytes left on the machine, in the container and under `ulimit -v`."""
-    import psutil
-
-    free, process = psutil.virtual_memory().available, psutil.Process()
-    if not psutil.LINUX:
-        return free
-    cap, used = process.rlimit(psutil.RLIMIT_AS)[0], process.memory_info()
-    limits = _container_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
-    return min(free, free if cap < 0 else cap - used.vms, *(x - used.rss for x in limits))
-
-
-def _container_limits(membership: Path, root: Path) -> Iterator[int]:
-    """Yield the memory limits of this process's control groups, of version 1 or 2."""
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, kinds, path = line.split(":", 2)
-        name, group = "memory.limit_in_bytes" if kinds else "memory.max", Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # no such limit, or "max"
-                yield int((root / kinds / folder / name).read_text())
-
-
-def require_memory(n_bytes: float, job: str, remedy: str) -> None:
-    """Refuse a job before it allocates more memory than is free."""
-    if n_bytes < 2**27:
-        return
-    free = _free_memory()
-    if n_bytes > free:
-        # Each is rounded away from the other, so that they never print alike.
-        needed, left = math.ceil(n_bytes / 1e8) / 10, max(free, 0) // 10**8 / 10
-        raise _memory_refusal(
-            f"{job} needs about {needed:,.1f} GB and {left:,.1f} GB is free", remedy
-        )
-
-
-@contextmanager
-def naming_memory(job: str) -> Iterator[None]:
-    """Give a job's name and a remedy to a failed allocation that no check foresaw."""
-    try:
-        yield
-    except MemoryError as error:
-        if hasattr(error, "remedy"):
-            raise
-        raise _memory_refusal(
-            f"{job} needs more memory than is free",
-            "Use fewer rows, draws or parameters, or a model in which fewer of them interact: a "
-            "Gaussian process or a dense covariance costs the square of its size.",
-        ) from error
-
-
-def _memory_refusal(cause: str, remedy: str) -> MemoryError:
-    error = MemoryError(f"{cause}. {remedy}")
-    vars(error)["remedy"] = remedy
-    return error

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.information.discrete_latents import summed_out

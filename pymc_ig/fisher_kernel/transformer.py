@@ -12,7 +12,8 @@ from scipy import sparse
 
 from pymc_ig.core import layout
 from pymc_ig.core.calls import public
-from pymc_ig.core.errors import listing, require_memory, unknown_name
+from pymc_ig.core.errors import listing, unknown_name
+from pymc_ig.core.memory import require_memory
 from pymc_ig.core.pickling import Picklable
 from pymc_ig.fisher_kernel.new_data import NewData
 from pymc_ig.fisher_kernel.unit_scores import Scorer

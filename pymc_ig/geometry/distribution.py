@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_ig.core.errors import listing, require_memory, unknown_name
+from pymc_ig.core.errors import listing, unknown_name
+from pymc_ig.core.memory import require_memory
 
 type Chart = Literal["natural", "expectation"]
 DUAL: dict[str, Chart] = {"natural": "expectation", "expectation": "natural"}

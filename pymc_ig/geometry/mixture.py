@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pymc_ig.core.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.memory import require_memory
 from pymc_ig.geometry.discrete import Categorical, Cells, Poisson
 from pymc_ig.geometry.distribution import (
     Chart,

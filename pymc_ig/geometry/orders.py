@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.memory import require_memory
 from pymc_ig.geometry.distribution import real, require
 from pymc_ig.geometry.solvers import solver
 from pymc_ig.numerics.formulas.special import mass_kl

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy import special
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.geometry.solvers import minimise
 from pymc_ig.numerics.formulas.special import gauss_legendre
 

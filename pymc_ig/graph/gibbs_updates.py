@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 
 LogDensity = Callable[[np.ndarray], np.ndarray]  # (batch, element) to (batch, unit)
 

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory, unknown_name
+from pymc_ig.core.errors import unknown_name
 from pymc_ig.core.layout import Layout, listed
+from pymc_ig.core.memory import require_memory
 from pymc_ig.graph.names import Elements, Labels, stems
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.directions import UNDIRECTED, deterministic

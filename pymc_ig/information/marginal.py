@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import blocks
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Conditional, Marginal, expected_information

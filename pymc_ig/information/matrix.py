@@ -13,8 +13,9 @@ from scipy import sparse
 from pymc_ig.core import layout
 from pymc_ig.core.calls import public
 from pymc_ig.core.display import Parts, Shown
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import listed
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information import algebra

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count
 from pymc_ig.latent.packing import Packing, packing_of, whole_of
 from pymc_ig.model.density.complete_data import Integrand

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.latent.seeds import Seeds
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.coordinates import Matrix

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.latent.conditional import chunks, padded
 from pymc_ig.latent.packing import Packing

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.pattern import Pattern
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.linalg.batched_precision import Probes

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.model.structure.levels import block_diagonal
 from pymc_ig.multilevel.pooling import hat_blocks

@@ -11,8 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ig.core.calls import building, interruptible, public
-from pymc_ig.core.errors import NotDefinedError, require_memory, unknown_name
+from pymc_ig.core.errors import NotDefinedError, unknown_name
 from pymc_ig.core.layout import Layout
+from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import count_iteration, progress, stage
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read

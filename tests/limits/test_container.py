@@ -2,7 +2,7 @@
 
 import pytest
 
-from pymc_ig.core.errors import _container_limits
+from pymc_ig.core.memory import _container_limits
 
 LAYOUTS = {
     "0::/": {"memory.max": "2000\n"},

@@ -14,7 +14,7 @@ import pytest
 from pytensor import wrap_py
 
 import pymc_ig as ig
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
 REFUSAL = re.compile(r"MemoryError: .+ needs about [\d,.]+ GB and [\d.]+ GB is free\. \w.+\.$")

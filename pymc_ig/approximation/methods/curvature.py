@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.model.density.flat import Density
 from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, diagonal, held
 from pymc_ig.numerics.linalg.sparse_regression import most_slopes, symmetric_slopes

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.importance import Weighted
 from pymc_ig.numerics.linalg.sparse_regression import later_neighbours, matching_precision

@@ -6,7 +6,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.numerics.linalg.gram import Gram

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from scipy import sparse
 
 from pymc_ig.core.calls import building
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.analysis.pattern import Pattern, concatenate
 from pymc_ig.engine.batches import Values, first, only

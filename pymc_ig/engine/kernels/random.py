@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.kernels.dispatch import Dims, Stream, core_shape, kernel, spread
 from pymc_ig.engine.kernels.scalars import Kernel, working_dtype
 

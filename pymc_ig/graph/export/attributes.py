@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import optional, require_memory
+from pymc_ig.core.errors import optional
+from pymc_ig.core.memory import require_memory
 from pymc_ig.graph.network import Network
 from pymc_ig.model.structure.directions import UNDIRECTED
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.latent.conditional import Conditional, chunks

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
 from pymc_ig.latent.method import ConditionalSolver, LatentMethod

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
 from pymc_ig.latent.method import ConditionalSolver, LatentMethod

@@ -13,7 +13,8 @@ import numpy as np
 import scipy
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import listing, require_memory
+from pymc_ig.core.errors import listing
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
 from pymc_ig.latent.method import ConditionalSolver, LatentMethod

@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
 from pymc_ig.latent.method import ConditionalSolver, LatentMethod

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks, weighted
 from pymc_ig.latent.methods.tables import States
 

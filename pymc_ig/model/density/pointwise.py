@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import Program, rows

@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.queries import depends

@@ -23,8 +23,9 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar.math import TriGamma
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.reverse import pullback, pushforward

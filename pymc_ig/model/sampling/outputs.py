@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from pymc.backends.arviz import find_constants
 
-from pymc_ig.core.errors import require_memory
 from pymc_ig.core.layout import Layout
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.model.cache import per_reading

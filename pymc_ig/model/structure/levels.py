@@ -16,8 +16,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory
+from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout, blocks
+from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.jacobian import Jacobian

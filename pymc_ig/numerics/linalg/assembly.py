@@ -6,7 +6,7 @@ Results have the batch on their last axis, as `batched` takes them.
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.batched_ldl import adder, apply, keys, matches
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 
 
 class Entries(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.solvers.elimination import independent_set
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY
 

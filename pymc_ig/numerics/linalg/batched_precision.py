@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.batched_ldl import Elimination, adder, apply, keys
 from pymc_ig.numerics.linalg.colouring import colour_symmetric
 

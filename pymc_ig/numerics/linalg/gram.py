@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import product_lengths
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.semidefinite import NOISE

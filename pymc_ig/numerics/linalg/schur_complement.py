@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import CHUNK
 from pymc_ig.numerics.linalg.colouring import colour_columns
 from pymc_ig.numerics.linalg.gram import Block, Inverse, Rooted

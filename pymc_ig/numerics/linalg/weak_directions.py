@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
-from pymc_ig.core.errors import NotDefinedError, require_memory
+from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import map_rows
 from pymc_ig.numerics.linalg.semidefinite import NOISE, Semidefinite, factorise_semidefinite
 from pymc_ig.numerics.linalg.solvers.null_space import ORTHOGONAL

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_ig.core.calls import building
-from pymc_ig.core.errors import NotDefinedError, listing, require_memory, unknown_name
+from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.core.memory import require_memory
 from pymc_ig.estimation.step_rules import Alternating, Natural, Rule
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.refit import Refit, refit

@@ -7,7 +7,7 @@ complement. With B their coupling to the interior C and T = [−C⁻¹B; I], Z =
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import Matrix, map_rows
 from pymc_ig.numerics.linalg.solvers.dense import Dense
 from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import Matrix, row_lengths
 from pymc_ig.numerics.linalg.solvers.bordered import Bordered
 from pymc_ig.numerics.linalg.solvers.dense import Dense

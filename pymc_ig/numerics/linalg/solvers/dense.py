@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import CHUNK, Matrix, dense, map_rows, row_lengths
 from pymc_ig.numerics.linalg.solvers.protocol import (
     INDEFINITE,

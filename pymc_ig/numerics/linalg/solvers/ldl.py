@@ -6,7 +6,7 @@ import numpy as np
 import qdldl
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import Matrix, dense, map_rows, row_lengths
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY, not_definite, selected_variances
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.core.errors import require_memory
+from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import Matrix, canonical, dense, per_entry, with_data
 from pymc_ig.numerics.linalg.solvers.choose import SMALL
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY, indefinite
