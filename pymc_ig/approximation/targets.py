@@ -8,11 +8,11 @@ from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent import Conditional, marginal
 from pymc_ig.latent.methods.gaussian import GaussianConditional
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.density.flat import density
 from pymc_ig.model.inputs.points import left_out
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.integration.gaussian import stratified
 from pymc_ig.numerics.passes import passes
 

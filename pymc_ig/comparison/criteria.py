@@ -20,12 +20,13 @@ from pymc_ig.information.marginal import marginal_expected
 from pymc_ig.latent import marginal
 from pymc_ig.latent.methods.none import without_latents
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import Roles, children, potentials_with_role, sources
+from pymc_ig.model.checks.regularity import Roles, potentials_with_role
 from pymc_ig.model.density.pointwise import pointwise
 from pymc_ig.model.distributions.components import transform_names
 from pymc_ig.model.inputs.points import read_point
 from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.reduced import Reduced, reduced
+from pymc_ig.model.structure.dag import children, sources
 from pymc_ig.model.structure.funnels import evident_latents
 from pymc_ig.model.structure.standardised import standardised_effects
 from pymc_ig.multilevel.hierarchy import effective_parameters, precision_at

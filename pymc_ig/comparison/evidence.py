@@ -20,9 +20,9 @@ from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.engine.derivatives.reverse import NoGradientError
-from pymc_ig.model.checks.regularity import children
 from pymc_ig.model.distributions.components import transform_names
 from pymc_ig.model.sampling.start import initial_values
+from pymc_ig.model.structure.dag import children
 from pymc_ig.model.structure.funnels import evident_latents
 from pymc_ig.numerics.integration.bridge import LogIntegral, Proposal, Ratios, bridge, importance
 from pymc_ig.numerics.integration.gaussian import Gaussian

@@ -22,7 +22,7 @@ from pymc_ig.information.marginal import marginal_expected, marginal_observed
 from pymc_ig.information.matrix import Information
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.density.integral import without_constants
-from pymc_ig.model.local.likelihood import curvature
+from pymc_ig.model.density.likelihood import curvature
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 

@@ -17,13 +17,15 @@ from pymc_ig.latent.fisher.gaussian import joint_information
 from pymc_ig.latent.methods.none import NoLatents, factors, likelihood_terms, require_continuous
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
-from pymc_ig.model.checks.regularity import Roles, sources
+from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
 from pymc_ig.model.density.complete_data import Integrand
-from pymc_ig.model.local.likelihood import curvature, likelihood
+from pymc_ig.model.density.likelihood import curvature
+from pymc_ig.model.local.likelihood import likelihood
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.passes import passes
 
 Given = Callable[[Values, Conditional | None], Conditional]

@@ -10,9 +10,9 @@ from scipy import sparse
 from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout, blocks, labels
-from pymc_ig.model.checks.regularity import children, sources
 from pymc_ig.model.inputs.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.structure.dag import children, sources
 from pymc_ig.numerics.linalg.gram import Inverse
 from pymc_ig.numerics.linalg.schur_complement import Leading
 

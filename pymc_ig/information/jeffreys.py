@@ -13,17 +13,16 @@ from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import read
 from pymc_ig.model.checks.regularity import (
     Roles,
-    children,
     known_roles,
     marked_priors,
     only_by_steps,
     require_parameters,
-    sources,
 )
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.points import is_imputed, left_out
 from pymc_ig.model.local.symbolic import SymbolicFisher, trial_points
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.structure.dag import children, sources
 
 _SINGULAR = 1e-13  # an eigenvalue of the matrix scaled to a unit diagonal
 

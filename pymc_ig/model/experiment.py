@@ -16,11 +16,11 @@ from pymc_ig.engine.program import Program, evaluate, rows
 from pymc_ig.engine.queries import depends
 from pymc_ig.model import bambi
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import children, sources
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At, is_imputed, left_out, read_point
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator
+from pymc_ig.model.structure.dag import children, sources
 
 Kind = Literal["standard", "hybrid", "bayesian"]
 Arrays = dict[str, np.ndarray]

@@ -8,9 +8,10 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, first
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.model.checks.continuity import roughness
-from pymc_ig.model.checks.regularity import require_differentiable, sources
+from pymc_ig.model.checks.regularity import require_differentiable
 from pymc_ig.model.local.by_draw import Slopes
 from pymc_ig.model.local.joint import JointDistribution
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.assembly import flat
 
 

@@ -9,10 +9,10 @@ from pytensor.graph.basic import Variable
 from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.core.layout import listed
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At, left_out, read_point
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.structure.dag import sources
 
 
 class Reduced(Reading):

@@ -19,8 +19,9 @@ from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.checks.bayesian import Extreme
-from pymc_ig.model.checks.regularity import require_known_censoring, sources
+from pymc_ig.model.checks.regularity import require_known_censoring
 from pymc_ig.model.reading import Reading, Var, lower
+from pymc_ig.model.structure.dag import sources
 
 Drawn = dict[Variable, np.ndarray]
 _RANDOM = "Give the distribution a `random` method, or use ig.observed_information."

@@ -12,10 +12,12 @@ from scipy import sparse
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout, labels, to_dataset
 from pymc_ig.information.discrete_latents import summed_information
-from pymc_ig.model.checks.regularity import Roles, known_roles, potentials_with_role, sources
+from pymc_ig.model.checks.regularity import Roles, known_roles, potentials_with_role
+from pymc_ig.model.density.likelihood import potential_information
 from pymc_ig.model.local.by_observation import Itemised
-from pymc_ig.model.local.likelihood import Observation, likelihood, potential_information
+from pymc_ig.model.local.likelihood import Observation, likelihood
 from pymc_ig.model.local.prior import prior_information
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.model.structure.levels import Level, Levels
 from pymc_ig.multilevel import scale_information
 from pymc_ig.multilevel.pooling import LevelPooling

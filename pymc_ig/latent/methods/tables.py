@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.latent.conditional import Moments
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.distributions.ranges import value_range
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.colouring import colour_columns
 
 _FIRST_WINDOW, _LAST_WINDOW = 32, 2**15

@@ -11,8 +11,8 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.model.checks.regularity import children, sources
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.structure.dag import children, sources
 
 HOLD = "hold it fixed with ig.hybrid_information(model, at=...)"
 

@@ -29,21 +29,9 @@ from pymc_ig.engine.queries import (
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.inputs.arguments import by_name
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.structure.dag import factors_using, used_values
+from pymc_ig.model.structure.dag import sources
 
 Roles = Mapping[str, Literal["prior", "likelihood"]]
-
-
-def sources(reading: Reading, graphs: list[Variable], among: list[Var] | None = None) -> list[Var]:
-    """Return the variables, by default the parameters, on whose values the graphs depend."""
-    used = used_values(graphs)
-    return [v for v in (reading.parameters if among is None else among) if v.x in used]
-
-
-def children(reading: Reading, v: Var) -> list[Var]:
-    """Return the free variables whose distributions depend on `v`."""
-    names = set(factors_using(reading, v))
-    return [child for child in reading.free if child.name in names]
 
 
 class PriorTerm(TypeCastingOp):

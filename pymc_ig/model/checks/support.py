@@ -13,8 +13,9 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import INEQUALITIES, affine, depends, is_impossible, scalar_op
-from pymc_ig.model.checks.regularity import logic, sources
+from pymc_ig.model.checks.regularity import logic
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.structure.dag import sources
 
 _LEAST_POWER = 1.1
 _LEAST_SIMULATED = 3.5  # up to 3, a squared score has no variance

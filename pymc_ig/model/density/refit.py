@@ -17,11 +17,12 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import require_sound_gradients, sources
+from pymc_ig.model.checks.regularity import require_sound_gradients
 from pymc_ig.model.distributions.missing import observed_logp
 from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.inputs.points import left_out
 from pymc_ig.model.reading import Reading, stabilise
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.passes import passes
 
 

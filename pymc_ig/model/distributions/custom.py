@@ -12,8 +12,8 @@ from scipy import special
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.passes import passes
 
 _REACH = 45.0  # of the grid, which is even in the log of the distance from its centre

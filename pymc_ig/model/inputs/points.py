@@ -14,11 +14,10 @@ from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import free_inputs
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import constraint, project
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.reading import Reading, Var, stabilise
-from pymc_ig.model.structure.dag import factors_using
+from pymc_ig.model.structure.dag import factors_using, sources
 
 At = Mapping[str, Any] | xr.DataTree
 

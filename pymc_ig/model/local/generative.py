@@ -11,7 +11,6 @@ from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.engine.program import Program
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.continuity import require_true_spread, roughness
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.local.by_draw import Slopes
@@ -20,6 +19,7 @@ from pymc_ig.model.local.prior_predictive import PriorPredictive
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.simulate import Simulator, has_custom_transform
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.assembly import flat
 
 

@@ -15,7 +15,7 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks import bayesian
-from pymc_ig.model.checks.regularity import require_sound_gradients, sources
+from pymc_ig.model.checks.regularity import require_sound_gradients
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.distributions.families import Piece
@@ -28,7 +28,7 @@ from pymc_ig.model.distributions.prior_information import (
 from pymc_ig.model.local.likelihood import unweighted
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.model.structure.dag import factors_using
+from pymc_ig.model.structure.dag import factors_using, sources
 from pymc_ig.numerics.formulas import fisher
 
 

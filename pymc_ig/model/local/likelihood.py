@@ -1,4 +1,4 @@
-"""The likelihood's Fisher information, factor by factor, and its Hessian."""
+"""The likelihood's Fisher information, factor by factor."""
 
 from collections.abc import Sequence
 from itertools import permutations
@@ -9,37 +9,30 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values, select
-from pymc_ig.engine.derivatives import hessian_by_differences
 from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
-from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
-from pymc_ig.engine.program import Program, evaluate
+from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy, scalar_op
 from pymc_ig.model.checks.regularity import (
-    only_by_steps,
     require_known_censoring,
     require_no_corner,
     singular_cases,
-    sources,
 )
 from pymc_ig.model.checks.rounding import only_rounding
 from pymc_ig.model.checks.support import SupportEdges
+from pymc_ig.model.density.likelihood import DIFFERENCES, require_no_steps
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.missing import observed_logp, observed_part
 from pymc_ig.model.local.by_observation import Itemised, ItemisedForm, ItemisedScalar, owners
 from pymc_ig.model.local.term import Scores
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
-
-DIFFERENCES = (
-    "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
-    "good to about 1e-8."
-)
 
 
 def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
@@ -53,15 +46,6 @@ def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
                 if values.size > 1 and values.min() >= 0:
                     return values.astype(float), rest
     return np.ones(()), logp
-
-
-def _require_smooth(reading: Reading, graphs: list[Variable], point: Values) -> None:
-    if stepped := only_by_steps(reading, graphs, point):
-        raise NotDefinedError(
-            f"The likelihood is a step function of {listing(map(repr, stepped))}: the data do bear "
-            "on it, but no gradient shows how, so there is no Fisher information. Replace the step "
-            "by a smooth one, such as a sigmoid."
-        )
 
 
 class Observation:
@@ -177,7 +161,7 @@ class Likelihood:
             for v in reading.observed
             if v.layout.size and sources(reading, [reading.factors[v.name].logp])
         ]
-        _require_smooth(reading, [g for o in self.observations for g in o.graphs], point)
+        require_no_steps(reading, [g for o in self.observations for g in o.graphs], point)
         self._simulators: dict[tuple[Observation, ...], Simulator] = {}
 
     def simulated(
@@ -218,66 +202,3 @@ def likelihood(reading: Reading, point: Values) -> Likelihood:
     if key not in reading.cache:
         reading.cache[key] = Likelihood(reading, point)
     return reading.cache[key]
-
-
-class LikelihoodCurvature:
-    """The gradient and Hessian of the log likelihood of the data at hand."""
-
-    def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
-        self._wrt = wrt = [v.x for v in reading.parameters]
-        self._edges = [SupportEdges(reading, v, point) for v in reading.observed]
-        for edges in self._edges:
-            edges.require_gentle(point)
-        self.names = [*(v.name for v in reading.observed), *potentials]
-        terms = [observed_logp(reading, v) for v in reading.observed]
-        self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
-        _require_smooth(reading, self.terms, point)
-        for name, term in zip(self.names, self.terms, strict=True):
-            require_no_corner(reading, name, term)
-        self._logp = Program(self.terms, reading.backend)
-        self.gradient = Program(grad(self.terms, wrt), reading.backend)
-        self._check = singular_cases(reading, self.terms)
-        self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
-        self._hessian: Hessian | hessian_by_differences.DifferencedHessian
-        try:
-            self._hessian = Hessian(self.terms, wrt, point, reading.backend)
-        except NoGradientError:
-            self._hessian = hessian_by_differences.DifferencedHessian(self.gradient, wrt)
-            self.notes.append(hessian_by_differences.NOTE)
-
-    def negated_hessian(self, point: Values) -> Gram:
-        """Return the observed information in all elements of the parameters."""
-        for name, logp in zip(self.names, self._logp(point), strict=True):
-            if not np.isfinite(logp).all():
-                raise ValueError(
-                    f"The data {name!r} have zero density at this point, so there is no curvature. "
-                    "Choose values for at= under which they are possible."
-                )
-        self._check(point)
-        for edges in self._edges:
-            edges.require_gentle(point)
-        found = self._hessian.negated(point)
-
-        def sizes(near: Values) -> np.ndarray:
-            matrix = abs((found if near is point else self._hessian.negated(near)).matrix)
-            return np.append(matrix.sum(axis=1), matrix.diagonal())
-
-        # At an optimum, cross terms that are rounding may outweigh a real diagonal in a large unit.
-        row, diagonal = np.split(only_rounding(sizes(point), sizes, point, self._wrt, 1e-4), 2)
-        idle = row & (diagonal | (found.matrix.diagonal() == 0))
-        return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
-
-
-def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> LikelihoodCurvature:
-    """Return the curvature of the observed variables and these Potentials."""
-    key = (LikelihoodCurvature, *potentials)
-    if key not in reading.cache:
-        reading.cache[key] = LikelihoodCurvature(reading, potentials, point)
-    return reading.cache[key]
-
-
-def potential_information(reading: Reading, name: str, point: Values) -> Gram:
-    """Return minus the Hessian of one Potential."""
-    terms = stabilise([reading.factors[name].logp])
-    require_no_corner(reading, name, terms[0])
-    return Hessian(terms, [v.x for v in reading.parameters], point).negated(point)

@@ -22,12 +22,12 @@ from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.rewrite import held, rebuild
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.families import Piece, squares
 from pymc_ig.model.local.numerical import ScalarFactor
 from pymc_ig.model.local.term import ClosedForm
 from pymc_ig.model.reading import Reading, Var, stabilise
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.gram import Gram
 
 

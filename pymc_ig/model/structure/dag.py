@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 
-from pymc_ig.engine.queries import value_inputs
+from pymc_ig.engine.queries import (
+    value_inputs,
+)
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading, Var
 
@@ -34,3 +36,15 @@ def _factor_users(reading: Reading) -> dict[Variable, list[str]]:
 def factors_using(reading: Reading, v: Var) -> list[str]:
     """Name the factors, other than its own, whose values depend on a variable."""
     return [name for name in _factor_users(reading).get(v.x, ()) if name != v.name]
+
+
+def sources(reading: Reading, graphs: list[Variable], among: list[Var] | None = None) -> list[Var]:
+    """Return the variables, by default the parameters, on whose values the graphs depend."""
+    used = used_values(graphs)
+    return [v for v in (reading.parameters if among is None else among) if v.x in used]
+
+
+def children(reading: Reading, v: Var) -> list[Var]:
+    """Return the free variables whose distributions depend on `v`."""
+    names = set(factors_using(reading, v))
+    return [child for child in reading.free if child.name in names]

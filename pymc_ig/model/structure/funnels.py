@@ -8,10 +8,9 @@ from pytensor.tensor.math import Dot
 from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.queries import downstream, scalar_op
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.density.posterior import posterior
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.structure.dag import factors_using, users
+from pymc_ig.model.structure.dag import factors_using, sources, users
 
 _LONG = 100
 

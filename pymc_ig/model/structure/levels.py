@@ -26,7 +26,6 @@ from pymc_ig.engine.program import Program
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.families import Piece
 from pymc_ig.model.distributions.prior_information import own_pieces
@@ -37,6 +36,7 @@ from pymc_ig.model.local.prior import own_information
 from pymc_ig.model.local.term import form_at, grids, on_values
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.structure.dag import sources
 from pymc_ig.model.structure.effects import Root, named_layout
 from pymc_ig.model.structure.non_centred import FixedScales, Scaled, scaled
 from pymc_ig.numerics.formulas import fisher

@@ -29,12 +29,11 @@ from pymc_ig.engine.queries import affine, depends, downstream, is_copy, scalar_
 from pymc_ig.engine.rewrite import clone, rebuild
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import project
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.distributions import families
 from pymc_ig.model.inputs.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
-from pymc_ig.model.structure.dag import factors_using, used_values
+from pymc_ig.model.structure.dag import factors_using, sources, used_values
 
 _MOVES = BaseSubtensor | DimShuffle | Reshape | SpecifyShape | Alloc | CumOp | Sum
 

@@ -17,9 +17,9 @@ from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.layout import Layout
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy, is_float, scalar_op
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.distributions.families import parameters
 from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.structure.dag import sources
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from pymc_ig.estimation.restarts import best_run, checked, first_state
 from pymc_ig.estimation.search import Limits, is_degenerate
 from pymc_ig.estimation.step_rules import Rule
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import sources
 from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.reading import Reading
+from pymc_ig.model.structure.dag import sources
 
 _LIMITS = Limits(2000, 1e-4, reported=False)
 _DRAWS = 1000  # for the mean of a quantity that is not linear in the latents

@@ -1,0 +1,103 @@
+"""The observed information: minus the Hessian of the log likelihood of the data at hand."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from scipy import sparse
+
+from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.engine.batches import Values
+from pymc_ig.engine.derivatives import hessian_by_differences
+from pymc_ig.engine.derivatives.hessian import Hessian
+from pymc_ig.engine.derivatives.repairs import uses_differences
+from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
+from pymc_ig.engine.program import Program
+from pymc_ig.model.checks.regularity import (
+    only_by_steps,
+    require_no_corner,
+    singular_cases,
+)
+from pymc_ig.model.checks.rounding import only_rounding
+from pymc_ig.model.checks.support import SupportEdges
+from pymc_ig.model.distributions.missing import observed_logp
+from pymc_ig.model.reading import Reading, stabilise
+from pymc_ig.numerics.linalg.gram import Gram
+
+DIFFERENCES = (
+    "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
+    "good to about 1e-8."
+)
+
+
+def require_no_steps(reading: Reading, graphs: list[Variable], point: Values) -> None:
+    """Refuse a likelihood that a parameter reaches only through comparisons or rounding."""
+    if stepped := only_by_steps(reading, graphs, point):
+        raise NotDefinedError(
+            f"The likelihood is a step function of {listing(map(repr, stepped))}: the data do bear "
+            "on it, but no gradient shows how, so there is no Fisher information. Replace the step "
+            "by a smooth one, such as a sigmoid."
+        )
+
+
+class LikelihoodCurvature:
+    """The gradient and Hessian of the log likelihood of the data at hand."""
+
+    def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
+        self._wrt = wrt = [v.x for v in reading.parameters]
+        self._edges = [SupportEdges(reading, v, point) for v in reading.observed]
+        for edges in self._edges:
+            edges.require_gentle(point)
+        self.names = [*(v.name for v in reading.observed), *potentials]
+        terms = [observed_logp(reading, v) for v in reading.observed]
+        self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
+        require_no_steps(reading, self.terms, point)
+        for name, term in zip(self.names, self.terms, strict=True):
+            require_no_corner(reading, name, term)
+        self._logp = Program(self.terms, reading.backend)
+        self.gradient = Program(grad(self.terms, wrt), reading.backend)
+        self._check = singular_cases(reading, self.terms)
+        self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
+        self._hessian: Hessian | hessian_by_differences.DifferencedHessian
+        try:
+            self._hessian = Hessian(self.terms, wrt, point, reading.backend)
+        except NoGradientError:
+            self._hessian = hessian_by_differences.DifferencedHessian(self.gradient, wrt)
+            self.notes.append(hessian_by_differences.NOTE)
+
+    def negated_hessian(self, point: Values) -> Gram:
+        """Return the observed information in all elements of the parameters."""
+        for name, logp in zip(self.names, self._logp(point), strict=True):
+            if not np.isfinite(logp).all():
+                raise ValueError(
+                    f"The data {name!r} have zero density at this point, so there is no curvature. "
+                    "Choose values for at= under which they are possible."
+                )
+        self._check(point)
+        for edges in self._edges:
+            edges.require_gentle(point)
+        found = self._hessian.negated(point)
+
+        def sizes(near: Values) -> np.ndarray:
+            matrix = abs((found if near is point else self._hessian.negated(near)).matrix)
+            return np.append(matrix.sum(axis=1), matrix.diagonal())
+
+        # At an optimum, cross terms that are rounding may outweigh a real diagonal in a large unit.
+        row, diagonal = np.split(only_rounding(sizes(point), sizes, point, self._wrt, 1e-4), 2)
+        idle = row & (diagonal | (found.matrix.diagonal() == 0))
+        return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
+
+
+def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> LikelihoodCurvature:
+    """Return the curvature of the observed variables and these Potentials."""
+    key = (LikelihoodCurvature, *potentials)
+    if key not in reading.cache:
+        reading.cache[key] = LikelihoodCurvature(reading, potentials, point)
+    return reading.cache[key]
+
+
+def potential_information(reading: Reading, name: str, point: Values) -> Gram:
+    """Return minus the Hessian of one Potential."""
+    terms = stabilise([reading.factors[name].logp])
+    require_no_corner(reading, name, terms[0])
+    return Hessian(terms, [v.x for v in reading.parameters], point).negated(point)
