@@ -155,7 +155,9 @@ class MarginalPosterior(JointPosterior):
         """Draw the latents. Return them, and their log density if they are Gaussian."""
         latents, gaussian = self.marginal.reading.latents, self.method in ("gaussian", "laplace")
         drawn = {v.x: np.empty((len(u), *v.layout.shape), v.x.type.dtype) for v in latents}
-        white = stratified(len(u), self.marginal.integrand.size["z"] if gaussian else 0, rng)
+        white = stratified(
+            len(u), self.marginal.integrand.size["continuous"] if gaussian else 0, rng
+        )
         peak, log_q = np.zeros(len(u)), -(np.vecdot(white, white) + white.shape[1] * _LOG_2PI) / 2
         for part, conditional in self._conditionals(u):
             if isinstance(conditional, GaussianConditional):

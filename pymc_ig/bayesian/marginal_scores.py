@@ -49,7 +49,7 @@ class MarginalScores:
         for i in range(_CHECKED):
             require_regular(f, select(points, i), 1)
             require_derivative(f, select(points, i))
-        started = np.broadcast_to(np.isfinite(f.take("z", points)).all(axis=-1), n)
+        started = np.broadcast_to(np.isfinite(f.take("continuous", points)).all(axis=-1), n)
         if f.real and started.any():
             require_inside(f, thinned(select(points, started), 256), 1)
         if not exact:

@@ -310,7 +310,7 @@ def _unit_differences(f: Integrand, values: Values) -> np.ndarray:
         for i, step in enumerate(1e-7 * (abs(theta.ravel()) + 1e-4)):
             moved = theta + step * (np.arange(theta.size) == i).reshape(theta.shape)
             for new, old, place in zip(program({**values, x: moved}), base, places, strict=True):
-                change = np.bincount(f.units.w[place], (new - old).ravel(), f.units.n)
+                change = np.bincount(f.units.terms[place], (new - old).ravel(), f.units.n)
                 scores[start + i] += change / step
     return scores
 

@@ -135,7 +135,7 @@ def _kicked(state: State) -> State | None:
     matrix = state.metric
     if objective.marginal:
         matrix = state.carried(state.complete)
-    size = abs(matrix.diagonal()) / max(objective.integrand.size["y"], 1)
+    size = abs(matrix.diagonal()) / max(objective.integrand.size["data"], 1)
     spread = np.where(size > 0, size, 1) ** -0.5
     spread = np.where(bent, 0.3, spread)
     # A weight or a scale that has gone to an edge comes back from it.

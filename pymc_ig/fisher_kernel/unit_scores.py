@@ -70,16 +70,16 @@ class Scorer:
             rows = np.concatenate(
                 [np.repeat(np.arange(n), np.prod(s[1:], dtype=int)) for s in shapes]
             )
-            links = (np.ones(len(rows), bool), (units.y, units.n + rows))
+            links = (np.ones(len(rows), bool), (units.data, units.n + rows))
             graph = sparse.coo_array(links, (units.n + n,) * 2)
             joined = csgraph.connected_components(graph, directed=False)[1][: units.n]
             # Series that run down the columns stay apart.
-            if n == 1 or len(np.unique(joined[units.y])) > 1:
+            if n == 1 or len(np.unique(joined[units.data])) > 1:
                 labels = joined
-        _, first = np.unique(labels[units.y], return_index=True)
-        kept = labels[units.y][np.sort(first)]
+        _, first = np.unique(labels[units.data], return_index=True)
+        kept = labels[units.data][np.sort(first)]
         by_rows = (
-            rows is not None and len(kept) == n and np.array_equal(kept[rows], labels[units.y])
+            rows is not None and len(kept) == n and np.array_equal(kept[rows], labels[units.data])
         )
         return sparse.csr_array(adder(labels, int(labels.max()) + 1)[kept]), by_rows
 

@@ -44,4 +44,4 @@ def _moments(approximate: Conditional, sampled: Sampled) -> bool:
 def _log_likelihood(approximate: Conditional, sampled: Sampled) -> bool:
     size = sampled.integrand.size
     gap = abs(approximate.log_likelihood - sampled.log_likelihood) - 2 * sampled.log_likelihood_mcse
-    return bool((gap <= 0.05 + 2e-4 * (size["z"] + size["k"])).all())
+    return bool((gap <= 0.05 + 2e-4 * (size["continuous"] + size["discrete"])).all())

@@ -128,7 +128,7 @@ class Conditional(ABC):
         require_memory(24 * math.prod(shape), "The scores", "Use less data.")
         total = np.zeros(shape)
         for latents, weights in self.nodes(seeds.n):
-            for part, slopes in self.along(seeds.tangents, "w", {**self.values, **latents}):
+            for part, slopes in self.along(seeds.tangents, "terms", {**self.values, **latents}):
                 for which, sums in seeds.by_unit(part, weighted(weights, slopes).sum(axis=1)):
                     total[which] += sums
         return total
@@ -189,10 +189,10 @@ class Conditional(ABC):
         for latents, weights in self.nodes() if self.size else ():
             values = {**self.values, **other, **latents}
             if f.forward:
-                slopes = f.second("theta", np.eye(self.size)[:, None, None], "w", values)
+                slopes = f.second("theta", np.eye(self.size)[:, None, None], "terms", values)
                 total = total + weighted(weights, padded(slopes, 4)).sum(axis=(1, 3)).T
             else:
-                found = f.gradient("theta", values | f.put("w", weights))
+                found = f.gradient("theta", values | f.put("terms", weights))
                 total = total + padded(found, 3).sum(axis=0)
         return total
 
@@ -208,7 +208,7 @@ class Conditional(ABC):
         tangents = probes.seeds()[:, 0] if probes else np.eye(self.size)
         total = np.zeros((len(tangents), self.batch, self.size))
         for latents, weights in self.nodes(len(tangents)):
-            values = {**self.values, **other, **latents, **f.put("w", weights)}
+            values = {**self.values, **other, **latents, **f.put("terms", weights)}
             if f.forward:
                 forms = f.bilinear(np.zeros((self.size, 1, 1, 1)), values)
                 total += weighted(weights, forms).sum(axis=(2, 4)).swapaxes(1, 2)

@@ -175,7 +175,7 @@ def _packing(reading: Any, f: Integrand, whole: bool) -> Packing:
     size = f.size["theta"]
     if size > _MANY and f.units.n > 1:
         terms, most = f.moved, min(size // 4, _MOST_SLOTS)
-        reach = terms.collect(f.units.w, (f.units.n,)).sets[1:]
+        reach = terms.collect(f.units.terms, (f.units.n,)).sets[1:]
         if np.diff(reach.indptr).max() <= most and (slots := colour_columns(reach)).max() < most:
             return Sparse(f, reach, slots.clip(0))
     return whole_of(f)

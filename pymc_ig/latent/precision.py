@@ -22,9 +22,9 @@ Mode = tuple[np.ndarray, BatchedPrecision, np.ndarray]
 class LatentPrecision:
     """Minus the Hessian of the log density in a group of its inputs."""
 
-    def __init__(self, integrand: Integrand, group: str = "z") -> None:
+    def __init__(self, integrand: Integrand, group: str = "continuous") -> None:
         self.integrand, self.group, self.n = integrand, group, integrand.size[group]
-        self.probes = Probes(integrand.pattern(group), integrand.size["z"])
+        self.probes = Probes(integrand.pattern(group), integrand.size["continuous"])
 
     def at(self, values: Values, z: np.ndarray) -> Values:
         return {**values, **self.integrand.put(self.group, z)}
@@ -97,7 +97,7 @@ class LatentPrecision:
         """Return a step (batch, parameter) over which the density at `z` changes but little."""
         f, values = self.integrand, self.at(values, z)
         theta, slope = f.take("theta", values), f.gradient("theta", values)
-        scale = np.zeros((count(values), f.size["theta"])) + slope**2 / f.size["w"]
+        scale = np.zeros((count(values), f.size["theta"])) + slope**2 / f.size["terms"]
         for i, axis in enumerate(np.eye(f.size["theta"])):
             scale[:, i] += abs(f.second("theta", axis, "theta", values)[..., i])
         with np.errstate(divide="ignore"):
@@ -112,31 +112,31 @@ class LatentPrecision:
         z = np.zeros((count(values), self.n)) + (0.0 if start is None else np.nan_to_num(start))
 
         def height(z: np.ndarray) -> np.ndarray:
-            return units.sum("w", f.terms(self.at(values, z)))
+            return units.sum("terms", f.terms(self.at(values, z)))
 
         level, reach = height(z), np.ones((len(z), units.n))
-        if start is None and not (level > -100 * units.counts("w")).all():
+        if start is None and not (level > -100 * units.counts("terms")).all():
             # The origin is far off, perhaps beyond an overflow: try the centre of the prior.
-            own = {**values, **f.put("w", f.prior_terms())}
+            own = {**values, **f.put("terms", f.prior_terms())}
             prior, _ = self._definite(self.entries(own, z))
             centre = np.nan_to_num(prior.solve(self.slope(own, z)))
-            z = np.where((height(centre) > level)[:, units.z], centre, z)
+            z = np.where((height(centre) > level)[:, units.continuous], centre, z)
             level = height(z)
         stuck = ~np.isfinite(level)
         for done in range(steps):
             slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)
             precision, damped = self._definite(self.entries(values, z))
             step = np.nan_to_num(precision.solve(slope))
-            gain = units.sum("z", step * slope)
+            gain = units.sum("continuous", step * slope)
             settled = gain < _SETTLED
             (slow,) = np.nonzero(~(settled | stuck).all(axis=1))
             if not len(slow) or (2 * len(slow) <= len(z) and f.width * len(z) > _WORTH_CUTTING):
-                found = z + step * settled[:, units.z], precision, settled & ~damped
+                found = z + step * settled[:, units.continuous], precision, settled & ~damped
                 return self._finished(values, found, slow, steps - done) if len(slow) else found
             # Where the curvature had to be made up, the step's length is learnt from success.
             length = np.where(stuck, 0.0, np.where(damped, 2 * reach, 1.0))
             for _ in range(60):
-                new = height(z + step * length[:, units.z])
+                new = height(z + step * length[:, units.continuous])
                 enough = level + 0.1 * length * gain - 1e-11 * (1 + abs(level))
                 short = ~(new >= enough) & (length > 0)
                 if not short.any():
@@ -145,7 +145,7 @@ class LatentPrecision:
             stuck |= short | (length * gain < 1e-6 * _SETTLED)
             stuck |= (length < np.where(damped, 1e-6, 1e-2)) & (new < level + 1e-6)  # at a corner
             length[short] = 0
-            z, reach = z + step * length[:, units.z], np.where(damped, length, 1.0)
+            z, reach = z + step * length[:, units.continuous], np.where(damped, length, 1.0)
             level = np.where(short, level, new)
         return z, precision, settled & ~damped
 
@@ -166,9 +166,11 @@ class LatentPrecision:
         size, damping = np.where(size > 0, size, 1.0), np.zeros((len(entries), units.n))
         for _ in range(40):
             raised = entries.copy()
-            raised[:, probes.diagonal] += size * damping[:, units.z]
+            raised[:, probes.diagonal] += size * damping[:, units.continuous]
             precision = BatchedPrecision(probes, raised)
-            failed = np.broadcast_to(np.isnan(units.sum("z", precision.log_pivots)), damping.shape)
+            failed = np.broadcast_to(
+                np.isnan(units.sum("continuous", precision.log_pivots)), damping.shape
+            )
             if not failed.any():
                 break
             damping = np.where(failed, 4 * damping + 0.125, damping)

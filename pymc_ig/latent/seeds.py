@@ -46,8 +46,8 @@ class Seeds:
         for colour in range(self.n):
             (members,) = np.nonzero(self.colours == colour)
             term, member = columns[:, members].tocoo().coords
-            places = member.astype(int) * units.n + units.w[term], term
-            shape = len(members) * units.n, len(units.w)
+            places = member.astype(int) * units.n + units.terms[term], term
+            shape = len(members) * units.n, len(units.terms)
             found.append((members, sparse.csr_array((np.ones(len(term)), places), shape)))
         return found
 
@@ -57,7 +57,7 @@ class Seeds:
         """Yield slots, and their units' sums of the slopes (colour, ..., term)."""
         units = self._f.units
         if self._reach is None:
-            yield part, units.sum("w", slopes)
+            yield part, units.sum("terms", slopes)
             return
         slopes = np.broadcast_to(slopes, (part.stop - part.start, *slopes.shape[1:]))
         for (members, adder), x in zip(self._adders[part], slopes, strict=True):

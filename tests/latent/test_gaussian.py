@@ -129,7 +129,7 @@ def test_batches_and_expectations_at_other_values():
     m = marginal(read(model), names)
     f, point = m.integrand, m.reading.point(AT)
     thetas = THETA + 0.1 * RNG.normal(size=(3, 4))
-    batch = point | f.put("theta", thetas) | f.put("y", RNG.normal(size=(3, N)))
+    batch = point | f.put("theta", thetas) | f.put("data", RNG.normal(size=(3, N)))
     together = m.given(batch)
     for i in range(3):
         alone = m.given({x: value[i] for x, value in batch.items()})

@@ -117,7 +117,7 @@ def _moments(given: Conditional) -> tuple[np.ndarray, np.ndarray]:
         return given.centre[0], np.log(given.precision.sd[0])
     assert isinstance(given, Quadrature)
     z = given.locate(np.arange(len(given.weights)))[0][:, 0]
-    weights = given.weights[:, 0, given.integrand.units.z]
+    weights = given.weights[:, 0, given.integrand.units.continuous]
     mean = (weights * z).sum(axis=0)
     return mean, np.log((weights * (z - mean) ** 2).sum(axis=0)) / 2
 
@@ -232,7 +232,7 @@ def _draw(
     log_q += (precision.log_pivots.sum() - z.shape[1] * np.log(2 * np.pi)) / 2
     log_q -= np.vecdot(white, white) / 2 + stretch.sum(axis=1)
     f, point = target.marginal.integrand, target.density.point(u)
-    latents = f.latents(point | f.put("z", z))
+    latents = f.latents(point | f.put("continuous", z))
     values, log_p = target.with_missing(u, point | {v.x: latents[v.name] for v in f.real}, rng)
     if not np.isfinite(log_p).all():
         raise _UnsuitedError
@@ -264,7 +264,7 @@ def _judge(
 def suits(target: MarginalPosterior) -> bool:
     """Say whether the integrals are good, and few and cheap enough."""
     f = target.marginal.integrand
-    small = target.method == "quadrature" and f.units.counts("z").max() <= _MOST_IN_BLOCK
+    small = target.method == "quadrature" and f.units.counts("continuous").max() <= _MOST_IN_BLOCK
     small |= target.method == "laplace" and target.cost <= budget.CUBATURE_INTEGRAL
     few = 0 < target.size <= _MOST_COORDINATES
     return bool(small or target.method == "gaussian") and few and not f.discrete

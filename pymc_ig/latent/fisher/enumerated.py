@@ -14,7 +14,7 @@ from pymc_ig.model.distributions.ranges import value_range
 def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matrix | None:
     """Return Σ p(y) s sᵀ over each unit's own data, if a grid that holds their mass is cheap."""
     f, units = m.integrand, m.integrand.units
-    sample, place = f.take("y", pilot), units.places("y")
+    sample, place = f.take("data", pilot), units.places("data")
     packing = near.packing
     cost = max(m.width_like(near), units.n * packing.k // 4)
     for fineness in (1, 3, 9):
@@ -27,12 +27,12 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matr
         for part in chunks(shape.prod(), cost // 4):
             nodes = np.arange(part.start, part.stop)[:, None]
             state = np.minimum((nodes // strides(shape) % shape)[:, place], sizes - 1)
-            once = units.sum("y", state * strides(shape)[place]) == nodes
+            once = units.sum("data", state * strides(shape)[place]) == nodes
             y, log_width = (low + state).astype(float), np.zeros(state.shape)
             y[:, real], log_width[:, real] = _grid(sample[:, real], state[:, real], sizes[real])
             # With `near` no other mode is looked for, but the mass would show that one is missing.
-            c = m.given({**point, **f.put("y", y)}, near)
-            p = once * np.exp(c.unit_log_likelihood + units.sum("y", log_width))
+            c = m.given({**point, **f.put("data", y)}, near)
+            p = once * np.exp(c.unit_log_likelihood + units.sum("data", log_width))
             roots = np.where(p > 0, c.packed_scores * np.sqrt(p), 0)[:, :, None]
             total += packing.gram(roots, roots)[0]
             mass += p.sum(axis=0)
@@ -44,7 +44,7 @@ def summed(m: Marginal, point: Values, pilot: Values, near: Conditional) -> Matr
 def _ranges(m: Marginal, sample: np.ndarray, fineness: int) -> tuple[np.ndarray, ...]:
     """Return each datum's least value and number of values, and which are continuous."""
     parts = []
-    for v, start in zip(m.integrand.observed, m.integrand.starts["y"], strict=False):
+    for v, start in zip(m.integrand.observed, m.integrand.starts["data"], strict=False):
         seen = sample[:, start : start + v.layout.size]
         if v.continuous:
             parts.append(np.tile([[0], [96 * fineness + 1], [1]], v.layout.size))

@@ -61,7 +61,7 @@ def expected_information(
             kept = sparse.diags_array(1.0 * ~lost, format="csr")
             return Expected(kept @ matrix @ kept, notes, cancelled=size)
     draw = simulator(m, point, rng)
-    pilot = draw(int(np.clip(2**20 // m.integrand.size["y"], 8, _PILOT)))
+    pilot = draw(int(np.clip(2**20 // m.integrand.size["data"], 8, _PILOT)))
     order = 1 if m.exact else 1 + m.has_hessian(point)
     m, near = m.solved({**point, **first(pilot)}, rng, order, value=False)
     require_possible(m, near.score if m.is_sampled else near.log_likelihood)
@@ -120,7 +120,7 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
 
     handwritten = [v for v in reading.observed if is_handwritten(v.rv) and v.layout.size]
     if handwritten:  # nothing else ties its `random` to its `logp`
-        n = int(np.clip(2**18 // m.integrand.size["y"], 32, 1000))
+        n = int(np.clip(2**18 // m.integrand.size["data"], 32, 1000))
         sample = complete(n, np.random.default_rng(0))
         units = {v.x: sample[v.x].std(axis=0) for v in m.integral.latents if v.continuous}
         for v in handwritten:

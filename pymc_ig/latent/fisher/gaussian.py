@@ -29,9 +29,9 @@ class JointCurvature(LatentPrecision):
     """The curvature in latents and data, with the patterns of H and of diag(P, H)."""
 
     def __init__(self, integrand: Integrand) -> None:
-        super().__init__(integrand, "zy")
+        super().__init__(integrand, "continuous+data")
         self.probes.dense = _DENSE
-        rows, cols, n, m = self.probes.rows, self.probes.cols, self.n, integrand.size["z"]
+        rows, cols, n, m = self.probes.rows, self.probes.cols, self.n, integrand.size["continuous"]
         self.inner, self._below = (rows < m) & (cols < m), cols < m
         self._above = (rows < m) & (rows != cols)
         self.latents = h = Structure(rows[self.inner], cols[self.inner], m, _DENSE)
@@ -51,7 +51,7 @@ class JointCurvature(LatentPrecision):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return tr(C ∂ᵢP C ∂ⱼP) + tr(Σ ∂ᵢP Σ ∂ⱼP), and 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
         units, movers = self.integrand.units, self.movers(packing)
-        unit = np.concatenate([units.z, units.y, units.z])
+        unit = np.concatenate([units.continuous, units.data, units.continuous])
         own = packing.traces(whole, changes, movers, unit)
         own += packing.traces(latents, changes[..., self.inner], movers, unit)
         blocks = np.hstack([whole.entries, latents.entries])
@@ -64,7 +64,7 @@ class JointCurvature(LatentPrecision):
 @per_reading
 def joint_curvature(reading: Reading, integrand: Integrand) -> JointCurvature | None:
     """Return the curvature of latents and data, if they are Gaussian together."""
-    return JointCurvature(integrand) if integrand.is_quadratic("zy") else None
+    return JointCurvature(integrand) if integrand.is_quadratic("continuous+data") else None
 
 
 def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:
@@ -73,7 +73,7 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     Where the latents have a diffuse direction, so have the data, and F is that of their contrasts.
     It is NaN where the integral does not exist.
     """
-    probes, n, m = joint.probes, joint.n, joint.integrand.size["z"]
+    probes, n, m = joint.probes, joint.n, joint.integrand.size["continuous"]
     packing, units = packing_of(joint.integrand), joint.integrand.units
     rows, cols, origin = probes.rows, probes.cols, np.zeros((1, joint.n))
     entries, inner = joint.entries(point, origin), joint.inner
@@ -104,9 +104,11 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     slopes, changes = joint.changes(point, mean, whole, packing)
     slopes, changes = slopes * free, changes * (free[rows] & free[cols])
     inside = slopes[..., :m]
-    total = packing.gram(slopes[:, None], whole.solve(slopes)[:, None], np.r_[units.z, units.y])[0]
+    total = packing.gram(
+        slopes[:, None], whole.solve(slopes)[:, None], np.r_[units.continuous, units.data]
+    )[0]
     size = packing.diagonal(total).copy()
-    total -= packing.gram(inside[:, None], latents.solve(inside)[:, None], units.z)[0]
+    total -= packing.gram(inside[:, None], latents.solve(inside)[:, None], units.continuous)[0]
     if len(joint.movers(packing)):
         own, mixed = joint.traces(whole, latents, changes, packing)
         total += (own - mixed) / 2

@@ -166,7 +166,7 @@ class SimulatedScores:
         rule_error = self._refine(data, summaries, int(wanted)) if refined else 0.0
         while wanted > 1.2 * tally.n:  # the pilot may have missed the tails
             more = int(-(-wanted // BATCHES) * BATCHES) - tally.n
-            turns = list(chunks(more, m.integrand.size["y"] // 8))
+            turns = list(chunks(more, m.integrand.size["data"] // 8))
             for part in counted("Batches of simulated data", turns):
                 for c in self._conditionals(m, self.draw(part.stop - part.start)):
                     matrices, score = self._estimate(c)

@@ -35,7 +35,7 @@ class Anchor(Sampler):
     @property
     def width(self) -> int:
         f, entries = self.integrand, len(self.curvature.probes.rows) if self.curvature else 0
-        scores = f.size["theta"] * max(f.units.n, f.size["z"], entries) // 2
+        scores = f.size["theta"] * max(f.units.n, f.size["continuous"], entries) // 2
         return max(2 * self.chains * f.width, f.whole_width, scores)
 
     @property
@@ -58,18 +58,18 @@ class Anchored(Sampled):
         f = sampler.integrand
         theta = f.take("theta", values)
         self._steps = (theta + np.maximum(_STEP * scales, 4 * np.spacing(abs(theta)))) - theta
-        z, k = (f.take(group, values) for group in "zk")
-        latents = {*f.groups["z"], *f.groups["k"]}
+        z, k = (f.take(group, values) for group in ("continuous", "discrete"))
+        latents = {*f.groups["continuous"], *f.groups["discrete"]}
         values = {x: value for x, value in values.items() if x not in latents}
         WeightedPoints.__init__(self, f, values)
         self.sampler, self.states = sampler, _around(States(f), k)
         self._rng, self._base = np.random.default_rng(sampler.seed), None
         if sampler.curvature:
-            self._held = {**values, **f.put("k", self.states.low + self.states.sizes // 2)}
+            self._held = {**values, **f.put("discrete", self.states.low + self.states.sizes // 2)}
             mode, precision, self._settled = _near_mode(sampler.curvature, self._held)
             self._base = mode, precision
         self._chains = chains = self._new_chains()
-        chains.step *= np.minimum(20 / f.units.counts("z").clip(1), 1) ** 0.25
+        chains.step *= np.minimum(20 / f.units.counts("continuous").clip(1), 1) ** 0.25
         for i in range(2 * sampler.length - 2 + 2 * (sampler.chains > 2)):
             chains.sweep(1.0, tune=(sampler.length > 1) * 2 / (2 + i) ** 0.6)
         self._anchor(z, k)
@@ -98,15 +98,17 @@ class Anchored(Sampled):
             return []
         centre, precision = self._base
         theta, there, found = f.take("theta", self.values), curvature.at(self.values, centre), []
-        limit = np.where(self._near_fold(), _FOLDING * _STEP, 0.1)[:, f.units.z]
+        limit = np.where(self._near_fold(), _FOLDING * _STEP, 0.1)[:, f.units.continuous]
         for axis, step in zip(np.eye(self.size), self._steps.T[..., None], strict=True):
             values = {**self.values, **f.put("theta", theta + step * axis)}
             # A difference of slopes would drown the weak directions in the strong ones' curvature.
-            moved = centre + step * precision.solve(padded(f.second("theta", axis, "z", there), 2))
+            moved = centre + step * precision.solve(
+                padded(f.second("theta", axis, "continuous", there), 2)
+            )
             after = BatchedPrecision(curvature.probes, curvature.entries(values, moved))
             stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
-            sound = self._settled & (f.units.sum("z", ~(abs(stretch) < limit) * 1.0) == 0)
-            rate = sound[:, f.units.z] / step
+            sound = self._settled & (f.units.sum("continuous", ~(abs(stretch) < limit) * 1.0) == 0)
+            rate = sound[:, f.units.continuous] / step
             found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
         return found
 
@@ -116,9 +118,9 @@ class Anchored(Sampled):
         f, (centre, precision) = self.integrand, self._base
         step = precision.colour(self._rng.choice([-1.0, 1.0], (1, *centre.shape)))
         z = centre + np.array([0, 1, -1])[:, None, None] * step
-        top, *sides = f.units.sum("w", f.terms(self.sampler.curvature.at(self.values, z)))
+        top, *sides = f.units.sum("terms", f.terms(self.sampler.curvature.at(self.values, z)))
         fall = top - np.maximum(*sides)  # half the dimension, for a Gaussian
-        return (fall < 0) | (fall > f.units.counts("z"))
+        return (fall < 0) | (fall > f.units.counts("continuous"))
 
 
 def _near_mode(

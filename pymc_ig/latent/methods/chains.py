@@ -32,14 +32,14 @@ class Chains:
         rng: np.random.Generator,
     ) -> None:
         self.f, self.states, self.values, self.base, self.rng = f, states, values, base, rng
-        self.white = rng.standard_normal((*shape, f.size["z"]))
-        self.k = states.low + rng.integers(states.sizes, size=(*shape, f.size["k"]))
+        self.white = rng.standard_normal((*shape, f.size["continuous"]))
+        self.k = states.low + rng.integers(states.sizes, size=(*shape, f.size["discrete"]))
         self.step = np.full((shape[1], f.units.n), 0.7)
         self._blankets = sparse.csr_array(states.sets[f.touched.index].T.astype(float))
-        self._volume = f.units.sum("k", np.log(states.sizes))
+        self._volume = f.units.sum("discrete", np.log(states.sizes))
         if base:
             self._volume = (
-                self._volume + f.units.sum("z", np.log(2 * np.pi) - base[1].log_pivots) / 2
+                self._volume + f.units.sum("continuous", np.log(2 * np.pi) - base[1].log_pivots) / 2
             )
         self.terms = self._terms(self.white, self.k)
         self._push: np.ndarray | None = None  # the force where the chains are, if it is known
@@ -48,7 +48,11 @@ class Chains:
         return self.base[0] + self.base[1].colour(white) if self.base else white
 
     def _at(self, white: np.ndarray, k: np.ndarray) -> Values:
-        return {**self.values, **self.f.put("z", self.z(white)), **self.f.put("k", k)}
+        return {
+            **self.values,
+            **self.f.put("continuous", self.z(white)),
+            **self.f.put("discrete", k),
+        }
 
     def _terms(self, white: np.ndarray, k: np.ndarray) -> np.ndarray:
         terms = self.f.terms(self._at(white, k))
@@ -60,7 +64,7 @@ class Chains:
         self.terms, self._push = self._terms(self.white, self.k), None
 
     def _excess(self, white: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        return self.f.units.sum("w", terms) + self.f.units.sum("z", white**2) / 2
+        return self.f.units.sum("terms", terms) + self.f.units.sum("continuous", white**2) / 2
 
     def log_ratio(self) -> np.ndarray:
         """Return each unit's log density less that of the base."""
@@ -80,15 +84,17 @@ class Chains:
         f, units, rng = self.f, self.f.units, self.rng
 
         def force(white: np.ndarray, precision: BatchedPrecision = self.base[1]) -> np.ndarray:
-            slope = np.broadcast_to(f.gradient("z", self._at(white, self.k)), white.shape)
+            slope = np.broadcast_to(f.gradient("continuous", self._at(white, self.k)), white.shape)
             return precision.whiten(np.nan_to_num(slope, posinf=0, neginf=0)) + white
 
         def energy(white: np.ndarray, speed: np.ndarray, terms: np.ndarray) -> np.ndarray:
-            return units.sum("z", white**2 + speed**2) / 2 - heat * self._excess(white, terms)
+            return units.sum("continuous", white**2 + speed**2) / 2 - heat * self._excess(
+                white, terms
+            )
 
         leaps = int(np.clip(np.ceil(1.7 / np.quantile(self.step, 0.1)), 2, _MOST_LEAPS))
         size = np.minimum(self.step, 1.7 / leaps) * rng.uniform(0.5, 1.5, (len(self.white), 1, 1))
-        size = size[..., units.z if units.n > 1 else slice(None)]
+        size = size[..., units.continuous if units.n > 1 else slice(None)]
         white, speed = self.white, rng.standard_normal(self.white.shape)
         before, cos, sin = energy(white, speed, self.terms), np.cos(size), np.sin(size)
         kick = heat * size / 2
@@ -101,9 +107,9 @@ class Chains:
         terms = self._terms(white, self.k)
         chance = np.nan_to_num(np.exp(np.minimum(before - energy(white, speed, terms), 0)))
         accept = rng.random(chance.shape) < chance
-        self.white = np.where(accept[..., units.z], white, self.white)
-        self._push = None if f.discrete else np.where(accept[..., units.z], push, first)
-        self.terms = np.where(accept[..., units.w], terms, self.terms)
+        self.white = np.where(accept[..., units.continuous], white, self.white)
+        self._push = None if f.discrete else np.where(accept[..., units.continuous], push, first)
+        self.terms = np.where(accept[..., units.terms], terms, self.terms)
         self.step = np.minimum(self.step * np.exp(tune * (chance.mean(axis=0) - 0.85)), 0.9)
 
     def _hop(self, heat: float, moving: np.ndarray) -> None:

@@ -31,11 +31,14 @@ class Messages(ConditionalSolver):
 
     def _plan(self) -> None:
         f, states = self.integrand, self.states
-        if states.shape(states.colours).prod(dtype=float) * f.size["w"] > budget.DISCRETE_TABLES:
+        if (
+            states.shape(states.colours).prod(dtype=float) * f.size["terms"]
+            > budget.DISCRETE_TABLES
+        ):
             raise TooWideError
         tables = Tables(f, states)
         self.plan = self._planner(
-            states.sizes, tables.scopes, tables.starts, (f.units.k, tables.units)
+            states.sizes, tables.scopes, tables.starts, (f.units.discrete, tables.units)
         )
         self.tables = tables
 
@@ -72,15 +75,17 @@ class Discrete(Conditional):
     def empty(self) -> np.ndarray:
         """Mark the latents of units that found no mass, though their parameters are in range."""
         f = self.integrand
-        return (np.isinf(self.beliefs.log_mass) & f.allowed(self.values)).any(axis=1)[f.units.k]
+        return (np.isinf(self.beliefs.log_mass) & f.allowed(self.values)).any(axis=1)[
+            f.units.discrete
+        ]
 
     def _passes(self, copies: int) -> Any:
         """Yield the latents at some nodes, their columns of `gather`, and their number."""
         f, gather, total = self.integrand, self._tables.gather, self._tables.n_nodes
         for part in chunks(total, f.width * self.batch * copies):
             states = self.states.joint(self.states.colours, np.arange(part.start, part.stop))
-            columns = slice(part.start * f.size["w"], part.stop * f.size["w"])
-            latents = f.put("k", self.states.values(states)[:, None])
+            columns = slice(part.start * f.size["terms"], part.stop * f.size["terms"])
+            latents = f.put("discrete", self.states.values(states)[:, None])
             yield latents, gather if len(states) == total else gather[:, columns], len(states)
 
     def _columns(self, terms: np.ndarray, n: int) -> np.ndarray:
@@ -103,7 +108,7 @@ class Discrete(Conditional):
         slopes = np.zeros((packing.k, *entries.shape))
         axes = (packing.slots == np.arange(packing.k)[:, None]).astype(float)
         for latents, gather, n in self._passes(packing.k):
-            for part, found in self.along(axes, "w", {**self.values, **latents}):
+            for part, found in self.along(axes, "terms", {**self.values, **latents}):
                 for i, one in enumerate(
                     np.broadcast_to(found, (len(slopes[part]), *found.shape[1:]))
                 ):
@@ -118,7 +123,7 @@ class Discrete(Conditional):
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         f = self.integrand
-        return f.latents(f.put("k", self.states.values(self.beliefs.draw(n, rng))))
+        return f.latents(f.put("discrete", self.states.values(self.beliefs.draw(n, rng))))
 
 
 def planned(integrand: Integrand, planner: Callable[..., Any]) -> Messages | None:

@@ -34,19 +34,19 @@ class GaussianConditional(Conditional):
 
     def _unit_log_likelihood(self) -> np.ndarray:
         f = self.integrand
-        peak = f.units.sum("w", f.terms(self.curvature.at(self.values, self.mean)))
-        return peak + f.units.sum("z", np.log(2 * np.pi) - self.precision.log_pivots) / 2
+        peak = f.units.sum("terms", f.terms(self.curvature.at(self.values, self.mean)))
+        return peak + f.units.sum("continuous", np.log(2 * np.pi) - self.precision.log_pivots) / 2
 
     @cached_property
     def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """The nodes less the mean, and their weights, by the rule that has the fewer."""
-        d = self.integrand.units.counts("z").max()
+        d = self.integrand.units.counts("continuous").max()
         return self._on_simplex(d) if d < 4 * self.curvature.probes.n_colours else self._by_colour()
 
     def _on_simplex(self, d: int) -> tuple[np.ndarray, np.ndarray]:
         """In units of up to d latents, a regular simplex has their mean and their covariance."""
         vertices = linalg.helmert(d + 1).T * np.sqrt(d + 1)
-        white = vertices[:, None, self.integrand.units.places("z")]
+        white = vertices[:, None, self.integrand.units.places("continuous")]
         return self.precision.colour(white), np.full((d + 1, 1, 1), 1 / (d + 1))
 
     @np.errstate(all="ignore")
@@ -61,11 +61,11 @@ class GaussianConditional(Conditional):
     def nodes(self, copies: int = 1) -> Nodes:
         offsets, weights = self._offsets
         for part in chunks(len(offsets), self.integrand.width * self.batch * copies):
-            yield self.integrand.put("z", self.mean + offsets[part]), weights[part]
+            yield self.integrand.put("continuous", self.mean + offsets[part]), weights[part]
 
     @cached_property
     def _missing(self) -> np.ndarray:
-        packing, unit = self.packing, self.integrand.units.z
+        packing, unit = self.packing, self.integrand.units.continuous
         slopes, changes = self.curvature.changes(self.values, self.mean, self.precision, packing)
         total = packing.gram(slopes[:, None], self.precision.solve(slopes)[:, None], unit)
         if len(movers := self.curvature.movers(packing)):
@@ -77,7 +77,9 @@ class GaussianConditional(Conditional):
 
     def moments(self) -> Moments:
         f, mean, sd = self.integrand, self._latents(self.mean), {}
-        for v, start, stop in zip(f.real, f.starts["z"], f.starts["z"][1:], strict=False):
+        for v, start, stop in zip(
+            f.real, f.starts["continuous"], f.starts["continuous"][1:], strict=False
+        ):
             spread = self.precision.sd[:, start:stop]
             if v.transform is not None:  # linear, as a zero sum is, or else to first order
                 size = (stop - start) * self.curvature.n * self.batch
@@ -95,7 +97,7 @@ class GaussianConditional(Conditional):
     def resample(self, n: int, rng: np.random.Generator) -> dict:
         """Return `n` draws in the latents' coordinates."""
         white = rng.standard_normal((n, *self.mean.shape))
-        return self.integrand.put("z", self.mean + self.precision.colour(white))
+        return self.integrand.put("continuous", self.mean + self.precision.colour(white))
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return self.coloured(rng.standard_normal((n, *self.mean.shape)))
@@ -122,6 +124,6 @@ GAUSSIAN = LatentMethod(
     name="gaussian",
     wording="exactly, being Gaussian given the rest",
     accuracy="exact",
-    applies=lambda f: not f.discrete and f.is_quadratic("z"),
+    applies=lambda f: not f.discrete and f.is_quadratic("continuous"),
     build=Quadratic,
 )

@@ -40,14 +40,16 @@ class Laplace(GaussianConditional):
     def _shift(self) -> np.ndarray:
         f, total = self.integrand, np.zeros_like(self.mean)
         for latents, weights in super().nodes():
-            total += f.gradient("z", {**self.values, **latents, **f.put("w", weights)}).sum(axis=0)
+            total += f.gradient(
+                "continuous", {**self.values, **latents, **f.put("terms", weights)}
+            ).sum(axis=0)
         return self.precision.solve(total)
 
     def nodes(self, copies: int = 1) -> Nodes:
         yield from super().nodes(copies)
         sides = np.array([1.0, -1.0])[:, None, None]
         z = self.mean + self.reach * sides * self._shift
-        yield self.integrand.put("z", z), sides / (2 * self.reach)
+        yield self.integrand.put("continuous", z), sides / (2 * self.reach)
 
     @cached_property
     def missing_information(self) -> np.ndarray:

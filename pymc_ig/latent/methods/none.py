@@ -21,7 +21,7 @@ class NoLatents(Conditional):
 
     def _unit_log_likelihood(self) -> np.ndarray:
         f = self.integrand
-        return np.atleast_2d(f.units.sum("w", f.terms(self.values)))
+        return np.atleast_2d(f.units.sum("terms", f.terms(self.values)))
 
     @property
     def log_likelihood(self) -> np.ndarray:

@@ -49,10 +49,10 @@ def _trapezoid(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _has_small_blocks(f: Integrand) -> bool:
-    if not f.real or f.units.counts("z").max() not in _RULES:
+    if not f.real or f.units.counts("continuous").max() not in _RULES:
         return False
     states = States(f)
-    few = states.shape(f.units.places("k")).prod(dtype=float) <= _MOST_STATES
+    few = states.shape(f.units.places("discrete")).prod(dtype=float) <= _MOST_STATES
     return bool(few and not (states.open_above | states.open_below).any())
 
 
@@ -64,12 +64,16 @@ class Blocks(ConditionalSolver):
     def __init__(self, integrand: Integrand) -> None:
         super().__init__(f := integrand)
         self.curvature, self.states = curvature_of(f), States(f)
-        self.dims, self.axis, places = f.units.counts("z"), f.units.places("z"), f.units.places("k")
+        self.dims, self.axis, places = (
+            f.units.counts("continuous"),
+            f.units.places("continuous"),
+            f.units.places("discrete"),
+        )
         shape, states = self.states.shape(places), self.states
         joint = states.joint(places, np.arange(shape.prod()))
         self.k = states.values(joint)
         # A unit with fewer states than the largest must not count any of them twice.
-        own = f.units.sum("k", np.minimum(joint, states.sizes - 1) * strides(shape)[places])
+        own = f.units.sum("discrete", np.minimum(joint, states.sizes - 1) * strides(shape)[places])
         self.repeated = own != np.arange(len(joint))[:, None]
 
     @property
@@ -152,13 +156,15 @@ class Quadrature(WeightedPoints):
         f, blocks, parts = self.integrand, self.blocks, []
         white = (blocks.axis == np.arange(self._d)[:, None, None]).astype(float)
         for s, k in enumerate(blocks.k):
-            values = {**self.values, **f.put("k", k)}
+            values = {**self.values, **f.put("discrete", k)}
             mode, precision, settled = blocks.curvature.mode(
                 values, near.modes[s] if near else None
             )
-            possible = np.isfinite(f.units.sum("w", f.terms(blocks.curvature.at(values, mode))))
+            possible = np.isfinite(f.units.sum("terms", f.terms(blocks.curvature.at(values, mode))))
             columns = np.broadcast_to(precision.colour(white), (self._d, *mode.shape))
-            volume = np.broadcast_to(-f.units.sum("z", precision.log_pivots) / 2, settled.shape)
+            volume = np.broadcast_to(
+                -f.units.sum("continuous", precision.log_pivots) / 2, settled.shape
+            )
             volume = np.where(blocks.repeated[s], -np.inf, volume)
             parts.append((mode, columns, volume, settled | ~possible))
         self.modes, self._columns, self._volume, settled = map(np.array, zip(*parts, strict=True))
@@ -177,7 +183,7 @@ class Quadrature(WeightedPoints):
         out = np.empty((len(self.modes) * len(grid), self.batch, f.units.n))
         for part in chunks(len(out), f.width * self.batch):
             latents = self._latents(*self.locate(np.arange(part.start, part.stop)))
-            out[part] = f.units.sum("w", f.terms({**self.values, **latents}))
+            out[part] = f.units.sum("terms", f.terms({**self.values, **latents}))
         return np.where(out < np.inf, out, -np.inf).reshape(
             len(self.modes), len(grid), *out.shape[1:]
         )
@@ -202,12 +208,17 @@ class Quadrature(WeightedPoints):
     def _beyond_rounding(self, heights: np.ndarray, distance: np.ndarray) -> float:
         """Return about what share of the mass is cut off on one axis, far out in a transform."""
         f = self.integrand
-        moved = np.repeat([v.transform is not None for v in f.real], np.diff(f.starts["z"]))
+        moved = np.repeat(
+            [v.transform is not None for v in f.real], np.diff(f.starts["continuous"])
+        )
         cut = np.isinf(heights[:, 1:]) & np.isfinite(heights[:, :-1])
         if not (moved.any() and cut.any()):
             return 0.0
         z = self.locate(np.arange(len(heights) * len(distance)))[0]
-        cut &= f.units.sum("z", 1.0 * (moved & (abs(z) > 30))).reshape(heights.shape)[:, 1:] > 0
+        cut &= (
+            f.units.sum("continuous", 1.0 * (moved & (abs(z) > 30))).reshape(heights.shape)[:, 1:]
+            > 0
+        )
         with np.errstate(all="ignore"):
             share = np.exp(heights - heights[:, :1].max(axis=0)) * (1 + distance[:, None, None])
         return float(share[:, :-1][cut].max(initial=0)) / 4
@@ -220,11 +231,11 @@ class Quadrature(WeightedPoints):
         f, far = self.integrand, 0.0
         for mode, columns, k in zip(self.modes, self._columns, self.blocks.k, strict=True):
             line = self._latents(np.array([1.0, 0, -1])[:, None, None] * mode, k)
-            top, middle, image = f.units.sum("w", f.terms({**self.values, **line}))
+            top, middle, image = f.units.sum("terms", f.terms({**self.values, **line}))
             rival = (image > middle + 1e-6 * (1 + abs(top))) & (image > top - _NEGLIGIBLE)
             with np.errstate(all="ignore"):
                 distance = 2 * abs(mode) / np.linalg.norm(columns, axis=0)
-            far = max(far, distance[rival[:, f.units.z]].max(initial=0))
+            far = max(far, distance[rival[:, f.units.continuous]].max(initial=0))
         return far
 
     def _has_mass(self, state: int, heights: np.ndarray, peaks: np.ndarray) -> bool:
@@ -234,12 +245,14 @@ class Quadrature(WeightedPoints):
         if peaks.sum(axis=0).max() > 1 or (peaks & (heights[1:] > floor)).any():
             return True
         z = self.locate(state * len(self._grid) + np.arange(len(self._grid)))[0]
-        start = np.take_along_axis(z, ((1 + peaks.argmax(0)) * rising)[None, :, f.units.z], 0)[0]
-        values = {**self.values, **f.put("k", self.blocks.k[state])}
+        start = np.take_along_axis(
+            z, ((1 + peaks.argmax(0)) * rising)[None, :, f.units.continuous], 0
+        )[0]
+        values = {**self.values, **f.put("discrete", self.blocks.k[state])}
         mode, precision, settled = curvature.mode(values, start, steps=30)
-        height = f.units.sum("w", f.terms(curvature.at(values, mode)))
-        wider = -f.units.sum("z", precision.log_pivots) / 2 - self._volume[state]
-        apart = f.units.sum("z", 1.0 * (abs(mode - z[0]) > 0.01 * precision.sd)) > 0
+        height = f.units.sum("terms", f.terms(curvature.at(values, mode)))
+        wider = -f.units.sum("continuous", precision.log_pivots) / 2 - self._volume[state]
+        apart = f.units.sum("continuous", 1.0 * (abs(mode - z[0]) > 0.01 * precision.sd)) > 0
         return bool((rising & ~(settled & (~apart | (height + wider < floor)))).any())
 
     def _integrate(self, x: np.ndarray, log_w: np.ndarray) -> np.ndarray:
@@ -283,15 +296,18 @@ class Quadrature(WeightedPoints):
         """Draw nodes, and move them off the grid by Metropolis steps."""
         f, units = self.integrand, self.integrand.units
         values = {**self.values, **self.resample(n, rng)}
-        z = f.take("z", values)
-        level = units.sum("w", f.terms(values))
+        z = f.take("continuous", values)
+        level = units.sum("terms", f.terms(values))
         spread = np.sqrt((self._columns**2).sum(axis=1)).mean(axis=0)
         for scale in np.tile([1.5, 0.5, 0.2], 10):
             new = z + scale * spread * rng.standard_normal(z.shape)
-            height = units.sum("w", f.terms(values | f.put("z", new)))
+            height = units.sum("terms", f.terms(values | f.put("continuous", new)))
             accept = height > level - rng.exponential(size=level.shape)
-            z, level = np.where(accept[..., units.z], new, z), np.where(accept, height, level)
-        return f.latents(values | f.put("z", z))
+            z, level = (
+                np.where(accept[..., units.continuous], new, z),
+                np.where(accept, height, level),
+            )
+        return f.latents(values | f.put("continuous", z))
 
 
 QUADRATURE = LatentMethod(

@@ -74,12 +74,14 @@ class Sampled(WeightedPoints):
         self.sampler, self.states = sampler, states
         n = sampler.chains * sampler.length
         require_memory(
-            8 * n * self.batch * (2 * f.size["z"] + f.size["k"]), "Sampling", "Use fewer draws."
+            8 * n * self.batch * (2 * f.size["continuous"] + f.size["discrete"]),
+            "Sampling",
+            "Use fewer draws.",
         )
         self._rng, self._base = np.random.default_rng(sampler.seed), None
         self._settled = np.zeros((self.batch, f.units.n), bool)
         if sampler.curvature:
-            self._held = {**values, **f.put("k", states.low + states.sizes // 2)}
+            self._held = {**values, **f.put("discrete", states.low + states.sizes // 2)}
             mode, precision, self._settled = sampler.curvature.mode(self._held, None)
             self._base = mode, precision
         self._chains = chains = self._new_chains()
@@ -108,11 +110,11 @@ class Sampled(WeightedPoints):
         starts = (mode + precision.colour(scales * np.repeat(chains.white[:3], 2, axis=0)))[:, 0]
         starts, held = np.vstack([starts, -mode]), first(self._held)
         others, _, settled = curvature.mode(held, starts, steps=30)
-        heights = f.units.sum("w", f.terms(curvature.at(held, np.vstack([mode, others]))))
+        heights = f.units.sum("terms", f.terms(curvature.at(held, np.vstack([mode, others]))))
         white = precision.whiten(precision.times((others - mode)[:, None]))
-        apart = f.units.sum("z", 1.0 * (abs(others - mode) > precision.sd))
+        apart = f.units.sum("continuous", 1.0 * (abs(others - mode) > precision.sd))
         rival = settled & (apart > 0) & (heights[1:] > heights[0] - 5 - 5 * apart)
-        chains.shift(np.where(rival[:, None, f.units.z], white, 0))
+        chains.shift(np.where(rival[:, None, f.units.continuous], white, 0))
 
     def _new_chains(self) -> Chains:
         shape = self.sampler.chains, self.batch
@@ -169,7 +171,7 @@ class Sampled(WeightedPoints):
     def possible(self) -> np.ndarray:
         """The chains tell, without the annealing that the likelihood takes."""
         f = self.integrand
-        found = np.isfinite(f.units.sum("w", self._chains.terms)).all(axis=0)
+        found = np.isfinite(f.units.sum("terms", self._chains.terms)).all(axis=0)
         return found & np.reshape(f.allowed(self.values), (-1, 1))
 
     @property
@@ -192,14 +194,16 @@ class Sampled(WeightedPoints):
             moved = mode + precision.solve(curvature.slope(values, mode))
             after = BatchedPrecision(curvature.probes, curvature.entries(values, moved))
             stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
-            sound = self._settled & (f.units.sum("z", ~(abs(stretch) < 0.1) * 1.0) == 0)
-            rate = sound[:, f.units.z] / step
+            sound = self._settled & (f.units.sum("continuous", ~(abs(stretch) < 0.1) * 1.0) == 0)
+            rate = sound[:, f.units.continuous] / step
             found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
         return found
 
     def _is_rough(self) -> bool:
         z = self._chains.z(self._white[-32:])[:, 0]
-        found = roughness(self.integrand, {**first(self.values), **self.integrand.put("z", z)})
+        found = roughness(
+            self.integrand, {**first(self.values), **self.integrand.put("continuous", z)}
+        )
         return bool(found.kinked or found.broken)
 
     def _velocities(self, nodes: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -212,9 +216,9 @@ class Sampled(WeightedPoints):
         f, scores = self.integrand, super().complete_scores(nodes)
         if self._motion:
             z = self.locate(nodes)[0]
-            slope = f.gradient("z", {**self.values, **f.put("z", z)})
+            slope = f.gradient("continuous", {**self.values, **f.put("continuous", z)})
             stretch = np.array([one[-1] for one in self._motion])[:, None]
-            scores += f.units.sum("z", slope * self._velocities(nodes, z) + stretch)
+            scores += f.units.sum("continuous", slope * self._velocities(nodes, z) + stretch)
         return scores
 
     def _in_time(self, copies: int) -> list[np.ndarray]:
@@ -274,7 +278,7 @@ class Sampled(WeightedPoints):
             return f.bilinear(moves, values).sum(axis=-1).transpose(2, 3, 0, 1)
         axes = np.broadcast_to(np.eye(p)[:, None, None], (*moves.shape[:-1], p))
         tangents = np.concatenate([moves, axes], axis=-1)
-        images = f.second("z, theta", tangents, "z, theta", values)
+        images = f.second("continuous+theta", tangents, "continuous+theta", values)
         return np.moveaxis(tangents, 0, -2) @ np.moveaxis(images, 0, -1)
 
     @cached_property

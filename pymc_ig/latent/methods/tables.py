@@ -64,7 +64,7 @@ class States:
         self.low = np.where(self.open_below, np.minimum(high, 0) - _FIRST_WINDOW, low).astype(int)
         high = np.where(np.isinf(high), np.maximum(self.low, 0) + _FIRST_WINDOW, high + moves)
         self.sizes = np.maximum(high - self.low + 1, 1).astype(int)
-        start = integrand.size["z"]
+        start = integrand.size["continuous"]
         self.sets = sparse.csr_array(integrand.touched.sets[:, start : start + len(low)])
         self.colours = np.maximum(colour_columns(self.sets), 0)
 
@@ -108,7 +108,9 @@ class States:
         """Return the marginals, given the probability of each state (state, batch)."""
         latent, state = runs(self.sizes)
         value, found = self.low[latent] + state, Moments(mean={}, sd={}, probability={}, state={})
-        for v, start, stop in zip(f.discrete, f.starts["k"], f.starts["k"][1:], strict=False):
+        for v, start, stop in zip(
+            f.discrete, f.starts["discrete"], f.starts["discrete"][1:], strict=False
+        ):
             mine = (start <= latent) & (latent < stop)
             axis = np.arange(value[mine].min(), value[mine].max() + 1)
             p = np.zeros((probabilities.shape[1], stop - start, len(axis)))
@@ -132,7 +134,7 @@ class Tables:
         by_set = np.full((sets.shape[0], len(shape)), -1)
         by_set[sets.row, states.colours[sets.col]] = sets.col
         index, units = integrand.touched.index, integrand.units
-        rows, table = distinct_rows(np.column_stack([by_set[index], units.w]))
+        rows, table = distinct_rows(np.column_stack([by_set[index], units.terms]))
         self.scopes, self.units, self.n_nodes = rows[:, :-1], rows[:, -1], int(shape.prod())
         sizes = np.append(states.sizes, 1)[self.scopes]
         lengths = sizes.prod(axis=1)

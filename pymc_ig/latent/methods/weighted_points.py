@@ -29,7 +29,7 @@ class WeightedPoints(Conditional):
         return self.weights[nodes] < 1e-100
 
     def _latents(self, z: np.ndarray, k: np.ndarray) -> dict:
-        return self.integrand.put("z", z) | self.integrand.put("k", k)
+        return self.integrand.put("continuous", z) | self.integrand.put("discrete", k)
 
     def _passes(self, copies: int = 1) -> Iterator[np.ndarray]:
         (used,) = np.nonzero(~(self.weights.max(axis=(1, 2)) < 1e-18))
@@ -37,13 +37,16 @@ class WeightedPoints(Conditional):
 
     def nodes(self, copies: int = 1) -> Nodes:
         for part in self._passes(copies):
-            yield self._latents(*self.locate(part)), self.weights[part][..., self.integrand.units.w]
+            yield (
+                self._latents(*self.locate(part)),
+                self.weights[part][..., self.integrand.units.terms],
+            )
 
     def complete_scores(self, nodes: np.ndarray) -> np.ndarray:
         """Return each unit's complete-data score at some nodes: (slot, node, batch, unit)."""
         out, seeds = np.empty((self.packing.k, *self.weights[nodes].shape)), self.packing.seeds
         values = {**self.values, **self._latents(*self.locate(nodes))}
-        for part, slopes in self.along(seeds.tangents, "w", values):
+        for part, slopes in self.along(seeds.tangents, "terms", values):
             for which, sums in seeds.by_unit(part, slopes):
                 out[which] = sums
         return out
@@ -87,7 +90,7 @@ class WeightedPoints(Conditional):
         f, units = self.integrand, self.integrand.latent_units()
         probabilities = np.zeros((self.states.sizes.sum(), self.batch))
         for part in self._passes() if f.discrete else ():
-            weights = self.weights[part][..., f.units.k]
+            weights = self.weights[part][..., f.units.discrete]
             probabilities += self.states.histogram(self.locate(part)[1], weights)
         found = self.states.moments(f, probabilities)
         mean, sd = found["mean"], found["sd"]
@@ -115,10 +118,10 @@ class WeightedPoints(Conditional):
         flat = np.moveaxis(total + 2 * offsets, 0, -1).ravel()
         target = rng.random((n, *offsets.shape)) * total[-1] + 2 * offsets
         chosen = (np.searchsorted(flat, target) - offsets * len(total)).clip(0, len(total) - 1)
-        out = [np.zeros((n, self.batch, len(unit))) for unit in (units.z, units.k)]
+        out = [np.zeros((n, self.batch, len(unit))) for unit in (units.continuous, units.discrete)]
         for part in chunks(len(total), self.integrand.width * self.batch):
             located = self.locate(np.arange(part.start, part.stop))
-            for x, new, unit in zip(out, located, (units.z, units.k), strict=True):
+            for x, new, unit in zip(out, located, (units.continuous, units.discrete), strict=True):
                 at = chosen[..., unit] - part.start
                 inside = (at >= 0) & (at < len(new))
                 x[inside] = np.take_along_axis(new, at * inside, axis=0)[inside]

@@ -52,16 +52,18 @@ def roughness(f: Integrand, points: Values) -> Roughness:
     """Return the terms with a kink or a jump in the continuous latents, near a batch of points."""
 
     def slope(values: Values) -> np.ndarray:
-        return np.broadcast_to(f.gradient("z", values), (count(values), f.size["z"]))
+        return np.broadcast_to(
+            f.gradient("continuous", values), (count(values), f.size["continuous"])
+        )
 
-    return Branches(f.graphs, [[]] * len(f.graphs), f.groups["z"], slope).near(points)
+    return Branches(f.graphs, [[]] * len(f.graphs), f.groups["continuous"], slope).near(points)
 
 
 def moving_branches(f: Integrand) -> set[int]:
     """Return the terms with a branch whose place among the latents may move with a parameter."""
 
     def moves(graph: Variable) -> bool:
-        both = downstream([graph], f.groups["z"]) & downstream([graph], f.groups["theta"])
+        both = downstream([graph], f.groups["continuous"]) & downstream([graph], f.groups["theta"])
         nodes = toposort([graph])
         return any(isinstance(scalar_op(n), _BRANCHES) and n.outputs[0] in both for n in nodes)
 

@@ -1,8 +1,13 @@
 """The complete-data log density as local terms, and its derivatives, on flat arrays.
 
-Inputs come in groups, each flattened and joined: "z", the continuous latents in PyMC's sampling
-coordinates; "k", the discrete latents; "theta", all elements of the parameters on the user's
-scale; "y", the data; and "w", a weight for each term. Arrays may have any leading axes.
+Inputs come in groups, each flattened and joined. Arrays may have any leading axes.
+
+- "continuous": the continuous latents z, in PyMC's sampling coordinates.
+- "discrete": the discrete latents k.
+- "theta": all elements of the parameters, on the user's scale.
+- "data": the observed values y.
+- "terms": a weight for each term. A gradient in it is each term's own value.
+- "continuous+data" and "continuous+theta": two groups, joined.
 """
 
 from collections.abc import Sequence
@@ -63,14 +68,14 @@ class Integrand:
             self.example[w] = np.broadcast_to(1.0, x.shape)
         self._ones = {w: self.example[w] for w in weights}
         self.groups = {
-            "z": [v.u if v in moved else v.x for v in self.real],
-            "k": [v.x for v in self.discrete],
+            "continuous": [v.u if v in moved else v.x for v in self.real],
+            "discrete": [v.x for v in self.discrete],
             "theta": [v.x for v in reading.parameters],
-            "y": [v.x for v in self.observed],
-            "w": weights,
+            "data": [v.x for v in self.observed],
+            "terms": weights,
         }
-        self.groups["zy"] = self.groups["z"] + self.groups["y"]
-        self.groups["z, theta"] = self.groups["z"] + self.groups["theta"]
+        self.groups["continuous+data"] = self.groups["continuous"] + self.groups["data"]
+        self.groups["continuous+theta"] = self.groups["continuous"] + self.groups["theta"]
         self.starts = {
             key: np.cumsum([0, *(self.example[x].size for x in group)])
             for key, group in self.groups.items()
@@ -85,7 +90,9 @@ class Integrand:
         self.inputs = {*self._program.inputs, *self._checks.inputs, *self.groups["theta"]}
         self._gradients: dict[str, list[Variable]] = {}
         self._programs: dict[tuple, Program] = {}
-        self._tangents = {x: x.type() for key in ("zy", "theta") for x in self.groups[key]}
+        self._tangents = {
+            x: x.type() for key in ("continuous+data", "theta") for x in self.groups[key]
+        }
 
     def _measure(self) -> None:
         """Find the widths of one parameter value and of one node, and which way to differentiate.
@@ -93,7 +100,7 @@ class Integrand:
         Where the parameters alone make large arrays, as a Gaussian process's Cholesky factor is,
         going `forward` does that work once, and going backward once for every node.
         """
-        least = max(self.size["w"], self.size["z"])
+        least = max(self.size["terms"], self.size["continuous"])
         self.width = self.whole_width = max(self._program.width(self.example), least)
         if self.width > 16 * least and 0 < self.size["theta"] <= 12:
             fixed = {x: x.type.make_constant(self.example[x]) for x in self.groups["theta"]}
@@ -142,12 +149,15 @@ class Integrand:
 
     def terms(self, values: Values) -> np.ndarray:
         """Return the terms. NaN counts as −inf."""
-        terms = self._joined("w", self._program(values))
+        terms = self._joined("terms", self._program(values))
         return np.fmax(terms, -np.inf, out=terms)
 
     def terms_in(self, x: Variable) -> tuple[Program, list[slice]]:
         """Return the program of the tensors of terms that depend on an input, and their places."""
-        used, starts = [i for i, g in enumerate(self.graphs) if depends([g], [x])], self.starts["w"]
+        used, starts = (
+            [i for i, g in enumerate(self.graphs) if depends([g], [x])],
+            self.starts["terms"],
+        )
         if ("terms", x) not in self._programs:
             self._programs["terms", x] = Program([self.graphs[i] for i in used])
         return self._programs["terms", x], [slice(starts[i], starts[i + 1]) for i in used]
@@ -155,7 +165,7 @@ class Integrand:
     def prior_terms(self) -> np.ndarray:
         """Return weights that keep the latents' own terms."""
         own = [name in {v.name for v in self.real} for name in self.owners]
-        return np.repeat(own, np.diff(self.starts["w"])).astype(float)
+        return np.repeat(own, np.diff(self.starts["terms"])).astype(float)
 
     def out_of_range(self, values: Values) -> list[str]:
         """Return the factors with a parameter that these latents put outside its range."""
@@ -175,7 +185,7 @@ class Integrand:
         if group not in self._gradients:
             require_sound_gradients(self.reading.whole)
             graphs = rebuild(self.graphs, visit=_one_solve) if "theta" in group else self.graphs
-            self._gradients[group] = pullback(graphs, self.groups[group], self.groups["w"])
+            self._gradients[group] = pullback(graphs, self.groups[group], self.groups["terms"])
         return self._gradients[group]
 
     def gradient(self, group: str, values: Values) -> np.ndarray:
@@ -186,8 +196,13 @@ class Integrand:
 
     def _slope_sizes(self, point: Values) -> np.ndarray:
         """Return the size of the gradient in the parameters, at arbitrary latents and weights."""
-        z, w = (np.sin(np.arange(1.0, self.size[key] + 1)) for key in "zw")
-        values = {**self.example, **point, **self.put("z", z / 3), **self.put("w", 2 + w)}
+        z, w = (np.sin(np.arange(1.0, self.size[key] + 1)) for key in ("continuous", "terms"))
+        values = {
+            **self.example,
+            **point,
+            **self.put("continuous", z / 3),
+            **self.put("terms", 2 + w),
+        }
         return abs(self.gradient("theta", values))
 
     @cached_property
@@ -214,19 +229,19 @@ class Integrand:
     def _second(self, along: str, group: str) -> Program:
         if (along, group) in self._programs:
             return self._programs[along, group]
-        tangents, weights = [self._tangents[x] for x in self.groups[along]], self.groups["w"]
-        if self.forward and along == "theta" and group in ("z", "zy"):
-            graphs = pullback(self._second(along, "w").outputs, self.groups[group], weights)
+        tangents, weights = [self._tangents[x] for x in self.groups[along]], self.groups["terms"]
+        if self.forward and along == "theta" and group in ("continuous", "continuous+data"):
+            graphs = pullback(self._second(along, "terms").outputs, self.groups[group], weights)
         else:
             graphs = pullback(self._gradient(along), self.groups[group], tangents)
-        if group == "w":
+        if group == "terms":
             graphs = without_cotangents(graphs, weights, tangents, self.example)
         return self._programs.setdefault((along, group), Program(graphs, self.reading.backend))
 
     def second(self, along: str, tangent: np.ndarray, group: str, values: Values) -> np.ndarray:
         """Return the gradient in `group` of the derivative along a tangent.
 
-        For the group "w" that is each term's own derivative.
+        For the group "terms" that is each term's own derivative.
         """
         seeds = {self._tangents[x]: t for x, t in self.put(along, tangent).items()}
         results = self._second(along, group).derivatives({**self._ones, **values, **seeds})
@@ -234,9 +249,9 @@ class Integrand:
 
     @cached_property
     def _bilinear(self) -> tuple[dict[Variable, Variable], Program]:
-        wrt = self.groups["z, theta"]
+        wrt = self.groups["continuous+theta"]
         others = {x: x.type() for x in wrt}
-        once, weights = self._second("z, theta", "w").outputs, self.groups["w"]
+        once, weights = self._second("continuous+theta", "terms").outputs, self.groups["terms"]
         twice = pullback(pullback(once, wrt, weights), weights, list(others.values()))
         example = self.example | {t: self.example[x] for x, t in self._tangents.items()}
         twice = without_cotangents(twice, weights, list(others.values()), example)
@@ -248,10 +263,10 @@ class Integrand:
         With parameter i the latents move by `z[i]`, which is (node, batch, element).
         """
         others, program = self._bilinear
-        along = self.put("z", z) | self.put("theta", np.eye(len(z))[:, None, None])
+        along = self.put("continuous", z) | self.put("theta", np.eye(len(z))[:, None, None])
         seeds = {self._tangents[x]: t[:, None] for x, t in along.items()}
         seeds |= {others[x]: t for x, t in along.items()}
-        found = self._joined("w", program.derivatives({**self._ones, **values, **seeds}))
+        found = self._joined("terms", program.derivatives({**self._ones, **values, **seeds}))
         return np.broadcast_to(found, np.broadcast_shapes(found.shape, (len(z), len(z), 1, 1, 1)))
 
     def is_quadratic(self, group: str) -> bool:
@@ -265,8 +280,10 @@ class Integrand:
 
     def pattern(self, group: str) -> sparse.csr_array:
         """Return the pattern of the Hessian in a group."""
-        if group == "z":  # where every term is small, the terms say as much as the gradient
-            sets = self.touched.sets[:, : self.size["z"]]
+        if (
+            group == "continuous"
+        ):  # where every term is small, the terms say as much as the gradient
+            sets = self.touched.sets[:, : self.size["continuous"]]
             if np.diff(sets.indptr).max() <= 2:
                 return sparse.csr_array(sets.T @ sets)
         return self._reach(self._gradient(group), self.groups[group], True).matrix()
@@ -284,15 +301,19 @@ class Integrand:
 
     @cached_property
     def touched(self) -> Pattern:
-        """The elements of "z", "k" and "y", in that order, on which each term depends."""
-        return self._reach(self.graphs, [x for key in "zky" for x in self.groups[key]], False)
+        """The continuous latents, discrete latents and data on which each term depends."""
+        return self._reach(
+            self.graphs,
+            [x for key in ("continuous", "discrete", "data") for x in self.groups[key]],
+            False,
+        )
 
     @cached_property
     def units(self) -> Units:
         """The parts of the model that are independent given the parameters."""
         factors = [None if name in self.reading.potentials else name for name in self.owners]
         varies = [depends([graph], self.groups["theta"]) for graph in self.graphs]
-        return Units(self.touched, self.size, self.starts["w"], factors, varies)
+        return Units(self.touched, self.size, self.starts["terms"], factors, varies)
 
     @cached_property
     def _user_scale(self) -> Program:
@@ -305,7 +326,10 @@ class Integrand:
 
     def latent_units(self) -> dict[str, np.ndarray]:
         """Return the unit of each of the latents' elements on the user's scale."""
-        wrt, units = self.groups["z"] + self.groups["k"], np.append(self.units.z, self.units.k)
+        wrt, units = (
+            self.groups["continuous"] + self.groups["discrete"],
+            np.append(self.units.continuous, self.units.discrete),
+        )
         found = {}
         patterns = dependence(self._user_scale.outputs, wrt, self.example)
         for v, p in zip(self.real + self.discrete, patterns, strict=True):

@@ -25,7 +25,7 @@ class Units:
         varies: Sequence[bool],
     ) -> None:
         sets, (n_sets, n) = touched.sets, touched.sets.shape
-        n_latent, loose = n - size["y"], touched.counts() == 0
+        n_latent, loose = n - size["data"], touched.counts() == 0
         # The graph's nodes are the sets, the elements, and the terms that touch none of those.
         node = np.where(loose, n_sets + n + np.cumsum(loose) - 1, touched.index)
         total = n_sets + n + int(loose.sum())
@@ -46,7 +46,8 @@ class Units:
         first = np.full(n_labels, len(ordered))
         np.minimum.at(first, ordered, np.arange(len(ordered)))
         numbers, self.n = np.argsort(np.argsort(first))[ordered], int((first < len(ordered)).sum())
-        self.y, self.z, self.k, self.w = np.split(numbers, np.cumsum([size[key] for key in "yzk"]))
+        splits = np.cumsum([size["data"], size["continuous"], size["discrete"]])
+        self.data, self.continuous, self.discrete, self.terms = np.split(numbers, splits)
 
     def sum(self, group: str, x: np.ndarray) -> np.ndarray:
         """Add up the last axis, which runs over a group's elements, within each unit."""

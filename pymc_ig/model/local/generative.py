@@ -36,7 +36,7 @@ class Generative(PriorPredictive):
         moved = [v for v in integrand.real if v.transform is not None]
         self._latent_u = [v.u for v in moved]
         self._to_latent_u = Program([reading.transformed(v, "forward", v.x) for v in moved])
-        self._kept = [*integrand.groups["z"], *integrand.groups["k"], *reading.data]
+        self._kept = [*integrand.groups["continuous"], *integrand.groups["discrete"], *reading.data]
         super().__init__(reading, {})
         self._require_continuous()
         self.overhead = 20_000 * (self._below.slow or bool(self.overhead))
@@ -55,7 +55,7 @@ class Generative(PriorPredictive):
         found = roughness(graphs, self.wrt, values)
         for i, used in found.broken.items():
             raise bayesian.jump(f.owners[i], self.names(used))
-        units = self.units | {z: np.ones(f.example[z].shape) for z in f.groups["z"]}
+        units = self.units | {z: np.ones(f.example[z].shape) for z in f.groups["continuous"]}
         for v in filter(lambda v: is_handwritten(v.rv), f.observed):
             rows = pt.add(
                 *(g.sum() for g, name in zip(graphs, f.owners, strict=True) if name == v.name)
