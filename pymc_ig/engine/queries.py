@@ -45,11 +45,11 @@ def value_inputs(node: Apply) -> Sequence[Variable]:
 
 def downstream(outputs: Sequence[Variable], sources: Iterable[Variable]) -> set[Variable]:
     """Return the variables in the graph whose values depend on a source, and the sources."""
-    found = set(sources)
+    reached = set(sources)
     for node in toposort(outputs):
-        if not found.isdisjoint(value_inputs(node)):
-            found.update(node.outputs)
-    return found
+        if not reached.isdisjoint(value_inputs(node)):
+            reached.update(node.outputs)
+    return reached
 
 
 def depends(outputs: Sequence[Variable], sources: Iterable[Variable]) -> bool:
@@ -69,13 +69,13 @@ def is_linear(node: Apply, varying: set[Variable]) -> bool:
 
 def affine(outputs: Sequence[Variable], sources: Sequence[Variable]) -> set[Variable]:
     """Return the variables that the sources reach by affine steps and moves of data alone."""
-    varying, found = downstream(outputs, sources), set(sources)
+    varying, reached = downstream(outputs, sources), set(sources)
     for node in toposort(outputs):
         moving = [v for v in value_inputs(node) if v in varying]
         moves = isinstance(node.op, BaseSubtensor | SpecifyShape) and is_float(node.outputs[0])
-        if moving and found.issuperset(moving) and (moves or is_linear(node, varying)):
-            found.update(node.outputs)
-    return found
+        if moving and reached.issuperset(moving) and (moves or is_linear(node, varying)):
+            reached.update(node.outputs)
+    return reached
 
 
 def is_float(v: Variable) -> bool:

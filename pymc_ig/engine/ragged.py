@@ -16,14 +16,14 @@ from pymc_ig.engine.queries import free_inputs, value_inputs
 
 def ragged(outputs: Sequence[Variable]) -> set[Variable]:
     """Return the variables whose shapes change with the inputs' values, as `x[x > 0]` does."""
-    varying, found = set(free_inputs(outputs)), set[Variable]()
+    varying, resized = set(free_inputs(outputs)), set[Variable]()
     for node in toposort(outputs):
-        inherits = not found.isdisjoint(node.inputs)
+        inherits = not resized.isdisjoint(node.inputs)
         if inherits or not varying.isdisjoint(value_inputs(node)):
             varying.update(node.outputs)
             if inherits or not varying.isdisjoint(_sizes(node)):
-                found.update(v for v in node.outputs if None in getattr(v.type, "shape", ()))
-    return found
+                resized.update(v for v in node.outputs if None in getattr(v.type, "shape", ()))
+    return resized
 
 
 def _sizes(node: Apply) -> Sequence[Variable]:

@@ -51,11 +51,13 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
 
     def visit(node: Apply) -> list[Variable] | None:
         rule, out = _RULES.get(type(scalar_op(node))), node.outputs[0]
-        found = rule(*node.inputs) if rule else None
-        if found is None or found.type.dtype != out.type.dtype:
+        simpler = rule(*node.inputs) if rule else None
+        if simpler is None or simpler.type.dtype != out.type.dtype:
             return None
         return (
-            [out.type.filter_variable(found)] if found.broadcastable == out.broadcastable else None
+            [out.type.filter_variable(simpler)]
+            if simpler.broadcastable == out.broadcastable
+            else None
         )
 
     return rebuild(outputs, visit=visit)

@@ -164,11 +164,13 @@ class Blanket(svg.Drawable):
         table = np.tile(start, (max(batch, default=1), 1))
         for at, x in columns:
             table[:, at] = x
-        if len(missing := needed[np.isnan(table).any(axis=0) & ~observed]):
+        missing = needed[np.isnan(table).any(axis=0) & ~observed]
+        if len(missing):
             raise ValueError(f"The density also needs values for {graph.mention(missing)}.")
         assert graph.reading is not None
         whole, low, high = element_ranges(graph.reading, graph.starts, needed)
-        if len(wrong := needed[(~np.isfinite(table) | (whole & (table % 1 != 0))).any(axis=0)]):
+        wrong = needed[(~np.isfinite(table) | (whole & (table % 1 != 0))).any(axis=0)]
+        if len(wrong):
             raise ValueError(f"Give finite values, whole if discrete, for {graph.mention(wrong)}.")
         inside = np.clip(table, low, high)
         logp = np.where((table == inside).all(1), sums(sums.local.example, inside)[:, 0], -np.inf)

@@ -51,10 +51,10 @@ class FactorGraph(svg.Drawable):
     @property
     def variables(self) -> pd.DataFrame:
         """A row for each random variable: distribution, shape, plates and observed flag."""
-        found = self._graph.variables
-        rows = [(v.distribution, v.layout.shape, v.plates, v.observed) for v in found]
+        variables = self._graph.variables
+        rows = [(v.distribution, v.layout.shape, v.plates, v.observed) for v in variables]
         return pd.DataFrame(
-            rows, [v.name for v in found], ["distribution", "shape", "plates", "observed"]
+            rows, [v.name for v in variables], ["distribution", "shape", "plates", "observed"]
         )
 
     def __repr__(self) -> str:

@@ -8,8 +8,8 @@ from pymc_ig.core.memory import require_memory
 
 LogDensity = Callable[[np.ndarray], np.ndarray]  # (batch, element) to (batch, unit)
 
-_STEPS_OUT = 16
-_SHRINKS = 200
+_STEPS_OUT = 16  # the most widths by which a slice's interval grows (Neal 2003, m)
+_SHRINKS = 200  # far more than it takes to shrink an interval to rounding
 
 
 class Enumeration:
@@ -36,7 +36,8 @@ class Enumeration:
         if self.excess is not None:
             logp[self.excess] = -np.inf
         top = logp.max(axis=0)
-        if not (finite := np.isfinite(top)).all():
+        finite = np.isfinite(top)
+        if not finite.all():
             logp[:, ~finite], top[~finite] = 0, 0
         weights = np.exp(logp - top)
         for row, before in zip(weights[1:], weights, strict=False):
@@ -75,8 +76,9 @@ def slice_draw(
             below = trial < x
             left, right = np.where(below, trial, left), np.where(below, right, trial)
         accepted = (logp(np.where(waiting, trials, new)) > level) & waiting
-        found = accepted.any(axis=0)
-        new = np.where(found, trials[accepted.argmax(axis=0), np.arange(n)], new)
-        if not (waiting := waiting & ~found).any():
+        moved = accepted.any(axis=0)
+        new = np.where(moved, trials[accepted.argmax(axis=0), np.arange(n)], new)
+        waiting = waiting & ~moved
+        if not waiting.any():
             break
     return new

@@ -68,11 +68,11 @@ def _matches(text: str, axes: Sequence[DimLabels]) -> Iterator[tuple[int, ...]]:
     cuts = [i for i, c in enumerate(text) if c == ","] if len(axes) > 1 else [len(text)]
     for cut in cuts:
         for head in dict.fromkeys([text[:cut], text[:cut].strip()]):
-            if (at := axes[0].find(head)) is not None:
+            at = axes[0].find(head)
+            if at is not None:
                 tail = text[cut + 1 :].removeprefix(" ")
-                yield from (
-                    (at, *rest) for rest in (_matches(tail, axes[1:]) if axes[1:] else [()])
-                )
+                endings = _matches(tail, axes[1:]) if axes[1:] else [()]
+                yield from ((at, *rest) for rest in endings)
 
 
 def stems(label: str) -> list[str]:

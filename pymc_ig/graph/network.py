@@ -99,7 +99,7 @@ class Network:
 
     def find(self, labels: Labels, where: str, computed: bool = False) -> np.ndarray:
         """Return the nodes with these labels. With `computed`, a Deterministic means its inputs."""
-        found = [np.zeros(0, int)]
+        chosen = [np.zeros(0, int)]
         for label in listed(labels, where):
             nodes, is_node = self.lookup(label, where)
             if not (is_node or computed):
@@ -107,8 +107,8 @@ class Network:
                     f"{label!r} is a Deterministic, which is no node of the graph. Ask about the "
                     f"random variables behind it: {self.mention(nodes)}."
                 )
-            found.append(nodes)
-        return np.unique(np.concatenate(found))
+            chosen.append(nodes)
+        return np.unique(np.concatenate(chosen))
 
     def mention(self, nodes: np.ndarray) -> str:
         """Name a few of the nodes for a message."""

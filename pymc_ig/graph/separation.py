@@ -83,10 +83,15 @@ class Separation:
 
     def _known(self, given: Labels) -> np.ndarray:
         """Return the given nodes. A Deterministic may be given only where it adds nothing."""
-        found = {label: self.network.lookup(label, "given=") for label in listed(given, "given=")}
-        known = np.concatenate([np.zeros(0, int), *(x for x, is_node in found.values() if is_node)])
-        for label, (nodes, is_node) in found.items():
-            if not is_node and len(missing := np.setdiff1d(nodes, known)):
+        looked_up = {
+            label: self.network.lookup(label, "given=") for label in listed(given, "given=")
+        }
+        known = np.concatenate(
+            [np.zeros(0, int), *(x for x, is_node in looked_up.values() if is_node)]
+        )
+        for label, (nodes, is_node) in looked_up.items():
+            missing = np.setdiff1d(nodes, known)
+            if not is_node and len(missing):
                 raise NotDefinedError(
                     f"{label!r} is a Deterministic, and the graph cannot tell what knowing it "
                     f"reveals. Give the variables behind it: {self.network.mention(missing)}."
@@ -102,15 +107,15 @@ class Separation:
                 f"{len(nodes):,} nodes make too many pairs to list. Name at most {MOST_NODES} in "
                 "among=, use elements=False, or test one statement with d_separated."
             )
-        labels, found = dict(zip(nodes, net.labels(nodes), strict=True)), []
+        labels, statements = dict(zip(nodes, net.labels(nodes), strict=True)), []
         for a, b in combinations(nodes, 2):
             inside = self._ancestral(np.array([a, b]))
             factors = net.touching[[b]].indices
             wall = np.setdiff1d(net.scopes[factors[inside[self.n + factors]]].indices, [b])
             if a not in wall:
                 given = wall[self._spread(np.array([a]), inside, wall)[wall]]
-                found.append(Independence(labels[a], labels[b], tuple(net.labels(given))))
-        return found
+                statements.append(Independence(labels[a], labels[b], tuple(net.labels(given))))
+        return statements
 
     def pieces(self) -> tuple[int, int]:
         """Return the numbers of connected components and of independent loops."""

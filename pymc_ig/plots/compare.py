@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 VISUALS = dict.fromkeys(
     ["estimate", "error", "reference", "separator", "missing", "caption", "legend"], True
 )
-_LONGEST_NAME = 32
+_LONGEST_NAME = 32  # characters that fit beside a panel
 
 
 class _Series(NamedTuple):
@@ -154,7 +154,8 @@ def _panel(
         ]
         canvas.points("estimate", target, x, y, s.mark, tips)
         key[s.label] = ("estimate", s.mark)
-        if s.column == "elpd" and (flagged := table["diag_elpd"].to_numpy()[has] != "").any():
+        flagged = table["diag_elpd"].to_numpy()[has] != "" if s.column == "elpd" else np.False_
+        if flagged.any():
             canvas.points("estimate", target, x[flagged], y[flagged], CROSS)
             key["LOO in doubt"] = ("estimate", CROSS)
         ends += [x - error, x + error]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 VISUALS = dict.fromkeys(["trace", "iteration", "unconverged", "caption", "legend"], True)
 _LEAST = 1e-9  # a smaller gap is rounding
-_MOST_MARKED = 60
+_MOST_MARKED = 60  # iterations whose markers do not yet merge into the line
 
 
 def plot_convergence(

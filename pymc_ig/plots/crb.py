@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from arviz_base.labels import Labeller
     from arviz_plots import PlotCollection
 
-MOST_ROWS = 50
+MOST_ROWS = 50  # elements that each get a labelled row
 VISUALS = {
     "posterior_error": True,
     "bound": True,

@@ -29,8 +29,8 @@ from pymc_ig.plots.elements import (
 )
 
 PANELS = ("error", "efficiency")
-MOST_NAMED_ALARMS = 20
-_BAND_PIXELS = 880
+MOST_NAMED_ALARMS = 20  # more labels would cover the points
+_BAND_PIXELS = 880  # the width of a panel of bands, against which labels are fitted
 
 
 class Rows:

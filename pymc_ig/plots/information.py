@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 
 KINDS = ("matrix", "partial_correlation")
 VISUALS = {"heatmap": True, "separator": True, "block_label": True, "value": True}
-MOST_CELLS = 200
-MOST_LABELS = 40
-MOST_VALUES = 8
+MOST_CELLS = 200  # along a side; beyond that a cell stands for several rows
+MOST_LABELS = 40  # along a side, that can be read
+MOST_VALUES = 8  # rows up to which each cell has room for its number
 
 
 def plot_information(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from arviz_base.labels import Labeller
     from arviz_plots import PlotCollection
 
-MOST_PANELS = 24
+MOST_PANELS = 24  # that one figure can show
 VISUALS = dict.fromkeys(
     ["mse", "error_bar", "link", "bound", "bound_error", *FLAGS, "target", "separator"], True
 ) | {"caption": True, "legend": True}
@@ -173,13 +173,23 @@ def _caption(
     study: xr.DataTree, groups: Groups, kinds: list[str], who: str | None, panels: list[Panel]
 ) -> str:
     """Say what the bound holds for, and what the picture leaves out."""
-    parts = ["Bars are ± 2 standard errors."] * bool(who) + [CONDITIONS[kind] for kind in kinds]
+    parts = ["Bars are ± 2 standard errors."] if who else []
+    parts += [CONDITIONS[kind] for kind in kinds]
     if any(np.isnan(panel.arrays["bound"]).all() for panel in panels):
         parts.append("Where no bound is drawn, the study's notes say why.")
-    for name in groups["counts"].get_index(who) if who else ():
-        n = {key: int(x.sum()) for key, x in groups["counts"].sel({who: name}).items()}
-        counts = [f"{n['failed']:,} failed and are left out"] * (n["failed"] > 0)
-        counts += [f"{n['unconverged']:,} did not converge and are kept"] * (n["unconverged"] > 0)
-        if counts:
-            parts.append(f"{name}: of {n['used'] + n['failed']:,} replicates, {'; '.join(counts)}.")
-    return " ".join(parts + ["The study was cut short."] * bool(study.attrs.get("interrupted")))
+    if who:
+        parts += _troubled_replicates(groups["counts"], who)
+    if study.attrs.get("interrupted"):
+        parts.append("The study was cut short.")
+    return " ".join(parts)
+
+
+def _troubled_replicates(counts: xr.Dataset, who: str) -> Iterator[str]:
+    """Yield a sentence for each estimator that failed or did not converge in some replicates."""
+    for name in counts.get_index(who):
+        n = {key: int(x.sum()) for key, x in counts.sel({who: name}).items()}
+        troubles = [f"{n['failed']:,} failed and are left out"] if n["failed"] else []
+        if n["unconverged"]:
+            troubles.append(f"{n['unconverged']:,} did not converge and are kept")
+        if troubles:
+            yield f"{name}: of {n['used'] + n['failed']:,} replicates, {'; '.join(troubles)}."

@@ -22,7 +22,7 @@ from pymc_ig.plots.drawing.axes import (
 from pymc_ig.plots.drawing.canvas import CROSS, SEPARATOR, Canvas, Mark
 from pymc_ig.plots.drawing.colors import RED
 
-MOST_LABELLED = 40
+MOST_LABELLED = 40  # positions along x whose labels can be read
 FLAGS = {
     "biased": ("below the bound through bias", Mark("ring", "B0", 16, edge="B1")),
     "below": ("below the bound: see the notes", Mark("diamond", "B0", 20, edge="B1")),
@@ -147,7 +147,8 @@ def draw_panel(
         ]
         canvas.points("mse", target, x[known], y[known], mark._replace(size=mark.size * zoom), tips)
         # In a single study every element shares the fits, so the caption says it all.
-        if (on := arrays["trouble"][row] & known).any() and not panel.sizes:
+        on = arrays["trouble"][row] & known
+        if on.any() and not panel.sizes:
             label, look = FLAGS["trouble"]
             canvas.points("trouble", target, x[on], y[on], look)
             key[label] = ("trouble", look)

@@ -25,7 +25,7 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import INEQUALITIES, downstream, is_float, is_impossible, scalar_op
 from pymc_ig.numerics.passes import passes
 
-_STRETCHES = (1.25, 2.0, 3.5)
+_SPREADS = (1.25, 2.0, 3.5)  # factors by which the points are moved out from their mean
 _TRIALS = 4  # crossings followed for each branch
 
 
@@ -116,7 +116,8 @@ class Branches:
             for node in nodes:
                 if node not in states:
                     states[node] = _state(node, varying) if node.inputs else None
-                if (state := states[node]) is not None:
+                state = states[node]
+                if state is not None:
                     self._owners.setdefault(state, []).append(i)
         self._states = list(self._owners)
         self._state_program, self._terms = Program(self._states), Program(terms)
@@ -127,16 +128,18 @@ class Branches:
 
     def near(self, points: Values) -> Roughness:
         """Return the roughness among a batch of points and within 3.5 times their spread."""
-        found = Roughness({i for i, (kink, _) in enumerate(self._hidden) if kink}, {})
+        roughness = Roughness({i for i, (kink, _) in enumerate(self._hidden) if kink}, {})
         for i, (_, jumps) in enumerate(self._hidden):
-            for pattern in dependence(jumps, self._wrt, points) if jumps else ():
-                found.broken[i] = found.broken.get(i, False) | (pattern.column_counts() > 0)
+            if not jumps:
+                continue
+            for pattern in dependence(jumps, self._wrt, points):
+                roughness.broken[i] = roughness.broken.get(i, False) | (pattern.column_counts() > 0)
         self._width = max(p.width(points) for p in (self._state_program, self._terms))
         points = {**points, **{v: spread(points[v], v, (count(points),)) for v in self._wrt}}
         points = thinned(points, max(budget.KINK_SEARCH // self._width, 12))
         probes = [{v: np.roll(points[v], 1, axis=0) for v in self._wrt}] + [
             {v: points[v] + (k - 1) * (points[v] - points[v].mean(axis=0)) for v in self._wrt}
-            for k in _STRETCHES
+            for k in _SPREADS
         ]
         here = self._watch(points)
         flipped = [np.zeros(x.shape[1], bool) for x in here]
@@ -150,16 +153,16 @@ class Branches:
                 for i in at[np.linspace(0, len(at) - 1, min(room, len(at)), dtype=int)]:
                     trials.append((b, i % change.shape[1], i // change.shape[1], p))
         if not trials:
-            return found
+            return roughness
         kinks, breaks = self._cross(points, probes, trials)
         for b in {t[0] for t, kink in zip(trials, kinks, strict=True) if kink}:
-            found.kinked.update(self._owners[self._states[b]])
+            roughness.kinked.update(self._owners[self._states[b]])
         for b in {t[0] for t, broken in zip(trials, breaks, strict=True) if broken}:
             (pattern,) = dependence([self._states[b]], self._wrt, points)
             used = pattern.moved(pattern.index.ravel()[flipped[b]]).column_counts() > 0
             for i in self._owners[self._states[b]]:
-                found.broken[i] = found.broken.get(i, False) | used
-        return found
+                roughness.broken[i] = roughness.broken.get(i, False) | used
+        return roughness
 
     def _cross(
         self, points: Values, probes: Sequence[Values], trials: Sequence[tuple[int, int, int, int]]
@@ -186,7 +189,7 @@ class Branches:
         origin, inner, outer = (self._logp(at(t)) for t in (0 * low, low, high))
         scale = np.hstack([points[v].std(axis=0).ravel() for v in self._wrt])
         with np.errstate(invalid="ignore"):
-            # Where the density has faded away, as at an overflow, what follows does not matter.
+            # Where the density has vanished, as at an overflow, what follows does not matter.
             matters = (inner - origin).min(axis=1) > -15
             broken = ~(abs((outer - inner).sum(axis=1)) < 1e-3)
             slope = self._gradient or (lambda _: np.zeros((len(trials), 1)))

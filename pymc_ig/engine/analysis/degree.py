@@ -34,19 +34,19 @@ def degree(outputs: Sequence[Variable], sources: Sequence[Variable]) -> float:
 
 
 def _degrees(outputs: Sequence[Variable], given: Mapping[Variable, float]) -> list[float]:
-    outputs, found = inline(outputs), dict(given)
+    outputs, degrees = inline(outputs), dict(given)
     for node in toposort(outputs):
-        moving = {v for v in value_inputs(node) if found.get(v)}
+        moving = {v for v in value_inputs(node) if degrees.get(v)}
         if not moving:
             continue
-        inputs = [found[v] if v in moving else 0.0 for v in node.inputs]
+        inputs = [degrees[v] if v in moving else 0.0 for v in node.inputs]
         if isinstance(node.op, Scan):
             results = _through_scan(node.op, inputs)
         else:
             results = [_through(node, inputs)] * len(node.outputs)
         for v, d in zip(node.outputs, results, strict=True):
-            found[v] = d if is_float(v) or not d else np.inf
-    return [found.get(v, 0.0) for v in outputs]
+            degrees[v] = d if is_float(v) or not d else np.inf
+    return [degrees.get(v, 0.0) for v in outputs]
 
 
 def _through(node: Apply, inputs: list[float]) -> float:

@@ -218,7 +218,8 @@ def _loop(op: Scan, call: Call) -> list[Pattern]:
     except _TooLongError:
         return everything
     sets = table.sets()
-    return [Pattern(sets, index) for index in (result if len(call.shapes) > 1 else [result])]
+    indices = result if len(call.shapes) > 1 else [result]
+    return [Pattern(sets, index) for index in indices]
 
 
 def _step_patterns(op: Scan, call: Call) -> list[Pattern]:

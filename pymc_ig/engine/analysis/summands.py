@@ -39,8 +39,9 @@ def split(total: Variable, example: Values) -> list[Variable]:
     for node in toposort([opened]):
         v, operands = node.outputs[0], _operands(node.outputs[0])
         usable = v in counts and operands and resized.isdisjoint([v, *operands])
-        if usable and counts[v].any() and (found := _worth_opening(node, counts, through)):
-            through[v] = found
+        places = _worth_opening(node, counts, through) if usable and counts[v].any() else []
+        if places:
+            through[v] = places
     if opened not in through:
         return [total]
     parts, stack = [], [(opened, pt.constant(np.ones((1,) * opened.type.ndim)))]
@@ -102,10 +103,10 @@ def _worth_opening(
     operands = _operands(node.outputs[0])
     if _is_product(node):
         finer = operands[0] in through or counts[operands[0]].max(initial=0) < total.max()
-        return [node.inputs.index(operands[0])] * bool(finer)
+        return [node.inputs.index(operands[0])] if finer else []
     if isinstance(node.op, Sum):
         widest = counts[operands[0]].max(reduced_axes(node.op, operands[0].type.ndim), initial=0)
-        return [0] * bool(operands[0] in through or np.any(widest < total))
+        return [0] if operands[0] in through or np.any(widest < total) else []
     if isinstance(op, ps.Add | ps.Sub):
         whole = any(v not in through and np.all(counts[v] == total) for v in operands)
         return [] if whole else list(range(len(operands)))

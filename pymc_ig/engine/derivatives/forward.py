@@ -25,23 +25,24 @@ from pymc_ig.engine.rewrite import rebuild
 
 def scans(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Apply]:
     """Return the loops that carry a derivative, in order."""
-    found = [node for node in toposort(outputs, blockers=wrt) if isinstance(node.op, Scan)]
-    varying = downstream(outputs, wrt) if found else set()
-    return [node for node in found if any(v in varying and is_float(v) for v in node.inputs)]
+    loops = [node for node in toposort(outputs, blockers=wrt) if isinstance(node.op, Scan)]
+    varying = downstream(outputs, wrt) if loops else set()
+    return [node for node in loops if any(v in varying and is_float(v) for v in node.inputs)]
 
 
 def along(
     outputs: Sequence[Variable], wrt: Sequence[Variable], tangents: Sequence[Variable]
 ) -> list[Variable]:
     """Return the outputs' derivatives along the tangents."""
-    if not (loops := scans(outputs, wrt)):
+    loops = scans(outputs, wrt)
+    if not loops:
         return pushforward(outputs, wrt, tangents)
     varying, known = downstream(outputs, wrt), dict(zip(wrt, tangents, strict=True))
     cuts: dict[Variable, Variable] = {}
 
     def between_loops(graphs: Sequence[Variable]) -> list[Variable]:
-        found = pushforward(rebuild(graphs, cuts), list(known), list(known.values()))
-        return rebuild(found, {cut: v for v, cut in cuts.items()})
+        slopes = pushforward(rebuild(graphs, cuts), list(known), list(known.values()))
+        return rebuild(slopes, {cut: v for v, cut in cuts.items()})
 
     for node in loops:
         moving = [i for i, v in enumerate(node.inputs) if v in varying and is_float(v)]

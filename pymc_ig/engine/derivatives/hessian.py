@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from scipy import sparse
 
 from pymc_ig.engine.batches import Values, count, first, select
-from pymc_ig.engine.derivatives.jacobian import Jacobian, SymmetricJacobian
+from pymc_ig.engine.derivatives.jacobian import Coloured, Jacobian, SymmetricJacobian
 from pymc_ig.engine.derivatives.reverse import grad, pullback
 from pymc_ig.engine.program import Program
 from pymc_ig.engine.queries import downstream, is_float, is_foreign, is_linear, scalar_op
@@ -79,7 +79,9 @@ class Hessian:
         self._jacobian = Jacobian(heads, wrt, example, backend)
         self._outer = SymmetricJacobian(slopes, self._cuts, example, backend)
         self._inner = SymmetricJacobian(pullback(heads, wrt, self._slopes), wrt, example, backend)
-        varying = [self._outer, self._inner] + [self._jacobian] * (not self._jacobian.is_constant)
+        varying: list[Coloured] = [self._outer, self._inner]
+        if not self._jacobian.is_constant:
+            varying.append(self._jacobian)
         self.width = max(self._head_program.width(example), *(j.width(example) for j in varying))
 
     def _extend(self, values: Values, slopes: bool) -> dict[Variable, np.ndarray]:

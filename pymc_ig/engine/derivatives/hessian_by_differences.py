@@ -32,7 +32,8 @@ class DifferencedHessian:
             sd = abs(self._along(point, x, first).diagonal()) ** -0.5
         # An element that is nearly 0 needs a longer step, but not one across the edge of its range.
         matrix = self._along(point, x, np.where(np.isfinite(sd), _STEP * sd, first).clip(max=first))
-        if (short := np.isfinite(sd) & (first < 1e-3 * _STEP * sd)).any():
+        short = np.isfinite(sd) & (first < 1e-3 * _STEP * sd)
+        if short.any():
             longer = self._along(point, x, np.where(short, _STEP * sd, first))
             matrix = np.where(short[:, None] & np.isfinite(longer), longer, matrix)
         return Gram([], sparse.csr_array(-(matrix + matrix.T) / 2))

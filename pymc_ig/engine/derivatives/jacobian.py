@@ -203,12 +203,12 @@ class Jacobian(Coloured):
         if self._kept is not None:
             return self._kept
         entries, dense = self._read(values, self._rows, self.colours[self._cols], len(self._dense))
-        found = BatchJacobian(
+        jacobian = BatchJacobian(
             dense, self._dense, Entries(self._rows, self._cols, entries, self.shape)
         )
         if self.is_constant and len(dense) == 1:
-            self._kept = found
-        return found
+            self._kept = jacobian
+        return jacobian
 
 
 class SymmetricJacobian(Coloured):

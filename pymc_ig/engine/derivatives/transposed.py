@@ -27,8 +27,9 @@ def without_cotangents(
     idle = downstream(outputs, cotangents) - downstream(outputs, tangents) - ragged(outputs)
     used = {v: None for n in toposort(outputs) if idle.isdisjoint(n.outputs) for v in n.inputs}
     values, zeros = _generic(example, cotangents), dict[Variable, Variable]()
-    while edge := [v for v in used if v in idle and isinstance(v.type, pt.TensorType)]:
-        edge, used = [v for v in edge if is_float(v) and v not in zeros], {}
+    while used:
+        tensors = [v for v in used if v in idle and isinstance(v.type, pt.TensorType)]
+        edge, used = [v for v in tensors if is_float(v) and v not in zeros], {}
         for v, x in zip(edge, evaluate(edge, values), strict=True):
             if (abs(x) > 0).any():
                 used |= dict.fromkeys(v.owner.inputs)

@@ -37,8 +37,9 @@ def deferring(function: Kernel, node: Apply) -> Kernel:
 
     def run(*args: Any) -> Any:
         needed = args[:1] if isinstance(node.op, IfElse) else args
-        if failures := [x for x in needed if isinstance(x, Failure)]:
-            return failed(failures[0])
+        for x in needed:
+            if isinstance(x, Failure):
+                return failed(x)
         try:
             return function(*args)
         except Diverged:

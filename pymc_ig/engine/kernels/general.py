@@ -56,7 +56,8 @@ def _unchanged(op: Op, node: Apply) -> Kernel:
 @kernel.register(CAReduce)
 def _reduce(op: CAReduce, node: Apply) -> Kernel:
     ndim = node.inputs[0].type.ndim
-    axes = tuple(a - ndim for a in (range(ndim) if op.axis is None else op.axis) if a < ndim)
+    named = range(ndim) if op.axis is None else op.axis
+    axes = tuple(a - ndim for a in named if a < ndim)
     dtype = working_dtype(node.outputs[0].type.dtype)
     if not getattr(op.scalar_op, "nfunc_spec", None):
         return looped(performed(node), node.inputs)

@@ -42,20 +42,20 @@ def _one_by_one(
     """
     lost, inputs = getattr(stream, "lost", None), node.inputs[2:]
     params = [spread(np.asarray(x), v, stream.batch) for x, v in zip(params, inputs, strict=True)]
-    found = {}
+    drawn = {}
     for at in np.ndindex(stream.batch):
         try:
-            found[at] = np.asarray(draw(stream.rng, *(x[*at, ...] for x in params), size))
+            drawn[at] = np.asarray(draw(stream.rng, *(x[*at, ...] for x in params), size))
         except ValueError as error:
             if lost is None:
                 raise OutOfRange(str(error)) from error
             lost[at] = True
-    if not found:
+    if not drawn:
         raise OutOfRange("no draw has its parameters in range")
     if isinstance(stream, Watched):
         stream.looped = True
-    filler = next(iter(found.values()))
-    draws = [found.get(at, filler) for at in np.ndindex(stream.batch)]
+    filler = next(iter(drawn.values()))
+    draws = [drawn.get(at, filler) for at in np.ndindex(stream.batch)]
     return np.reshape(draws, stream.batch + filler.shape)
 
 

@@ -10,7 +10,10 @@ from pymc_ig.graph.export.attributes import edge_roles, factor_kinds
 from pymc_ig.graph.network import Network
 
 MAX_SIZE = 1500  # nodes, factors and edges together
-SHADE, FACTOR, TARGET, MEMBER = "#d9d9d9", "#333333", "#d55e00", "#0072b2"
+SHADE = "#d9d9d9"  # of an observed node
+FACTOR = "#333333"
+TARGET = "#d55e00"  # of the nodes whose blanket is drawn
+MEMBER = "#0072b2"  # of the nodes in that blanket
 
 
 class TooLargeError(ValueError):
@@ -111,7 +114,7 @@ def _dot_lines(drawing: Picture) -> list[str]:
             style = f"label={_quoted(plate)} labeljust=r labelloc=b style=rounded fontsize=11"
             body = [f"subgraph cluster_{i} {{", *(f"\t{x}" for x in (style, *body)), "}"]
         lines += body
-    lines += [f"{a} -> {b}" + " [dir=none]" * (not arrow) for a, b, arrow in drawing.edges]
+    lines += [f"{a} -> {b}{'' if arrow else ' [dir=none]'}" for a, b, arrow in drawing.edges]
     return [f"\t{line}\n" for line in lines]
 
 
@@ -142,7 +145,9 @@ def to_mermaid(drawing: Picture) -> str:
         lines += body
     lines += [f"{a} {'-->' if arrow else '---'} {b}" for a, b, arrow in drawing.edges]
     for node in drawing.nodes:
-        style = [f"fill:{SHADE}"] * node.observed
-        style += [f"stroke:{node.colour},stroke-width:3px"] * bool(node.colour)
-        lines += [f"style {node.id} {','.join(style)}"] * bool(style)
+        style = [f"fill:{SHADE}"] if node.observed else []
+        if node.colour:
+            style.append(f"stroke:{node.colour},stroke-width:3px")
+        if style:
+            lines.append(f"style {node.id} {','.join(style)}")
     return "flowchart TB\n" + "".join(f"    {line}\n" for line in lines)

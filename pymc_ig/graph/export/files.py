@@ -19,7 +19,8 @@ from pymc_ig.graph.export.dot import Picture, to_dot, to_mermaid
 from pymc_ig.graph.export.svg import to_svg
 from pymc_ig.graph.network import Network, Variable
 
-FORMAT, VERSION = "pymc-ig factor graph", 1
+FORMAT = "pymc-ig factor graph"
+VERSION = 1
 # What each entry of the JSON holds: a type, a list of such, an object, or (None, either).
 _VARIABLE = {
     "name": str,

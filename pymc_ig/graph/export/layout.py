@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-_SWEEPS = 6
+_SWEEPS = 6  # of reordering the layers; more seldom remove a crossing
 
 
 class Placed(NamedTuple):

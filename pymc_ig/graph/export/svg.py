@@ -12,7 +12,11 @@ from pymc_ig.graph.export.attributes import for_xml
 from pymc_ig.graph.export.dot import FACTOR, SHADE, Node, Picture, TooLargeError
 from pymc_ig.graph.export.layout import place
 
-_GAP, _MARGIN, _ROW, _BEND = 34, 8, 46, 10
+# In pixels.
+_GAP = 34  # between layers
+_MARGIN = 8  # around the drawing
+_ROW = 46  # the height that a node takes in its layer
+_BEND = 10  # and that an edge takes in passing through
 _LONGEST = 40  # characters; the whole name is in the tooltip
 
 
@@ -65,11 +69,12 @@ def to_svg(drawing: Picture) -> str:
 def _lines(node: Node) -> list[tuple[str, int]]:
     """Return the node's lines of text, each with its font size."""
     if node.is_factor:
-        return [(_cut(node.label), 10)]
-    return [(_cut(node.label), 13)] + [(_cut(node.plate), 10)] * bool(node.plate)
+        return [(_shortened(node.label), 10)]
+    label = (_shortened(node.label), 13)
+    return [label, (_shortened(node.plate), 10)] if node.plate else [label]
 
 
-def _cut(text: str) -> str:
+def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 CHAR_WIDTH = 7.5  # pixels, on average
-LINE_HEIGHT = 17
+LINE_HEIGHT = 17  # pixels
 MOST_SEPARATED = 50  # with more variables, lines between them would hide the data
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
