@@ -110,7 +110,7 @@ def fit(
         "family": family or "full",
         "method": found.method if found else "none",
         "marginalized": ", ".join(target.latents),
-        "latent_method": target.method,
+        "latent_method": target.method.name,
     }
     group = fit_group(target, found, drawn, quality.k, attrs)
     group["resampled"] = drawn.weighted is not None

@@ -76,9 +76,9 @@ class Job:
                 MarginalPosterior(target.reading, names),
                 stage.q.mean + stage.sample.offsets[:16],
             )
-            if other.method == "sampling":
+            if other.method.is_sampled:
                 return None
-            if other.method != "gaussian" and target.density.kinked(some):
+            if not other.method.exactly_gaussian and target.density.kinked(some):
                 return None
             if other.cost * max(other.size, 4) > budget.FIT_INTEGRAL_PER_DRAW:
                 return self._large(other, target, stage.q)

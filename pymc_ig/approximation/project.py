@@ -134,7 +134,7 @@ class Projector:
         """Scatter points widely. Return the highest one or two that a valley parts from q."""
         target = self.target
         # The other integrals can take very long at wild points.
-        if target.size > _SCATTERED or target.method not in ("none", "gaussian"):
+        if target.size > _SCATTERED or not target.method.exactly_gaussian:
             return np.zeros((0, target.size))
         points = centre + 1.5 * self.rng.standard_t(
             2, (min(2048, 2**20 // target.cost), target.size)

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent import Conditional, marginal
+from pymc_ig.latent.method import NO_LATENTS
 from pymc_ig.latent.methods.gaussian import GaussianConditional
 from pymc_ig.model.density.flat import density
 from pymc_ig.model.inputs.points import left_out
@@ -16,7 +17,6 @@ from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.integration.gaussian import stratified
 from pymc_ig.numerics.passes import passes
 
-_SWEEPS = {"gaussian": 1, "sum-product": 2, "laplace": 6, "quadrature": 16}  # relative costs
 _UNIT_GAP, _TOTAL_GAP = 2e-4, 0.05  # between two rules, of which the finer errs far less
 _LOG_2PI = np.log(2 * np.pi)
 
@@ -39,7 +39,7 @@ def with_discrete(reading: Reading, names: Sequence[str]) -> list[str]:
 class JointPosterior:
     """The posterior of the continuous variables. Any discrete ones are `predicted`."""
 
-    method, exact = "none", True
+    method, exact = NO_LATENTS, True
 
     def __init__(self, reading: Reading) -> None:
         self.latents, self.notes = list[str](), list[str]()
@@ -59,7 +59,7 @@ class JointPosterior:
     @property
     def draw_cost(self) -> int:
         """The cost of `logp` alone, for which quadrature needs no gradient at its nodes."""
-        return self.cost // 4 if self.method == "quadrature" else self.cost
+        return self.cost // 4 if self.method.is_refined else self.cost
 
     def logp(self, u: np.ndarray) -> np.ndarray:
         return self.density.logp(u)
@@ -105,8 +105,8 @@ class MarginalPosterior(JointPosterior):
         self.latents = [v.name for v in found.reading.latents]
         self.method, self.exact, self.notes = found.method, found.exact, list(found.notes)
         self._solver = found
-        if self.method == "quadrature" and not fine:
-            self._solver = found.rough(min(_UNIT_GAP, _TOTAL_GAP / found.integrand.units.n))
+        if self.method.is_refined and not fine:
+            self._solver = found.coarse(min(_UNIT_GAP, _TOTAL_GAP / found.integrand.units.n))
         inside = [name for name in found.integrand.names if name not in [v.name for v in last]]
         self._own(reading, last, found.reading.latents, inside)
 
@@ -114,11 +114,11 @@ class MarginalPosterior(JointPosterior):
     def cost(self) -> int:
         found = self.marginal
         products = found.curvature.probes.n_colours if found.integrand.real else 1
-        return found.width * (1 + products) * _SWEEPS.get(self.method, 100)
+        return found.width * (1 + products) * self.method.relative_cost
 
     def _conditionals(self, u: np.ndarray) -> Iterator[tuple[slice, Conditional]]:
         near = None
-        if self.method in ("laplace", "quadrature") and len(u) > 8:
+        if self.method.searches_mode and len(u) > 8:
             near = self._solver.given(self.density.point(np.median(u, axis=0)[None]))
         for part in passes(len(u), self.marginal.width // 2):
             yield part, self._solver.given(self.density.point(u[part]), near)
@@ -130,7 +130,7 @@ class MarginalPosterior(JointPosterior):
         nats. They have no weight, and the search for their latents' mode would take longest.
         """
         logp = self.density.logp(u)
-        if self.method in ("laplace", "quadrature") and len(u) >= 200:
+        if self.method.searches_mode and len(u) >= 200:
             low, high = np.quantile(logp, [0.25, 0.75], method="nearest")
             logp[logp < low - 200 - 20 * (high - low)] = -np.inf
         return logp
@@ -153,7 +153,7 @@ class MarginalPosterior(JointPosterior):
 
     def _latents(self, u: np.ndarray, rng: np.random.Generator) -> tuple[Values, np.ndarray]:
         """Draw the latents. Return them, and their log density if they are Gaussian."""
-        latents, gaussian = self.marginal.reading.latents, self.method in ("gaussian", "laplace")
+        latents, gaussian = self.marginal.reading.latents, self.method.gaussian_conditional
         drawn = {v.x: np.empty((len(u), *v.layout.shape), v.x.type.dtype) for v in latents}
         white = stratified(
             len(u), self.marginal.integrand.size["continuous"] if gaussian else 0, rng
@@ -174,7 +174,7 @@ class MarginalPosterior(JointPosterior):
     ) -> tuple[Values, np.ndarray, np.ndarray]:
         drawn, log_q = self._latents(u, rng)
         values, joint = self.with_missing(u, {**self.density.point(u), **drawn}, rng)
-        if self.method != "laplace":
+        if not self.method.approximately_gaussian:
             return values, joint, joint - logp
         return values, joint, log_q + self.log_missing(values, joint)
 
@@ -186,7 +186,7 @@ class MarginalPosterior(JointPosterior):
     def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
         point = first(self.density.point(np.median(u, axis=0)[None]))
         try:
-            return self.marginal.checked(point, rng, order=0).method == self.method
+            return self.marginal.checked(point, rng, order=0).method is self.method
         except NotDefinedError:
             return False
 

@@ -144,14 +144,14 @@ def _judge_latents(
     rng: np.random.Generator,
 ) -> list[str]:
     """Judge an approximate marginal. Only Laplace's draws have a density to weigh them by."""
-    if target.method == "laplace" and k <= K_LIMIT and weights @ weights < 1 / 400:
+    if target.method.approximately_gaussian and k <= K_LIMIT and weights @ weights < 1 / 400:
         whole = JointPosterior(target.reading).density
         u = whole.flatten(drawn.values)
         return _compare(whole, u, u, weights)
     if target.is_accurate(drawn.u, rng):
         return []
     names = listing(map(repr, target.latents))
-    return [f"The method {target.method!r} is not accurate for {names}."]
+    return [f"The method {target.method.name!r} is not accurate for {names}."]
 
 
 def _reference(

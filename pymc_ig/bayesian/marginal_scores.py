@@ -42,7 +42,7 @@ class MarginalScores:
         self._anchor: Anchor | None = None
         self._rule: Conditional | None = None
         self.width, self.overhead, self.notes = m.width, 0, m.notes[:1]
-        rng, exact = np.random.default_rng(0), m.recipe.accuracy == "exact"
+        rng, exact = np.random.default_rng(0), m.method.is_exact
         n = int(np.clip(2**17 // f.width, 16, 200)) * (4 if for_matrix and not exact else 1)
         values = prior.with_data(prior.draw(n, rng), n, rng)
         points = prior.on_user_scale(values)
@@ -86,9 +86,9 @@ class MarginalScores:
         ]
 
     def _take_quadrature(self, points: Draws) -> bool:
-        if self._m.recipe.accuracy != "refined" or self._rule is not None:
+        if not self._m.method.is_refined or self._rule is not None:
             return False
-        rough = self._m.rough()
+        rough = self._m.coarse()
         self._rule = rough.given(thinned(points, 16))
         if self._rule.error <= _UNSETTLED:
             self._m, self.width = rough, rough.width_like(self._rule)

@@ -51,10 +51,10 @@ class Criteria:
         target = target_of(self.source.reading, self.latents, fine=True)
         if not target.size:
             raise NotDefinedError("No continuous parameter is left. Use log_evidence.")
-        if target.method in ("sampling", "loopy"):
+        if not target.method.draws_have_density:
             raise NotDefinedError(
                 f"{listing(map(repr, target.latents))} can be integrated out only by the method "
-                f"{target.method!r}, which is too rough here. Name fewer in marginalize=."
+                f"{target.method.name!r}, which is too rough here. Name fewer in marginalize=."
             )
         if not target.exact:
             self.notes.extend(target.notes)

@@ -20,6 +20,7 @@ from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.engine.derivatives.reverse import NoGradientError
+from pymc_ig.latent.methods.registry import draws_have_density
 from pymc_ig.model.distributions.components import transform_names
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.structure.dag import children
@@ -74,7 +75,7 @@ def elbo(source: FittedModel, rng: np.random.Generator) -> tuple[float, float]:
                 "bound. Use log_evidence."
             )
     ratios = found.log_p - found.log_q
-    if fit is not None and fit.attrs["latent_method"] in ("loopy", "sampling"):
+    if fit is not None and not draws_have_density(fit.attrs["latent_method"]):
         raise NotDefinedError(
             f"The draws of {fit.attrs['marginalized']} have no known density, being made by the "
             f"method {fit.attrs['latent_method']!r}. Marginalise fewer variables."
@@ -224,7 +225,7 @@ class Integrator:
                 other = target_of(source.reading, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
-                dear = (bridges and other.method != "gaussian") or (
+                dear = (bridges and not other.method.exactly_gaussian) or (
                     fitted and other.cost > budget.EVIDENCE_COSTLY_DRAW
                 )
                 if dear and not tried:
@@ -232,7 +233,7 @@ class Integrator:
                     yield plain
                 if other.exact:
                     yield other
-                elif other.method == "laplace" and other.size:
+                elif other.method.approximately_gaussian and other.size:
                     yield PseudoMarginal(source.reading, other.latents, self.rng)
         if not tried:
             yield plain
@@ -254,7 +255,7 @@ class Integrator:
         u = folded.fold(source.coordinates(target))
         require_one_mode(source, folded, u, self.rng)
         best = LogIntegral(np.nan, np.inf, False, "")
-        if target.method == "quadrature" and not target.is_accurate(u, self.rng):
+        if target.method.is_refined and not target.is_accurate(u, self.rng):
             return best
         if _levels(target) and _has_neck(target, u):
             return best

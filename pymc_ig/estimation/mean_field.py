@@ -28,7 +28,7 @@ def mean_field(m: Marginal) -> Given:
     f = m.integrand
     if m.prior is None and not f.real:
         return partial(_discrete, Messages(f, _Sweeps))
-    if m.prior is None and m.method == "gaussian":
+    if m.prior is None and m.method.exactly_gaussian:
         return lambda values, near: _Independent(m.curvature, values)
     raise NotDefinedError(
         "form='mean_field' needs latents with a normalised density that are all discrete, or all "

@@ -257,12 +257,12 @@ class State:
             return joint_information(m.joint_curvature, self.point)[0]
         n = _draws(m.size, m.integrand.units.n)
         data = simulator(m, self.point, self.objective.rng)(n)
-        if m.method == "gaussian" and m.integrand.units.n >= 200 * m.size == 200 * packing.k:
+        if m.method.exactly_gaussian and m.integrand.units.n >= 200 * m.size == 200 * packing.k:
             found = _by_two_draws(m.given({**self.point, **first(data)}), self.objective.rng)
             if found is not None:
                 return found
         parts = [{**self.point, **select(data, part)} for part in passes(n, m.width)]
-        m = m.rough(np.inf)
+        m = m.coarse(np.inf)
         return np.sum([m.given(values).packed_squares.sum(axis=0) for values in parts], 0) / n
 
 

@@ -154,7 +154,7 @@ def checked(run: Run, limits: Limits) -> Run:
     if objective.marginal is None:
         objective.require_gentle(point)
         return run
-    if objective.given or objective.marginal.method == "gaussian" or is_degenerate(run):
+    if objective.given or objective.marginal.method.exactly_gaussian or is_degenerate(run):
         return run
     order = 1 + (limits.reported and run.state.has_hessian)
     m, conditional = objective.marginal.solved(point, objective.rng, order, value=limits.reported)

@@ -80,7 +80,7 @@ def marginal_observed(
     batches = [tangents.T @ batch[0] @ tangents - bend for batch in conditional.information_batches]
     if not batches:
         size = abs(packing.diagonal(conditional.packed_complete[0])) @ tangents.power(2)
-        noise = size * (1 if m.recipe.accuracy == "exact" else 1e5)
+        noise = size * (1 if m.method.is_exact else 1e5)
         faint = abs(matrix.diagonal()) < 10 * _ROUNDING * noise
         for name, block in blocks(chart.layouts).items() if faint.any() else ():
             own = np.flatnonzero(faint[block]) + block.start

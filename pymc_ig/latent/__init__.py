@@ -3,7 +3,7 @@
 `m = marginal(reading, names, potentials=None, method=None, posterior=False)` is cached on the
 reading. It picks its method from the graph:
 
-- `m.method`: the name of `m.recipe`, one of those in `methods.py`; `m.is_sampled`;
+- `m.method`: a `LatentMethod`, one of those in `methods/registry.py`; `m.is_sampled`;
   `m.exact`; `m.notes`, which say what is approximate and belong in any result.
 - `m.reading`: the reading without the latents. `m.reading.point(at)` reads `at=`, and
   `chart(m.reading, space)` gives coordinates for the remaining parameters.

@@ -100,7 +100,7 @@ def latent_marginals(
             "log_likelihood": conditional.log_likelihood[0],
             "log_likelihood_mcse": conditional.log_likelihood_mcse[0],
         },
-        attrs={"method": m.method, "exact": int(m.exact), "notes": " ".join(m.notes)},
+        attrs={"method": m.method.name, "exact": int(m.exact), "notes": " ".join(m.notes)},
     )
     groups = {name: storable(data) for name, data in groups.items()}
     return xr.DataTree.from_dict({"/": root, **groups})

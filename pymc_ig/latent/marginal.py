@@ -14,7 +14,6 @@ from pymc_ig.latent.agreement import agrees
 from pymc_ig.latent.conditional import Conditional
 from pymc_ig.latent.fisher.gaussian import JointCurvature, joint_curvature
 from pymc_ig.latent.method import ConditionalSolver, Method
-from pymc_ig.latent.methods.gaussian import GAUSSIAN
 from pymc_ig.latent.methods.registry import METHODS
 from pymc_ig.latent.methods.sampling import SAMPLING, Sampler
 from pymc_ig.latent.normalised import Normalised
@@ -45,18 +44,14 @@ class Marginal:
         self.prior: Marginal | None = None
         if integral.normaliser:
             self.prior = _marginal(reading, integral.normaliser, None)
-        for self.recipe in METHODS:
-            wanted = method in (None, self.method) and self.recipe.applies(self.integrand)
-            if wanted and (solver := self.recipe.build(self.integrand)):
+        for self.method in METHODS:
+            wanted = method in (None, self.method.name) and self.method.applies(self.integrand)
+            if wanted and (solver := self.method.build(self.integrand)):
                 self._solver: ConditionalSolver = solver
                 return
         raise NotDefinedError(
             f"method={method!r} does not fit {self._names}. Leave it out, and one is chosen."
         )
-
-    @property
-    def method(self) -> Method:
-        return self.recipe.name
 
     @property
     def curvature(self) -> LatentPrecision:
@@ -69,7 +64,9 @@ class Marginal:
     @property
     def joint_curvature(self) -> JointCurvature | None:
         """That of the latents and the data together, if they are Gaussian."""
-        return joint_curvature(self.reading, self.integrand) if self.recipe is GAUSSIAN else None
+        return (
+            joint_curvature(self.reading, self.integrand) if self.method.exactly_gaussian else None
+        )
 
     @property
     def _names(self) -> str:
@@ -85,25 +82,25 @@ class Marginal:
 
     @property
     def exact(self) -> bool:
-        exact = self.recipe.accuracy in ("exact", "refined")
+        exact = self.method.is_exact or self.method.is_refined
         return exact and (self.prior is None or self.prior.exact)
 
     @property
     def is_sampled(self) -> bool:
-        return self.recipe is SAMPLING
+        return self.method.is_sampled
 
     @property
     def on_trial(self) -> bool:
         """Whether the method is an approximation that was not asked for, and has to be tested."""
-        return self.recipe.accuracy == "approximate" and self.automatic
+        return self.method.is_approximate and self.automatic
 
     @property
     def notes(self) -> list[str]:
-        notes = [f"Marginalised {self._names} {self.recipe.wording}.", *self.findings]
+        notes = [f"Marginalised {self._names} {self.method.wording}.", *self.findings]
         if self.prior:
             notes.append(
                 f"The density of {self.prior._names} is written without its normaliser, which was "
-                f"found {self.prior.recipe.wording}."
+                f"found {self.prior.method.wording}."
             )
         if written := self.integral.as_written:
             notes.append(f"Taken as written, with no normaliser: {listing(map(repr, written))}.")
@@ -131,10 +128,10 @@ class Marginal:
             other._solver = other.sampler
         return other
 
-    def rough(self, tolerance: float = 2e-4) -> Self:
+    def coarse(self, tolerance: float = 2e-4) -> Self:
         """Return this marginal with the accuracy that one of many simulated data sets needs."""
         other = copy(self)
-        other._solver = self._solver.rough(tolerance)
+        other._solver = self._solver.coarse(tolerance)
         if isinstance(other._solver, Sampler):
             other.sampler = other._solver
         return other
@@ -143,8 +140,10 @@ class Marginal:
         """Return the same marginal by sampling."""
         other = copy(self)
         if not self.is_sampled:
-            other.findings = [f"The faster method {self.method!r} was not accurate at this point."]
-        other.recipe = SAMPLING
+            other.findings = [
+                f"The faster method {self.method.name!r} was not accurate at this point."
+            ]
+        other.method = SAMPLING
         return other.with_sampler(**settings)
 
     def has_hessian(self, point: Values) -> bool:
@@ -185,14 +184,14 @@ class Marginal:
         if found and found.error > _UNSETTLED:
             if not self.automatic:
                 raise NotDefinedError(
-                    f"method={self.method!r} does not settle for {self._names} at this point. "
+                    f"method={self.method.name!r} does not settle for {self._names} at this point. "
                     "Leave it out, and one is chosen."
                 )
             if found.obstacle:
                 raise NotDefinedError(found.obstacle)
             found = None
         if found and not self.on_trial:
-            if self.recipe.accuracy == "refined":
+            if self.method.is_refined:
                 this.findings = [f"Its error is below {max(found.error, 1e-6):.0e} in each unit."]
             return this, found
         sample = self.sampler.until_mixed(point, rng)
@@ -217,7 +216,7 @@ def marginal(
     posterior: bool = False,
 ) -> Marginal:
     """Return the reading with these variables integrated out."""
-    if method not in (None, *(known := [recipe.name for recipe in METHODS])):
+    if method not in (None, *(known := [each.name for each in METHODS])):
         raise unknown_name(method, known, "method=")
     view = reduced(reading, names)
     integral = posterior_integral(view) if posterior else likelihood_integral(view, potentials)

@@ -1,4 +1,4 @@
-"""What a method of integrating latents out consists of. `methods.py` lists them."""
+"""What a method of integrating latents out consists of. `methods/registry.py` lists them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional
 from pymc_ig.model.density.complete_data import Integrand
 
-Method = str  # the name of a recipe
+Method = str  # the name of a `LatentMethod`
 
 
 class ConditionalSolver(ABC):
@@ -27,18 +27,34 @@ class ConditionalSolver(ABC):
         """The array elements that one batch member needs."""
         return 4 * self.integrand.width
 
-    def rough(self, tolerance: float) -> Self:
+    def coarse(self, tolerance: float) -> Self:
         """Return a solver that may err by this much in a typical unit's log likelihood."""
         return self
 
 
 @dataclass(frozen=True)
 class LatentMethod:
-    """A method, by the `name` that `method=` takes. `wording` completes "Marginalised 'z' ...".
+    """A method of integrating latents out. Callers decide by its properties, never by its name.
 
-    `accuracy` is "exact" (to rounding), "refined" (to the conditional's `error`), "approximate"
-    (so it is tested against a sample before it is chosen) or "sampled". `build` is called only
-    where the method `applies`, and may still return None if the job proves too large.
+    Attributes
+    ----------
+    name
+        What `method=` takes, and what results record.
+    wording
+        Completes the note "Marginalised 'z' ...".
+    accuracy
+        "exact" (to rounding), "refined" (a rule that grows until its `error` is small),
+        "approximate" (tested against a sample before it is chosen) or "sampled".
+    applies, build
+        `build` is called only where the method `applies`, and returns None if the job is too large.
+    relative_cost
+        The work of one integral, where a Gaussian one counts 1.
+    gaussian_conditional
+        Whether it gives a `GaussianConditional`, exactly or not.
+    searches_mode
+        Whether it iterates to the latents' mode: quickly from `near`, slowly at a wild point.
+    draws_have_density
+        Whether its draws and its log likelihood describe one distribution of the latents.
     """
 
     name: Method
@@ -46,3 +62,44 @@ class LatentMethod:
     accuracy: Literal["exact", "refined", "approximate", "sampled"]
     applies: Callable[[Integrand], bool]
     build: Callable[[Integrand], ConditionalSolver | None]
+    relative_cost: int = 100
+    gaussian_conditional: bool = False
+    searches_mode: bool = False
+    draws_have_density: bool = True
+
+    @property
+    def is_exact(self) -> bool:
+        return self.accuracy == "exact"
+
+    @property
+    def is_refined(self) -> bool:
+        return self.accuracy == "refined"
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.accuracy == "approximate"
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.accuracy == "sampled"
+
+    @property
+    def exactly_gaussian(self) -> bool:
+        """Whether the integral is a Gaussian one, in closed form."""
+        return self.gaussian_conditional and self.is_exact
+
+    @property
+    def approximately_gaussian(self) -> bool:
+        """Whether a Gaussian stands in for the conditional, so that weights can correct it."""
+        return self.gaussian_conditional and self.is_approximate
+
+
+# What a posterior with nothing integrated out reports. An empty integral is trivially Gaussian.
+NO_LATENTS = LatentMethod(
+    name="none",
+    wording="",
+    accuracy="exact",
+    applies=lambda f: False,
+    build=lambda f: None,
+    gaussian_conditional=True,
+)

@@ -226,5 +226,5 @@ def test_a_process_whose_factor_is_differentiated_once():
 def test_a_product_of_latents_is_not_gaussian():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("u", pm.Normal("m")) * pm.Normal("v"), observed=1.0)
-    assert marginal(read(model), ["u", "v"]).method == "quadrature"
-    assert marginal(read(model), ["u"]).method == "gaussian"
+    assert marginal(read(model), ["u", "v"]).method.name == "quadrature"
+    assert marginal(read(model), ["u"]).method.name == "gaussian"

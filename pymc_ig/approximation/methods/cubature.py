@@ -50,7 +50,7 @@ class _Integrals:
     """The marginal posterior at one point after another."""
 
     def __init__(self, target: MarginalPosterior) -> None:
-        self.target, self._marginal = target, target.marginal.rough()
+        self.target, self._marginal = target, target.marginal.coarse()
         self._near: Conditional | None = None
         zero = np.zeros(target.size)
         self.correction = zero, zero, np.diag(zero)  # a quadratic's origin, slope and Hessian
@@ -264,10 +264,10 @@ def _judge(
 def suits(target: MarginalPosterior) -> bool:
     """Say whether the integrals are good, and few and cheap enough."""
     f = target.marginal.integrand
-    small = target.method == "quadrature" and f.units.counts("continuous").max() <= _MOST_IN_BLOCK
-    small |= target.method == "laplace" and target.cost <= budget.CUBATURE_INTEGRAL
+    small = target.method.is_refined and f.units.counts("continuous").max() <= _MOST_IN_BLOCK
+    small |= target.method.approximately_gaussian and target.cost <= budget.CUBATURE_INTEGRAL
     few = 0 < target.size <= _MOST_COORDINATES
-    return bool(small or target.method == "gaussian") and few and not f.discrete
+    return bool(small or target.method.exactly_gaussian) and few and not f.discrete
 
 
 def fit_large(

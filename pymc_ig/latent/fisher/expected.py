@@ -102,7 +102,7 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
     rest = Simulator(
         reading, [v for v in (*m.integral.latents, *reading.observed) if v not in given]
     )
-    if prior and prior.recipe.accuracy == "approximate":
+    if prior and prior.method.is_approximate:
         prior = prior.sampled()
     placeholders = {**m.integrand.example, **point}
 

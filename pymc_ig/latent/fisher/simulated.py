@@ -58,7 +58,7 @@ class SimulatedScores:
         return entries
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
-        m, near = m.rough(self.roughness), None
+        m, near = m.coarse(self.roughness), None
         width = max(m.width if m.is_sampled else self.width, self._entries(m))
         for part in chunks(count(data), width // 2):
             source = m.sampled(seed=int(self.rng.integers(2**63))) if m.is_sampled else m
@@ -162,7 +162,7 @@ class SimulatedScores:
         tally, parts, scores = Tally(self._entries(m), free), list[np.ndarray](), list[np.ndarray]()
         most = max(min(budget.MARGINAL_FISHER_MOST / cost, _MOST_DRAWS), 2 * BATCHES)
         wanted = draws or np.clip(1.1 * _needed(summaries, tolerance), 2 * BATCHES, most)
-        refined = m.recipe.accuracy == "refined"
+        refined = m.method.is_refined
         rule_error = self._refine(data, summaries, int(wanted)) if refined else 0.0
         while wanted > 1.2 * tally.n:  # the pilot may have missed the tails
             more = int(-(-wanted // BATCHES) * BATCHES) - tally.n
@@ -222,6 +222,6 @@ def _within(scores: np.ndarray, matrices: np.ndarray) -> np.ndarray:
 
 def _unsettled(m: Marginal) -> NotDefinedError:
     return NotDefinedError(
-        f"For some simulated data, the method {m.method!r} does not settle or the density "
+        f"For some simulated data, the method {m.method.name!r} does not settle or the density "
         "overflows. Pass method='sampling', or choose another point for at=."
     )

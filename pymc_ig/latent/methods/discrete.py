@@ -140,4 +140,5 @@ SUM_PRODUCT = LatentMethod(
     accuracy="exact",
     applies=lambda f: not f.real,
     build=lambda f: planned(f, SumProduct),
+    relative_cost=2,
 )

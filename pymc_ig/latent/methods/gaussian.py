@@ -126,4 +126,6 @@ GAUSSIAN = LatentMethod(
     accuracy="exact",
     applies=lambda f: not f.discrete and f.is_quadratic("continuous"),
     build=Quadratic,
+    relative_cost=1,
+    gaussian_conditional=True,
 )

@@ -101,4 +101,7 @@ LAPLACE = LatentMethod(
     accuracy="approximate",
     applies=lambda f: not f.discrete,
     build=AtMode,
+    relative_cost=6,
+    gaussian_conditional=True,
+    searches_mode=True,
 )

@@ -111,4 +111,5 @@ LOOPY = LatentMethod(
     accuracy="approximate",
     applies=lambda f: not f.real,
     build=lambda f: planned(f, Loopy),
+    draws_have_density=False,
 )

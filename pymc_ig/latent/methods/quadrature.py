@@ -80,7 +80,7 @@ class Blocks(ConditionalSolver):
     def width(self) -> int:
         return self.integrand.width * len(self.k) * 10 ** int(self.dims.max())
 
-    def rough(self, tolerance: float) -> Self:
+    def coarse(self, tolerance: float) -> Self:
         other = copy(self)
         other.tolerance = tolerance
         return other
@@ -316,4 +316,6 @@ QUADRATURE = LatentMethod(
     accuracy="refined",
     applies=_has_small_blocks,
     build=Blocks,
+    relative_cost=16,
+    searches_mode=True,
 )

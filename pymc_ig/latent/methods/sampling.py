@@ -44,7 +44,7 @@ class Sampler(ConditionalSolver):
     def width(self) -> int:
         return self.integrand.width * self.chains
 
-    def rough(self, tolerance: float) -> Self:
+    def coarse(self, tolerance: float) -> Self:
         return replace(self, chains=2, length=self.length // 5)
 
     def until_mixed(self, point: Values, rng: np.random.Generator) -> "Sampled":
@@ -329,4 +329,5 @@ SAMPLING = LatentMethod(
     accuracy="sampled",
     applies=lambda f: True,
     build=lambda f: Sampler(f, length=100 if f.real else 200),
+    draws_have_density=False,
 )
