@@ -17,8 +17,8 @@ from pymc_ig.core.layout import listed
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.checks.bayesian import Extreme
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.arguments import known_names, selected
+from pymc_ig.model.potentials import Roles
 
 
 @public("Bayesian bound")

@@ -14,10 +14,11 @@ from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Marginal, marginal
 from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.charts import Space, chart
-from pymc_ig.model.checks.regularity import Roles, require_parameters
+from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import read_point
 from pymc_ig.model.local.prior_predictive import PriorPredictive, metric
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 
 

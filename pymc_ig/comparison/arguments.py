@@ -10,8 +10,8 @@ from pymc_ig.approximation.fit import fit
 from pymc_ig.comparison.scorecard import CRITERIA
 from pymc_ig.core.errors import silenced, unknown_name
 from pymc_ig.core.layout import listed
-from pymc_ig.model.checks.regularity import Roles, as_roles, check_roles, marked_priors
 from pymc_ig.model.inputs.arguments import as_fit
+from pymc_ig.model.potentials import Roles, as_roles, check_roles, marked_priors
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import reduced
 

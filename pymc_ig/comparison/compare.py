@@ -22,7 +22,7 @@ from pymc_ig.core.errors import listing
 from pymc_ig.core.progress import stage
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
+from pymc_ig.model.potentials import Roles
 
 COLUMNS = {
     "rank": "Place by elpd; 0 is the best.",

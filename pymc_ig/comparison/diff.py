@@ -23,10 +23,10 @@ from pymc_ig.estimation.mle import find_mle
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed, fisher_information
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.arguments import as_point, selected
 from pymc_ig.model.inputs.points import At, read_point
 from pymc_ig.model.local.symbolic import trial_points
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reduced import reduced
 from pymc_ig.model.structure.levels import Levels
 

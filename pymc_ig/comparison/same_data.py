@@ -12,8 +12,8 @@ from pymc_ig.comparison.loo import loo_table
 from pymc_ig.comparison.scorecard import LOO, Scorecard
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import first, thinned
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.density.pointwise import pointwise
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure import observations
 

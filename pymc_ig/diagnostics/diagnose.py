@@ -18,10 +18,11 @@ from pymc_ig.diagnostics.verdicts import judge
 from pymc_ig.engine.batches import count, thinned
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles, known_roles, require_parameters
+from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.density.posterior import Quantity, posterior
 from pymc_ig.model.inputs.arguments import as_fit, known_names, selected
 from pymc_ig.model.inputs.draws import read_draws
+from pymc_ig.model.potentials import Roles, known_roles
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.studies.storage import is_study, summarise
 

@@ -14,9 +14,9 @@ from pymc_ig.information.fisher import expected, require_sampling_distribution
 from pymc_ig.information.marginal import marginal_expected, reaches_data, require_roles
 from pymc_ig.latent import marginal
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import Roles, potentials_with_role
 from pymc_ig.model.inputs.points import discrete_latents, mean_point
 from pymc_ig.model.local.prior import prior_information
+from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.model.structure.levels import Levels

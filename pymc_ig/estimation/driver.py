@@ -14,8 +14,8 @@ from pymc_ig.estimation.restarts import best_run, checked, first_state, read_sta
 from pymc_ig.estimation.search import Limits
 from pymc_ig.estimation.step_rules import Rule
 from pymc_ig.latent import marginal
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.sampling.start import initial_values
 
 

@@ -17,8 +17,8 @@ from pymc_ig.estimation.step_rules import Alternating
 from pymc_ig.information.fisher import Seed
 from pymc_ig.latent import Method
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 
 Form = Literal["exact", "generalized", "mean_field"]
 _TITLES = {"exact": "em", "generalized": "generalised em", "mean_field": "mean-field em"}

@@ -15,8 +15,8 @@ from pymc_ig.estimation.step_rules import Metric, Natural, Structured
 from pymc_ig.information.fisher import Seed
 from pymc_ig.latent import Method
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 
 _TITLES = {
     "fisher": "natural gradient",

@@ -21,9 +21,9 @@ from pymc_ig.information.fisher import Seed, fisher_information
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Method
 from pymc_ig.model.charts import Space, chart
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 
 Metric = Literal["fisher", "block", "diagonal", "identity"]
 _NULL = 1e-11  # an eigenvalue, at unit diagonal, below which no score varies

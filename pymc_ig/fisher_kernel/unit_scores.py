@@ -16,8 +16,8 @@ from pymc_ig.latent.methods.none import NoLatents, likelihood_terms, require_con
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.checks.marginal import require_derivative
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 from pymc_ig.numerics.linalg.batched_ldl import adder, apply
 from pymc_ig.numerics.passes import passes
 

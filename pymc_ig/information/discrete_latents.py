@@ -11,8 +11,8 @@ from pymc_ig.information.marginal import require_roles
 from pymc_ig.latent import expected_information, marginal
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import discrete_latents
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.model.structure.levels import GIVE_VALUES, Levels

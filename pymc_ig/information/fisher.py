@@ -25,10 +25,11 @@ from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Marginal, Method, marginal
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import Chart, Space, chart
-from pymc_ig.model.checks.regularity import Roles, potentials_with_role, require_parameters
+from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.density.likelihood import curvature
 from pymc_ig.model.inputs.points import At, read_point
 from pymc_ig.model.local.likelihood import Likelihood, Observation, likelihood
+from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.linalg.gram import Gram

@@ -11,16 +11,11 @@ from pymc_ig.core.layout import listed
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import (
-    Roles,
-    known_roles,
-    marked_priors,
-    only_by_steps,
-    require_parameters,
-)
+from pymc_ig.model.checks.regularity import only_by_steps, require_parameters
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.points import is_imputed, left_out
 from pymc_ig.model.local.symbolic import SymbolicFisher, trial_points
+from pymc_ig.model.potentials import Roles, known_roles, marked_priors
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import children, sources
 

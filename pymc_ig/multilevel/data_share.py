@@ -11,7 +11,7 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout
 from pymc_ig.information.fisher import fisher_information
 from pymc_ig.information.matrix import Information
-from pymc_ig.model.checks.regularity import Roles
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.multilevel.gaussian_approximation import GaussianApproximation, curves_upward
 from pymc_ig.multilevel.pooling import share

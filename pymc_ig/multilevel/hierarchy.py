@@ -19,10 +19,11 @@ from pymc_ig.information.matrix import Information
 from pymc_ig.latent import latent_marginals
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import chart, project
-from pymc_ig.model.checks.regularity import Roles, require_parameters
+from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.inputs.points import At, discrete_latents, left_out, mean_point, read_point
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import reduced
 from pymc_ig.model.structure.levels import Levels

@@ -16,7 +16,7 @@ from pymc_ig.graph.export.dot import TooLargeError
 from pymc_ig.graph.factor_graph import factor_graph
 from pymc_ig.information.identifiability import Identifiability
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
+from pymc_ig.model.potentials import Roles
 from pymc_ig.multilevel.hierarchy import Hierarchy, hierarchy
 
 

@@ -7,9 +7,9 @@ from pymc_ig.bayesian.crb import bayesian_crb
 from pymc_ig.bayesian.information import hybrid_information
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import fisher_information
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.experiment import Kind
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 
 CONDITIONS = {
     "standard": "The standard bound holds for unbiased estimators. A biased one may lie below it "

@@ -13,10 +13,11 @@ from pymc_ig.core.layout import Layout, listed
 from pymc_ig.core.progress import stage
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles, require_parameters
+from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.experiment import Experiment
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.points import At, left_out
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.sampling.nuts import Settings
 from pymc_ig.studies.assessment import AssessedStudy, assess
 from pymc_ig.studies.bound import right_bound

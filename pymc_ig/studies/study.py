@@ -8,8 +8,8 @@ import xarray as xr
 
 from pymc_ig.core.progress import progress
 from pymc_ig.information.fisher import Seed
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 from pymc_ig.studies.estimators.registry import Choice
 from pymc_ig.studies.steps import StudyPlan, warn_of
 from pymc_ig.studies.storage import write_tree

@@ -17,10 +17,10 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import count_iteration, progress, stage
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.experiment import read_fixed
 from pymc_ig.model.inputs.arguments import by_name, known_names
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.studies import size_search
 from pymc_ig.studies.assessment import AssessedStudy

@@ -8,8 +8,8 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.latent import Marginal, Method, marginal
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import Roles, potentials_with_role
 from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
 

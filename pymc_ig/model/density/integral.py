@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pymc as pm
 
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.model.checks.regularity import Roles, known_roles, potentials_with_role
+from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.simulate import has_custom_transform

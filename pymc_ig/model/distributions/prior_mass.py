@@ -25,8 +25,8 @@ from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import Program, evaluate, rows
 from pymc_ig.engine.queries import downstream, scalar_op
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.distributions.custom import is_handwritten, log_prior_mass, parts, with_insides
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator, has_custom_transform, is_exchangeable
 from pymc_ig.model.structure.dag import sources

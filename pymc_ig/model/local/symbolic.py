@@ -33,11 +33,11 @@ from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import depends, downstream, free_inputs, scalar_op, value_inputs
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.charts import constraint
-from pymc_ig.model.checks.regularity import PriorTerm
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.missing import observed_part
 from pymc_ig.model.experiment import pymc_model
+from pymc_ig.model.potentials import PriorTerm
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.structure.dag import sources
