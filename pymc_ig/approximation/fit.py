@@ -13,6 +13,7 @@ from pymc_ig.approximation.result import build_tree, fit_group
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError, unknown_name, warn
+from pymc_ig.core.notes import Note
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
 from pymc_ig.model.inputs.arguments import known_names, selected
@@ -106,6 +107,7 @@ def fit(
     attrs = {
         "verdict": "poor" if quality.faults else "ok",
         "reason": " ".join(reason),
+        "codes": " ".join(note.code for note in reason if isinstance(note, Note) and note.code),
         "projection": projection,
         "family": family or "full",
         "method": found.method if found else "none",

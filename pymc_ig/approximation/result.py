@@ -11,6 +11,7 @@ from pymc_ig.approximation.draws import ProjectionDraws
 from pymc_ig.approximation.project import Projected
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.layout import blocks, labels
+from pymc_ig.core.notes import Code
 from pymc_ig.core.storable import storable
 from pymc_ig.engine.batches import select
 from pymc_ig.model import bambi
@@ -98,6 +99,14 @@ def _mcse(found: Projected | None) -> float:
     if found.draws is not None:
         return len(found.draws) ** -0.5
     return found.start.mcse if found.start else 0.0
+
+
+def stored_codes(group: xr.DataTree) -> list[str]:
+    """Return the codes of the notes that make up the `reason` of a stored fit."""
+    if "codes" in group.attrs:
+        return group.attrs["codes"].split()
+    # Releases up to 0.3.0 stored no codes. Their wording can no longer change.
+    return [Code.SECOND_MODE] if "second mode" in group.attrs["reason"] else []
 
 
 def nuts_start(result: xr.DataTree, model: Any = None, **nuts: Any) -> dict[str, Any]:

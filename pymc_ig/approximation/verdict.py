@@ -14,6 +14,7 @@ from pymc_ig.approximation.project import Projected
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import labels
+from pymc_ig.core.notes import Code, Note
 from pymc_ig.model.density.flat import Density
 from pymc_ig.numerics.integration.importance import (
     FEW_COORDINATES,
@@ -49,7 +50,8 @@ def judge(
         quality.notes.append(f"The Gaussian was cut to the support, less {drawn.outside:.1%}.")
     if found is not None and found.rival is not None:
         names = worst(labels([v.layout for v in target.density.variables]), found.rival, 3)
-        quality.faults.append(f"The posterior has a second mode, which differs in {names}.")
+        text = f"The posterior has a second mode, which differs in {names}."
+        quality.faults.append(Note(text, Code.SECOND_MODE))
     elif found is not None and not found.converged:
         quality.faults.append(_unconverged(target, found))
     elif found is not None and drawn.weighted is None:

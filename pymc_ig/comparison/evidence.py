@@ -12,6 +12,7 @@ from pymc_ig.approximation.methods.laplace import FAR, climb
 from pymc_ig.approximation.methods.m_projection import match_draws, match_weighted
 from pymc_ig.approximation.other_modes import beyond
 from pymc_ig.approximation.project import Projector
+from pymc_ig.approximation.result import stored_codes
 from pymc_ig.approximation.symmetries import Folded
 from pymc_ig.approximation.targets import JointPosterior, PseudoMarginal, target_of
 from pymc_ig.approximation.verdict import worst
@@ -19,6 +20,7 @@ from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
+from pymc_ig.core.notes import Code
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.latent.methods.registry import draws_have_density
 from pymc_ig.model.distributions.components import transform_names
@@ -102,8 +104,8 @@ def require_one_mode(
     folded.require_no_mirror(u)
     if folded.has_copies:
         return
-    if source.fit is not None and "second mode" in (reason := source.fit.attrs["reason"]):
-        raise NotDefinedError(reason)
+    if source.fit is not None and Code.SECOND_MODE in stored_codes(source.fit):
+        raise NotDefinedError(source.fit.attrs["reason"])
     if source.fit is None and not source.rivals:
         source.rivals.append(_rival(source, folded.target, u, rng))
     if any(source.rivals):

@@ -16,11 +16,11 @@ def changes(a: Reading, b: Reading) -> tuple[pd.DataFrame, pd.DataFrame]:
     first, second = outline.variables(a), outline.variables(b)
 
     def factor(name: str, x: Formula, y: Formula) -> Iterator[str]:
-        both = name in first and name in second
-        contents = list(_contents(first[name], second[name])) if both else []
-        resized = any(words.startswith("shape") for words in contents)  # a shape is a constant
-        yield from (words for words in _formula(x, y) if not resized or words != "other constants")
-        yield from contents
+        if name in first and name in second:
+            yield from _formula(x, y, _is_resized(first[name], second[name]))
+            yield from _contents(first[name], second[name])
+        else:
+            yield from _formula(x, y)
 
     def variable(_: str, x: Entry, y: Entry) -> Iterator[str]:
         if x.kind != y.kind:
@@ -46,7 +46,8 @@ def _table[T](
     rows = {name: ("added", describe(b[name])) for name in b if name not in a}
     rows |= {name: ("removed", describe(a[name])) for name in a if name not in b}
     for name in a:
-        if name in b and (words := "; ".join(differences(name, a[name], b[name]))):
+        words = "; ".join(differences(name, a[name], b[name])) if name in b else ""
+        if words:
             rows[name] = "changed", words
     return pd.DataFrame(list(rows.values()), list(rows), ["change", "detail"])
 
@@ -56,10 +57,14 @@ def _entry(x: Entry) -> str:
 
 
 def _factor(x: Formula) -> str:
-    return x.written + f" given {listing(sorted(x.parents))}" * bool(x.parents)
+    return f"{x.written} given {listing(sorted(x.parents))}" if x.parents else x.written
 
 
-def _formula(x: Formula, y: Formula) -> Iterator[str]:
+def _is_resized(x: Entry, y: Entry) -> bool:
+    return bool(x.layout and y.layout and x.layout.shape != y.layout.shape)
+
+
+def _formula(x: Formula, y: Formula, resized: bool = False) -> Iterator[str]:
     if x.distribution != y.distribution:
         yield f"distribution {x.distribution} → {y.distribution}"
     for word, names in (("added", y.parents - x.parents), ("removed", x.parents - y.parents)):
@@ -69,8 +74,10 @@ def _formula(x: Formula, y: Formula) -> Iterator[str]:
         return
     if x.structure != y.structure:
         yield "another formula"
-    elif x.whole != y.whole:
-        yield "other constants" + f": {x.written} → {y.written}" * (x.written != y.written)
+    elif x.whole != y.whole and x.written != y.written:
+        yield f"other constants: {x.written} → {y.written}"
+    elif x.whole != y.whole and not resized:  # a shape is a constant too
+        yield "other constants"
 
 
 def _contents(x: Entry, y: Entry) -> Iterator[str]:
@@ -91,5 +98,6 @@ def _elements(x: Layout, y: Layout) -> Iterator[str]:
     if before == after:
         yield "elements in another order"
     for word, layout, others in (("added", y, before), ("removed", x, after)):
-        if names := [label for label in layout.labels if label not in others]:
+        names = [label for label in layout.labels if label not in others]
+        if names:
             yield f"elements {word}: {listing(names, 4)}"

@@ -8,7 +8,11 @@ from typing import Self
 class Code(StrEnum):
     """What a note or an error is about. Only those that some decision reads have a code."""
 
-    NO_FINITE_BOUND = auto()
+    NO_FINITE_BOUND = auto()  # the data do not determine the variables in `elements`
+    QUANTITY_REFUSED = auto()  # the quantities in `elements` have no bound, though others may
+    BOUND_MISSING = auto()  # a study could not compute its bound
+    BEST_MODEL = auto()  # a cell of `compare` is empty since no model is better
+    SECOND_MODE = "second_mode"  # the posterior has another mode. Fits store this value
 
 
 class Note(str):

@@ -10,6 +10,7 @@ from scipy import sparse
 from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout, blocks, labels
+from pymc_ig.core.notes import Note
 from pymc_ig.model.inputs.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import children, sources
@@ -35,7 +36,7 @@ class Identifiability(Shown):
 
     rank: int
     unidentified: list[str]
-    findings: list[str]
+    findings: list[Note]
     null_space: sparse.csc_array
 
     @property
@@ -70,11 +71,12 @@ def identify(
         return Identifiability(inverse.rank, [], [], null)
     names = np.array(labels(layouts), dtype=object)
     findings = [
-        why(name, listing(names[block][empty]) if not empty.all() else None)
+        Note(why(name, listing(names[block][empty]) if not empty.all() else None), elements=[name])
         for name, block in blocks(layouts).items()
         if (empty := scale[block] == 0).any()
     ]
     sizes = [layout.size for layout in layouts]
+    owners = np.repeat(np.array([layout.name for layout in layouts], object), sizes)
     tied = sparse.csr_array(null[:, scale[inverse.dependent] > 0])
     dependent = inverse.dependent[scale[inverse.dependent] > 0]
     group = np.zeros(0, int)
@@ -88,9 +90,10 @@ def identify(
         block = tied[rows][:, columns]
         if len(rows) * len(columns) ** 2 < 10**8:
             block, pivots = _pivot(block.toarray(), scale[rows], np.repeat(sizes, sizes)[rows])
-        findings.append(_determined(names[rows], sparse.csr_array(block), pivots))
+        text = _determined(names[rows], sparse.csr_array(block), pivots)
+        findings.append(Note(text, elements=dict.fromkeys(owners[rows])))
     if len(distinct) > _MOST_FINDINGS:
-        findings.append(f"and {len(distinct) - _MOST_FINDINGS:,} more such groups")
+        findings.append(Note(f"and {len(distinct) - _MOST_FINDINGS:,} more such groups"))
     return Identifiability(inverse.rank, list(names[np.unique(null.indices)]), findings, null)
 
 

@@ -16,6 +16,7 @@ from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import listed
 from pymc_ig.core.memory import require_memory
+from pymc_ig.core.notes import Code, Note
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information import algebra
@@ -166,7 +167,7 @@ class Information(Shown):
 
     def _why_infinite(self, variance: np.ndarray) -> list[str]:
         findings = self.identifiability().findings if np.isinf(variance).any() else []
-        return [f"No finite bound: {finding}." for finding in findings]
+        return [Note(f"No finite bound: {x}.", Code.NO_FINITE_BOUND, x.elements) for x in findings]
 
     @public("Identifiability")
     def identifiability(self, *, progressbar: bool = True) -> Identifiability:

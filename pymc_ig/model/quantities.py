@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.notes import Code
 from pymc_ig.engine.batches import Values, count, first
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.model.checks.continuity import roughness
@@ -32,7 +33,9 @@ class Targets:
             if used := sources(reading, [graph], reading.observed + unknown):
                 raise NotDefinedError(
                     f"{name!r} is made of data or discrete values ({listing(v.name for v in used)})"
-                    ", so it has no gradient to bound. Leave it out of var_names."
+                    ", so it has no gradient to bound. Leave it out of var_names.",
+                    Code.QUANTITY_REFUSED,
+                    [name],
                 )
             require_differentiable(reading, name, graph, joint.on_user_scale(point))
         graphs = reading.unconstrained(quantities)
@@ -43,7 +46,9 @@ class Targets:
         for i in [derived[i] for i in found.broken] + undefined:
             raise NotDefinedError(
                 f"{names[i]!r} jumps, or is undefined for some values that the prior "
-                "allows, so it has no Bayesian bound. Leave it out of var_names."
+                "allows, so it has no Bayesian bound. Leave it out of var_names.",
+                Code.QUANTITY_REFUSED,
+                [names[i]],
             )
         self._slopes = [Slopes(reading, [graph], point) for graph in graphs]
         shapes = [slopes.jacobian.shapes[0] for slopes in self._slopes]
