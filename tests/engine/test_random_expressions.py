@@ -19,6 +19,8 @@ from tests import peers
 from tests.engine.expressions import random_expression
 
 AS_WRITTEN = Mode("vm_nogc", "minimum_compile")
+# The last two need differences in small units, where a long step finds the slope far away.
+SEEDS = sorted({*range(int(os.environ.get("EXPRESSIONS", "40"))), 776, 855})
 
 
 def is_smooth(function, point, rng):
@@ -30,7 +32,7 @@ def is_smooth(function, point, rng):
     return np.allclose(slopes, wide, rtol=0, atol=1e-4 * max(abs(wide).max(), 0.01))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EXPRESSIONS", "40"))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_expression(seed):
     rng = np.random.default_rng(seed)
     expression, plan = random_expression(rng)

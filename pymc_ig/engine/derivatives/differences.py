@@ -43,11 +43,11 @@ def disagrees(line: Line, slopes: np.ndarray, scale: np.ndarray) -> np.ndarray:
         if not doubted.any():
             return doubted
         wrong = np.zeros(doubted.shape, bool)
-        for estimate, error, informative in _extrapolated(line, _RELATIVE_STEPS):
+        for _, estimate, error, went_flat in _extrapolated(line, _RELATIVE_STEPS):
             size = np.fmax(_size(estimate, axes=(-1,)), scale)
             gap = abs(estimate - slopes)
             doubted &= ~(gap <= _AGREEMENT * size)
-            wrong |= informative & (
+            wrong |= ~went_flat & (
                 error <= np.fmax(_ACCURACY * size, _AGREEMENT * np.minimum(gap, size))
             )
             if not doubted.any():
@@ -55,18 +55,26 @@ def disagrees(line: Line, slopes: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return doubted & wrong
 
 
-def differenced(line: Line, wanted: np.ndarray) -> tuple[np.ndarray, float]:
+def differenced(
+    line: Line, wanted: np.ndarray, smallest: float, largest: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Return the slopes (..., direction, row), and the worst relative error of those `wanted`.
 
-    A slope whose differences do not settle is NaN.
+    `smallest` and `largest` are the sizes of the elements that move, in steps of 1; the latter by
+    direction. A slope whose differences do not settle is NaN.
     """
     best, least = np.full(1, np.nan), np.full(1, np.inf)
     with np.errstate(all="ignore"):
-        for estimate, error, informative in _extrapolated(line, _STEPS):
-            relative = np.where(error == 0, 0, error / _size(estimate, axes=(-2, -1)))
-            better = informative & (relative < least) & (least > _GOOD_ENOUGH)
-            best, least = np.where(better, estimate, best), np.where(better, relative, least)
-            if np.all((least <= _GOOD_ENOUGH) | ~wanted):
+        for step, estimate, error, went_flat in _extrapolated(line, _STEPS):
+            size = _size(estimate, axes=(-2, -1))
+            relative = np.where(error == 0, 0, error / size)
+            # A step that is long beside an element may converge too, on the slope far away.
+            overrules = (relative <= _ACCURACY) & (abs(estimate - best) > _AGREEMENT * size)
+            improves = (relative < least) & (least > _GOOD_ENOUGH)
+            is_lost = went_flat & (step < SCREENING_STEP * largest)
+            taken = (overrules | improves) & ~is_lost
+            best, least = np.where(taken, estimate, best), np.where(taken, relative, least)
+            if step <= _STEPS[2] * smallest and np.all((least <= _GOOD_ENOUGH) | ~wanted):
                 break
     settled = least <= _AGREEMENT
     return np.where(settled, best, np.nan), np.where(wanted & settled, least, 0).max(initial=0)
@@ -80,10 +88,10 @@ def _size(slopes: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
 
 def _extrapolated(
     line: Line, steps: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield Richardson's estimate of the slope from ever smaller steps, and its error.
+) -> Iterator[tuple[float, np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield ever smaller steps, with Richardson's estimate of the slope and its error.
 
-    The error includes half the gap between the left and right slopes. The third array is false
+    The error includes half the gap between the left and right slopes. The last array marks
     where the values have stopped changing, as they do once the step is lost in rounding.
     """
     samples: list[tuple[float, np.ndarray, np.ndarray]] = []
@@ -99,4 +107,4 @@ def _extrapolated(
         bends = [(a[2] - b[2]) / (a[0] - b[0]) for a, b in pairwise(samples)]
         kink = (4 * bends[1] - bends[0]) / 3
         rounding = _ROUNDING * abs(above) / step
-        yield fine, abs(fine - coarse) + abs(kink) + rounding, ~(is_flat & has_changed)
+        yield step, fine, abs(fine - coarse) + abs(kink) + rounding, is_flat & has_changed

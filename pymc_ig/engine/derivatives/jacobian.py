@@ -159,9 +159,11 @@ class Coloured:
         sizes = np.concatenate([magnitudes(point[v]).ravel() for v in self.wrt])
         # The steps shrink until they suit each row, so they start from the largest element.
         own = self.colours[self._columns]
-        lengths = np.array([[sizes[own == c].max(initial=1.0)] for c in colours])
+        largest = np.array([[sizes[own == c].max(initial=0)] for c in colours])
+        lengths = np.maximum(largest, 1)
+        smallest = min(abs(point[v]).min(initial=np.inf) for v in self.wrt) / lengths.max()
         line = self.guard.line(_before_colours(values), self._seeds(colours, lengths))
-        slopes, error = differenced(line, wanted)
+        slopes, error = differenced(line, wanted, smallest, largest / lengths)
         report_differences(error)
         return slopes / lengths
 
