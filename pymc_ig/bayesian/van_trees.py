@@ -10,7 +10,9 @@ from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise
+from pymc_ig.numerics.linalg.arrays import plus_diagonal
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
+from pymc_ig.numerics.optimize.damping import least_ridge
 
 _RIDGES = (1e-14, 1e-11)  # outweigh rounding, which could otherwise raise a bound
 
@@ -117,12 +119,14 @@ class VanTrees:
         gradients = sparse.csr_array((slopes, (quantities.rows, quantities.cols)), shape)
         gradients = gradients[:, self._free]
         gradients.eliminate_zeros()
-        for ridge in () if self._hybrid else _RIDGES:
-            with suppress(np.linalg.LinAlgError):
-                ridged = matrix + sparse.diags_array(ridge * matrix.diagonal())
-                return factorise(ridged).variances(gradients)
         if self._hybrid:
             return Inverse(Gram([], matrix)).variances(gradients)
+        with suppress(np.linalg.LinAlgError):
+            diagonal = matrix.diagonal()
+            factor, _ = least_ridge(
+                lambda r: factorise(plus_diagonal(matrix, r * diagonal)), _RIDGES
+            )
+            return factor.variances(gradients)
         with suppress(np.linalg.LinAlgError):  # a mean of products of scores may be indefinite
             return np.nan_to_num(Inverse(Gram([], matrix)).variances(gradients), posinf=0)
         return np.zeros(quantities.size)

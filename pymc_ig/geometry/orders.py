@@ -1,6 +1,7 @@
 """Amari's (2001) decomposition of a discrete joint distribution into orders of interaction."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from math import comb, prod
 
@@ -16,6 +17,7 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.geometry.distribution import real, require
 from pymc_ig.geometry.solvers import solver
 from pymc_ig.numerics.formulas.special import mass_kl
+from pymc_ig.numerics.optimize.line_search import backtrack
 
 _TOLERANCE = 1e-11  # on the probabilities of the margins
 _MEMORY = 20
@@ -183,11 +185,17 @@ def _newton(p: np.ndarray, start: np.ndarray, x: sparse.csr_array) -> tuple[np.n
         step = x @ solver(gram)(residual)
         gain = (goal - q) @ step
         step *= min(1, 30 / max(abs(step).max(), 1))
-        while q @ (np.expm1(step) - step) > 0.9 * ((goal - q) @ step) > 0:
-            step /= 2
+        slope = (goal - q) @ step
+        if slope > 0:
+            step *= backtrack(partial(_rise, q, step, slope), slope, sufficient=0.1, shrink=0.5)[1]
         q = q * np.exp(step)
         if gain < 1e-20 or (gain < 1e-12 and abs(residual).max() < _TOLERANCE):
             break
     fitted = np.zeros(p.size)
     fitted[live] = q
     return fitted.reshape(p.shape), bool(abs((goal - q) @ x).max() < 1e-9)
+
+
+def _rise(q: np.ndarray, step: np.ndarray, slope: float, length: float) -> tuple[float, None]:
+    """Return the rise of the Poisson log likelihood along a step in log q, without cancellation."""
+    return length * slope - q @ (np.expm1(length * step) - length * step), None

@@ -1,29 +1,35 @@
 """Newton's method on a potential, and BFGS for what is not convex."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from pymc_ig.geometry.distribution import DUAL, Chart, Distribution, OutsideError
+from pymc_ig.numerics.optimize.damping import Solve, least_ridge
+from pymc_ig.numerics.optimize.line_search import backtrack
 
 type Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-type Solve = Callable[[np.ndarray], np.ndarray]
+
+_RIDGES = 10.0 ** np.arange(-15, 4, 2)  # at unit diagonal, from rounding error up
+_HALVINGS = 1075  # after which a length of 1 underflows
 
 
 def solver(matrix: np.ndarray) -> Solve:
     """Factorise a positive semidefinite matrix, with the least ridge that it takes."""
     scale = np.maximum(matrix.diagonal(), 1e-300) ** -0.5
     unit = matrix * scale * scale[:, None]
-    for ridge in 10.0 ** np.arange(-15, 4, 2):
+
+    def cholesky(ridge: float) -> tuple[np.ndarray, bool]:
         np.fill_diagonal(unit, 1 + ridge)
-        try:
-            factor = linalg.cho_factor(unit)
-            break
-        except ValueError:  # LinAlgError is one
-            continue
-    else:
-        raise OutsideError("The metric overflows.")
+        return linalg.cho_factor(unit)
+
+    try:
+        factor, _ = least_ridge(cholesky, _RIDGES)
+    except ValueError:  # not finite, or a LinAlgError
+        raise OutsideError("The metric overflows.") from None
     return lambda b: (scale * linalg.cho_solve(factor, (scale * b.T).T, check_finite=False).T).T
 
 
@@ -32,19 +38,19 @@ def divergence(chart: Chart, new: Distribution, old: Distribution) -> float:
     return float(old._kl(new) if chart == "natural" else new._kl(old))
 
 
-def match[T: Distribution](start: T, chart: Chart, ways: np.ndarray, target: np.ndarray) -> T:
-    """Move from `start` along the rows of `ways` until ways · (dual coordinates) = target.
+def match[T: Distribution](start: T, chart: Chart, directions: np.ndarray, target: np.ndarray) -> T:
+    """Move from `start` along `directions` (rows) until directions · dual coordinates = target.
 
     That minimises a convex function, whose change is a KL plus a linear term and does not cancel.
     """
-    if not len(ways):
+    if not len(directions):
         return start
     point, x, before = start, getattr(start, chart), np.inf
     for _ in range(500):
         with np.errstate(all="ignore"):
-            residual = target - ways @ getattr(point, DUAL[chart])
-            weights = solver(ways @ point.metric(chart) @ ways.T)(residual)
-            gain, step = residual @ weights, weights @ ways
+            residual = target - directions @ getattr(point, DUAL[chart])
+            weights = solver(directions @ point.metric(chart) @ directions.T)(residual)
+            gain, step = residual @ weights, weights @ directions
             # Towards an edge the gain vanishes while the steps stay long.
             short = np.all(abs(step) <= 1e-4 * (1 + abs(x)))
             settled = gain < 1e-28 and np.all(abs(step) <= 1e-12 * (1 + abs(x)))
@@ -63,16 +69,19 @@ def match[T: Distribution](start: T, chart: Chart, ways: np.ndarray, target: np.
 def _step[T: Distribution](
     point: T, x: np.ndarray, chart: Chart, step: np.ndarray, gain: float
 ) -> tuple[T, np.ndarray] | None:
-    size = 1.0
-    while np.isfinite(step).all() and np.any(x + size * step != x):
-        try:
-            new = point.at(chart, x + size * step)
-            if divergence(chart, new, point) <= 0.75 * size * gain:
-                return new, x + size * step
-        except OutsideError:
-            pass
-        size /= 2
-    return None
+    """Return the next point and its coordinates, or None if no length that moves x will do."""
+
+    def trial(length: float) -> tuple[float, tuple[T, np.ndarray]]:
+        moved = x + length * step
+        if np.any(moved != x):
+            with suppress(OutsideError):
+                new = point.at(chart, moved)
+                return length * gain - divergence(chart, new, point), (new, moved)
+        return -np.inf, (point, x)
+
+    if not np.isfinite(step).all():
+        return None
+    return backtrack(trial, gain, sufficient=0.25, shrink=0.5, tries=_HALVINGS)[0]
 
 
 def minimise(
@@ -83,6 +92,11 @@ def minimise(
     BFGS starts, and starts again, from `metric`. The objective is infinite outside its domain.
     """
     value, gradient = objective(x)
+
+    def trial(step: np.ndarray, length: float) -> tuple[float, tuple[float, np.ndarray]]:
+        new = objective(x + length * step)
+        return value - new[0], new
+
     for _ in range(40):
         solve, first = solver(metric(x)) if metric else np.copy, value
         pairs: list[tuple[np.ndarray, np.ndarray]] = []
@@ -91,12 +105,13 @@ def minimise(
             left = abs(gradient @ step)
             if left <= 1e-15 * value:
                 break
-            for size in 0.3 ** np.arange(25 if left > 1e-12 * value else 2):
-                new, slope = objective(x + size * step)
-                if new < value - 1e-4 * size * left:
-                    break
-            else:
+            tries = 25 if left > 1e-12 * value else 2
+            reached, size = backtrack(
+                partial(trial, step), left, sufficient=1e-4, shrink=0.3, tries=tries
+            )
+            if reached is None:
                 break
+            new, slope = reached
             if step @ (slope - gradient) > 0:
                 pairs.append((size * step, slope - gradient))
             x, value, gradient = x + size * step, new, slope
@@ -110,14 +125,14 @@ def _inverse_times(
     v: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], solve: Solve
 ) -> np.ndarray:
     """Apply BFGS's inverse Hessian by its two loops."""
-    shares = []
+    alphas = []
     for s, y in reversed(pairs):
-        shares.append(s @ v / (s @ y))
-        v = v - shares[-1] * y
+        alphas.append(s @ v / (s @ y))
+        v = v - alphas[-1] * y
     v = solve(v)
     if pairs:
         s, y = pairs[-1]
         v = v * (s @ y) / (y @ solve(y))
     for s, y in pairs:
-        v = v + (shares.pop() - y @ v / (s @ y)) * s
+        v = v + (alphas.pop() - y @ v / (s @ y)) * s
     return v

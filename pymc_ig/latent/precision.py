@@ -12,6 +12,7 @@ from pymc_ig.latent.packing import Packing
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Probes
+from pymc_ig.numerics.optimize.line_search import backtrack_batch
 
 _SETTLED = 1e-14  # the gain in log density below which a Newton step is the last
 _WORTH_CUTTING = 2**13  # array elements in a batch
@@ -111,17 +112,15 @@ class LatentPrecision:
         f, units = self.integrand, self.integrand.units
         z = np.zeros((count(values), self.n)) + (0.0 if start is None else np.nan_to_num(start))
 
-        def height(z: np.ndarray) -> np.ndarray:
-            return units.sum("terms", f.terms(self.at(values, z)))
-
-        level, reach = height(z), np.ones((len(z), units.n))
+        level, reach = self._log_density(values, z), np.ones((len(z), units.n))
         if start is None and not (level > -100 * units.counts("terms")).all():
             # The origin is far off, perhaps beyond an overflow: try the centre of the prior.
             own = {**values, **f.put("terms", f.prior_terms())}
             prior, _ = self._definite(self.entries(own, z))
             centre = np.nan_to_num(prior.solve(self.slope(own, z)))
-            z = np.where((height(centre) > level)[:, units.continuous], centre, z)
-            level = height(z)
+            better = self._log_density(values, centre) > level
+            z = np.where(better[:, units.continuous], centre, z)
+            level = self._log_density(values, z)
         stuck = ~np.isfinite(level)
         for done in range(steps):
             slope = np.nan_to_num(self.slope(values, z), posinf=0, neginf=0)
@@ -135,19 +134,35 @@ class LatentPrecision:
                 return self._finished(values, found, slow, steps - done) if len(slow) else found
             # Where the curvature had to be made up, the step's length is learnt from success.
             length = np.where(stuck, 0.0, np.where(damped, 2 * reach, 1.0))
-            for _ in range(60):
-                new = height(z + step * length[:, units.continuous])
-                enough = level + 0.1 * length * gain - 1e-11 * (1 + abs(level))
-                short = ~(new >= enough) & (length > 0)
-                if not short.any():
-                    break
-                length[short] /= 4
-            stuck |= short | (length * gain < 1e-6 * _SETTLED)
+            length, new = self._line_search(values, z, level, step, gain, length)
+            stuck |= (length == 0) | (length * gain < 1e-6 * _SETTLED)
             stuck |= (length < np.where(damped, 1e-6, 1e-2)) & (new < level + 1e-6)  # at a corner
-            length[short] = 0
             z, reach = z + step * length[:, units.continuous], np.where(damped, length, 1.0)
-            level = np.where(short, level, new)
+            level = np.where(length > 0, new, level)
         return z, precision, settled & ~damped
+
+    def _log_density(self, values: Values, z: np.ndarray) -> np.ndarray:
+        """Return each unit's log density: (batch, unit)."""
+        return self.integrand.units.sum("terms", self.integrand.terms(self.at(values, z)))
+
+    def _line_search(
+        self,
+        values: Values,
+        z: np.ndarray,
+        level: np.ndarray,
+        step: np.ndarray,
+        gain: np.ndarray,
+        length: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each unit's step length, or 0 if none will do, and its log density there."""
+        new, rounding = level.copy(), 1e-11 * (1 + abs(level))
+
+        def rises(length: np.ndarray, trying: np.ndarray) -> np.ndarray:
+            moved = z + step * length[:, self.integrand.units.continuous]
+            new[trying] = self._log_density(values, moved)[trying]
+            return (new - level + rounding)[trying]
+
+        return backtrack_batch(rises, gain, length, sufficient=0.1, shrink=0.25), new
 
     def _finished(self, values: Values, found: Mode, slow: np.ndarray, steps: int) -> Mode:
         """Go on with the slow members of the batch alone."""

@@ -22,6 +22,7 @@ from pymc_ig.model.structure.levels import Level, Levels
 from pymc_ig.multilevel import scale_information
 from pymc_ig.multilevel.pooling import LevelPooling
 from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total
+from pymc_ig.numerics.optimize.damping import reflected_root
 
 APPROXIMATE = (
     "These figures are a Gaussian approximation at this point, with the levels' scales at their "
@@ -289,7 +290,7 @@ def _reflected(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_arra
     if len(columns) > 500:
         return None
     place = sparse.eye_array(matrix.shape[0], format="csr")[columns]
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrix[columns][:, columns].toarray()))
+    root, values = reflected_root(np.nan_to_num(matrix[columns][:, columns].toarray()))
     if values.min(initial=0) >= -1e-10 * values.max(initial=0):
         return None
-    return sparse.csr_array(place.T @ sparse.csr_array(vectors * abs(values) @ vectors.T) @ place)
+    return sparse.csr_array(place.T @ sparse.csr_array(root.T @ root) @ place)

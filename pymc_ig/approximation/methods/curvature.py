@@ -10,8 +10,10 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.model.density.flat import Density
 from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, diagonal, held
 from pymc_ig.numerics.linalg.sparse_regression import most_slopes, symmetric_slopes
+from pymc_ig.numerics.optimize.damping import least_ridge, reflected_root
 
 _FEW = 40  # coordinates up to which more gradients cost less than building the Hessian
+_RIDGES = 10.0 ** np.r_[-8, -6, -4, -3, -2:4:0.5]  # relative to the diagonal
 
 
 class Sample(NamedTuple):
@@ -85,17 +87,14 @@ def definite(curvature: Matrix, q: Gaussian) -> Gaussian:
         with suppress(np.linalg.LinAlgError):
             return Gaussian.of(q.mean, _reflected(curvature, q))
     scale = diagonal(np.maximum(abs(curvature.diagonal()), 1e-2 * q.precision.diagonal()))
-    for ridge in 10.0 ** np.arange(-8, 4, 0.5)[[0, 4, 8, 10, *range(12, 24)]]:
-        with suppress(np.linalg.LinAlgError):
-            Gaussian.of(q.mean, curvature + ridge * scale)
-            return Gaussian.of(q.mean, curvature + 2 * ridge * scale)
+    with suppress(np.linalg.LinAlgError):
+        _, ridge = least_ridge(lambda r: Gaussian.of(q.mean, curvature + r * scale), _RIDGES)
+        return Gaussian.of(q.mean, curvature + 2 * ridge * scale)  # well clear of singular
     return q
 
 
 def _reflected(curvature: np.ndarray, q: Gaussian) -> np.ndarray:
     """Take the absolute values of the eigenvalues, relative to q."""
     root = q.offsets(np.eye(len(curvature)))
-    values, vectors = np.linalg.eigh(root @ curvature @ root.T)
-    back = vectors.T @ root @ q.precision
-    back *= np.sqrt(np.maximum(abs(values), 1e-2))[:, None]
+    back = reflected_root(root @ curvature @ root.T, floor=1e-2)[0] @ root @ q.precision
     return back.T @ back

@@ -11,6 +11,7 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import labels
 from pymc_ig.model.structure.funnels import evident_latents
 from pymc_ig.numerics.integration.gaussian import Gaussian, Matrix, diagonal, held
+from pymc_ig.numerics.optimize.line_search import backtrack
 
 _FEW = 40  # coordinates up to which differences of gradients cost less than building the Hessian
 FAR = 5.0  # posterior sds from the mean, beyond which a mode says nothing about the mass
@@ -25,6 +26,18 @@ def _curvature(
     up, down = np.split(target(np.vstack([u + steps, u - steps]))[1], 2)
     matrix = (down - up) / (2e-3 * sd[:, None])
     return (matrix + matrix.T) / 2
+
+
+def _newton_step(
+    target: JointPosterior, u: np.ndarray, logp: float, step: np.ndarray, slope: float
+) -> np.ndarray | None:
+    """Halve the step until the density does not fall by more than rounding error."""
+
+    def trial(length: float) -> tuple[float, np.ndarray]:
+        new = u + length * step
+        return target.logp(new[None])[0] - logp + 1e-12 * abs(logp), new
+
+    return backtrack(trial, slope, sufficient=0, shrink=0.5, tries=20)[0]
 
 
 def climb(target: JointPosterior, draws: np.ndarray) -> tuple[Gaussian | None, np.ndarray]:
@@ -47,12 +60,10 @@ def climb(target: JointPosterior, draws: np.ndarray) -> tuple[Gaussian | None, n
         if step @ score < 1e-8 * (1 + 1e-3 * abs(logp)):
             regular = q.precision is curvature
             return replace(q, mean=u + step) if regular else None, abs(u - mean) / sd
-        for share in 0.5 ** np.arange(20):
-            if target.logp((u + share * step)[None])[0] > logp - 1e-12 * abs(logp):
-                break
-        else:
+        moved = _newton_step(target, u, logp, step, step @ score)
+        if moved is None:
             break
-        u = u + share * step
+        u = moved
         if (abs(u - mean) > 3 * FAR * sd).any():
             break
     return None, np.nan_to_num(abs(u - mean) / sd)

@@ -29,6 +29,22 @@ def with_data(matrix: sparse.csr_array, data: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return matrix + np.diag(diagonal)
+    return sparse.csr_array(matrix + sparse.diags_array(diagonal))
+
+
+def without(matrix: Matrix, marked: np.ndarray) -> Matrix:
+    """Set the marked rows and columns to zero."""
+    if not marked.any():
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        return matrix * np.outer(~marked, ~marked)
+    kept = sparse.diags_array((~marked).astype(float))
+    return kept @ matrix @ kept
+
+
 def squared(matrix: Matrix) -> Matrix:
     return matrix**2 if isinstance(matrix, np.ndarray) else with_data(matrix, matrix.data**2)
 
