@@ -19,6 +19,7 @@ from pymc_ig.comparison.same_data import Pairings, pair_data, rank, require_like
 from pymc_ig.comparison.scorecard import CRITERIA, Scorecard
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import listing
+from pymc_ig.core.notes import Code, has_code
 from pymc_ig.core.progress import stage
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
@@ -137,7 +138,7 @@ def _text(reasons: Mapping[str, str], notes: Sequence[str]) -> str:
     """Join a row's reasons and notes, leaving out what goes without saying."""
     causes: dict[str, list[str]] = {}
     for column, reason in reasons.items():
-        if not column.endswith("_mcse") and not reason.startswith("No model has"):
+        if not column.endswith("_mcse") and not has_code(reason, Code.BEST_MODEL):
             causes.setdefault(reason, []).append(column)
     return " ".join([*(f"No {listing(c, 9)}: {why}" for why, c in causes.items()), *notes])
 
@@ -152,11 +153,11 @@ def _table(
         source = card.source
         if source.doubt:
             card.notes.append(f"The draws are doubtful: {source.doubt}.")
+        if cells["diag_elpd"]:  # so far, only the count of high k̂
+            card.notes.append(f"elpd is unreliable, with {cells['diag_elpd']}.")
         if card.loo and not card.loo.corrected and "elpd" not in card.reasons:
             doubt = "approximate draws, not reweighted" if source.approximation else source.doubt
             cells["diag_elpd"] = "; ".join(filter(None, [cells["diag_elpd"], doubt]))
-        if "k̂" in cells["diag_elpd"]:
-            card.notes.append(f"elpd is unreliable, with {cells['diag_elpd'].split(';')[0]}.")
         if len(cards) > 1 and ("likelihood" in card.roles.values() or pairings[name] is None):
             card.notes.append("The data in its Potentials could not be checked against the others.")
         notes[name] = list(dict.fromkeys(card.notes))
@@ -167,7 +168,7 @@ def _table(
     table = table.sort_values(list(order), ascending=list(order.values()), kind="stable")
     if table["rank"].notna().all():
         table["rank"] = table["rank"].astype(int)
-    reasons = {name: dict(card.reasons) for name, card in cards.items()}
+    reasons = {name: {k: str(x) for k, x in card.reasons.items()} for name, card in cards.items()}
     table = table.drop(columns=[c for k in CRITERIA if k not in wanted for c in CRITERIA[k]])
     table.attrs = {"columns": {c: COLUMNS[c] for c in table}, "reasons": reasons, "notes": notes}
     return table

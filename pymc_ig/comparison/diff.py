@@ -1,6 +1,5 @@
 """What changed between two models, and how each shared parameter's bound moves."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -19,6 +18,7 @@ from pymc_ig.core.calls import public
 from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.core.layout import listed, to_frame
+from pymc_ig.core.notes import Code, has_code, with_code
 from pymc_ig.estimation.mle import find_mle
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed, fisher_information
@@ -123,7 +123,7 @@ class _Side:
         }
         if found is None:
             return _NONE
-        self.notes = [note for note in found.notes if not note.startswith("No finite bound")]
+        self.notes = [note for note in found.notes if not has_code(note, Code.NO_FINITE_BOUND)]
         return to_frame(variance=found.variance, mcse=found.mcse).assign(reason=_reasons(found))
 
 
@@ -316,11 +316,10 @@ def _fitted(sides: Sequence[_Side], idata: xr.DataTree) -> Known:
 
 def _reasons(bound: Bound) -> np.ndarray:
     """Say, for each element, why its bound is infinite or zero."""
-    reasons = []
+    reasons, notes = [], with_code(bound.notes, Code.NO_FINITE_BOUND)
     for name, array in bound.variance.items():
         values = array.to_numpy().ravel()
-        notes = [note for note in bound.notes if "finite" in note]
-        about = [note for note in notes if re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", note)]
+        about = [note for note in notes if name in note.elements]
         why = " ".join((about or notes)[:2])
         infinite = np.where(np.isinf(values), why or "No finite bound.", "").astype(object)
         reasons.append(np.where(values == 0, why or "The bound is zero.", infinite))

@@ -11,6 +11,7 @@ from scipy import special
 from pymc_ig.comparison.loo import loo_table
 from pymc_ig.comparison.scorecard import LOO, Scorecard
 from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.notes import Code, Note
 from pymc_ig.engine.batches import first, thinned
 from pymc_ig.model.density.pointwise import pointwise
 from pymc_ig.model.potentials import Roles
@@ -110,7 +111,7 @@ def rank(cards: Mapping[Any, Scorecard], pairings: Pairings) -> None:
         card = cards[name]
         card.cells |= row
         if np.isnan(row["p_worse"]):
-            card.reasons["p_worse"] = "No model has a higher elpd."
+            card.reasons["p_worse"] = Note("No model has a higher elpd.", Code.BEST_MODEL)
     if tied := [name for name in results if _is_in_doubt(name, pairings[name], by_value)]:
         reason = (
             f"The rows of {listing(map(repr, tied))} are arranged otherwise, and equal values hide "

@@ -30,6 +30,11 @@ class Note(str):
         return note
 
 
+def has_code(note: str, code: Code) -> bool:
+    """Say whether a note, which may be a plain string, has this code."""
+    return isinstance(note, Note) and note.code is code
+
+
 def with_code(notes: Iterable[str], code: Code) -> list[Note]:
     """Return the notes that have this code."""
     return [note for note in notes if isinstance(note, Note) and note.code is code]

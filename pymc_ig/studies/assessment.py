@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout, labels, to_dataset
+from pymc_ig.core.notes import Code, with_code
 from pymc_ig.studies.bound import CONDITIONS
 from pymc_ig.studies.records import ReplicateRecords
 from pymc_ig.studies.risk import below, dominated, risk
@@ -70,7 +71,7 @@ def assess(
     }
 
     elements = np.array(labels(layouts), object)
-    alarms = [note for note in bound_notes if note.startswith("No bound")]
+    alarms: list[str] = [*with_code(bound_notes, Code.BOUND_MISSING)]
     notes = [CONDITIONS[kind]]
     for i, label in enumerate(estimators):
         alarms += _trouble(label, status[i], reason[i])

@@ -10,6 +10,7 @@ from pymc_ig.bayesian.joint import check_draws
 from pymc_ig.core.calls import building, interruptible
 from pymc_ig.core.errors import NotDefinedError, warn
 from pymc_ig.core.layout import Layout, listed
+from pymc_ig.core.notes import Code, Note
 from pymc_ig.core.progress import stage
 from pymc_ig.information.fisher import Seed, require_sampling_distribution
 from pymc_ig.model.cache import read
@@ -98,7 +99,7 @@ class StudyPlan:
         try:
             bound, notes = self._bound(model, at, experiment, layouts)
         except KeyboardInterrupt:
-            bound, notes = _no_bound(layouts), ["No bound: its computation was interrupted."]
+            bound, notes = _no_bound(layouts, "its computation was interrupted.")
             stopped = "Interrupted"
         study = assess(ledger, layouts, truth, estimates, bound, notes)
         study.notes += [f"{label}: {e.note}." for label, e in estimators.items() if e.note]
@@ -119,10 +120,12 @@ class StudyPlan:
             bound = right_bound(
                 model, at, experiment.kind, names, self.potentials, self.draws, self.seed
             )
-        except (NotDefinedError, MemoryError) as error:
-            own = [layout for layout in layouts if str(error).startswith(repr(layout.name))]
-            values, notes = _no_bound(layouts), [f"No bound: {error}"]
-            if own and (rest := [layout for layout in layouts if layout not in own]):
+        except MemoryError as error:
+            return _no_bound(layouts, str(error))
+        except NotDefinedError as error:
+            values, notes = _no_bound(layouts, str(error))
+            rest = [layout for layout in layouts if layout.name not in error.elements]
+            if error.code is Code.QUANTITY_REFUSED and 0 < len(rest) < len(layouts):
                 kept = np.repeat([x in rest for x in layouts], [x.size for x in layouts])
                 values[:, kept], more = self._bound(model, at, experiment, rest)
                 notes += more
@@ -132,5 +135,6 @@ class StudyPlan:
         return np.array(flat), list(bound.notes)
 
 
-def _no_bound(layouts: Sequence[Layout]) -> np.ndarray:
-    return np.full((2, sum(layout.size for layout in layouts)), np.nan)
+def _no_bound(layouts: Sequence[Layout], cause: str) -> tuple[np.ndarray, list[str]]:
+    values = np.full((2, sum(layout.size for layout in layouts)), np.nan)
+    return values, [Note(f"No bound: {cause}", Code.BOUND_MISSING)]

@@ -10,6 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.notes import Code
 from pymc_ig.engine.analysis.dependence import STEPS, dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.guard import is_suspect
@@ -135,12 +136,16 @@ def require_differentiable(reading: Reading, name: str, graph: Variable, point: 
     if not is_float(graph):
         raise NotDefinedError(
             f"{name!r} is discrete, so it has no gradient and no Cramér-Rao bound. "
-            "Leave it out of var_names."
+            "Leave it out of var_names.",
+            Code.QUANTITY_REFUSED,
+            [name],
         )
     if stepped := only_by_steps(reading, [graph], point):
         raise NotDefinedError(
             f"{name!r} is a step function of {listing(stepped)}, so it has no Cramér-Rao bound. "
-            "Leave it out of var_names."
+            "Leave it out of var_names.",
+            Code.QUANTITY_REFUSED,
+            [name],
         )
 
 
