@@ -22,7 +22,7 @@ from pymc_ig.information.marginal import marginal_expected, marginal_observed
 from pymc_ig.information.matrix import Information
 from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.density.integral import without_constants
-from pymc_ig.model.density.likelihood import curvature
+from pymc_ig.model.density.likelihood import likelihood_curvature
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 
@@ -137,7 +137,7 @@ class Estimate(Shown):
         squares = Gram([], sparse.csr_array(state.prior_curvature))
         if not with_likelihood:
             return squares, state.slope - state.conditional.score[0]
-        model = curvature(objective.reading, objective.potentials, state.point)
+        model = likelihood_curvature(objective.reading, *objective.potentials, example=state.point)
         return model.negated_hessian(state.point) + squares, state.slope
 
     def _holding(self, boundary: np.ndarray) -> sparse.csr_array:

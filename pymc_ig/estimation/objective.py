@@ -21,7 +21,7 @@ from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
 from pymc_ig.model.density.complete_data import Integrand
-from pymc_ig.model.density.likelihood import curvature
+from pymc_ig.model.density.likelihood import likelihood_curvature
 from pymc_ig.model.local.likelihood import likelihood
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
@@ -195,7 +195,9 @@ class State:
         if objective.marginal:
             return self._unpacked(self.conditional.packed_observed)
         try:
-            model = curvature(objective.reading, objective.potentials, self.point)
+            model = likelihood_curvature(
+                objective.reading, *objective.potentials, example=self.point
+            )
             return model.negated_hessian(self.point).matrix
         except NotDefinedError:  # a point on the way need not be regular; the last one is checked
             return _hessian(objective.reading, objective.integrand).negated(self.point).matrix

@@ -26,7 +26,7 @@ from pymc_ig.latent import Marginal, Method, marginal
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import Chart, Space, chart
 from pymc_ig.model.checks.regularity import require_parameters
-from pymc_ig.model.density.likelihood import curvature
+from pymc_ig.model.density.likelihood import likelihood_curvature
 from pymc_ig.model.inputs.points import At, read_point
 from pymc_ig.model.local.likelihood import Likelihood, Observation, likelihood
 from pymc_ig.model.potentials import Roles, potentials_with_role
@@ -146,7 +146,7 @@ def _expected(
 ) -> tuple[Gram, list[sparse.csr_array]]:
     """Return the matrix and its Monte Carlo batches, and add to `notes` how they were found."""
     reading = chart.reading
-    model = likelihood(reading, point)
+    model = likelihood(reading, example=point)
     size = sum(v.layout.size for v in reading.parameters)
     total, inexact = Gram([], sparse.csr_array((size, size))), []
     notes += held(reading)
@@ -240,7 +240,7 @@ def observed_information(
     point, coordinates = read_point(reading, at), chart(reading, space)
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     with checked_derivatives(notes):
-        model = curvature(reading, names, point)
+        model = likelihood_curvature(reading, *names, example=point)
         total = model.negated_hessian(point)
     if not coordinates.is_identity:
         slopes = model.gradient.derivatives(point)

@@ -61,7 +61,7 @@ def jeffreys_prior(
     ...     pm.Potential("jeffreys", ig.jeffreys_prior("beta"))
     """
     reading = require_parameters(read(model).native)
-    if reading.cache.get("bambi"):
+    if reading.is_bambi:
         raise TypeError("jeffreys_prior makes a term for a pm.Model, and this is a Bambi model.")
     named = _named(reading, var_names)
     _require_plain_potentials(reading, named, potentials)

@@ -35,7 +35,8 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
     key = current(model)
     if not is_model(key):
         raise TypeError(f"Expected a PyMC or Bambi model, got {type(key).__name__}.")
-    model = bambi.pymc_model(key) if bambi.is_model(key) else key
+    is_bambi = bambi.is_model(key)
+    model = bambi.pymc_model(key) if is_bambi else key
     parts = [
         *model.named_vars.values(),
         *model.rvs_to_values.values(),
@@ -50,12 +51,16 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
         and list(map(id, parts)) == list(map(id, before))
         and all(_same(_contents(v), c.data) for v, c in reading.snapshot.items())
     ):
-        reading = Reading(model, backend, bambi.shifts(key) if key is not model else {})
+        reading = Reading(model, backend, bambi.shifts(key) if is_bambi else {}, is_bambi)
         require_matching(reading)
-        reading.cache["bambi"] = key is not model
         reading = reading.sparse()
         _READINGS[key] = parts, reading
     return reading.native if space == "unconstrained" else reading
+
+
+def forget_readings() -> None:
+    """Have every model read again, as when what is known of a distribution has changed."""
+    _READINGS.clear()
 
 
 def _contents(v: Any) -> Any:
@@ -72,11 +77,14 @@ def _same(a: Any, b: Any) -> bool:
 def per_reading[**P, T](
     build: Callable[Concatenate[Reading, P], T],
 ) -> Callable[Concatenate[Reading, P], T]:
-    """Keep `build(reading, *args)` for as long as the reading lasts."""
+    """Memoise `build(reading, *args)` for as long as the reading lasts.
+
+    The keyword `example` is no part of the key: it is any point at which graphs can be tried.
+    """
 
     @wraps(build)
     def cached(reading: Reading, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        key = (build, *args, *kwargs.items())
+        key = (build, *args, *(item for item in kwargs.items() if item[0] != "example"))
         if key not in reading.cache:
             reading.cache[key] = build(reading, *args, **kwargs)
         return reading.cache[key]

@@ -20,7 +20,7 @@ from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At, is_imputed, left_out, read_point
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.model.structure.dag import children, sources
+from pymc_ig.model.structure.dag import children, sources, with_ancestors
 
 Kind = Literal["standard", "hybrid", "bayesian"]
 Arrays = dict[str, np.ndarray]
@@ -123,21 +123,13 @@ class Experiment:
 
 def _cut_off(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
     """Return the random variables that reach the data only through fixed ones."""
-
-    def reach(blocked: Sequence[Var]) -> list[Var]:
-        found = list(reading.observed)
-        for v in found:
-            if v not in blocked:
-                parents = sources(reading, [reading.factors[v.name].logp], reading.free)
-                found += [p for p in parents if p not in found]
-        return found
-
-    still = reach(fixed)
-    return [v for v in reach(()) if v not in still and v not in fixed]
+    above_data = with_ancestors(reading, reading.observed, reading.free)
+    connected = with_ancestors(reading, reading.observed, reading.free, blocked=fixed)
+    return [v for v in above_data if v not in connected and v not in fixed]
 
 
 def _observed_containers(reading: Reading) -> list[str]:
-    used = set(ancestors(reading._observed.values()))
+    used = set(ancestors(reading.observed_graphs.values()))
     return [name for name, container in reading.data_vars.items() if container in used]
 
 
@@ -163,7 +155,7 @@ class DataView:
             name: v.name
             for v in reading.observed
             for name in observed
-            if reading._observed[v.rv] is reading.data_vars[name] and name not in reused
+            if reading.observed_graphs[v.rv] is reading.data_vars[name] and name not in reused
         }
         self._gaps = {
             name: _seen(reading, name)

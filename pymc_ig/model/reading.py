@@ -87,9 +87,10 @@ class Reading:
     """
 
     def __init__(
-        self, model: pm.Model, backend: str | None, shifts: Mapping[str, Variable]
+        self, model: pm.Model, backend: str | None, shifts: Mapping[str, Variable], is_bambi: bool
     ) -> None:
         self.backend = backend
+        self.is_bambi = is_bambi
         self.cache: dict[Any, Any] = {}  # work that later layers derive from this reading
         self.snapshot: dict[Variable, Any] = {}  # a constant copy of each of the model's arrays
         self.potentials = {v.name: v for v in model.potentials}
@@ -98,8 +99,8 @@ class Reading:
         self._dims, self._coords = dict(model.named_vars_to_dims), dict(model.coords)
         self._shifts = dict(shifts)
         self._loops: dict[str, Variable] = {}
-        self._observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
-        graphs = [*model.named_vars.values(), *self._observed.values()]
+        self.observed_graphs = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        graphs = [*model.named_vars.values(), *self.observed_graphs.values()]
         self._copy_constants(graphs)
         self.freeze(graphs)
         self.free = [self._variable(model, rv) for rv in model.free_RVs]
@@ -109,10 +110,25 @@ class Reading:
         self._values = self.values_of(self.free + self.observed)
         self.native = self  # the reading in which every `u` is PyMC's own
 
+    def _share_model(self, whole: "Reading") -> None:
+        """Start as a view of another reading: the same symbols and data, and nothing derived.
+
+        The view then sets its own `free` and `parameters`.
+        """
+        self.cache = {}
+        self.backend, self.is_bambi, self.native = whole.backend, whole.is_bambi, whole.native
+        self.factors, self._loops = whole.factors, whole.loops
+        self.potentials, self.deterministics = whole.potentials, whole.deterministics
+        self.data_vars, self.snapshot = whole.data_vars, whole.snapshot
+        self.observed, self.data = whole.observed, whole.data
+        self.observed_graphs = whole.observed_graphs
+        self._dims, self._coords = whole._dims, whole._coords
+        self._shifts, self._values = whole._shifts, whole._values
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the work derived from the graphs: it is large, and a sampler cannot pickle."""
         state = {name: x for name, x in vars(self).items() if not isinstance(x, Program)}
-        return state | {"cache": {"bambi": self.cache.get("bambi")}}
+        return state | {"cache": {}}
 
     def sparse(self) -> "Reading":
         """Return this reading with sparse coordinates for its large zero-sum variables."""
@@ -134,7 +150,7 @@ class Reading:
 
     def _variable(self, model: pm.Model, rv: Variable) -> Var:
         data, transform = None, model.rvs_to_transforms.get(rv)
-        if rv in self._observed:
+        if rv in self.observed_graphs:
             data, transform = self._observed_value(rv), None
         x = u = _symbol(rv, rv.name)
         if transform is not None or rv.name in self._shifts:
@@ -143,7 +159,7 @@ class Reading:
         return Var(rv.name, rv, self.layout(rv.name, shape), x, u, transform, data)
 
     def _observed_value(self, rv: Variable) -> np.ndarray:
-        (value,) = self.freeze([self._observed[rv]])
+        (value,) = self.freeze([self.observed_graphs[rv]])
         if free_inputs([value]):
             raise _stochastic(rv.name)
         if isinstance(rv.owner.op, MinibatchRandomVariable):
@@ -246,7 +262,7 @@ class Reading:
         replace = {symbols[rv]: value for rv, value in self._values.items()}
         factors, wrt = {}, [p.x for p in self.parameters]
         for v in counted("Reading the model", variables):
-            logp, container = logps[symbols[v.rv]], self._observed.get(v.rv)
+            logp, container = logps[symbols[v.rv]], self.observed_graphs.get(v.rv)
             loop = {}
             if isinstance(container, SharedVariable) and not depends([logp], [symbols[v.rv]]):
                 self._loops[v.name], loop = container, {container: v.x}

@@ -1,7 +1,6 @@
 """A reading without its latent variables, for charts and for `at=`."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -22,11 +21,8 @@ class Reduced(Reading):
     """
 
     def __init__(self, whole: Reading, latents: tuple[Var, ...]) -> None:
-        _ = whole.factors
-        lazy = {k for k, v in vars(Reading).items() if isinstance(v, cached_property)} - {"factors"}
-        vars(self).update({k: v for k, v in vars(whole).items() if k not in lazy})
+        self._share_model(whole)
         self.whole, self.latents = whole, latents
-        self.cache = {"bambi": whole.cache.get("bambi")}
         self.free = [v for v in whole.free if v not in latents and v not in left_out(whole)]
         self.parameters = [v for v in self.free if v.continuous]
         kept = set(self.free)

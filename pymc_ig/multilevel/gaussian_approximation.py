@@ -246,7 +246,7 @@ class GaussianApproximation:
             for v in reading.free
             if not v.continuous and sources(reading, [reading.factors[v.name].logp])
         ]
-        for observation in likelihood(reading, model.point).observations + known:
+        for observation in likelihood(reading, example=model.point).observations + known:
             v, found = observation.var, observation.itemised(model.point, model.tangents)
             self._add(v.name, "data", found.squares)
             if found.terms is not None:

@@ -9,7 +9,7 @@ from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.simulate import has_custom_transform
-from pymc_ig.model.structure.dag import sources
+from pymc_ig.model.structure.dag import sources, with_ancestors
 
 
 @dataclass(frozen=True)
@@ -59,26 +59,24 @@ def likelihood_integral(reading: Reduced, roles: Roles | None) -> LatentIntegral
         [n for n in tied if roles.get(n) == "prior"],
     )
     for name in unsaid:
-        if sources(reading, [reading.factors[v.name].logp for v in _reached(reading, [name], [])]):
+        above = _latent_ancestry(reading, [name])
+        if sources(reading, [reading.factors[v.name].logp for v in above]):
             raise unsaid_role(name)
     partial = [v for v in latents if _is(v, pm.ICAR, pm.CAR) or has_custom_transform(v)]
-    reached = _reached(reading, priors + [v.name for v in partial], priors)
+    reached = _latent_ancestry(reading, priors + [v.name for v in partial])
     if not reached or any(_is(v, pm.Flat, pm.HalfFlat) for v in reached):
         return LatentIntegral(reading.latents, tuple(names), None, (*unsaid, *priors))
     normaliser = LatentIntegral(tuple(reached), (*(v.name for v in reached), *priors))
     return LatentIntegral(reading.latents, tuple(names), normaliser, tuple(unsaid))
 
 
-def _reached(reading: Reduced, names: list[str], potentials: list[str]) -> list[Var]:
-    """Return the latents in these factors, and those on which they depend in turn."""
-    found: list[Var] = []
-    while True:
-        factors = [*names, *potentials, *(v.name for v in found)]
-        graphs = [reading.factors[name].logp for name in factors]
-        more = [v for v in reading.latents if v.name in factors or sources(reading, graphs, [v])]
-        if more == found:
-            return found
-        found = more
+def _latent_ancestry(reading: Reduced, names: list[str]) -> list[Var]:
+    """Return the latents in these factors and their latent ancestors, in the model's order."""
+    latents = list(reading.latents)
+    used = sources(reading, [reading.factors[name].logp for name in names], latents)
+    own = [v for v in latents if v in used or v.name in names]
+    reached = with_ancestors(reading, own, latents)
+    return [v for v in latents if v in reached]
 
 
 def unsaid_role(name: str) -> NotDefinedError:

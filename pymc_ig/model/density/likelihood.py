@@ -1,7 +1,5 @@
 """The observed information: minus the Hessian of the log likelihood of the data at hand."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
@@ -13,6 +11,7 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
 from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
 from pymc_ig.engine.program import Program
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import (
     only_by_steps,
     require_no_corner,
@@ -43,15 +42,15 @@ def require_no_steps(reading: Reading, graphs: list[Variable], point: Values) ->
 class LikelihoodCurvature:
     """The gradient and Hessian of the log likelihood of the data at hand."""
 
-    def __init__(self, reading: Reading, potentials: Sequence[str], point: Values) -> None:
+    def __init__(self, reading: Reading, *potentials: str, example: Values) -> None:
         self._wrt = wrt = [v.x for v in reading.parameters]
-        self._edges = [SupportEdges(reading, v, point) for v in reading.observed]
+        self._edges = [SupportEdges(reading, v, example) for v in reading.observed]
         for edges in self._edges:
-            edges.require_gentle(point)
+            edges.require_gentle(example)
         self.names = [*(v.name for v in reading.observed), *potentials]
         terms = [observed_logp(reading, v) for v in reading.observed]
         self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
-        require_no_steps(reading, self.terms, point)
+        require_no_steps(reading, self.terms, example)
         for name, term in zip(self.names, self.terms, strict=True):
             require_no_corner(reading, name, term)
         self._logp = Program(self.terms, reading.backend)
@@ -60,7 +59,7 @@ class LikelihoodCurvature:
         self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
         self._hessian: Hessian | hessian_by_differences.DifferencedHessian
         try:
-            self._hessian = Hessian(self.terms, wrt, point, reading.backend)
+            self._hessian = Hessian(self.terms, wrt, example, reading.backend)
         except NoGradientError:
             self._hessian = hessian_by_differences.DifferencedHessian(self.gradient, wrt)
             self.notes.append(hessian_by_differences.NOTE)
@@ -88,12 +87,7 @@ class LikelihoodCurvature:
         return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
 
 
-def curvature(reading: Reading, potentials: Sequence[str], point: Values) -> LikelihoodCurvature:
-    """Return the curvature of the observed variables and these Potentials."""
-    key = (LikelihoodCurvature, *potentials)
-    if key not in reading.cache:
-        reading.cache[key] = LikelihoodCurvature(reading, potentials, point)
-    return reading.cache[key]
+likelihood_curvature = per_reading(LikelihoodCurvature)
 
 
 def potential_information(reading: Reading, name: str, point: Values) -> Gram:

@@ -22,6 +22,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy, is_float, scalar_op
 from pymc_ig.engine.rewrite import held
+from pymc_ig.model.cache import forget_readings
 from pymc_ig.numerics.formulas import fisher
 from pymc_ig.numerics.formulas.functions import functions
 
@@ -104,6 +105,7 @@ def register_information(distribution: Any, form: Form) -> None:
             "by pm.CustomDist, and then a function of its parameters."
         )
     REGISTERED[op_type] = form
+    forget_readings()
 
 
 def parameters(rv: Variable) -> list[Variable]:

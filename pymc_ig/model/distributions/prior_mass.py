@@ -29,7 +29,7 @@ from pymc_ig.model.distributions.custom import is_handwritten, log_prior_mass, p
 from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator, has_custom_transform, is_exchangeable
-from pymc_ig.model.structure.dag import sources
+from pymc_ig.model.structure.dag import sources, with_ancestors
 from pymc_ig.numerics.integration.pareto import pareto_shape
 from pymc_ig.numerics.linalg import factorise
 from pymc_ig.numerics.passes import passes
@@ -224,14 +224,10 @@ def _field(reading: Reading, v: Var) -> float:
 
 
 def _ancestry(reading: Reading, names: Sequence[str]) -> list[Var]:
-    """Return the free variables in these factors, and those on which they depend in turn."""
-    found: list[Var] = []
-    while True:
-        graphs = [reading.factors[name].logp for name in (*names, *(v.name for v in found))]
-        graphs += [reading.transformed(v, "forward", v.x) for v in found]
-        if (more := sources(reading, graphs, reading.free)) == found:
-            return found
-        found = more
+    """Return the free variables in these factors and their ancestors, in the model's order."""
+    used = sources(reading, [reading.factors[name].logp for name in names], reading.free)
+    reached = with_ancestors(reading, used, reading.free, through_transforms=True)
+    return [v for v in reading.free if v in reached]
 
 
 def _uncut(reading: Reading, variables: Sequence[Var]) -> Simulator:

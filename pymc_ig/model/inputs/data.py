@@ -16,7 +16,7 @@ def containers(reading: Reading) -> dict[str, str]:
     """Return, for each observed variable whose values are a pm.Data, the name of that."""
     found: dict[str, str] = {}
     for v in reading.observed:
-        value: Any = reading._observed[v.rv]
+        value: Any = reading.observed_graphs[v.rv]
         while value.owner and len(value.owner.inputs) == 1:  # a cast
             (value,) = value.owner.inputs
         for name in (name for name, data in reading.data_vars.items() if data is value):

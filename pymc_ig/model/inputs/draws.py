@@ -113,7 +113,7 @@ def _require_bambi_model(reading: Reading) -> None:
     graphs = [reading.factors[v.name].logp for v in reading.observed]
     designs = [c.data for c in ancestors(graphs) if isinstance(c, DenseTensorConstant) and c.ndim]
     centred = any(np.any(x) and np.all(abs(x.mean(0)) <= 1e-9 * x.std(0)) for x in designs)
-    if centred and not reading.cache["bambi"]:
+    if centred and not reading.is_bambi:
         raise ValueError(
             "Bambi shifted the draws of the intercept after sampling, so they no longer fit its "
             "inner PyMC model. Pass the Bambi model itself as model=."

@@ -28,7 +28,7 @@ from pymc_ig.model.distributions.prior_information import (
 from pymc_ig.model.local.likelihood import unweighted
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.model.structure.dag import factors_using, sources
+from pymc_ig.model.structure.dag import factors_using, sources, with_ancestors
 from pymc_ig.numerics.formulas import fisher
 
 
@@ -165,11 +165,7 @@ class JointDistribution:
 
     def ancestors(self, v: Var) -> list[Var]:
         """Return `v` and the drawn variables above it."""
-        found = [v]
-        for child in found:
-            parents = sources(self.reading, [self.reading.factors[child.name].logp], self.drawn)
-            found += [parent for parent in parents if parent not in found]
-        return found
+        return with_ancestors(self.reading, [v], self.drawn)
 
     def names(self, coordinates: np.ndarray) -> list[str]:
         """Return the variables that own the marked coordinates."""

@@ -16,6 +16,7 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy, scalar_op
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import (
     require_known_censoring,
     require_no_corner,
@@ -30,7 +31,7 @@ from pymc_ig.model.local.by_observation import Itemised, ItemisedForm, ItemisedS
 from pymc_ig.model.local.term import Scores
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.model.structure.dag import sources
+from pymc_ig.model.structure.dag import sources, with_ancestors
 from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
@@ -154,14 +155,14 @@ class Observation:
 class Likelihood:
     """All observed variables that depend on a parameter."""
 
-    def __init__(self, reading: Reading, point: Values) -> None:
+    def __init__(self, reading: Reading, *, example: Values) -> None:
         self.reading = reading
         self.observations = [
-            Observation(reading, v, point)
+            Observation(reading, v, example)
             for v in reading.observed
             if v.layout.size and sources(reading, [reading.factors[v.name].logp])
         ]
-        require_no_steps(reading, [g for o in self.observations for g in o.graphs], point)
+        require_no_steps(reading, [g for o in self.observations for g in o.graphs], example)
         self._simulators: dict[tuple[Observation, ...], Simulator] = {}
 
     def simulated(
@@ -189,16 +190,9 @@ class Likelihood:
         if observations not in self._simulators:
             reading = self.reading
             needed = sources(reading, [g for o in observations for g in o.graphs], reading.observed)
-            for v in needed:  # grows by each variable's observed parents
-                parents = sources(reading, [reading.factors[v.name].logp], reading.observed)
-                needed += [p for p in parents if p not in needed]
+            needed = with_ancestors(reading, needed, reading.observed)
             self._simulators[observations] = Simulator(reading, needed)
         return self._simulators[observations]
 
 
-def likelihood(reading: Reading, point: Values) -> Likelihood:
-    """Return the reading's likelihood, built anew when a closed form has been registered."""
-    key = (Likelihood, *families.REGISTERED.items())
-    if key not in reading.cache:
-        reading.cache[key] = Likelihood(reading, point)
-    return reading.cache[key]
+likelihood = per_reading(Likelihood)

@@ -17,6 +17,7 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.queries import depends
+from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.continuity import (
     require_continuous,
@@ -24,7 +25,6 @@ from pymc_ig.model.checks.continuity import (
     require_true_spread,
     roughness,
 )
-from pymc_ig.model.distributions import families
 from pymc_ig.model.distributions.approximate_information import (
     complete_pieces,
     normal_pieces,
@@ -255,12 +255,12 @@ class PriorPredictive(JointDistribution):
 
 def metric(reading: Reading, fixed: Values | None = None) -> PriorPredictive:
     """Return the joint distribution given the `fixed` values. With none fixed, it is kept."""
-    if fixed:
-        return PriorPredictive(reading, fixed)
-    key = (PriorPredictive, *families.REGISTERED.items())
-    if key not in reading.cache:
-        reading.cache[key] = PriorPredictive(reading, {})
-    return reading.cache[key]
+    return PriorPredictive(reading, fixed) if fixed else _with_none_fixed(reading)
+
+
+@per_reading
+def _with_none_fixed(reading: Reading) -> PriorPredictive:
+    return PriorPredictive(reading, {})
 
 
 def _names(variables: Sequence[Var]) -> list[str]:

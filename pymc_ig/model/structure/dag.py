@@ -1,14 +1,15 @@
-"""Which graphs use which variable. Work on one variable then need not read the whole model."""
+"""The model's directed acyclic graph (DAG): the parents, children and ancestors of a variable.
+
+An edge is a dependence of values in a log density. A use of a variable's shape alone is none.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 
-from pymc_ig.engine.queries import (
-    value_inputs,
-)
+from pymc_ig.engine.queries import value_inputs
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.reading import Reading, Var
 
@@ -48,3 +49,27 @@ def children(reading: Reading, v: Var) -> list[Var]:
     """Return the free variables whose distributions depend on `v`."""
     names = set(factors_using(reading, v))
     return [child for child in reading.free if child.name in names]
+
+
+def with_ancestors(
+    reading: Reading,
+    variables: Iterable[Var],
+    among: list[Var],
+    *,
+    blocked: Collection[Var] = (),
+    through_transforms: bool = False,
+) -> list[Var]:
+    """Return the variables, then their ancestors `among` some, nearest first.
+
+    No path goes on through a `blocked` variable. With `through_transforms`, whatever moves the
+    bounds of a variable's transform is a parent too.
+    """
+    reached = list(variables)
+    for v in reached:  # it grows on the way
+        if v in blocked:
+            continue
+        graphs = [reading.factors[v.name].logp]
+        if through_transforms:
+            graphs.append(reading.transformed(v, "forward", v.x))
+        reached += [parent for parent in sources(reading, graphs, among) if parent not in reached]
+    return reached
