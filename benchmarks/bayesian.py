@@ -15,7 +15,7 @@ import pymc as pm
 import pymc_ig as ig
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests import shared
+from tests import datasets
 from tests.bayesian import cases
 
 
@@ -36,18 +36,6 @@ def table():
                 flush=True,
             )
     print(f"The greatest excess of a bound over its risk is {worst:.2f} of what error allows.")
-
-
-def radon_design():
-    """Return each house's county and floor: Minnesota's if at hand, or else a design like it."""
-    if shared.ROOT.is_dir():
-        data = shared.module("posteriors").load_data("radon_mn")
-        return data["county_idx"] - 1, data["floor_measure"]
-    rng = np.random.default_rng(0)
-    sizes = rng.lognormal(0, 1.1, 85)
-    return np.append(np.arange(85), rng.choice(85, 834, p=sizes / sizes.sum())), rng.random(
-        919
-    ) < 0.17
 
 
 def hierarchy(group, x):
@@ -78,7 +66,7 @@ def radon(replicates=40):
     """Time short single-chain refits, and scale them to the error that the bound reaches."""
     import nutpie
 
-    (group, floor), rng = radon_design(), np.random.default_rng(0)
+    (group, floor, _), rng = datasets.radon(), np.random.default_rng(0)
     ours, error = timed_bound(hierarchy(group, floor))
     print(f"bayesian_crb: {ours:.2f} s, median error {np.median(error):.1%}, max {error.max():.1%}")
 

@@ -17,16 +17,13 @@ from common import fresh, glmm, run
 import pymc_ig as ig
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests import shared
+from tests import datasets
 from tests.comparison import cases
 
 
 def radon(centred):
-    """Use the Minnesota survey where it is at hand, and otherwise data simulated to be like it."""
-    if not shared.ROOT.is_dir():
-        return cases.radon(centred)
-    data = shared.module("posteriors").load_data("radon_mn")
-    return cases.radon(centred, (data["floor_measure"], data["county_idx"] - 1, data["log_radon"]))
+    county, floor, log_radon = datasets.radon()
+    return cases.radon(centred, (floor, county, log_radon))
 
 
 MODELS = {

@@ -1,10 +1,10 @@
 """Time `ig.fit` and its peers from model to 1,000 draws, with accuracy beside time.
 
-    python benchmarks/fit.py posteriors [--models kidiq arK] [--methods fit nutpie]
+    python benchmarks/fit.py posteriors [--models diamonds garch] [--methods fit nutpie]
     python benchmarks/fit.py glmm [--rows 25000 100000] [--methods fit]
 
 Each method runs in a fresh process with an empty compile cache, and then a second time. Times are
-CPU seconds, child processes included. The posteriors need posteriordb's data beside the checkout.
+CPU seconds, child processes included.
 """
 
 import argparse
@@ -17,51 +17,22 @@ from pathlib import Path
 import common
 import numpy as np
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "models"
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from functools import partial
+
+from tests.approximation import posteriors
+
 METHODS = ["fit", "advi", "laplace", "pathfinder", "dadvi", "nutpie"]
-RADON = ["radon_centred", "radon_noncentred"]
 
 
-def posteriors():
-    sys.path.insert(0, str(SHARED))
-    import posteriors
-
-    return posteriors
-
-
-def radon(centred):
-    import pymc as pm
-
-    data = posteriors().load_data("radon_mn")
-    county, n = data["county_idx"] - 1, int(data["county_idx"].max())
-    with pm.Model() as model:
-        mu, beta = pm.Normal("mu", 0, 10), pm.Normal("beta", 0, 10)
-        tau, sigma = pm.HalfNormal("tau"), pm.HalfNormal("sigma")
-        if centred:
-            a = pm.Normal("a", mu, tau, shape=n)
-        else:
-            a = pm.Deterministic("a", mu + tau * pm.Normal("z", shape=n))
-        mean = a[county] + beta * data["floor_measure"]
-        pm.Normal("y", mean, sigma, observed=data["log_radon"])
-    return model
+MODELS = posteriors.MODELS | {
+    "radon_centred": partial(posteriors.radon, True),
+    "radon_noncentred": partial(posteriors.radon, False),
+}
 
 
-def moments(draws, names):
-    dims = ("chain", "draw")
-    return {
-        name: {
-            "mean": draws[name].mean(dims).values.tolist(),
-            "sd": draws[name].std(dims).values.tolist(),
-        }
-        for name in names
-    }
-
-
-def radon_reference():
-    import pymc as pm
-
-    draws = pm.sample(10_000, chains=2, model=radon(False), random_seed=0, progressbar=False)
-    return moments(draws.posterior, ["mu", "beta", "tau", "sigma", "a"])
+def long_run(name):
+    return posteriors.reference(MODELS[name.replace("_centred", "_noncentred")](), 10_000)
 
 
 def runner(method):
@@ -103,13 +74,10 @@ def timed(run, model):
 
 def one_posterior(name, method):
     run, found = runner(method), {}
-    if name in RADON:
-        model, names = radon(name == RADON[0]), ["mu", "beta", "tau", "sigma", "a"]
-    else:
-        model, names = posteriors().load(name)
+    model = MODELS[name]()
     try:
         found["cold"], draws = timed(run, model)
-        found["moments"] = moments(draws, [n for n in names if n in draws])
+        found["moments"] = posteriors.moments(draws)
         if method in ("fit", "nutpie"):
             found["second"] = timed(run, model)[0]
     except Exception as error:  # a peer's failure is a result
@@ -129,21 +97,20 @@ def errors(found, reference):
 
 
 def compare_posteriors(models, methods):
-    names = [n for n in (*posteriors().NAMES, *RADON) if not models or n.startswith(tuple(models))]
-    long_run = common.fresh(radon_reference, cold=False) if set(names) & set(RADON) else None
+    names = [n for n in MODELS if not models or n.startswith(tuple(models))]
     ratios = {"cold, against the fastest peer": [], "second call, against nutpie": []}
     print("| model | method | cold s | second s | mean error | sd error |\n" + "|---" * 6 + "|")
     for name in names:
-        reference, rows = long_run if name in RADON else posteriors().load(name)[1], {}
+        reference, rows = common.fresh(long_run, name, cold=False), {}
         for method in methods:
-            row, label = common.fresh(one_posterior, name, method), name.split("-")[0]
+            row = common.fresh(one_posterior, name, method)
             if "failed" in row:
-                print(f"| {label} | {method} | {row['failed']} | | | |", flush=True)
+                print(f"| {name} | {method} | {row['failed']} | | | |", flush=True)
                 continue
             rows[method], (mean, sd) = row, errors(row["moments"], reference)
             second = f"{row['second']:.2f}" if "second" in row else ""
             print(
-                f"| {label} | {method} | {row['cold']:.2f} | {second} | {mean:.2f} | {sd:.0%} |",
+                f"| {name} | {method} | {row['cold']:.2f} | {second} | {mean:.2f} | {sd:.0%} |",
                 flush=True,
             )
         if (ours := rows.pop("fit", None)) and rows:
@@ -157,7 +124,7 @@ def compare_posteriors(models, methods):
 
 def one_glmm(rows, method):
     seconds, draws = timed(runner(method), common.glmm(rows, rows // 10)[0])
-    return {"seconds": seconds, "moments": moments(draws, ["b", "tau0"])}
+    return {"seconds": seconds, "moments": posteriors.moments(draws.dataset[["b", "tau0"]])}
 
 
 def compare_glmm(sizes, methods):

@@ -7,10 +7,9 @@ import pymc as pm
 from scipy import sparse
 
 import pymc_ig as ig
-from pymc_ig.approximation.fit import PoorFitWarning
+from tests import datasets
 
-EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+EFFECTS, ERRORS = datasets.SCHOOL_EFFECTS, datasets.SCHOOL_ERRORS
 
 
 def fit(model, projection="e", **options):
@@ -18,7 +17,7 @@ def fit(model, projection="e", **options):
     verdict = options.pop("verdict", "ok")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
-        warnings.simplefilter("always", PoorFitWarning)
+        warnings.simplefilter("always", ig.PoorFitWarning)
         result = ig.fit(model, projection, **{"random_seed": 0, "progressbar": False} | options)
     assert bool(caught) == (result["fit"].verdict == "poor")
     assert verdict in (None, result["fit"].verdict), result["fit"].reason

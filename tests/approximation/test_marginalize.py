@@ -9,7 +9,8 @@ from scipy import special, stats
 
 from pymc_ig.model.cache import read
 from pymc_ig.model.structure.funnels import evident_latents
-from tests import shared
+from tests import datasets
+from tests.approximation import posteriors
 from tests.approximation.helpers import EFFECTS, ERRORS, assert_moments, fit, grid_moments, schools
 
 
@@ -110,32 +111,22 @@ def test_resampling_corrects_a_plain_fit():
     assert_moments(fit(model, resample=True).posterior["x"], 0.5, np.sqrt(0.5), 0.05, 0.1)
 
 
-@pytest.mark.parametrize("which", range(8))
-def test_reference_posteriors(which):
-    posteriors = shared.module("posteriors")
-    model, reference = posteriors.load(posteriors.NAMES[which])
+@pytest.mark.parametrize("name", posteriors.MODELS)
+def test_posteriors_against_nuts(name):
+    model = posteriors.MODELS[name]()
     draws = fit(model).posterior
-    for name, moments in reference.items():
-        assert_moments(draws[name], **moments)
+    for variable, moments in posteriors.reference(model, 4000).items():
+        assert_moments(draws[variable], **moments)
 
 
 @pytest.mark.parametrize("centred", [True, False])
 def test_radon_against_quadrature(centred):
-    data = shared.module("posteriors").load_data("radon_mn")
-    county, floor, y = data["county_idx"] - 1, data["floor_measure"], data["log_radon"]
-    with pm.Model() as model:
-        mu, beta = pm.Normal("mu", 0, 10), pm.Normal("beta", 0, 10)
-        tau, sigma = pm.HalfNormal("tau"), pm.HalfNormal("sigma")
-        if centred:
-            a = pm.Normal("a", mu, tau, shape=85)
-        else:
-            a = pm.Deterministic("a", mu + tau * pm.Normal("z", shape=85))
-        pm.Normal("y", a[county] + beta * floor, sigma, observed=y)
+    county, floor, y = datasets.radon()
     # Given both scales, (mu, beta, a − mu) is Gaussian.
     X = np.column_stack([np.ones(len(y)), floor, np.eye(85)[county]])
     gram, report = X.T @ X, np.eye(87) + np.outer(np.arange(87) > 1, np.arange(87) == 0)
     log_weights, means, variances = [], [], []
-    for t, s in itertools.product(np.linspace(0.1, 0.6, 26), np.linspace(0.65, 0.81, 17)):
+    for t, s in itertools.product(np.linspace(0.1, 0.6, 26), np.linspace(0.68, 0.84, 17)):
         prior = np.append([1e-2, 1e-2], np.full(85, t**-2))
         covariance, shift = np.linalg.inv(gram / s**2 + np.diag(prior)), X.T @ y / s**2
         twice = shift @ covariance @ shift - y @ y / s**2 + np.linalg.slogdet(covariance)[1]
@@ -145,7 +136,7 @@ def test_radon_against_quadrature(centred):
     weights = special.softmax(log_weights)
     mean = weights @ means
     sd = np.sqrt(weights @ (variances + (means - mean) ** 2))
-    draws = fit(model).posterior
+    draws = fit(posteriors.radon(centred)).posterior
     assert_moments(np.dstack([draws[n] for n in ("tau", "sigma", "mu", "beta", "a")]), mean, sd)
 
 

@@ -1,4 +1,4 @@
-"""Units, seeds, Deterministics, refusals, and every outside model."""
+"""Units, seeds, Deterministics, refusals, and every model of the zoo."""
 
 import warnings
 
@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_ig as ig
-from tests import shared
 from tests.bayesian import cases
+from tests.breadth import zoo
 
 ZEROS = np.zeros(4)
 
@@ -177,11 +177,11 @@ NO_BOUND = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", shared.zoo_names())
-def test_outside_models_are_answered_or_refused(name):
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_the_zoos_models_are_answered_or_refused(name):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = shared.module("zoo").MODELS[name]()
+        model = zoo.MODELS[name]()
     roles = {p.name: "likelihood" if p.name == "lik" else "prior" for p in model.potentials}
     options = {"potentials": roles, "draws": 200, "random_seed": 0}
     calls = [

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pymc as pm
 
-from tests import peers, shared
+from tests import peers
+from tests.breadth import zoo
 from tests.breadth.models import MODELS, Case
 
 ZOO_LATENTS = {
@@ -39,14 +40,14 @@ NO_NUTS = {"blackbox", "minibatch"}
 
 
 def names():
-    return [*MODELS, *shared.zoo_names()]
+    return [*MODELS, *zoo.MODELS]
 
 
 def build(name, size=1):
     """Return a new copy of a case. The zoo's have one size, and an arbitrary point."""
     if name in MODELS:
         return MODELS[name](size)
-    model = shared.module("zoo").MODELS[name]()
+    model = zoo.MODELS[name]()
     at = peers.some_point(model)[1]
     return Case(model, at, ZOO_LATENTS.get(name, []), ZOO_POTENTIALS.get(name))
 

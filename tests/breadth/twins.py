@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from tests import shared
+from tests.breadth import zoo
 from tests.peers import PYTHON
 
 
@@ -18,14 +18,13 @@ def _seen(model):
 def customdist_logp(model):
     """An exponential density that has no `random`."""
     with pm.Model() as twin:
-        eta = pm.Normal("a", 0, 2) + shared.module("zoo").X @ pm.Normal("b", shape=2)
+        eta = pm.Normal("a", 0, 2) + zoo.X @ pm.Normal("b", shape=2)
         pm.Exponential("y", pt.exp(eta), observed=_seen(model))
     return twin
 
 
 def minibatch(model):
     """The regression on all its rows."""
-    zoo = shared.module("zoo")
     with pm.Model() as twin:
         pm.Normal("y", pm.Normal("b") * zoo.x, pm.HalfNormal("s"), observed=zoo.y)
     return twin

@@ -13,7 +13,7 @@ from scipy import stats
 
 import pymc_ig as ig
 from pymc_ig.comparison.compare import TEXT
-from tests import shared
+from tests import datasets
 from tests.comparison import cases
 from tests.comparison.cases import fit, row, table, tree
 
@@ -162,13 +162,11 @@ def test_separation_has_no_bic():
 
 
 def test_sleepstudy_has_its_published_bic():
-    shared.module("zoo")
-    data = pd.read_csv(shared.ROOT / "data" / "classic" / "sleepstudy.csv")
-    y, days, subject = (data[c].to_numpy() for c in ("Reaction", "Days", "subject_index"))
+    subject, days, y = datasets.sleepstudy()
     with pm.Model() as model:
         root, *_ = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.HalfNormal.dist(30))
         ab = pm.MvNormal("ab", pm.Normal("b", [250, 0], 50), chol=root, shape=(18, 2))
-        ab = ab[pd.factorize(subject)[0]]
+        ab = ab[subject]
         pm.Normal("y", ab[:, 0] + ab[:, 1] * days, pm.HalfNormal("s", 50), observed=y)
     cells, _ = row(model, marginalize="ab")
     assert cells.bic == pytest.approx(2 * 875.96967 + 6 * np.log(180), abs=1e-3)

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor
 
 import pymc_ig as ig
-from tests import shared
+from tests.approximation import posteriors
 
 ALARMS = ["too_narrow", "mismatch"]
 
@@ -35,7 +35,7 @@ def converged(model, method):
 
 
 def test_mean_field_advi_on_an_autoregression():
-    model, _ = shared.module("posteriors").load("arK-arK")
+    model = posteriors.autoregression()
     found = verdicts(converged(model, "advi"), model)
     assert set(found[found.index.str.startswith("beta")]) == {"too_narrow"}
     with model:

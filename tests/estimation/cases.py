@@ -4,25 +4,38 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import signal
+from scipy import linalg, signal
 
-from tests import shared
-from tests.latent.cases import classic
+from tests import datasets
 
 
 def radon(centred=True):
-    data = shared.module("posteriors").load_data("radon_mn")
-    county, floor = np.array(data["county_idx"]) - 1, np.array(data["floor_measure"])
+    county, floor, y = datasets.radon()
     with pm.Model() as model:
         mu, beta, tau = pm.Normal("mu"), pm.Normal("beta"), pm.HalfNormal("tau")
         a = pm.Normal("a", mu, tau, shape=85) if centred else mu + tau * pm.Normal("a", shape=85)
-        pm.Normal("y", a[county] + beta * floor, pm.HalfNormal("sigma"), observed=data["log_radon"])
+        pm.Normal("y", a[county] + beta * floor, pm.HalfNormal("sigma"), observed=y)
     return model
 
 
+def radon_by_statsmodels():
+    """Return the ML estimates of mu, beta, tau and sigma, and their bounds by dense algebra."""
+    from statsmodels.api import MixedLM
+
+    county, floor, y = datasets.radon()
+    X = np.column_stack([np.ones(len(y)), floor])
+    peer = MixedLM(y, X, county).fit(reml=False, gtol=1e-9)
+    tau, sigma = np.sqrt([peer.cov_re.item(), peer.scale])
+    together = county[:, None] == county
+    precision = np.linalg.inv(tau**2 * together + sigma**2 * np.eye(len(y)))
+    slopes = np.array([2 * tau * precision @ together, 2 * sigma * precision])
+    fisher = linalg.block_diag(X.T @ precision @ X, np.einsum("iab,jba->ij", slopes, slopes) / 2)
+    point = {"mu": peer.fe_params[0], "beta": peer.fe_params[1], "tau": tau, "sigma": sigma}
+    return point, np.sqrt(np.linalg.inv(fisher).diagonal())
+
+
 def sleepstudy(centred=True, scale=50):
-    data = pd.read_csv(classic("sleepstudy.csv"))
-    subject, days = pd.factorize(data.subject_index)[0], data.Days.values
+    subject, days, y = datasets.sleepstudy()
     with pm.Model() as model:
         b = pm.Normal("b", shape=2)
         chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.HalfNormal.dist(scale, shape=2))
@@ -31,12 +44,12 @@ def sleepstudy(centred=True, scale=50):
         else:
             ab = b + pm.Normal("ab", shape=(18, 2)) @ chol.T
         mean = ab[subject, 0] + ab[subject, 1] * days
-        pm.Normal("y", mean, pm.HalfNormal("sigma", scale), observed=data.Reaction.values)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", scale), observed=y)
     return model
 
 
 def cbpp():
-    data = pd.read_csv(classic("cbpp.csv"))
+    data = datasets.cbpp()
     herd, period = pd.factorize(data.herd)[0], data.period.values
     X = np.column_stack([np.ones(len(data)), *(period == k for k in (2, 3, 4))])
     with pm.Model() as model:

@@ -1,12 +1,16 @@
-"""Published estimates, reached from the default start by both methods."""
+"""Published estimates, reached from the default start by both methods.
+
+Sleepstudy and cbpp are lme4's (Bates et al., 2015), the Nile is Durbin and Koopman's (2012), and
+the linkage is that of Dempster, Laird and Rubin (1977) and Louis (1982).
+"""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import pymc_ig as ig
+from tests import datasets
 from tests.estimation import cases
-from tests.latent.cases import classic
 
 both = pytest.mark.parametrize("fit", ["find_mle", "em"])
 
@@ -22,9 +26,10 @@ def run(fit, model, latents, **options):
 def test_radon(fit):
     model = cases.radon(centred=fit == "em")
     found = run(fit, model, ["a"])
-    assert_allclose(found.summary()["estimate"], [1.49197, -0.66255, 0.3118, 0.72537], atol=1e-5)
+    point, sd = cases.radon_by_statsmodels()
+    assert_allclose(found.summary()["estimate"], list(point.values()), atol=1e-5)
     bound = ig.fisher_information(model, found.point, ["a"]).crb().summary()
-    assert_allclose(bound["sd"], [0.04923, 0.06759, 0.04395, 0.01766], atol=6e-6)
+    assert_allclose(bound["sd"], sd, atol=6e-6)
 
 
 @both
@@ -51,7 +56,7 @@ def test_cbpp(fit):
 
 @both
 def test_nile(fit):
-    table = run(fit, cases.local_level(np.loadtxt(classic("nile.txt"))), "x").summary()
+    table = run(fit, cases.local_level(datasets.nile()), "x").summary()
     assert_allclose(table["estimate"], [15099, 1469], atol=0.6)
     assert_allclose(table["se"], [3145.5, 1280.4], atol=0.1)
 
@@ -67,7 +72,7 @@ def test_genetic_linkage(fit):
 
 @pytest.mark.parametrize("fit, labels", [("find_mle", True), ("find_mle", False), ("em", True)])
 def test_old_faithful(fit, labels):
-    model = cases.mixture(np.loadtxt(classic("faithful_waiting.txt")), labels=labels)
+    model = cases.mixture(datasets.old_faithful(), labels=labels)
     found = run(fit, model, "z" if labels else None)
     order = np.argsort(found.point["mu"])
     point, se = (

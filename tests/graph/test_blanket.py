@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import pymc_ig as ig
-from tests import shared
+from tests import datasets
 from tests.graph.models import hierarchy, ising
 
 
@@ -13,7 +13,7 @@ from tests.graph.models import hierarchy, ising
 def test_one_county(radon, centred):
     county = np.repeat([0, 1], 4)
     if radon:
-        county = shared.module("posteriors").load_data("radon_mn")["county_idx"] - 1
+        county = datasets.radon()[0]
     blanket = ig.markov_blanket("a[0]" if centred else "z[0]", hierarchy(centred, county))
     rows = {f"y[{i}]" for i in range(4)}
     assert blanket.members == {"mu", "tau", "beta", "sigma"} | rows

@@ -18,7 +18,7 @@ from pymc_ig.model.distributions.ranges import value_range
 from pymc_ig.model.sampling.step import starting_point
 from pymc_ig.model.structure.directions import read_whole
 from pymc_ig.model.structure.terms import TermSums, local_terms, sampling_terms
-from tests import shared
+from tests.breadth import zoo
 from tests.graph.models import COUNTY, hierarchy, ising, pymc_logp
 
 PATH = np.eye(6, k=1, dtype=int) + np.eye(6, k=-1, dtype=int)
@@ -158,11 +158,11 @@ def test_graph_misses_nothing(name):
     assert_terms_add_up(model)
 
 
-@pytest.mark.parametrize("name", shared.zoo_names())
+@pytest.mark.parametrize("name", zoo.MODELS)
 def test_zoo_graph_misses_nothing(name):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = shared.module("zoo").MODELS[name]()
+        model = zoo.MODELS[name]()
         assert joined(model) >= interactions(model) != set()
         if name not in ("minibatch", "statespace"):  # one has no fixed density, one is slow
             assert_terms_add_up(model)

@@ -11,7 +11,8 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import pymc_ig as ig
-from tests import peers, shared
+from tests import datasets, peers
+from tests.breadth import zoo
 
 links = sm.families.links
 imputes = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
@@ -66,15 +67,17 @@ def test_globe_tossing(call):
 
 
 def test_radon():
-    data = shared.module("posteriors").load_data("radon_mn")
+    """Given the counties' levels, the model is a least-squares regression."""
+    county, floor, y = datasets.radon()
     with pm.Model() as model:
         a = pm.Normal("a", pm.Normal("mu"), pm.HalfNormal("tau"), shape=85)
-        mean = a[data["county_idx"] - 1] + pm.Normal("beta") * data["floor_measure"]
-        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=data["log_radon"])
-    at = {"mu": 1.49197, "beta": -0.66255, "tau": 0.3118, "sigma": 0.72537, "a": 1.5}
+        pm.Normal("y", a[county] + pm.Normal("beta") * floor, pm.HalfNormal("sigma"), observed=y)
+    at = {"mu": 1.46, "beta": -0.69, "tau": 0.33, "sigma": 0.76, "a": 1.5}
     fisher = ig.fisher_information(model, at)
-    expected = [0.0705, 0.01692, 0.36311, np.inf, np.inf]
-    np.testing.assert_allclose(sd(fisher)[["beta", "sigma", "a[0]", "mu", "tau"]], expected, 3e-4)
+    X = np.column_stack([floor, np.eye(85)[county]])
+    beta, first = 0.76 * np.sqrt(np.linalg.inv(X.T @ X).diagonal()[:2])
+    expected = [beta, 0.76 / np.sqrt(2 * 919), first, np.inf, np.inf]
+    np.testing.assert_allclose(sd(fisher)[["beta", "sigma", "a[0]", "mu", "tau"]], expected, 1e-8)
     assert "tau reaches the data only through a" in fisher.identifiability().findings
 
 
@@ -190,7 +193,7 @@ def test_observed_random_walk():
 
 
 def test_state_space_model_equals_the_dense_gaussian():
-    model = shared.module("zoo").statespace()
+    model = zoo.statespace()
     at = peers.some_point(model)[1]
     _, step, noise = (np.ravel(at[v.name])[0] for v in model.free_RVs)
     fisher = ig.fisher_information(model, at, draws=3000, random_seed=0)

@@ -5,7 +5,8 @@ import pymc as pm
 import pytest
 
 import pymc_ig as ig
-from tests import peers, shared
+from tests import peers
+from tests.breadth import zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
@@ -17,12 +18,11 @@ REFUSED = {
 }
 # PyMC's score is no reference for these; test_fisher.py checks them against closed forms.
 OTHERWISE_CHECKED = {"missing_mvnormal", "statespace"}
-NAMES = [n for n in shared.zoo_names() if n not in OTHERWISE_CHECKED and n not in REFUSED]
+NAMES = [n for n in zoo.MODELS if n not in OTHERWISE_CHECKED and n not in REFUSED]
 
 
 def twin(name):
     """Return a plainly written copy of a model that PyMC cannot simulate or differentiate."""
-    zoo = shared.module("zoo")
     with pm.Model() as model:
         if name == "customdist_logp":
             eta = pm.Normal("a") + zoo.X @ pm.Normal("b", shape=2)
@@ -36,14 +36,14 @@ def twin(name):
 @pytest.mark.parametrize("name", REFUSED)
 @pytest.mark.parametrize("call", [ig.fisher_information, ig.observed_information])
 def test_refusals(name, call):
-    model = shared.module("zoo").MODELS[name]()
+    model = zoo.MODELS[name]()
     with pytest.raises(ig.NotDefinedError, match=REFUSED[name]):
         call(model, peers.some_point(model)[1])
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_matrices_are_those_of_pymc(name):
-    model = shared.module("zoo").MODELS[name]()
+    model = zoo.MODELS[name]()
     point, at = peers.some_point(model)
 
     fisher = ig.fisher_information(model, at, space="unconstrained", random_seed=0)

@@ -2,16 +2,6 @@
 
 import numpy as np
 import pymc as pm
-import pytest
-
-from tests import shared
-
-
-def classic(name):
-    path = shared.ROOT / "data" / "classic" / name
-    if not path.exists():
-        pytest.skip("needs the outside models and data in ../shared")
-    return path
 
 
 def se(information):

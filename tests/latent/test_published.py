@@ -1,15 +1,19 @@
-"""Published answers, and answers computed outside this library."""
+"""Published answers, and answers computed outside this library.
+
+Sleepstudy and cbpp are lme4's (Bates et al., 2015), the Nile is Durbin and Koopman's (2012), the
+linkage is Louis's (1982), and Asia is Lauritzen and Spiegelhalter's (1988).
+"""
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 
 import pymc_ig as ig
-from tests import shared
-from tests.latent.cases import ar_in_noise, classic, se
+from tests import datasets
+from tests.estimation import cases
+from tests.latent.cases import ar_in_noise, se
 
 
 def test_dauwels_ar_table():
@@ -27,26 +31,12 @@ def test_dauwels_ar_table():
 
 @pytest.mark.parametrize("centred", [True, False])
 def test_radon(centred):
-    data = shared.module("posteriors").load_data("radon_mn")
-    county, floor = np.array(data["county_idx"]) - 1, np.array(data["floor_measure"])
-    with pm.Model() as model:
-        mu, beta, tau = pm.Normal("mu"), pm.Normal("beta"), pm.HalfNormal("tau")
-        a = pm.Normal("a", mu, tau, shape=85) if centred else mu + tau * pm.Normal("a", shape=85)
-        pm.Normal("y", a[county] + beta * floor, pm.HalfNormal("sigma"), observed=data["log_radon"])
-    at = {"mu": 1.49197, "beta": -0.66255, "tau": 0.3118, "sigma": 0.72537}
-    info = ig.fisher_information(model, at, marginalize=["a"])
-    assert_allclose(se(info), [0.04923, 0.06759, 0.04395, 0.01766], atol=6e-6)
+    at, sd = cases.radon_by_statsmodels()
+    assert_allclose(se(ig.fisher_information(cases.radon(centred), at, "a")), sd, rtol=1e-6)
 
 
 def test_sleepstudy():
-    data = pd.read_csv(classic("sleepstudy.csv")).rename(columns=str.lower)
-    subject, days = data.subject_index.values - 1, data.days.values
-    with pm.Model() as model:
-        b = pm.Normal("b", shape=2)
-        chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.HalfNormal.dist(50, shape=2))
-        ab = pm.MvNormal("ab", b, chol=chol, shape=(18, 2))
-        mean = ab[subject, 0] + ab[subject, 1] * days
-        pm.Normal("y", mean, pm.HalfNormal("sigma", 50), observed=data.reaction.values)
+    model = cases.sleepstudy()
     r = 0.0813
     at = {"b": [251.4051, 10.4673], "L": [23.7805, 5.7168 * r, 5.7168 * (1 - r * r) ** 0.5]}
     at["sigma"] = 25.5918
@@ -57,13 +47,7 @@ def test_sleepstudy():
 
 
 def test_cbpp():
-    data = pd.read_csv(classic("cbpp.csv"))
-    herd, period = pd.factorize(data.herd)[0], data.period.values
-    X = np.column_stack([np.ones(len(data)), *(period == k for k in (2, 3, 4))])
-    cases, size = data["incidence"].values, data["size"].values
-    with pm.Model() as model:
-        eta = X @ pm.Normal("b", shape=4) + pm.Normal("a", 0, pm.HalfNormal("sd"), shape=15)[herd]
-        pm.Binomial("y", size, logit_p=eta, observed=cases)
+    model = cases.cbpp()
     at = {"b": [-1.399225, -0.991407, -1.127822, -1.579466], "sd": 0.6475}
     found = ig.latent_marginals(model, at)
     assert found.attrs["method"] == "quadrature"
@@ -74,7 +58,7 @@ def test_cbpp():
 
 @pytest.mark.parametrize("start", [None, 1e5, 1e8])
 def test_nile(start):
-    flow = np.loadtxt(classic("nile.txt"))
+    flow = datasets.nile()
     with pm.Model() as model:
         noise, step = pm.HalfFlat("noise"), pm.HalfFlat("step")
         first = pm.Flat.dist() if start is None else pm.Normal.dist(0, start)
@@ -86,26 +70,16 @@ def test_nile(start):
 
 
 def test_genetic_linkage():
-    from pymc_ig.latent import marginal
-    from pymc_ig.model.cache import read
-
-    with pm.Model() as model:
-        t = pm.Uniform("t")
-        cells = pt.stack([2 + t, 1 - t, 1 - t, t]) / 4
-        y = pm.Multinomial("y", 197, cells, observed=[125, 18, 20, 34])
-        pm.Binomial("z", y[0], t / (2 + t))
-    at = {"t": 0.6268215}
-    m = marginal(read(model), "z")
-    c = m.given(m.reading.point(at))
-    assert_allclose(
-        [c.complete_information.item(), c.missing_information.item()], [435.318, 57.801], atol=6e-4
-    )
-    assert ig.observed_information(model, at, "z").matrix[0, 0] == pytest.approx(377.517, abs=6e-4)
+    model, at = cases.linkage(), {"t": 0.6268215}
+    observed = ig.observed_information(model, at, "z").matrix[0, 0]
+    share = ig.find_mle(model, "z").missing_information["t"]
+    complete = observed / (1 - share)
+    assert_allclose([complete, share * complete, observed], [435.318, 57.801, 377.517], atol=6e-4)
     assert ig.fisher_information(model, at, "z").matrix[0, 0] == pytest.approx(361.269, abs=6e-4)
 
 
 def test_old_faithful():
-    waiting = np.loadtxt(classic("faithful_waiting.txt"))
+    waiting = datasets.old_faithful()
     with pm.Model() as model:
         w, mu = pm.Dirichlet("w", np.ones(2)), pm.Normal("mu", 70, 20, shape=2)
         sd, z = pm.HalfNormal("sd", 10, shape=2), pm.Categorical("z", w, shape=len(waiting))

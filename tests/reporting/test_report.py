@@ -19,7 +19,7 @@ from scipy import special, stats
 
 import pymc_ig as ig
 from pymc_ig.reporting.tables import number
-from tests import shared
+from tests import datasets
 from tests.test_docs import ROOT
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -150,9 +150,8 @@ def test_ten_thousand_parameters_stay_small(tmp_path):
 
 def test_the_example_on_the_minnesota_survey(tmp_path):
     """Gelman and Hill's conclusion; the pooled model's evidence is a one-dimensional integral."""
-    data = shared.module("posteriors").load_data("radon_mn")
-    survey = pd.DataFrame({"county": data["county_idx"], "floor": data["floor_measure"]})
-    survey["log_radon"] = y = np.array(data["log_radon"])
+    county, floor, y = datasets.radon()
+    survey = pd.DataFrame({"county": county, "floor": floor, "log_radon": y})
     runpy.run_path(str(ROOT / "examples/radon.py"))["main"](tmp_path, survey, "Radon")
     page = Page((tmp_path / "radon.html").read_text("utf-8"))
     assert "“partially pooled” predicts new observations best" in page.sections["findings"]

@@ -8,7 +8,7 @@ import pytest
 from pymc_ig.model.sampling import nuts
 from pymc_ig.numerics.optimize.lbfgs import maximise
 from pymc_ig.studies.estimators import registry
-from tests import shared
+from tests.breadth import zoo
 from tests.studies.models import beta_binomial, study
 
 compiled_once = cache(beta_binomial)
@@ -138,7 +138,7 @@ def test_chains_that_have_not_converged_are_counted():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["glm_negbin", "ordered_logistic", "gp_marginal", "ar_observed"])
 def test_map_agrees_with_find_map(name):
-    model, seen = shared.module("zoo").MODELS[name](), []
+    model, seen = zoo.MODELS[name](), []
     options = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
     start = pm.find_MAP(model=model, **options)
     at = {v.name: start[v.name] for v in model.free_RVs}
