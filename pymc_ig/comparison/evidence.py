@@ -27,10 +27,16 @@ from pymc_ig.model.distributions.components import transform_names
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.structure.dag import children
 from pymc_ig.model.structure.funnels import evident_latents
-from pymc_ig.numerics.integration.bridge import LogIntegral, Proposal, Ratios, bridge, importance
+from pymc_ig.numerics.integration.bridge import (
+    LogIntegral,
+    Ratios,
+    RatioSampler,
+    bridge,
+    importance,
+)
 from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.importance import FEW_COORDINATES, importance_sample
-from pymc_ig.numerics.integration.proposal import MOST_COORDINATES, Patchwork, patchwork
+from pymc_ig.numerics.integration.proposal import MIXTURE_COORDINATES, adapt_mixture
 
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
 _MOST_PAIRS, _LEAST_PAIRS = 2**14, 128
@@ -160,7 +166,7 @@ def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
     with suppress(NoGradientError):
         mode, distances = climb(target, u)
         # With hundreds of effects, a regular mode lies many sds from their scale's mean.
-        return bool(distances.max() > FAR and (mode is None or target.size <= MOST_COORDINATES))
+        return bool(distances.max() > FAR and (mode is None or target.size <= MIXTURE_COORDINATES))
     return False
 
 
@@ -190,7 +196,7 @@ class Integrator:
             except (MemoryError, np.linalg.LinAlgError, NoGradientError) as error:
                 causes.append(str(error))
                 continue
-            if result.reliable and result.mcse < _USELESS:
+            if result.mcse_holds and result.mcse < _USELESS:
                 gone = f", with {listing(target.latents)} integrated out" * bool(target.latents)
                 found.append(result._replace(method=result.method + gone))
                 if self._suffices(result, target.cost):
@@ -266,14 +272,16 @@ class Integrator:
         proposals = self._proposals(folded, u)
         while not self._suffices(best, folded.cost) and (proposal := next(proposals, None)):
             new = importance(self._ratios(proposal, importance))
-            best = new if new.reliable and not (best.reliable and best.mcse < new.mcse) else best
+            best = (
+                new if new.mcse_holds and not (best.mcse_holds and best.mcse < new.mcse) else best
+            )
         return best
 
     def _suffices(self, found: LogIntegral, cost: int) -> bool:
         """Say whether the error is small, or no more than fairly even weights would leave."""
         pairs = self.draws // 2 if self.draws else _pairs(cost)
         allowed = 0.02 if found.method.startswith("bridge") else 2 * _GOAL
-        return found.reliable and found.mcse < max(allowed, pairs**-0.5)
+        return found.mcse_holds and found.mcse < max(allowed, pairs**-0.5)
 
     def _bridged(self, target: Folded, u: np.ndarray) -> LogIntegral:
         """Fit the proposal to the first half of each chain, and bridge to the second."""
@@ -282,12 +290,12 @@ class Integrator:
         early = early.reshape(-1, target.size)
         late = late[:, :: -(-late[..., 0].size // (2 * _pairs(target.cost)))]
         q = self._matched(early) or self._projected(target, early)
-        proposal = Proposal(target, q)
+        proposal = RatioSampler.mirrored(target, q)
         bridged = partial(bridge, chains=proposal.at(np.vstack(late)).reshape(chains, -1))
         found = bridged(drawn := self._ratios(proposal, bridged))
         # Importance sampling needs no posterior draws, so a difference is theirs.
         plain = importance(drawn)
-        if plain.reliable and abs(plain.log - found.log) > 3 * np.hypot(plain.mcse, found.mcse):
+        if plain.mcse_holds and abs(plain.log - found.log) > 3 * np.hypot(plain.mcse, found.mcse):
             return plain
         return found
 
@@ -303,21 +311,22 @@ class Integrator:
         *_, last = Projector(target.target, None, self.rng).stages(start, whole=True)
         return last.q
 
-    def _proposals(self, target: Folded, u: np.ndarray) -> Iterator[Proposal | Patchwork]:
+    def _proposals(self, target: Folded, u: np.ndarray) -> Iterator[RatioSampler]:
         """Yield proposals for importance sampling, the cheapest first."""
-        fit, few = self.source.fit, target.size <= MOST_COORDINATES
+        fit, few = self.source.fit, target.size <= MIXTURE_COORDINATES
         stored = None if target.folds else stored_gaussian(self.source, target.target)
         whole = fit is not None and fit.attrs["family"] not in ("mean_field", "blocks")
         placed = bool(stored and whole)
         if q := stored or self._matched(u):
             q, found = self._adapted(target, q)
             placed |= found and few  # the e-projection would be moved to the same moments
-            yield Proposal(target, q)
+            yield RatioSampler.mirrored(target, q)
         if not placed:
             with suppress(NotDefinedError, NoGradientError):
-                yield Proposal(target, q := self._adapted(target, self._projected(target, u))[0])
+                q, _ = self._adapted(target, self._projected(target, u))
+                yield RatioSampler.mirrored(target, q)
         if q and few and (n := min(_pairs(target.cost) // 2, 3000)) >= 250:
-            yield patchwork(target, q, n, self.rng)
+            yield RatioSampler(target, adapt_mixture(target, q, n, self.rng))
 
     def _adapted(self, target: Folded, q: Gaussian) -> tuple[Gaussian, bool]:
         """Move to the posterior's moments where they can be found, and say if they are sure."""
@@ -326,9 +335,7 @@ class Integrator:
         found = importance_sample(target, q, 600, budget.EVIDENCE // 8, self.rng)
         return match_weighted(found, q, None) if found.ess > 2 * target.size else q, found.reliable
 
-    def _ratios(
-        self, proposal: Proposal | Patchwork, method: Callable[[Ratios], LogIntegral]
-    ) -> Ratios:
+    def _ratios(self, proposal: RatioSampler, method: Callable[[Ratios], LogIntegral]) -> Ratios:
         """Draw until the method's error is small, or the work is spent."""
         if self.draws:
             return proposal.draw(max(self.draws // 2, 50), self.rng)

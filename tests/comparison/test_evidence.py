@@ -180,8 +180,8 @@ def test_bambis_prior_is_on_the_centred_intercept():
 
 def test_heavy_tailed_weights_are_not_averaged():
     log = np.random.default_rng(0).exponential(size=4000)
-    assert not importance(Ratios(log * 0.9, np.zeros((4000, 0)))).reliable
-    assert importance(Ratios(log * 0.2, np.zeros((4000, 0)))).reliable
+    assert not importance(Ratios(log * 0.9, np.zeros((4000, 0)))).mcse_holds
+    assert importance(Ratios(log * 0.2, np.zeros((4000, 0)))).mcse_holds
     with pm.Model() as model:
         pm.Cauchy("x", 0, 1, shape=60)
     cells, reasons = row(model, draws=500)

@@ -136,19 +136,3 @@ class Chains:
             work += abs(heat - before) * self.log_ratio()
             self.sweep(heat)
         return work
-
-
-def bridge(up: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return Bennett's estimate of the log mass, and its variance, from the work both ways."""
-    both = np.concatenate([up, down]).clip(-1e12)
-    low, high = both.min(axis=0) - 1, both.max(axis=0) + 1
-    with np.errstate(all="ignore"):
-        for _ in range(80):
-            middle = (low + high) / 2
-            a, b = -np.logaddexp(0, middle - up), -np.logaddexp(0, down - middle)
-            above = np.logaddexp.reduce(a) > np.logaddexp.reduce(b)
-            low, high = np.where(above, middle, low), np.where(above, high, middle)
-        shares = [np.exp(x - np.logaddexp.reduce(x)) for x in (a, b)]
-        return middle, sum(len(x) * x.var(axis=0, ddof=1) for x in shares) + (
-            (up.clip(-1e12).max(axis=0) < down.min(axis=0)) * down.var(axis=0)
-        )

@@ -15,12 +15,13 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
 from pymc_ig.latent.method import ConditionalSolver, LatentMethod
-from pymc_ig.latent.methods.chains import Chains, bridge
+from pymc_ig.latent.methods.chains import Chains
 from pymc_ig.latent.methods.tables import States
 from pymc_ig.latent.methods.weighted_points import WeightedPoints
 from pymc_ig.latent.precision import LatentPrecision, curvature_of
 from pymc_ig.model.checks.marginal import roughness
 from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.integration.bridge import annealed_bridge
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
@@ -162,7 +163,7 @@ class Sampled(WeightedPoints):
         heats, fresh = np.linspace(0, 1, steps + 1) ** 2, self._new_chains()
         fresh.step = self._chains.step
         with np.errstate(all="ignore"):
-            return bridge(fresh.anneal(heats), self._chains.anneal(heats[::-1]))
+            return annealed_bridge(fresh.anneal(heats), self._chains.anneal(heats[::-1]))
 
     def _unit_log_likelihood(self) -> np.ndarray:
         return self._bridge[0]

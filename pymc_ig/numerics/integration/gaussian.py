@@ -1,4 +1,4 @@
-"""A Gaussian held by its precision, and the standard normal points that it is evaluated on."""
+"""A Gaussian stored by its precision, and standard normal points of low variance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from pymc_ig.numerics.linalg import Factorisation, factorise
 
 type Matrix = np.ndarray | sparse.csr_array
 
-DENSE = 200  # coordinates up to which matrices are held as arrays
+DENSE = 200  # coordinates up to which dense matrices cost less than sparse ones
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ class Gaussian:
     def sd(self) -> np.ndarray:
         return np.sqrt(self.factor.inverse_diagonal())
 
+    def covariance(self) -> np.ndarray:
+        return self.factor.solve(np.eye(len(self.mean)))
+
     def offsets(self, z: np.ndarray) -> np.ndarray:
         """Turn standard normal points into this Gaussian's, less its mean."""
         return np.ascontiguousarray(self.factor.root_times(z.T).T)
@@ -45,9 +48,13 @@ class Gaussian:
         """Return log q at the given squared Mahalanobis distances."""
         return log_density(self.factor.logdet, len(self.mean), squares)
 
-    def logp(self, u: np.ndarray) -> np.ndarray:
+    def squared_distance(self, u: np.ndarray) -> np.ndarray:
+        """Return the squared Mahalanobis distances of points from the mean."""
         offsets = u - self.mean
-        return self.log_density(np.vecdot(offsets, offsets @ self.precision))
+        return np.vecdot(offsets, offsets @ self.precision)
+
+    def logp(self, u: np.ndarray) -> np.ndarray:
+        return self.log_density(self.squared_distance(u))
 
     def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return draws and their log densities."""

@@ -1,24 +1,26 @@
 """Adaptive importance sampling, with Pareto-smoothed weights (Vehtari et al. 2024).
 
 An e-projection is narrower than the posterior, so it makes a poor proposal as it stands. The
-proposals are Student's t around it, and then around the moments found so far.
+proposals are Student's t around it, and then around the moments so far.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from pymc_ig.numerics.integration.gaussian import Gaussian, stratified
+from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.pareto import pareto_smooth
+from pymc_ig.numerics.integration.proposal import StudentMixture
 from pymc_ig.numerics.integration.target import Target
 
-K_LIMIT = 0.7
-FEW_COORDINATES, MOST_COORDINATES = 50, 500  # up to which it usually works, and ever does
+K_LIMIT = 0.7  # the Pareto k̂ above which importance sampling converges too slowly
+FEW_COORDINATES = 50  # up to which it usually works
+MOST_COORDINATES = 500  # beyond which it never does
 ENOUGH = 4000  # an effective sample size that leaves an error of 0.016 sd
-_ROUNDS, _FIRST = 6, 5000
+_ROUNDS = 6  # at most; each may be twice as large as the last
+_FIRST = 5000  # draws in the first round, whose proposal is the worst
 
 
 def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
@@ -29,7 +31,10 @@ def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 class Weighted(NamedTuple):
-    """Draws with `weights` for the posterior, and `control` for the Gaussian they started from."""
+    """An importance sample, with its Pareto `k`.
+
+    `weights` are for the target, and `control` the same for the Gaussian that it started from.
+    """
 
     u: np.ndarray
     logp: np.ndarray
@@ -44,6 +49,7 @@ class Weighted(NamedTuple):
 
     @property
     def reliable(self) -> bool:
+        """Whether the weights are even enough for means and sds."""
         # A tail, however shaped, does not matter while it holds little of the weight.
         slight = self.weights.max() < max(0.002, 5 / len(self.weights))
         return self.ess > 200 and (self.k <= K_LIMIT or bool(slight))
@@ -52,7 +58,7 @@ class Weighted(NamedTuple):
         """Return the posterior's mean and covariance. They are exact where it is q."""
         offsets, change = self.u - q.mean, self.weights - self.control
         if change @ change < self.weights @ self.weights / 2:
-            shift, own = change @ offsets, q.factor.solve(np.eye(len(q.mean)))
+            shift, own = change @ offsets, q.covariance()
             covariance = own + (change * offsets.T) @ offsets - np.outer(shift, shift)
             with suppress(np.linalg.LinAlgError):
                 np.linalg.cholesky(covariance)
@@ -69,39 +75,12 @@ class Weighted(NamedTuple):
         return rng.permutation(order[picks])
 
 
-@dataclass(frozen=True)
-class _Student:
-    centre: Gaussian
-
-    @property
-    def _nu(self) -> float:
-        return 4 + len(self.centre.mean) / 2
-
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        z = stratified(n, len(self.centre.mean), rng)
-        z /= np.sqrt(rng.chisquare(self._nu, (n, 1)) / self._nu)
-        return self.centre.mean + self.centre.offsets(z)
-
-    def logp(self, u: np.ndarray) -> np.ndarray:
-        offsets = u - self.centre.mean
-        squares = np.vecdot(offsets, offsets @ self.centre.precision)
-        return student_density(self.centre, self._nu, squares)
-
-
-def student_density(centre: Gaussian, nu: float, squares: np.ndarray) -> np.ndarray:
-    """Return the log density of Student's t at the given squared Mahalanobis distances."""
-    size = len(centre.mean)
-    constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
-    constant += (centre.factor.logdet - size * np.log(nu * np.pi)) / 2
-    return constant - (nu + size) / 2 * np.log1p(squares / nu)
-
-
-def _adapted(found: Weighted, q: Gaussian, last: Gaussian) -> Gaussian:
+def _adapted(weighted: Weighted, q: Gaussian, last: Gaussian) -> Gaussian:
     """Move the proposal towards the moments, as far as their precision warrants."""
     size = len(q.mean)
-    mean, covariance = found.moments(q)
-    trust = found.ess / (found.ess + size**2 / 2 + 4)
-    covariance = trust * covariance + (1 - trust) * last.factor.solve(np.eye(size))
+    mean, covariance = weighted.moments(q)
+    trust = weighted.ess / (weighted.ess + size**2 / 2 + 4)
+    covariance = trust * covariance + (1 - trust) * last.covariance()
     with suppress(np.linalg.LinAlgError):
         return Gaussian.of_covariance(last.mean + trust**0.5 * (mean - last.mean), covariance)
     return last
@@ -116,28 +95,26 @@ def importance_sample(
     rounds are the smallest, since their proposals are the worst.
     """
     most = min(goal + goal // 4, max(500, work // target.cost))
-    proposal, rounds = _Student(q), list[tuple[_Student, int]]()
+    centre, rounds = q, list[tuple[StudentMixture, int]]()
     u, logp, log_q, summed = np.zeros((0, target.size)), np.zeros(0), np.zeros(0), np.zeros(0)
     for done in range(1, _ROUNDS + 1):
-        new = proposal.sample(n := min(most, _FIRST << (done - 1)), rng)
+        proposal, n = StudentMixture.around(centre), min(most, _FIRST << (done - 1))
+        new = proposal.sample(n, rng, stratify=True)
         rounds.append((proposal, n))
         summed = np.r_[  # all rounds' densities, each times its number of draws
             np.logaddexp(summed, proposal.logp(u) + np.log(n)),
             np.logaddexp.reduce([p.logp(new) + np.log(m) for p, m in rounds]),
         ]
-        u, logp, log_q = (
-            np.vstack([u, new]),
-            np.r_[logp, target.logp(new)],
-            np.r_[log_q, q.logp(new)],
-        )
+        u = np.vstack([u, new])
+        logp, log_q = np.r_[logp, target.logp(new)], np.r_[log_q, q.logp(new)]
         weights, k = smooth(logp - summed)
         evidence = float(special.logsumexp(logp - summed))
-        found = Weighted(u, logp, weights, smooth(log_q - summed)[0], k, evidence)
+        weighted = Weighted(u, logp, weights, smooth(log_q - summed)[0], k, evidence)
         wanted = goal if 2 * len(u) * target.cost < work else min(goal, ENOUGH)
-        if found.reliable and found.ess >= wanted and (k <= K_LIMIT or done > 1):
+        if weighted.reliable and weighted.ess >= wanted and (k <= K_LIMIT or done > 1):
             break
-        funnel = len(u) > 10 * _FIRST and k > K_LIMIT and found.ess < len(u) / 100
-        if funnel or (done > 1 and found.ess < min(20, target.size)):
+        funnel = len(u) > 10 * _FIRST and k > K_LIMIT and weighted.ess < len(u) / 100
+        if funnel or (done > 1 and weighted.ess < min(20, target.size)):
             break
-        proposal = _Student(_adapted(found, q, proposal.centre))
-    return found
+        centre = _adapted(weighted, q, centre)
+    return weighted

@@ -1,93 +1,121 @@
-"""A mixture of Student's t, fitted to a curved or skewed density by rounds of importance sampling.
+"""The proposal of every importance sampler here: a mixture of multivariate Student's t."""
 
-Each round refits the components to all weighted draws so far, by em (Cappé et al. 2008).
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from pymc_ig.numerics.integration.bridge import Ratios
-from pymc_ig.numerics.integration.gaussian import Gaussian
-from pymc_ig.numerics.integration.importance import student_density
+from pymc_ig.numerics.integration.gaussian import Gaussian, stratified
 from pymc_ig.numerics.integration.target import Target
 
-MOST_COORDINATES = 20
-_ROUNDS, _STEPS, _COMPONENTS = 4, 8, 8
-_NU, _BROAD_NU, _BROAD_SHARE = 6.0, 2.0, 0.15
+MIXTURE_COORDINATES = 20  # up to which a few thousand draws can place several components
+_COMPONENTS = 8  # enough to follow a curved ridge
+_ROUNDS = 4  # of drawing and refitting
+_EM_STEPS = 8  # in a round; a proposal need not be converged
+_BROAD_WEIGHT = 0.15  # of the component that is never refitted, which bounds the weights
+
+
+class Student(NamedTuple):
+    """Student's t with the location and scale of `centre`. With infinite `nu` it is `centre`."""
+
+    centre: Gaussian
+    nu: float
+
+    def log_density(self, squares: np.ndarray) -> np.ndarray:
+        """Return the log density at the given squared Mahalanobis distances."""
+        nu, size = self.nu, len(self.centre.mean)
+        if nu == np.inf:
+            return self.centre.log_density(squares)
+        constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
+        constant += (self.centre.factor.logdet - size * np.log(nu * np.pi)) / 2
+        return constant - (nu + size) / 2 * np.log1p(squares / nu)
+
+    def sample(self, n: int, rng: np.random.Generator, stratify: bool) -> np.ndarray:
+        size = len(self.centre.mean)
+        z = stratified(n, size, rng) if stratify else rng.standard_normal((n, size))
+        if self.nu < np.inf:
+            z /= np.sqrt(rng.chisquare(self.nu, (n, 1)) / self.nu)
+        return self.centre.mean + self.centre.offsets(z)
 
 
 @dataclass(frozen=True)
-class Patchwork:
-    """The first of the `centres` is broad, and is never refitted."""
+class StudentMixture:
+    """A mixture of Student's t, whose `weights` add up to 1. Arrays of points have a row each."""
 
-    target: Target
-    centres: list[Gaussian]
-    shares: np.ndarray
+    components: Sequence[Student]
+    weights: Sequence[float] = (1.0,)
 
-    def _nu(self, i: int) -> float:
-        return _NU + self.target.size / 2 if i else _BROAD_NU
+    @classmethod
+    def around(cls, q: Gaussian) -> "StudentMixture":
+        """Return one t around q. In more dimensions its tails must be lighter, to waste no more."""
+        return cls([Student(q, 4 + len(q.mean) / 2)])
 
-    def _parts(self, u: np.ndarray) -> np.ndarray:
-        """Return the log of each component's share times its density: (component, point)."""
-        found = []
-        for i, q in enumerate(self.centres):
-            squares = np.vecdot(u - q.mean, (u - q.mean) @ q.precision)
-            found.append(np.log(self.shares[i]) + student_density(q, self._nu(i), squares))
-        return np.array(found)
+    @classmethod
+    def defensive(cls, q: Gaussian) -> "StudentMixture":
+        """Return q mixed with two t of its centre, which bound the weights (Hesterberg 1995)."""
+        components = [Student(q, np.inf), *cls.around(q).components, Student(q, 3.0)]
+        return cls(components, (0.6, 0.3, 0.1))
+
+    def component_logp(self, u: np.ndarray) -> np.ndarray:
+        """Return each component's own log density: (component, point)."""
+        centres = {id(t.centre): t.centre for t in self.components}  # they may have one in common
+        squares = {key: q.squared_distance(u) for key, q in centres.items()}
+        return np.array([t.log_density(squares[id(t.centre)]) for t in self.components])
+
+    def mixed(self, component_logp: np.ndarray) -> np.ndarray:
+        """Return the mixture's log density, given its components'."""
+        return np.logaddexp.reduce(component_logp + np.log(self.weights)[:, None])
 
     def logp(self, u: np.ndarray) -> np.ndarray:
-        return special.logsumexp(self._parts(u), axis=0)
+        return self.mixed(self.component_logp(u))
 
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        found = []
-        for i, size in enumerate(rng.multinomial(n, self.shares / self.shares.sum())):
-            q, nu = self.centres[i], self._nu(i)
-            z = rng.standard_normal((size, len(q.mean))) * np.sqrt(
-                nu / rng.chisquare(nu, (size, 1))
-            )
-            found += [q.mean + q.offsets(z)] if size else []
-        return np.vstack(found)
+    def sample(self, n: int, rng: np.random.Generator, stratify: bool = False) -> np.ndarray:
+        """Return draws, grouped by component. They are independent unless stratified."""
+        pairs = zip(self.components, rng.multinomial(n, self.weights), strict=True)
+        return np.vstack([t.sample(count, rng, stratify) for t, count in pairs if count])
 
-    def draw(self, n: int, rng: np.random.Generator) -> Ratios:
-        """Return the ratios at independent draws."""
-        u = self.sample(n, rng)
-        return Ratios(self.target.logp(u) - self.logp(u), np.zeros((n, 0)))
+    def refit(self, u: np.ndarray, rng: np.random.Generator) -> "StudentMixture":
+        """Keep the first component, and fit new others to equally weighted points by em."""
+        size, broad = u.shape[1], self.components[0]
 
-    def refitted(self, u: np.ndarray, rng: np.random.Generator) -> "Patchwork":
-        """Return components fitted to some equally weighted points."""
-        size, broad = u.shape[1], self.centres[0]
-        spread = np.atleast_2d(np.cov(u.T)) + 1e-3 * broad.factor.solve(np.eye(size))
+        def mixture_of(centres: list[Gaussian], counts: np.ndarray) -> StudentMixture:
+            weights = [_BROAD_WEIGHT, *(1 - _BROAD_WEIGHT) * counts / counts.sum()]
+            return StudentMixture([broad, *(Student(q, 6 + size / 2) for q in centres)], weights)
+
+        spread = np.atleast_2d(np.cov(u.T)) + 1e-3 * broad.centre.covariance()
         seeds = u[rng.choice(len(u), _COMPONENTS, replace=False)]
         centres = [Gaussian.of_covariance(seed, spread) for seed in seeds]
-        counts = np.ones(_COMPONENTS)
-        for step in range(_STEPS + 1):
-            shares = np.r_[_BROAD_SHARE, (1 - _BROAD_SHARE) * counts / counts.sum()]
-            found = Patchwork(self.target, [broad, *centres], shares)
-            if step == _STEPS:
-                break
-            members = special.softmax(found._parts(u)[1:], axis=0) + 1e-9
-            counts, centres = members.sum(axis=1), []
-            for weights, count in zip(members, counts, strict=True):
+        mixture = mixture_of(centres, np.ones(_COMPONENTS))
+        for _ in range(_EM_STEPS):
+            joint = mixture.component_logp(u) + np.log(mixture.weights)[:, None]
+            responsibilities = special.softmax(joint[1:], axis=0) + 1e-9
+            counts, centres = responsibilities.sum(axis=1), []
+            for weights, count in zip(responsibilities, counts, strict=True):
                 mean = weights @ u / count
+                # The spread of all points acts as a prior, so that no component collapses.
                 squares = (weights * (u - mean).T) @ (u - mean) + (size + 2) * spread / 2
                 centres.append(Gaussian.of_covariance(mean, squares / (count + size + 2)))
-        return found
+            mixture = mixture_of(centres, counts)
+        return mixture
 
 
-def patchwork(target: Target, q: Gaussian, n: int, rng: np.random.Generator) -> Patchwork:
-    """Adapt a proposal from a Gaussian, with n draws a round."""
-    proposals = [Patchwork(target, [Gaussian.of(q.mean, q.precision / 2)], np.ones(1))]
+def adapt_mixture(target: Target, q: Gaussian, n: int, rng: np.random.Generator) -> StudentMixture:
+    """Fit a mixture to a curved or skewed density, from around q (Cappé et al. 2008).
+
+    Each round makes n draws, and refits the components to all weighted draws so far.
+    """
+    proposals = [StudentMixture([Student(Gaussian.of(q.mean, q.precision / 2), 2.0)])]
     u, logp = np.zeros((0, target.size)), np.zeros(0)
     for _ in range(_ROUNDS):
         new = proposals[-1].sample(n, rng)
         u, logp = np.vstack([u, new]), np.append(logp, target.logp(new))
-        log = logp - np.logaddexp.reduce([p.logp(u) for p in proposals])
-        if log.max() == -np.inf:
+        log_weights = logp - np.logaddexp.reduce([p.logp(u) for p in proposals])
+        if log_weights.max() == -np.inf:
             continue
-        weights = np.exp(log - log.max())
+        weights = np.exp(log_weights - log_weights.max())
         weights = np.minimum(weights, np.sort(weights)[-10] or 1)  # so that no few draws decide
         picks = rng.choice(len(u), 2000, p=weights / weights.sum())
-        proposals.append(proposals[-1].refitted(u[picks], rng))
+        proposals.append(proposals[-1].refit(u[picks], rng))
     return proposals[-1]
