@@ -1,4 +1,4 @@
-"""Categorical, Bernoulli and Poisson."""
+"""The Categorical, Bernoulli and Poisson families."""
 
 from typing import ClassVar, Self
 
@@ -77,8 +77,8 @@ class Cells(ExponentialFamily):
         if chart == "natural":
             return diagonal_plus(p * others(self.cells)[..., 1:], -p[..., None] * p[..., None, :])
         require(self.cells > 1e-300, "A probability is so small that the metric overflows.")
-        share = fisher.multinomial(1, self.cells)[1][1]
-        return diagonal_plus(share[..., 1:] + share[..., :1], share[..., :1, None])
+        reciprocal = fisher.multinomial(1, self.cells)[1][1]
+        return diagonal_plus(reciprocal[..., 1:] + reciprocal[..., :1], reciprocal[..., :1, None])
 
     def _kl(self, q: Self) -> np.ndarray:
         change = simplex_change(self.cells, q.cells)

@@ -1,4 +1,4 @@
-"""A point, or a batch of points, of a dually flat family."""
+"""The base classes of the dually flat families, KL, and the checks of their arguments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence

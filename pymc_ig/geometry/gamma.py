@@ -1,4 +1,4 @@
-"""Exponential, Gamma, Dirichlet and Beta."""
+"""The Exponential, Gamma, Dirichlet and Beta families."""
 
 from typing import ClassVar, Self
 
@@ -176,8 +176,8 @@ class Concentrations(ExponentialFamily):
 
     def _metric(self, chart: str) -> np.ndarray:
         a, total = self.a, self.a.sum(axis=-1, keepdims=True)
-        (own, _), (_, share) = fisher.dirichlet(a, total)
-        shared = share * a.shape[-1]
+        (own, _), (_, per_component) = fisher.dirichlet(a, total)
+        shared = per_component * a.shape[-1]
         if chart != "expectation":
             return diagonal_plus(own + shared, shared[..., None])
         # Sherman and Morrison's formula, with 1/ψ′(a) = a − a R″(a)/ψ′(a) in its denominator.
@@ -207,9 +207,9 @@ def _concentrations(eta: np.ndarray) -> np.ndarray:
         return np.log(digamma_rise(a[..., -1], a[..., :-1].sum(axis=-1)) / -ranked[rows, -1])
 
     bracket = np.log(-0.5 / ranked[:, 0]), np.log(1 + eta.shape[1] / slack)
-    found = find_root(excess, bracket, args=(np.arange(len(eta)),), tolerances={"xatol": 1e-15})
-    require(found.success, "They lie within rounding of the family's edge.")
-    return inverse_digamma(eta + special.digamma(np.exp(found.x))[:, None])
+    root = find_root(excess, bracket, args=(np.arange(len(eta)),), tolerances={"xatol": 1e-15})
+    require(root.success, "They lie within rounding of the family's edge.")
+    return inverse_digamma(eta + special.digamma(np.exp(root.x))[:, None])
 
 
 class Dirichlet(Concentrations):

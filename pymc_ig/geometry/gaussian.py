@@ -1,4 +1,4 @@
-"""Normal and MvNormal."""
+"""The Normal and multivariate Normal families."""
 
 from typing import ClassVar, Self
 

@@ -85,9 +85,9 @@ def _blend(p: Any, q: Any, t: np.ndarray) -> Any:
     if isinstance(p, Cells):
         cells = (1 - t) * p.cells + t * q.cells
         return p.of_cells(cells) if np.all(cells > 0) else p.at("expectation", cells[..., 1:])
-    way, s = q.mu - p.mu, t[..., None]
-    cov = (1 - s) * p.cov + s * q.cov + s * (1 - s) * way[..., None] * way[..., None, :]
-    return MvNormal(p.mu + t * way, cov)
+    shift, s = q.mu - p.mu, t[..., None]
+    cov = (1 - s) * p.cov + s * q.cov + s * (1 - s) * shift[..., None] * shift[..., None, :]
+    return MvNormal(p.mu + t * shift, cov)
 
 
 def fisher_rao(p: Distribution, q: Distribution) -> Distance:
@@ -101,11 +101,16 @@ def fisher_rao(p: Distribution, q: Distribution) -> Distance:
     shape = np.broadcast_shapes(p.shape, q.shape)
     if isinstance(p, Cells | Poisson | Exponential | Normal):
         return Distance(_path(p, q).length, np.zeros(shape)[()], "closed form")
-    found = np.zeros((2, *shape))
+    length, error = np.zeros(shape), np.zeros(shape)
     for i in np.ndindex(shape):
-        ends = (x[tuple(np.mod(i[len(i) - len(x.shape) :], x.shape).astype(int))] for x in (p, q))
-        found[:, *i] = _checked(*ends)[:2]
-    return Distance(found[0][()], found[1][()], "numerical" if found[1].any() else "closed form")
+        length[i], error[i], _ = _checked(_broadcast_member(p, i), _broadcast_member(q, i))
+    return Distance(length[()], error[()], "numerical" if error.any() else "closed form")
+
+
+def _broadcast_member(batch: Distribution, index: tuple[int, ...]) -> Distribution:
+    """Return the member that broadcasting to a larger shape puts at this index."""
+    own = index[len(index) - len(batch.shape) :]
+    return batch[tuple(i % n for i, n in zip(own, batch.shape, strict=True))]
 
 
 def _checked(p: Distribution, q: Distribution) -> Path:
@@ -120,6 +125,7 @@ def _checked(p: Distribution, q: Distribution) -> Path:
 
 @singledispatch
 def _path(p: Any, q: Any) -> Path:
+    """Return the Fisher-Rao geodesic. Each family registers its own below."""
     raise NotDefinedError(f"There is no Fisher-Rao distance for {type(p).__name__}.")
 
 
@@ -133,15 +139,16 @@ def _log_ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 @_path.register
 def _sphere(p: Cells, q: Any) -> Path:
+    """The square roots of the probabilities follow a great circle."""
     a, b = np.exp(p.log_cells / 2), np.exp(q.log_cells / 2)
     chord = np.linalg.norm(simplex_change(p.cells, q.cells) / np.maximum(a + b, 1e-300), axis=-1)
     angle = 2 * np.arcsin(chord / 2)
 
     def at(t: np.ndarray) -> Cells:
-        shares = [s[..., None] * np.sinc(s[..., None] * angle / np.pi) for s in (1 - t, t)]
+        weights = [s[..., None] * np.sinc(s[..., None] * angle / np.pi) for s in (1 - t, t)]
         with np.errstate(divide="ignore"):
             logs = np.logaddexp(
-                np.log(shares[0]) + p.log_cells / 2, np.log(shares[1]) + q.log_cells / 2
+                np.log(weights[0]) + p.log_cells / 2, np.log(weights[1]) + q.log_cells / 2
             )
         return p.at("natural", 2 * (logs[..., 1:] - logs[..., :1]))
 
@@ -196,14 +203,14 @@ def _gaussians(p: MvNormal, q: Any) -> Path:
 def _product(mu: np.ndarray, sd: np.ndarray, along: float) -> Path:
     """The mean moves along an axis of the covariance: a Normal there, and scales elsewhere."""
     size = np.linalg.norm(mu)
-    way = mu / size if size else np.eye(len(mu))[0]
+    axis = mu / size if size else np.eye(len(mu))[0]
     line = _path(Normal(), Normal(size, along))
     others = np.delete(np.log(sd), abs(mu).argmax())
 
     def at(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         point, scales = line.at(t), np.eye(len(mu)) * sd ** (2 * t[..., None, None])
         extra = np.asarray(point.sigma**2 - along ** (2 * t))
-        return point.mu[..., None] * way, scales + extra[..., None, None] * np.outer(way, way)
+        return point.mu[..., None] * axis, scales + extra[..., None, None] * np.outer(axis, axis)
 
     return Path(np.sqrt(line.length**2 + 2 * others @ others), 0.0, at)
 

@@ -20,8 +20,8 @@ from pymc_ig.numerics.formulas.special import mass_kl
 from pymc_ig.numerics.optimize.line_search import backtrack
 
 _TOLERANCE = 1e-11  # on the probabilities of the margins
-_MEMORY = 20
-_MOST_NEWTON = 5000  # parameters
+_MEMORY = 20  # past sweeps that Anderson's extrapolation combines
+_MOST_NEWTON = 5000  # parameters, up to which a dense Hessian is affordable
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,15 +114,15 @@ def _with_margins(p: np.ndarray, start: np.ndarray, order: int) -> np.ndarray:
     counts = np.ones(1)
     for n in p.shape:
         counts = np.convolve(counts, [1, n - 1])
-    newton, work = counts[: order + 1].sum() <= _MOST_NEWTON, comb(p.ndim, order) * (p.size + 2000)
+    newton = counts[: order + 1].sum() <= _MOST_NEWTON
+    work = comb(p.ndim, order) * (p.size + 2000)  # of one sweep
     if work > budget.PROPORTIONAL_FITTING / 10:
         raise NotDefinedError(
             f"A table of {p.ndim} variables and {p.size:,} cells has too many margins of order "
             f"{order} to fit. Sum over some variables."
         )
-    q, done = _proportional_fit(
-        p, start, order, int(min(budget.PROPORTIONAL_FITTING / work, 500 if newton else 5000))
-    )
+    sweeps = int(min(budget.PROPORTIONAL_FITTING / work, 500 if newton else 5000))
+    q, done = _proportional_fit(p, start, order, sweeps)
     if not done and newton:
         q, done = _newton(p, q, design(p.shape, order))
     if not done:
@@ -136,7 +136,7 @@ def _with_margins(p: np.ndarray, start: np.ndarray, order: int) -> np.ndarray:
 def _proportional_fit(
     p: np.ndarray, start: np.ndarray, order: int, sweeps: int
 ) -> tuple[np.ndarray, bool]:
-    """Scale to each margin in turn, and extrapolate the logarithms by Anderson's method."""
+    """Iterative proportional fitting, with Anderson's extrapolation of the logarithms."""
     q = start
     margins = [(axes, _sum(p, axes)) for axes in combinations(range(p.ndim), p.ndim - order)]
     history: list[tuple[np.ndarray, np.ndarray]] = []

@@ -23,7 +23,7 @@ from pymc_ig.geometry.gaussian import MvNormal, Normal
 from pymc_ig.geometry.orders import design
 from pymc_ig.geometry.solvers import divergence, match, minimise, solver
 
-_STARTS = 8
+_STARTS = 8  # random starts, in mirrored pairs, where a divergence may have local minima
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +154,8 @@ def pythagoras(p: Distribution, r: Distribution, onto: Submanifold) -> Pythagora
     """
     require_one_family([p, r], single=True)
     q = _project(p, onto, getattr(onto, "chart", "natural"))
-    if (gap := kl(r, _project(r, onto, onto.chart))) > 1e-12:
+    gap = kl(r, _project(r, onto, onto.chart))
+    if gap > 1e-12:
         raise ValueError(f"r is not in the submanifold: it lies {gap:.3g} nats from it.")
     pairs = (r, p), (q, p), (r, q)
     return Pythagoras(q, *(divergence(onto.chart, a, b) for a, b in pairs))
@@ -171,8 +172,8 @@ def _project(p: Any, onto: Submanifold, convex_in: Chart) -> Any:
             f"The rows have {onto.rows.shape[1]} entries for {p.dimension} coordinates."
         )
     if p.shape:
-        found = [getattr(_project(p[i], onto, convex_in), onto.chart) for i in np.ndindex(p.shape)]
-        return p.at(onto.chart, np.reshape(found, (*p.shape, p.dimension)))
+        each = [getattr(_project(p[i], onto, convex_in), onto.chart) for i in np.ndindex(p.shape)]
+        return p.at(onto.chart, np.reshape(each, (*p.shape, p.dimension)))
     if isinstance(p, Normal | MvNormal) and np.any(p.logp(0 * p.mu) - p.logp(p.mu) < -1e11):
         raise NotDefinedError(
             f"{p!r} lies so many standard deviations from 0 that E x² does not hold its variance "
@@ -200,37 +201,36 @@ def _orthogonal(p: Distribution, onto: Submanifold) -> Distribution:
 def _search(p: Distribution, start: Distribution, onto: Submanifold) -> Distribution:
     """Minimise the divergence that is not convex on the submanifold."""
     chart = onto.chart
-    ways = linalg.null_space(onto.rows).T if onto.origin is None else onto.rows
+    directions = linalg.null_space(onto.rows).T if onto.origin is None else onto.rows
     origin, goal = getattr(start, chart), getattr(p, chart)
-    if not len(ways) or divergence(chart, p, start) < 1e-24:
+    if not len(directions) or divergence(chart, p, start) < 1e-24:
         return start
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        x = origin + weights @ ways
+        x = origin + weights @ directions
         try:
             q = start.at(chart, x)
-            return divergence(chart, p, q), ways @ (q.metric(chart) @ (x - goal))
+            return divergence(chart, p, q), directions @ (q.metric(chart) @ (x - goal))
         except OutsideError:
             return np.inf, weights
 
     def metric(weights: np.ndarray) -> np.ndarray:
-        return ways @ start.at(chart, origin + weights @ ways).metric(chart) @ ways.T
-
-    zero, rng = np.zeros(len(ways)), np.random.default_rng(0)
-    spread = np.sqrt(solver(metric(zero))(np.eye(len(ways))).diagonal())
-    starts = [zero]
-    for jump in rng.normal(size=(_STARTS // 2, len(ways))) * 2 * spread:
-        for way in jump, -jump:
-            starts += [
-                next(
-                    (w for w in np.outer(0.5 ** np.arange(30), way) if objective(w)[0] < np.inf),
-                    zero,
-                )
-            ]
-    with np.errstate(all="ignore"):
-        best, value, left = min(
-            (minimise(objective, x, metric) for x in starts), key=lambda r: r[1]
+        return (
+            directions @ start.at(chart, origin + weights @ directions).metric(chart) @ directions.T
         )
+
+    def inside(jump: np.ndarray) -> np.ndarray:
+        """Halve a jump from the start until it stays in the family."""
+        shorter = np.outer(0.5 ** np.arange(30), jump)
+        return next((w for w in shorter if objective(w)[0] < np.inf), zero)
+
+    zero, rng = np.zeros(len(directions)), np.random.default_rng(0)
+    spread = np.sqrt(solver(metric(zero))(np.eye(len(directions))).diagonal())
+    jumps = rng.normal(size=(_STARTS // 2, len(directions))) * 2 * spread
+    starts = [zero, *(inside(sign * jump) for jump in jumps for sign in (1, -1))]
+    with np.errstate(all="ignore"):
+        minima = [minimise(objective, x, metric) for x in starts]
+    best, value, left = min(minima, key=lambda minimum: minimum[1])
     if not left < 1e-9 * value + 1e-18:
         raise OutsideError("The search did not converge.")
-    return start.at(chart, origin + best @ ways)
+    return start.at(chart, origin + best @ directions)

@@ -1,4 +1,4 @@
-"""Newton's method on a potential, and BFGS for what is not convex."""
+"""The searches behind projections and geodesics: Newton's method if convex, else BFGS."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -124,7 +124,7 @@ def minimise(
 def _inverse_times(
     v: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], solve: Solve
 ) -> np.ndarray:
-    """Apply BFGS's inverse Hessian by its two loops."""
+    """Apply BFGS's inverse Hessian by the two-loop recursion."""
     alphas = []
     for s, y in reversed(pairs):
         alphas.append(s @ v / (s @ y))

@@ -106,7 +106,7 @@ def beta_by_mean(a: Any, b: Any, logit: Any) -> Matrix:
 
 
 def dirichlet(a: Any, total: Any) -> Matrix:
-    """One component's share, in its concentration and the sum of all."""
+    """One component's term, in its concentration and the sum of all."""
     trigamma = functions(a).trigamma
     return _diagonal(trigamma(a), -trigamma(total) / a.shape[-1])
 
@@ -122,7 +122,7 @@ def binomial_logit(n: Any, logit: Any) -> Matrix:
 
 
 def multinomial(n: Any, p: Any) -> Matrix:
-    """One cell's share. The cells add up to the information along the simplex."""
+    """One cell's term. The cells add up to the information along the simplex."""
     return _diagonal(0, n * _reciprocal(p))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-_SHIFT, _TERMS = 10, 8
+_SHIFT = 10  # steps of the recurrence, which bring x into the range of Stirling's series
+_TERMS = 8  # of that series, which is then exact to rounding
 
 
 def polygamma(order: int, x: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Dᵀ W D for each member of a batch, on a pattern that is planned once.
 
-Results have the batch on their last axis, as `batched` takes them.
+Results have the batch on their last axis, as `batched_ldl` takes them.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from pymc_ig.numerics.linalg.batched_ldl import adder, apply, keys, matches
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY
 
 _MOST_TERMS = 2**22  # products that are worth storing where D does not vary
-_MOST_RUNS = 16
+_MOST_RUNS = 16  # slices of W, beyond which one sparse product is the faster
 
 
 class Assembly:
@@ -22,10 +22,10 @@ class Assembly:
     """
 
     def __init__(self, jacobian: BatchJacobian, weights: Entries, constant: bool) -> None:
-        (height, n), k = jacobian.rest.shape, len(jacobian.columns)
+        (n_rows, n), k = jacobian.rest.shape, len(jacobian.columns)
         require_memory(80 * k * k, "An information matrix this dense", REMEDY)
         self._linear: sparse.csr_array | None = None
-        per_row = k + np.bincount(jacobian.rest.rows, minlength=height)
+        per_row = k + np.bincount(jacobian.rest.rows, minlength=n_rows)
         small = per_row[weights.rows] @ per_row[weights.cols] < _MOST_TERMS
         if constant and (k < 4 or (small and k < 12)):
             entries = flat(jacobian)
@@ -38,7 +38,7 @@ class Assembly:
         rest, columns = jacobian.rest, jacobian.columns
         self._used, place = np.unique(rest.cols, return_inverse=True)
         self._to_column, self._lower = adder(place, len(self._used)), np.tril_indices(k)
-        self._to_row = adder(weights.rows, height)
+        self._to_row = adder(weights.rows, n_rows)
         self._runs = _runs(weights.rows, weights.cols)
         parts = [
             self._plan_products(rest, weights),
@@ -88,27 +88,27 @@ class Assembly:
 
 
 def _runs(rows: np.ndarray, cols: np.ndarray) -> list[tuple[slice, slice, slice]] | None:
-    """Cut entries into a few runs along a diagonal, a row or a column, if they can be.
+    """Split entries into a few runs along a diagonal, a row or a column, if they can be.
 
     Each is a slice of the entries, of the rows and of the columns.
     """
     steps, start = np.diff([rows, cols], append=-2).T, 0
-    found: list[tuple[slice, slice, slice]] = []
-    while start < len(rows) and len(found) < _MOST_RUNS:
+    runs: list[tuple[slice, slice, slice]] = []
+    while start < len(rows) and len(runs) < _MOST_RUNS:
         straight = steps[start].tolist() in ([1, 1], [0, 1], [1, 0])
         end = start + straight * int((steps[start:] != steps[start]).any(axis=1).argmax())
         spans = (slice(x[start], x[end] + 1) for x in (rows, cols))
-        found.append((slice(start, end + 1), next(spans), next(spans)))
+        runs.append((slice(start, end + 1), next(spans), next(spans)))
         start = end + 1
-    return found if start == len(rows) else None
+    return runs if start == len(rows) else None
 
 
 def flat(jacobian: BatchJacobian) -> Entries:
     """Return the dense columns and the rest as one list of entries."""
-    (batch, height, k), rest = jacobian.dense.shape, jacobian.rest
+    (batch, n_rows, k), rest = jacobian.dense.shape, jacobian.rest
     return Entries(
-        np.concatenate([rest.rows, np.repeat(np.arange(height), k)]),
-        np.concatenate([rest.cols, np.tile(jacobian.columns, height)]),
+        np.concatenate([rest.rows, np.repeat(np.arange(n_rows), k)]),
+        np.concatenate([rest.cols, np.tile(jacobian.columns, n_rows)]),
         np.hstack([rest.values, jacobian.dense.reshape(batch, -1)]),
         rest.shape,
     )
@@ -116,11 +116,11 @@ def flat(jacobian: BatchJacobian) -> Entries:
 
 def add_transposed(jacobian: BatchJacobian, y: np.ndarray, out: np.ndarray) -> None:
     """Add Dᵀ y to `out`, for y of shape (row, column, batch)."""
-    rest, (height, n) = jacobian.rest, jacobian.rest.shape
+    rest, (n_rows, n) = jacobian.rest, jacobian.rest.shape
     if len(jacobian.dense) == 1:
         out[jacobian.columns] += np.tensordot(jacobian.dense[0], y, (0, 0))
         if len(rest.rows):
-            out += apply(sparse.coo_array((rest.values[0], (rest.cols, rest.rows)), (n, height)), y)
+            out += apply(sparse.coo_array((rest.values[0], (rest.cols, rest.rows)), (n, n_rows)), y)
         return
     product = jacobian.dense.mT @ np.ascontiguousarray(np.moveaxis(y, -1, 0))
     out[jacobian.columns] += np.moveaxis(product, 0, -1)

@@ -41,10 +41,10 @@ class Entries(NamedTuple):
         """Return `n` batch members one below the other, or along a block diagonal."""
         if n == 1:
             return self.mean()
-        (height, width), member = self.shape, np.arange(n)[:, None]
-        rows, cols = self.rows + member * height, self.cols + member * width * diagonal
+        (n_rows, width), member = self.shape, np.arange(n)[:, None]
+        rows, cols = self.rows + member * n_rows, self.cols + member * width * diagonal
         values = np.broadcast_to(self.values, rows.shape)
-        shape = (n * height, n * width if diagonal else width)
+        shape = (n * n_rows, n * width if diagonal else width)
         return sparse.csr_array((values.ravel(), (rows.ravel(), cols.ravel())), shape)
 
 
@@ -96,7 +96,7 @@ class BatchJacobian(NamedTuple):
 
     def gram(self, weights: Entries) -> sparse.csr_array:
         """Return the mean over the batch of Dᵀ W D, for symmetric W."""
-        n, height, k = self.dense.shape
+        n, n_rows, k = self.dense.shape
         require_memory(
             48 * min(k + np.bincount(self.rest.rows).max(initial=0), self.rest.shape[1]) ** 2,
             "An information matrix this dense",
@@ -105,7 +105,7 @@ class BatchJacobian(NamedTuple):
         w, rest = weights.stacked(n, diagonal=True), self.rest.stacked(n, diagonal=False)
         total = rest.T.tocsr() @ (w @ rest)
         if k:
-            dense = self.dense.reshape(n * height, k)
+            dense = self.dense.reshape(n * n_rows, k)
             weighted = w @ dense
             half = rest.T @ weighted
             half[self.columns] = dense.T @ weighted / 2

@@ -1,4 +1,4 @@
-"""Factorise many positive definite matrices of one pattern at once.
+"""Batched sparse LDLᵀ: factorise many positive definite matrices of one pattern at once.
 
 The pattern is planned once, as rounds that each eliminate columns that do not touch each other,
 and a dense remainder. A hierarchy takes one round and a chain log n, and every step works on the
@@ -70,10 +70,11 @@ class _PivotRound:
 
 
 class Elimination:
-    """The plan for a pattern, given by its `keys`. Slot i < n holds diagonal entry i.
+    """The symbolic factorisation of a pattern: the order of elimination, and the fill.
 
-    The inverse is found on the pattern, and `also` at these keys. The last `dense` columns go to
-    LAPACK in any case, which saves planning where the batch is small.
+    `pattern` holds the entries' `keys`. Each entry has a slot in the work array, slot i < n being
+    diagonal entry i. The inverse is computed on the pattern, and `also` at these keys. The last
+    `dense` columns go to LAPACK in any case, which saves planning where the batch is small.
     """
 
     def __init__(self, pattern: np.ndarray, n: int, also: np.ndarray, dense: int = 0) -> None:
@@ -83,7 +84,10 @@ class Elimination:
         self.rounds: list[_PivotRound] = []
         self.rest, live = np.arange(n), _distinct(pattern, also)
         live = live[live % (n + 1) > 0]
-        while len(self.rest) > dense and len(chosen := self._choose(live)):
+        while len(self.rest) > dense:
+            chosen = self._choose(live)
+            if not len(chosen):
+                break
             live = self._eliminate(chosen, live)
         k = len(self.rest)
         require_memory(80 * k * k, f"A dense factorisation of {k:,} columns", REMEDY)
@@ -102,6 +106,7 @@ class Elimination:
         return self._slots[at]
 
     def _choose(self, live: np.ndarray) -> np.ndarray:
+        """Return the pivots of the next round; none if a dense factorisation costs less."""
         k = len(self.rest)
         if not k:
             return self.rest
@@ -116,6 +121,7 @@ class Elimination:
         return self.rest[chosen & worth]
 
     def _eliminate(self, pivots: np.ndarray, live: np.ndarray) -> np.ndarray:
+        """Plan one round, and return the keys of the off-diagonal entries that remain."""
         place = np.full(self.n, -1)
         place[pivots] = np.arange(len(pivots))
         i, j = np.divmod(live, self.n)
@@ -158,7 +164,8 @@ class Factors:
         x = np.array(np.broadcast_to(b, shape), float, order="C")
         for r, _, lower in self._steps:
             x[r.reached] -= apply(r.to_other, lower[:, None] * x[r.pivots[r.owner]])
-        if len(rest := self._plan.rest):
+        rest = self._plan.rest
+        if len(rest):
             half = self._root @ np.ascontiguousarray(np.moveaxis(x[rest], -1, 0))
             x[rest] = np.moveaxis(self._root.mT @ half, 0, -1)
         for r, reciprocal, lower in reversed(self._steps):
@@ -186,7 +193,9 @@ def apply(matrix: sparse.csr_array, x: np.ndarray) -> np.ndarray:
 def _inverse_root(a: np.ndarray) -> np.ndarray:
     """Return L⁻¹ for each matrix L Lᵀ in (batch, row, column)."""
     roots = np.empty(a.shape)
-    for root, matrix in zip(roots, a, strict=True) if a.size else ():
+    if not a.size:
+        return roots
+    for root, matrix in zip(roots, a, strict=True):
         lower, failed = lapack.dpotrf(matrix, lower=True)
         root[:] = np.nan if failed else lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
     return roots

@@ -90,7 +90,7 @@ class BatchedPrecision:
     @cached_property
     @np.errstate(all="ignore")
     def log_pivots(self) -> np.ndarray:
-        """Each row's share of log det A. Shares add up within each connected component."""
+        """The log of each row's pivot. Over a connected component they add up to its log det."""
         out = np.empty((len(self.entries), self.structure.n))
         for r, reciprocal, _ in self._factors._steps:
             out[:, r.pivots] = -np.log(reciprocal.T)
@@ -115,7 +115,8 @@ class BatchedPrecision:
         x = np.array(white.transpose(2, 0, 1), float, order="C")
         if x.shape[-1] < len(self.entries):
             x = np.repeat(x, len(self.entries), axis=-1)
-        if len(rest := self._plan.rest):
+        rest = self._plan.rest
+        if len(rest):
             x[rest] = np.moveaxis(self._factors._root.mT @ np.moveaxis(x[rest], -1, 0), 0, -1)
         for r, reciprocal, lower in reversed(self._factors._steps):
             known = apply(r.to_pivot, lower[:, None] * x[r.other])
@@ -137,7 +138,8 @@ class BatchedPrecision:
         for r, reciprocal, lower in self._factors._steps:
             x[r.reached] -= apply(r.to_other, lower[:, None] * x[r.pivots[r.owner]])
             x[r.pivots] *= np.sqrt(reciprocal)[:, None]
-        if len(rest := self._plan.rest):
+        rest = self._plan.rest
+        if len(rest):
             x[rest] = np.moveaxis(self._factors._root @ np.moveaxis(x[rest], -1, 0), 0, -1)
         return x.transpose(1, 2, 0)
 
@@ -173,7 +175,8 @@ class BatchedPrecision:
             spread = apply(r.to_edge, inverse[r.between][:, None] * d_lower[r.b])
             total = total + summed(relative, relative, r.pivots)
             total += 2 * summed(d_lower * pivot, spread, r.pivots[r.owner])
-        if len(rest := self._plan.rest):
+        rest = self._plan.rest
+        if len(rest):
             root = self._factors._root[:, None]
             white = root @ work[self._plan.block].transpose(3, 2, 0, 1) @ root.mT
             white = white.reshape(batch, k, -1).T

@@ -1,4 +1,7 @@
-"""Colour the columns of a sparse pattern so that columns of one colour share no row."""
+"""Graph colouring of a sparse pattern, so that one product gives many of its columns.
+
+Columns of one colour share no row (Curtis, Powell and Reid 1974).
+"""
 
 import numpy as np
 from scipy import sparse
@@ -41,11 +44,11 @@ def colour_symmetric(
         i, j = rows[inside] - start, cols[inside] - start
         longest, used = np.bincount(i).max(initial=0), np.bincount(j, minlength=stop - start) > 0
         if longest <= 1 or longest == stop - start:
-            found = np.arange(stop - start) * (longest > 1)
+            in_tier = np.arange(stop - start) * (longest > 1)
         else:
             shape = n - start, stop - start
-            found = _greedy(sparse.csc_array((np.ones(len(i), bool), (i, j)), shape), lower=True)
-        colours[order[start:stop]] = np.where(used, colours.max() + 1 + found, -1)
+            in_tier = _greedy(sparse.csc_array((np.ones(len(i), bool), (i, j)), shape), lower=True)
+        colours[order[start:stop]] = np.where(used, colours.max() + 1 + in_tier, -1)
     lower = rows >= cols
     return colours, order[rows[lower]], order[cols[lower]]
 

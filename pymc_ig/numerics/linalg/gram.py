@@ -1,4 +1,4 @@
-"""An information matrix kept together with its square roots, and its generalised inverse.
+"""A Gram matrix Dᵀ W D that keeps its square root D, and its generalised inverse.
 
 Forming Dᵀ W D squares the condition number of D: a cubic in the calendar year looks singular in
 the product, though D tells its columns apart. So doubtful directions are measured again in D.
@@ -86,14 +86,14 @@ class Total:
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
-        first, *others = (congruent(squares.matrix, place) for squares, place in self.parts)
+        first, *others = (congruent(gram.matrix, place) for gram, place in self.parts)
         total = sum(others, first)
         return sparse.csr_array(total + total.T) / 2
 
     def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return what `Squares.along` does."""
-        found = [(place, *squares.along(place @ basis)) for squares, place in self.parts]
-        terms = zip(*((place.T @ image, *rest) for place, image, *rest in found), strict=True)
+        """Return what `Gram.along` does."""
+        by_part = [(place, *gram.along(place @ basis)) for gram, place in self.parts]
+        terms = zip(*((place.T @ image, *rest) for place, image, *rest in by_part), strict=True)
         image, square, noise = (np.sum(some, axis=0) for some in terms)
         return image, square, noise
 
@@ -110,7 +110,7 @@ class Block:
         return self.whole.matrix[self.rows][:, self.rows]
 
     def along(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return what `Squares.along` does."""
+        """Return what `Gram.along` does."""
         padded = np.zeros((self.whole.matrix.shape[0], basis.shape[1]))
         padded[self.rows] = basis
         image, square, noise = self.whole.along(padded)
@@ -139,10 +139,10 @@ class Inverse:
     NotDefinedError where double precision cannot tell a weak direction from a null one.
     """
 
-    def __init__(self, squares: Rooted | Block) -> None:
-        self._factor, self._weak = factorise_with_roots(squares)
+    def __init__(self, gram: Rooted | Block) -> None:
+        self._factor, self._weak = factorise_with_roots(gram)
         self.dependent = self._weak.dependent if self._weak else self._factor.dependent
-        self.rank = squares.matrix.shape[0] - len(self.dependent)
+        self.rank = gram.matrix.shape[0] - len(self.dependent)
 
     def variances(self, gradients: sparse.csr_array) -> np.ndarray:
         """Return diag(G A⁻ Gᵀ), with `inf` for the rows that A does not determine."""
@@ -165,7 +165,8 @@ class Inverse:
         spread = np.zeros(G.shape[0])
         spread[used] = np.sqrt(self._forms(G if used.all() else G[used]))
         out = spread[i] * spread[j]
-        if (apart := (i != j) & (out > 0)).any():
+        apart = (i != j) & (out > 0)
+        if apart.any():
             unit = sparse.diags_array(1 / np.where(spread > 0, spread, 1)) @ G
             out[apart] *= self._forms(unit[i[apart]] + unit[j[apart]]) / 2 - 1
         return out

@@ -69,7 +69,7 @@ def _coloured_solves(
 
 
 class Leading:
-    """The generalised inverse of a Schur complement, read from that of the whole matrix.
+    """The rank and null space of a Schur complement, read from those of the whole matrix.
 
     The complement is a difference, whose rounding could pass for information.
     """
@@ -87,8 +87,8 @@ class Leading:
         pivots = pivots[own]
         if others.shape[1]:
             # These are zero at the present pivots, so only they need reducing.
-            found, rows = _reduced(others)
-            basis = sparse.hstack([basis - found @ basis[rows], found], format="csc")
+            reduced, rows = _reduced(others)
+            basis = sparse.hstack([basis - reduced @ basis[rows], reduced], format="csc")
             pivots = np.append(pivots, rows)
         order = np.argsort(pivots)
         return sparse.csc_array(basis[:, order]), pivots[order]

@@ -1,4 +1,4 @@
-"""Factorise a positive semidefinite matrix, and tell what it determines from what it does not."""
+"""Rank-revealing factorisation of a positive semidefinite matrix, with its null space."""
 
 from functools import cached_property
 
@@ -11,11 +11,9 @@ from pymc_ig.numerics.linalg.solvers.null_space import NullSpace
 from pymc_ig.numerics.linalg.solvers.protocol import Solver
 from pymc_ig.numerics.linalg.solvers.scaling import scale_columns, unit_diagonal
 
-# A column that meets many others was summed from many terms, and carries more rounding error. The
-# cap stays below 5e-11, the least eigenvalue of a quadratic in the years 1990 to 2020.
-NOISE = 3e-13
-NOISE_PER_ENTRY = 7e-15
-NOISE_CAP = 2e-11
+NOISE = 3e-13  # the relative rounding error to expect in any column
+NOISE_PER_ENTRY = 7e-15  # a column that meets many others was summed from many terms
+NOISE_CAP = 2e-11  # below 5e-11, the least eigenvalue of a quadratic in the years 1990 to 2020
 
 
 class Semidefinite:

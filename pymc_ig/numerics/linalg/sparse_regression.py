@@ -78,9 +78,9 @@ def symmetric_slopes(pattern: sparse.csr_array, x: np.ndarray, y: np.ndarray) ->
             design = np.moveaxis(x[:, others] / unit[others], 0, -1)
             gram = design @ design.mT + 1e-9 * n * np.eye(others.shape[1])
             slopes = np.linalg.solve(gram, design @ rest.T[some, :, None])[..., 0] / unit[others]
-            shared = np.where(level[others] == now, 0.5, 1)
+            weight = np.where(level[others] == now, 0.5, 1)
             parts.append(
-                ((slopes * shared).ravel(), np.repeat(some, others.shape[1]), others.ravel())
+                ((slopes * weight).ravel(), np.repeat(some, others.shape[1]), others.ravel())
             )
         values, i, j = map(np.concatenate, zip(*parts, strict=True))
         half = sparse.csr_array((values, (i, j)), (size, size))

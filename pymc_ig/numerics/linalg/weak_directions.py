@@ -21,13 +21,15 @@ DOUBTFUL = 1e-9  # curvature at unit diagonal below which a direction is measure
 NULL = 1e-23  # and below which it is then null: the roots' rounding, squared, with room to spare
 ROOM = 1e6  # how far such a threshold stands above the rounding that is usual
 ROUNDS = 8  # of refinement or of Gram-Schmidt; each gains three digits or more
-PROBES = 4
+PROBES = 4  # random combinations; a weak direction shows in almost any one
 FEW = 64  # directions, up to which all are measured whatever the size of the matrix
 MOST_ENTRIES = 3e7  # in a dense basis of more than that, which is about a minute's work
 WELL_CONDITIONED = 1e4  # variance inflation up to which a factor's own null vectors are sharp
 
 
 class Roots(Protocol):
+    """A matrix that can also be applied through its square roots, as `gram.Gram` can."""
+
     @property
     def matrix(self) -> sparse.csr_array: ...
 
@@ -42,7 +44,8 @@ class ConjugateDirections(NamedTuple):
     noise: np.ndarray  # the curvature up to which each is null
 
     @property
-    def real(self) -> np.ndarray:
+    def curved(self) -> np.ndarray:
+        """Mark the directions whose curvature stands above the noise."""
         return self.square.diagonal() > self.noise
 
     @property
@@ -51,17 +54,17 @@ class ConjugateDirections(NamedTuple):
         return np.maximum(100 * abs(self.square.diagonal()), self.noise / ROOM)
 
 
-class Weak:
+class WeakDirections:
     """What the directions of a factor's dependent columns add to its inverse and null space."""
 
     def __init__(
         self, factor: Semidefinite, columns: np.ndarray, directions: ConjugateDirections
     ) -> None:
-        basis, real = directions.basis, directions.real
-        lower = np.linalg.cholesky(directions.square[real][:, real])
-        self._root = solve_triangular(lower, basis[:, real].T, lower=True).T.copy()
-        self._null, self._ceiling = basis[:, ~real], directions.ceiling[~real]
-        self._null_columns = columns[~real]
+        basis, curved = directions.basis, directions.curved
+        lower = np.linalg.cholesky(directions.square[curved][:, curved])
+        self._root = solve_triangular(lower, basis[:, curved].T, lower=True).T.copy()
+        self._null, self._ceiling = basis[:, ~curved], directions.ceiling[~curved]
+        self._null_columns = columns[~curved]
         self._zero_columns = np.setdiff1d(factor.dependent, columns)
         self.dependent = np.union1d(self._null_columns, self._zero_columns)
 
@@ -89,7 +92,7 @@ class Weak:
         return overlap.clip(0) ** 2 / self._ceiling
 
 
-def factorise_with_roots(roots: Roots) -> tuple[Semidefinite, Weak | None]:
+def factorise_with_roots(roots: Roots) -> tuple[Semidefinite, WeakDirections | None]:
     """Factorise the well-conditioned columns, and measure the others if that tells more."""
     diagonal = roots.matrix.diagonal()
     for rounding in (DOUBTFUL, NOISE):
@@ -105,11 +108,11 @@ def factorise_with_roots(roots: Roots) -> tuple[Semidefinite, Weak | None]:
     job = f"Measuring {len(columns):,} weak directions among {len(diagonal):,} parameters"
     require_memory(64 * entries, job, "Centre the covariates, or use a shorter chain.")
     directions = separated(roots, factor, columns)
-    if not directions.real.any():
+    if not directions.curved.any():
         inexact = (directions.square.diagonal() < -directions.noise).any()
         if inexact or factor.condition < WELL_CONDITIONED:
             return factor, None
-    return factor, Weak(factor, columns, directions)
+    return factor, WeakDirections(factor, columns, directions)
 
 
 def precision_ran_out() -> NotDefinedError:
@@ -127,7 +130,7 @@ def refined(roots: Roots, factor: Semidefinite, basis: np.ndarray) -> ConjugateD
         image, square, noise = roots.along(basis)
         noise += NULL * (diagonal @ basis**2)
         directions = ConjugateDirections(basis, (square + square.T) / 2, noise)
-        if not directions.real.any():
+        if not directions.curved.any():
             break
         correction = factor.solve(image)
         explained = np.einsum("ij,ij->j", image, correction)
@@ -143,7 +146,7 @@ def all_null(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> bool:
     weights = np.random.default_rng(0).normal(size=(len(columns), PROBES))
     probes = np.zeros((len(diagonal), PROBES))
     probes[columns] = weights / np.sqrt(diagonal[columns, None])
-    return not refined(roots, factor, probes).real.any()
+    return not refined(roots, factor, probes).curved.any()
 
 
 def _weakest_beneath(factor: Semidefinite, diagonal: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -157,7 +160,7 @@ def _weakest_beneath(factor: Semidefinite, diagonal: np.ndarray, basis: np.ndarr
 
 
 def separated(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> ConjugateDirections:
-    """Return a direction for each dependent column: null, or well apart from the other real ones.
+    """Return a direction for each dependent column: null, or well apart from the other curved ones.
 
     The curvatures of powers of a covariate fall geometrically. So a direction that had the relative
     curvature λ before it vanished is shown to be null only if λ² would have been seen.
@@ -170,16 +173,16 @@ def separated(roots: Roots, factor: Semidefinite, columns: np.ndarray) -> Conjug
     for _ in range(ROUNDS):
         directions = refined(roots, factor, basis)
         basis, square, noise = directions
-        real, lengths = directions.real, diagonal @ basis**2
-        if (last_seen**2 * lengths < directions.ceiling)[~real].any():
+        curved, lengths = directions.curved, diagonal @ basis**2
+        if (last_seen**2 * lengths < directions.ceiling)[~curved].any():
             break
         rounding = np.full(len(columns), DOUBTFUL)
-        rounding[real] = np.maximum(noise[real] / square.diagonal()[real], DOUBTFUL)
-        among = factorise_semidefinite(square * np.outer(real, real), rounding=rounding)
-        tied = among.dependent[real[among.dependent]]
-        if not tied.size:
+        rounding[curved] = np.maximum(noise[curved] / square.diagonal()[curved], DOUBTFUL)
+        among = factorise_semidefinite(square * np.outer(curved, curved), rounding=rounding)
+        collinear = among.dependent[curved[among.dependent]]
+        if not collinear.size:
             return directions
         if among.rank > rank:  # or else this round only refines the last
-            last_seen[real], rank = (square.diagonal() / lengths)[real], among.rank
-        basis[:, tied] -= basis @ among.solve(square[:, tied])
+            last_seen[curved], rank = (square.diagonal() / lengths)[curved], among.rank
+        basis[:, collinear] -= basis @ among.solve(square[:, collinear])
     raise precision_ran_out()

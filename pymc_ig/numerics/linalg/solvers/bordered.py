@@ -13,11 +13,14 @@ from pymc_ig.numerics.linalg.solvers.dense import Dense
 from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL
 from pymc_ig.numerics.linalg.solvers.protocol import REMEDY, not_definite
 
-WIDEST = 32
+WIDEST = 32  # columns of the border, each of which costs a sparse solve and a dense vector
 
 
 class Bordered:
-    """Raises LinAlgError unless a narrow border leaves the interior positive definite."""
+    """A sparse LDLᵀ of the interior, and a dense factorisation of the border.
+
+    Raises LinAlgError unless a narrow border leaves the interior positive definite.
+    """
 
     def __init__(self, matrix: sparse.csr_array, noise: np.ndarray) -> None:
         n = len(noise)

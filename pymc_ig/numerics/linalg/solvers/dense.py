@@ -18,7 +18,7 @@ from pymc_ig.numerics.linalg.solvers.protocol import (
 
 
 class Dense:
-    """Z = R Rᵀ, where R holds the inverse Cholesky factor in the independent rows."""
+    """A dense solver. Z = R Rᵀ, with the inverse Cholesky factor in R's independent rows."""
 
     def __init__(self, matrix: Matrix, noise: np.ndarray, definite: bool) -> None:
         n = len(noise)
@@ -75,8 +75,8 @@ class _Basis(NamedTuple):
     def dependent(self) -> np.ndarray:
         return np.delete(np.arange(len(self.root)), self.columns)
 
-    def noise_shares(self, noise: np.ndarray) -> np.ndarray:
-        """Return each pivot's rounding error as a share of that pivot."""
+    def relative_noise(self, noise: np.ndarray) -> np.ndarray:
+        """Return each pivot's rounding error relative to that pivot."""
         return np.einsum("i,ij,ij->j", noise, self.root, self.root)
 
     def null_space(self, matrix: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ def _cholesky(matrix: np.ndarray, noise: np.ndarray, columns: np.ndarray) -> _Ba
     if failed:
         return None
     basis = _invert(lower, columns, len(matrix))
-    return basis if (basis.noise_shares(noise) < 1).all() else None
+    return basis if (basis.relative_noise(noise) < 1).all() else None
 
 
 def _pivoted_cholesky(matrix: np.ndarray, noise: np.ndarray) -> _Basis:
@@ -113,7 +113,7 @@ def _pivoted_cholesky(matrix: np.ndarray, noise: np.ndarray) -> _Basis:
     lower, order, rank, _ = lapack.dpstrf((matrix / spread / spread[:, None]).T, tol=1, lower=True)
     columns = order[:rank] - 1
     basis = _invert(np.tril(lower[:rank, :rank]) * spread[columns, None], columns, len(matrix))
-    rank = np.logical_and.accumulate(basis.noise_shares(noise) < 1).sum()
+    rank = np.logical_and.accumulate(basis.relative_noise(noise) < 1).sum()
     return _Basis(columns[:rank], np.ascontiguousarray(basis.root[:, :rank]))
 
 
@@ -125,12 +125,12 @@ def _reveal_rank(matrix: np.ndarray, noise: np.ndarray) -> tuple[_Basis, np.ndar
     if not (np.abs(null.T @ (matrix @ null)) <= INDEFINITE * np.outer(spread, spread)).all():
         raise indefinite()
 
-    share = basis.noise_shares(noise).sum()
-    error = np.outer(np.sqrt(share * _squared_norms(basis.root)), spread)
+    total_noise = basis.relative_noise(noise).sum()
+    error = np.outer(np.sqrt(total_noise * _squared_norms(basis.root)), spread)
     columns = _earliest_columns(basis, np.where(np.abs(null) > error, null, 0))
     if not np.array_equal(columns, np.sort(basis.columns)):
         early = _cholesky(matrix, noise, columns)
-        if early is not None and early.noise_shares(noise).sum() < max(1e-5, 10 * share):
+        if early is not None and early.relative_noise(noise).sum() < max(1e-5, 10 * total_noise):
             return early, early.null_space(matrix)
     return basis, null
 

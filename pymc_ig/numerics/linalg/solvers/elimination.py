@@ -124,9 +124,9 @@ def independent_set(matrix: sparse.csr_array, noise: np.ndarray) -> np.ndarray:
         if not candidates.size:
             break
         rows = matrix[candidates]  # each holds its diagonal entry, so none is empty
-        rivals = np.where(free, priority, np.inf)[rows.indices]
-        best = np.minimum.reduceat(rivals, rows.indptr[:-1])
-        tied = np.add.reduceat(rivals == per_entry(rows, best), rows.indptr[:-1]) > 1
+        neighbours = np.where(free, priority, np.inf)[rows.indices]
+        best = np.minimum.reduceat(neighbours, rows.indptr[:-1])
+        tied = np.add.reduceat(neighbours == per_entry(rows, best), rows.indptr[:-1]) > 1
         wins = (priority[candidates] == best) & ~tied
         chosen[candidates[wins]] = True
         free[rows.indices[per_entry(rows, wins)]] = False

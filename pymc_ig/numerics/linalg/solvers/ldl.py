@@ -24,7 +24,7 @@ class SparseLDL:
             self._lower, self._pivots, order = self._solver.factors()
         except RuntimeError as error:  # a zero pivot
             raise not_definite() from error
-        if not ((self._pivots > noise[order]).all() and self._noise_share(noise) < 1):
+        if not ((self._pivots > noise[order]).all() and self._relative_noise(noise) < 1):
             raise not_definite()
         self._place = np.empty(len(order), dtype=np.int64)
         self._place[order] = np.arange(len(order))
@@ -64,7 +64,7 @@ class SparseLDL:
     def null_space(self) -> np.ndarray:
         return np.zeros((len(self._place), 0))
 
-    def _noise_share(self, noise: np.ndarray) -> float:
+    def _relative_noise(self, noise: np.ndarray) -> float:
         """Estimate the largest Σ noiseⱼ vⱼ² / vᵀSv by inverse iteration."""
         spread = np.sqrt(noise)
         x = np.random.default_rng(0).random(len(noise)) - 0.25

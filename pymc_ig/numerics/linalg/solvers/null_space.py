@@ -10,12 +10,14 @@ from scipy import sparse
 from pymc_ig.numerics.linalg.arrays import Matrix, map_rows, product_lengths, with_data
 from pymc_ig.numerics.linalg.solvers.protocol import Solver
 
-PROBES = 8
-NEGLIGIBLE = 1e-3  # without an entry above this share of its length, a vector would not be null
+PROBES = 8  # random solves, which give a norm to about a quarter of its size
+NEGLIGIBLE = 1e-3  # without an entry above this fraction of its length, a vector would not be null
 ORTHOGONAL = 1e-8  # g·v counts as zero where it is this much smaller than its terms
 
 
 class NullSpace:
+    """A basis of a factorised matrix's null space, and the test of orthogonality to it."""
+
     def __init__(self, solver: Solver, noise: np.ndarray) -> None:
         n, k = len(noise), len(solver.dependent)
         self._dependent = solver.dependent
@@ -31,9 +33,9 @@ class NullSpace:
             rows, columns, values = null.row, null.col, null.data
         norms = np.sqrt(np.bincount(columns, noise[rows] * values**2, minlength=k))[columns]
         unit, error = values / norms, _norms(self._probes)[rows]
-        real = np.abs(unit) > error
+        significant = np.abs(unit) > error
         lengths = np.sqrt(np.bincount(columns, values**2, minlength=k))[columns]
-        shown = real | (np.abs(values) > NEGLIGIBLE * lengths)
+        shown = significant | (np.abs(values) > NEGLIGIBLE * lengths)
         self._entries = rows[shown], columns[shown], values[shown]
 
         def assemble(data: np.ndarray) -> Matrix:
@@ -46,8 +48,8 @@ class NullSpace:
 
         self._raw = assemble(unit)
         self._floor = assemble(ORTHOGONAL * np.abs(unit))
-        self._clean = assemble(real * unit)
-        self._error = assemble(real * (error + ORTHOGONAL * np.abs(unit)))
+        self._clean = assemble(significant * unit)
+        self._error = assemble(significant * (error + ORTHOGONAL * np.abs(unit)))
 
     def echelon(self, scale: np.ndarray) -> sparse.csc_array:
         """Return the vectors without their noise, in the caller's units and in column order."""

@@ -19,6 +19,8 @@ REMEDY = "Use fewer parameters, or a model in which fewer of them interact."
 
 
 class Solver(Protocol):
+    """A factorised matrix S. `dependent` lists the columns that are combinations of others."""
+
     logdet: float  # of the independent block
     dependent: np.ndarray
 
