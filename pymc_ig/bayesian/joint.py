@@ -13,7 +13,6 @@ from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout, blocks
 from pymc_ig.core.progress import stage
 from pymc_ig.engine.batches import count
-from pymc_ig.numerics.integration.jackknife import BATCHES
 
 Draws = Mapping[Any, np.ndarray]
 _HELD = 2**22  # elements drawn at once, since a simulation may loop over time in Python
@@ -94,11 +93,6 @@ def stream(
             for values in source.in_passes(source.draw(min(held, n - start), rng), width):
                 yield values
                 advance(count(values))
-
-
-def whole_batches(n: float) -> int:
-    """Round a number of draws up, so that the jackknife's batches are equal."""
-    return int(-(-n // BATCHES) * BATCHES)
 
 
 def check_draws(draws: int | None) -> None:

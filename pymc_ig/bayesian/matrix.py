@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.sparse.linalg import inv
 
 from pymc_ig.bayesian import van_trees
-from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named, stream, whole_batches
-from pymc_ig.bayesian.van_trees import Mean, VanTrees, diverging
+from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named, stream
+from pymc_ig.bayesian.van_trees import VanTrees, diverging
 from pymc_ig.core import budget, layout
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import listing
@@ -24,6 +24,7 @@ from pymc_ig.model.charts import Chart
 from pymc_ig.model.local.prior_predictive import SMALLER
 from pymc_ig.numerics.integration import pareto
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out
+from pymc_ig.numerics.integration.mean import BatchMean, DrawSchedule
 from pymc_ig.numerics.linalg.gram import Gram, congruent, product
 
 _TOLERANCE = 0.01
@@ -46,7 +47,7 @@ class AveragedInformation(Information):
     ) -> None:
         rng = np.random.default_rng(random_seed)
         self._source, self._draws, self._seed = source, draws, rng.integers(2**63)
-        self._slopes: dict[Quantities, tuple[Mean, np.ndarray, list[str]]] = {}
+        self._slopes: dict[Quantities, tuple[BatchMean, np.ndarray, list[str]]] = {}
         self._mean, self._infinite, found = _information(source, draws, rng)
         self._known = self._infinite[van_trees.diagonal(source)]
         self._textbook = VanTrees(source, self._mean, self._known, hybrid)
@@ -121,7 +122,7 @@ class AveragedInformation(Information):
         inverses = _invert([sparse.csr_array((x, places), shape)[kept] for x in means])
         return inverses, np.isin(kept, quantities.rows[steep])
 
-    def _slope(self, quantities: Quantities) -> tuple[Mean, np.ndarray, list[str]]:
+    def _slope(self, quantities: Quantities) -> tuple[BatchMean, np.ndarray, list[str]]:
         """Return the mean of the Jacobian's entries, which of them are infinite, and notes."""
         if quantities not in self._slopes:
             source, f, movers = self._source, quantities.gradient, quantities.movers
@@ -178,7 +179,7 @@ class AveragedInformation(Information):
 
 def _information(
     source: JointSource, draws: int | None, rng: np.random.Generator
-) -> tuple[Mean, np.ndarray, list[str]]:
+) -> tuple[BatchMean, np.ndarray, list[str]]:
     """Return the mean of J's entries, which of them are infinite, and notes."""
     own, size = van_trees.diagonal(source), len(source.keys)
     job = f"Averaging an information matrix with {size:,} entries"
@@ -202,7 +203,7 @@ def _information(
     infinite = (causes != "") | (hopeless[i] & hopeless[j])
     # An entry is at most the geometric mean of its two diagonal entries.
     infinite &= infinite[own][i] | infinite[own][j]
-    error = mean.error[own] / np.where(
+    error = mean.mcse[own] / np.where(
         infinite[own] | (mean.value[own] == 0), np.inf, mean.value[own]
     )
     return (
@@ -252,35 +253,33 @@ def _average(
     draws: int | None,
     rng: np.random.Generator,
     width: int = 0,
-) -> tuple[Mean, np.ndarray, np.ndarray]:
+) -> tuple[BatchMean, np.ndarray, np.ndarray]:
     """Return the mean of `f`, and k̂ and the largest draw of the entries `watched`."""
-    mean, n = Mean(), np.count_nonzero(watched)
+    mean, n = BatchMean(), np.count_nonzero(watched)
     if not varies:
-        mean.add(f(source.draw(1, rng)), varies=False)
+        mean.set_constant(f(source.draw(1, rng))[:, 0])
         return mean, np.zeros(n), np.full(n, np.inf)
     work = max(width, source.width) + source.overhead
-    wanted = whole_batches(draws or np.clip(budget.BAYESIAN_INFORMATION_LEAST / work, 400, 20_000))
-    most = whole_batches(draws or np.clip(budget.BAYESIAN_INFORMATION_MOST / work, 400, 500_000))
+    schedule = DrawSchedule(
+        first=draws or np.clip(budget.BAYESIAN_INFORMATION_LEAST / work, 400, 20_000),
+        most=draws or np.clip(budget.BAYESIAN_INFORMATION_MOST / work, 400, 500_000),
+    )
     kept, largest = list[np.ndarray](), np.zeros(n)
-    while True:
-        for values in stream(source, wanted - mean.draws, rng, width):
+    for more in schedule:
+        for values in stream(source, more, rng, width):
             x = f(values)
             if mean.draws * n < 2e7:
                 kept.append(abs(x[watched]))
             largest = np.maximum(largest, abs(x[watched]).max(axis=1))
-            mean.add(x)
+            mean.add(x.T)
         shape = pareto.pareto_shape(np.hstack(kept))
         size = abs(mean.batches[:, watched]).mean(axis=0)
-        error = (mean.error[watched] / np.where(size > 0, size, 1))[shape < _UNRELIABLE].max(
-            initial=0
-        )
-        if wanted < _SURE and (shape > _UNRELIABLE).any():  # k̂ of a few draws is mostly noise
+        errors = mean.mcse[watched] / np.where(size > 0, size, 1)
+        error = errors[shape < _UNRELIABLE].max(initial=0)
+        if mean.draws < _SURE and (shape > _UNRELIABLE).any():  # k̂ of a few draws is mostly noise
             error = np.inf
-        if error <= _TOLERANCE or wanted >= most:
-            return mean, shape, largest
-        wanted = min(
-            whole_batches(wanted * np.clip(1.2 * (error / _TOLERANCE) ** 2, 1.5, 10)), most
-        )
+        schedule.require(mean.draws * (error / _TOLERANCE) ** 2, margin=1.2, growth=(1.5, 10))
+    return mean, shape, largest
 
 
 def _changed(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:

@@ -8,47 +8,14 @@ from scipy import sparse
 
 from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, named
 from pymc_ig.core.errors import NotDefinedError
-from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
+from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
+from pymc_ig.numerics.integration.mean import BatchMean
 from pymc_ig.numerics.linalg import factorise
 from pymc_ig.numerics.linalg.arrays import plus_diagonal
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
 from pymc_ig.numerics.optimize.damping import least_ridge
 
 _RIDGES = (1e-14, 1e-11)  # outweigh rounding, which could otherwise raise a bound
-
-
-class Mean:
-    """A running mean of arrays (entry, draw), kept in batches. One column stands for any number."""
-
-    def __init__(self) -> None:
-        self.draws, self._sums = 0, np.zeros((BATCHES, 1))
-        self.exact: np.ndarray | None = None
-
-    def add(self, x: np.ndarray, varies: bool = True) -> None:
-        """Deal the draws out to the batches in turn."""
-        if not varies:
-            self.exact = x[:, 0]
-            return
-        if not self.draws:
-            self._sums = np.zeros((BATCHES, len(x)))
-        for i in range(min(BATCHES, x.shape[1])):
-            self._sums[(self.draws + i) % BATCHES] += x[:, i::BATCHES].sum(axis=1)
-        self.draws += x.shape[1]
-
-    @property
-    def batches(self) -> np.ndarray:
-        """(batch, entry)."""
-        if self.exact is not None:
-            return np.broadcast_to(self.exact, (BATCHES, len(self.exact)))
-        return self._sums * (BATCHES / self.draws)
-
-    @property
-    def value(self) -> np.ndarray:
-        return self.batches.mean(axis=0) if self.exact is None else self.exact
-
-    @property
-    def error(self) -> np.ndarray:
-        return self.batches.std(axis=0, ddof=1) / np.sqrt(BATCHES)
 
 
 def diverging(
@@ -104,7 +71,7 @@ class VanTrees:
     """
 
     def __init__(
-        self, source: JointSource, information: Mean, known: np.ndarray, hybrid: bool
+        self, source: JointSource, information: BatchMean, known: np.ndarray, hybrid: bool
     ) -> None:
         self._source, self._information, self._hybrid = source, information, hybrid
         self._free = np.flatnonzero(~known)
@@ -131,11 +98,11 @@ class VanTrees:
             return np.nan_to_num(Inverse(Gram([], matrix)).variances(gradients), posinf=0)
         return np.zeros(quantities.size)
 
-    def value(self, quantities: Quantities, slopes: Mean) -> np.ndarray:
+    def value(self, quantities: Quantities, slopes: BatchMean) -> np.ndarray:
         """Return the bound of each element, given the mean of the Jacobian's entries."""
         return self._variances(self._information.value, quantities, slopes.value)
 
-    def error(self, quantities: Quantities, slopes: Mean) -> np.ndarray:
+    def error(self, quantities: Quantities, slopes: BatchMean) -> np.ndarray:
         """Return its Monte Carlo error, by the jackknife."""
         if not (self._information.draws or slopes.draws):
             return np.zeros(quantities.size)

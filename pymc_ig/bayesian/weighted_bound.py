@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.bayesian import damping
-from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, stream, whole_batches
-from pymc_ig.bayesian.van_trees import Mean, VanTrees, diagonal, diverging, require_seen
+from pymc_ig.bayesian.joint import Draws, JointSource, Quantities, stream
+from pymc_ig.bayesian.van_trees import VanTrees, diagonal, diverging, require_seen
 from pymc_ig.bayesian.vector_field import Batch, Field, Terms
 from pymc_ig.core import budget, layout
 from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import stage
 from pymc_ig.numerics.integration import pareto
-from pymc_ig.numerics.integration.jackknife import BATCHES
+from pymc_ig.numerics.integration.jackknife import BATCHES, whole_batches
+from pymc_ig.numerics.integration.mean import BatchMean, DrawSchedule
 
 TOLERANCE = 0.03
 _LOOSE = 0.1  # the tolerance where heavy tails put the other out of easy reach
@@ -75,23 +76,18 @@ class BoundEstimator:
             return BoundEstimate(self.forecast, np.zeros_like(self.forecast), damped, failed, 0)
         field, quantities, work = self._field, self.quantities, self._field.work
         sums, bends = _Sums(field.source, quantities), bool(np.isfinite(plan.cap).any())
-        wanted = whole_batches(
-            self._draws or np.clip(budget.BAYESIAN_BOUND_LEAST / work, 1000, _PLENTY)
+        schedule = DrawSchedule(
+            first=self._draws or np.clip(budget.BAYESIAN_BOUND_LEAST / work, 1000, _PLENTY),
+            most=self._draws or np.clip(budget.BAYESIAN_BOUND_MOST / work, 2000, 500_000),
         )
-        most = whole_batches(
-            self._draws or np.clip(budget.BAYESIAN_BOUND_MOST / work, 2000, 500_000)
-        )
-        while True:
-            n = wanted - sums.draws
+        for n in schedule:
             for values, batch in _run(field, n, self._rng, bends):
                 sums.add(batch, quantities(values), plan)
             variance, mcse, failed = sums.result(plan)
             in_play = watched & (variance + mcse > rival)
             errors = _typical_worst(quantities, np.nan_to_num(mcse / variance) * in_play)
-            needed = _needed(wanted * errors**2, wanted, work, most)
-            if needed <= wanted or wanted >= most:
-                break
-            wanted = min(whole_batches(np.clip(1.1 * needed, 1.2 * wanted, 5 * wanted)), most)
+            needed = _needed(sums.draws * errors**2, sums.draws, work, schedule.most)
+            schedule.require(needed, margin=1.1, growth=(1.2, 5))
         require_seen(field.source, sums.largest)
         damped = plan.heavy & plan.weighted & ~failed
         return BoundEstimate(variance, mcse, damped, failed | ~quantities.smooth, sums.draws)
@@ -217,15 +213,21 @@ class _Sums:
 
     def __init__(self, source: JointSource, quantities: Quantities) -> None:
         self._source, self._quantities, self._diagonal = source, quantities, diagonal(source)
-        self.information, self.gradient = Mean(), Mean()
+        self.information, self.gradient = BatchMean(), BatchMean()
         self.draws, self.largest = 0, np.zeros(source.size)
         self._failed = np.zeros(quantities.size, bool)
         self._moments = np.zeros((5, quantities.size))
         self._stein = np.zeros((2, 2, quantities.size))
 
     def add_textbook(self, information: np.ndarray, gradient: np.ndarray) -> None:
-        self.information.add(information, bool(self._source.varying))
-        self.gradient.add(gradient, bool(self._quantities.movers))
+        for mean, x, varies in (
+            (self.information, information, self._source.varying),
+            (self.gradient, gradient, self._quantities.movers),
+        ):
+            if varies:
+                mean.add(x.T)
+            else:
+                mean.set_constant(x[:, 0])
         self.largest = np.maximum(self.largest, information[self._diagonal].max(axis=1))
 
     def add(self, batch: Batch, psi: np.ndarray, plan: _PilotChoices) -> None:

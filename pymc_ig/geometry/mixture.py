@@ -23,7 +23,8 @@ from pymc_ig.geometry.distribution import (
 from pymc_ig.geometry.gamma import Beta, Exponential, Gamma
 from pymc_ig.geometry.gaussian import Normal
 from pymc_ig.geometry.solvers import match, solver
-from pymc_ig.numerics.formulas.special import gauss_legendre, mass_kl, remainder, simplex_change
+from pymc_ig.numerics.formulas.special import mass_kl, remainder, simplex_change
+from pymc_ig.numerics.integration.rules import gauss_legendre
 
 
 class ComponentGrid(NamedTuple):

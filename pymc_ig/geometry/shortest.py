@@ -9,7 +9,7 @@ from scipy import special
 
 from pymc_ig.core.memory import require_memory
 from pymc_ig.geometry.solvers import minimise
-from pymc_ig.numerics.formulas.special import gauss_legendre
+from pymc_ig.numerics.integration.rules import gauss_legendre
 
 type Speed = Callable[[np.ndarray, np.ndarray], np.ndarray]
 

@@ -32,6 +32,7 @@ from pymc_ig.model.local.likelihood import Likelihood, Observation, likelihood
 from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.integration.jackknife import BATCHES
+from pymc_ig.numerics.integration.mean import DrawSchedule
 from pymc_ig.numerics.linalg.gram import Gram
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
@@ -186,23 +187,20 @@ def _simulate(
     tolerance: float,
 ) -> tuple[list[sparse.csr_array], int]:
     """Return equal batches' mean information, and the number of data sets in all."""
-
-    def run(n: int) -> tuple[list[sparse.csr_array], np.ndarray, int]:
-        each = -(-n // BATCHES)
-        turns = counted("Batches of simulated data", range(BATCHES))
-        parts = [model.simulated(observations, point, each, rng) for _ in turns]
+    schedule = DrawSchedule(draws or _PILOT, draws or _MOST_DRAWS, rounds=2)
+    for _ in schedule:  # a second round replaces the pilot's draws
+        used = schedule.total
+        progress = counted("Batches of simulated data", range(BATCHES))
+        parts = [model.simulated(observations, point, used // BATCHES, rng) for _ in progress]
         if tangents is not None:
             parts = [(sparse.csr_array(tangents.T @ m @ tangents), s @ tangents) for m, s in parts]
-        return [m for m, _ in parts], np.mean([s for _, s in parts], axis=0), each * BATCHES
-
-    batches, score, used = run(draws or _PILOT)
-    diagonals = np.array([batch.diagonal() for batch in batches])
-    if draws is None:
-        error = diagonals.std(axis=0, ddof=1) / np.maximum(diagonals.mean(axis=0), 1e-300)
-        needed = used * np.nanmax(error, initial=0) ** 2 / BATCHES / tolerance**2
-        if needed > used:
-            batches, score, used = run(int(min(needed, _MOST_DRAWS)))
-            diagonals = np.array([batch.diagonal() for batch in batches])
+        batches = [m for m, _ in parts]
+        diagonals = np.array([batch.diagonal() for batch in batches])
+        if schedule.can_grow:
+            error = diagonals.std(axis=0, ddof=1) / np.maximum(diagonals.mean(axis=0), 1e-300)
+            needed = used * np.nanmax(error, initial=0) ** 2 / BATCHES / tolerance**2
+            schedule.require(np.floor(needed))
+    score = np.mean([s for _, s in parts], axis=0)
     if np.any(used * score**2 > 49 * diagonals.mean(axis=0)):
         raise NotDefinedError(
             f"Simulated values of {listing(repr(o.var.name) for o in observations)} do not follow "

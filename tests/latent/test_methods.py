@@ -16,7 +16,7 @@ from pymc_ig.latent.methods.laplace import Laplace
 from pymc_ig.latent.packing import whole_of
 from pymc_ig.latent.precision import curvature_of
 from pymc_ig.model.cache import read
-from pymc_ig.numerics.integration.control_variates import Tally
+from pymc_ig.numerics.integration.mean import BatchMean
 from tests.latent.cases import curvature, glmm, item_response, item_response_units, slopes
 
 
@@ -85,9 +85,9 @@ def test_simulated_errors_are_calibrated():
 def test_controls_leave_no_bias():
     rng, means = np.random.default_rng(0), []
     for _ in range(300):
-        x, tally = rng.exponential(size=(40, 1)), Tally(1, 1)
+        x, tally = rng.exponential(size=(40, 1)), BatchMean()
         tally.add(x**2, x - 1)
-        means.append(tally.batches().mean())
+        means.append(tally.value[0])
     assert np.std(means) < 0.7 * np.sqrt(20 / 40)
     assert abs(np.mean(means) - 2) < 3 * np.std(means) / np.sqrt(300)
 

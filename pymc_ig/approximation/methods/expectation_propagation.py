@@ -8,12 +8,12 @@ from scipy import sparse
 from pymc_ig.core.progress import count_iteration
 from pymc_ig.model.structure.sites import Sites
 from pymc_ig.numerics.integration.gaussian import Gaussian
+from pymc_ig.numerics.integration.rules import sinh_trapezoid
 
 TOLERANCE = 1e-4  # in standard deviations
 _ITERATIONS = 300
 # Nodes are dense in the bulk and reach far, since a cavity is wider than its marginal.
-_GRID = np.linspace(-2.2, 2.2, 67)[:, None]
-_NODES, _LOG_WIDTHS = 3 * np.sinh(_GRID), np.log(np.cosh(_GRID))
+_NODES, _LOG_WIDTHS = (x[:, None] for x in sinh_trapezoid(67, reach=2.2, scale=3))
 
 
 class Propagated(NamedTuple):

@@ -21,8 +21,9 @@ from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.packing import Packing, Sparse, whole_of
 from pymc_ig.model.charts import chart
 from pymc_ig.model.coordinates import Matrix
-from pymc_ig.numerics.integration.control_variates import Tally, draws_needed, slopes
+from pymc_ig.numerics.integration.control_variates import draws_needed, slopes
 from pymc_ig.numerics.integration.jackknife import BATCHES
+from pymc_ig.numerics.integration.mean import BatchMean, DrawSchedule
 from pymc_ig.numerics.linalg import factorise_semidefinite
 
 _MOST_DRAWS = 20_000
@@ -158,31 +159,33 @@ class SimulatedScores:
         pilot = np.clip(2**17 // max(self.width, self._entries(self.m)), BATCHES, 200)
         data = self.draw(int(pilot))
         summaries, cost = self._plan(data, tolerance)
-        m, packing, free = self.m, self._packing(self.m), self.tangents.shape[1]
-        tally, parts, scores = Tally(self._entries(m), free), list[np.ndarray](), list[np.ndarray]()
-        most = max(min(budget.MARGINAL_FISHER_MOST / cost, _MOST_DRAWS), 2 * BATCHES)
-        wanted = draws or np.clip(1.1 * _needed(summaries, tolerance), 2 * BATCHES, most)
-        refined = m.method.is_refined
-        rule_error = self._refine(data, summaries, int(wanted)) if refined else 0.0
-        while wanted > 1.2 * tally.n:  # the pilot may have missed the tails
-            more = int(-(-wanted // BATCHES) * BATCHES) - tally.n
-            turns = list(chunks(more, m.integrand.size["data"] // 8))
-            for part in counted("Batches of simulated data", turns):
+        m, packing = self.m, self._packing(self.m)
+        most = draws or max(min(budget.MARGINAL_FISHER_MOST / cost, _MOST_DRAWS), 2 * BATCHES)
+        first = draws or np.clip(1.1 * _needed(summaries, tolerance), 2 * BATCHES, most)
+        rule_error = self._refine(data, summaries, int(first)) if m.method.is_refined else 0.0
+        schedule, average = DrawSchedule(first, most), BatchMean()
+        parts, scores = list[np.ndarray](), list[np.ndarray]()
+        for n in schedule:
+            batches_of_data = list(chunks(n, m.integrand.size["data"] // 8))
+            for part in counted("Batches of simulated data", batches_of_data):
                 for c in self._conditionals(m, self.draw(part.stop - part.start)):
                     matrices, score = self._estimate(c)
-                    tally.add(matrices.reshape(c.batch, -1), score @ self.tangents)
+                    average.add(matrices.reshape(c.batch, -1), score @ self.tangents)
                     parts.append(self._summary(c, matrices, score))
                     scores.append(score)
-            wanted = draws or min(_needed(np.hstack(parts), tolerance), most)
+            if schedule.can_grow:
+                needed = min(_needed(np.hstack(parts), tolerance), most)
+                if needed > 1.2 * schedule.total:  # the pilot missed the tails
+                    schedule.require(needed)
         if m.exact:
             _require_centred(m, np.concatenate(scores) @ self.tangents)
-        batches = tally.batches().reshape(BATCHES, *packing.shape)
-        if self.by_hessian and tally.n > m.size and not isinstance(packing, Sparse):
+        batches = average.batches.reshape(BATCHES, *packing.shape)
+        if self.by_hessian and average.draws > m.size and not isinstance(packing, Sparse):
             batches = _within(np.concatenate(scores), batches)
         # The batches spread by the rule's error too, so that the standard errors cover it.
         mean, spread = batches.mean(axis=0), np.sqrt(BATCHES - 1) * rule_error
         moved = [x + (-1) ** i * spread * mean for i, x in enumerate(batches)]
-        return m, packing.matrix(mean), list(map(packing.matrix, moved)), tally.n
+        return m, packing.matrix(mean), list(map(packing.matrix, moved)), average.draws
 
 
 def _needed(summaries: np.ndarray, tolerance: float) -> float:

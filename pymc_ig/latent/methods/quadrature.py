@@ -22,6 +22,7 @@ from pymc_ig.latent.methods.tables import States, strides
 from pymc_ig.latent.methods.weighted_points import WeightedPoints
 from pymc_ig.latent.precision import curvature_of
 from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.numerics.integration.rules import Rule, gauss_hermite, sinh_trapezoid
 
 # Nodes along each axis, by the dimension of the largest block: Gauss-Hermite, then trapezoid.
 _RULES = {
@@ -36,16 +37,8 @@ _AGREED = 1e-6  # between two rules, in every unit's log likelihood
 
 
 @cache
-def _hermite(n: int) -> tuple[np.ndarray, np.ndarray]:
-    x, w = scipy.special.roots_hermitenorm(n)
-    return x, np.log(w) + x**2 / 2
-
-
-@cache
-def _trapezoid(n: int) -> tuple[np.ndarray, np.ndarray]:
-    t, step = np.linspace(-6.5, 6.5, n, retstep=True)
-    bend = 1.5 * (t / 6) ** 6
-    return 2 * np.sinh(t * (1 + bend)), np.log(2 * step * np.cosh(t * (1 + bend)) * (1 + 7 * bend))
+def _trapezoid(n: int) -> Rule:
+    return sinh_trapezoid(n, reach=6.5, scale=2, tail=1.5 / 6**6)
 
 
 def _has_small_blocks(f: Integrand) -> bool:
@@ -102,7 +95,7 @@ class Quadrature(WeightedPoints):
         self.blocks, self.states, self._d = blocks, blocks.states, int(blocks.dims.max())
         smooth = self._adapt(near if near and near.batch in (1, self.batch) else None)
         hermite, trapezoid = _RULES[self._d]
-        ladder = [_hermite(n) for n in hermite] + [_trapezoid(n) for n in trapezoid]
+        ladder = [gauss_hermite(n) for n in hermite] + [_trapezoid(n) for n in trapezoid]
         self.error, before = np.inf, None
         if blocks.tolerance == np.inf:
             self.far, self.level, self._mass = 0.0, 0, self._integrate(*ladder[0])
@@ -288,7 +281,7 @@ class Quadrature(WeightedPoints):
         finer = copy(self)
         if self.level < len(hermite):
             finer._integrate(
-                *(_trapezoid(trapezoid[2 - self._d]) if trapezoid else _hermite(hermite[-1]))
+                *(_trapezoid(trapezoid[2 - self._d]) if trapezoid else gauss_hermite(hermite[-1]))
             )
         return WeightedPoints.moments(finer)
 

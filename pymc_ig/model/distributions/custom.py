@@ -14,6 +14,7 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.structure.dag import sources
+from pymc_ig.numerics.integration.rules import log_trapezoid
 from pymc_ig.numerics.passes import passes
 
 _REACH = 45.0  # of the grid, which is even in the log of the distance from its centre
@@ -59,8 +60,8 @@ def _integral(
 
 def _line(n: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Return nodes on the positive half line and their log widths, for every element."""
-    t = np.linspace(-_REACH, _REACH, n).reshape(n, *[1] * len(shape))
-    return np.broadcast_to(np.exp(t), (n, *shape)), t + np.log(2 * _REACH / (n - 1))
+    nodes, log_widths = (x.reshape(n, *[1] * len(shape)) for x in log_trapezoid(n, _REACH))
+    return np.broadcast_to(nodes, (n, *shape)), log_widths
 
 
 def _both(n: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,7 @@ from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator, has_custom_transform, is_exchangeable
 from pymc_ig.model.structure.dag import sources, with_ancestors
+from pymc_ig.numerics.integration.mean import DrawSchedule
 from pymc_ig.numerics.integration.pareto import pareto_shape
 from pymc_ig.numerics.linalg import factorise
 from pymc_ig.numerics.passes import passes
@@ -258,14 +259,18 @@ def _simulated(
     if not involved:
         return float(program(reading.data)[0]), 0.0
     simulator, size = _uncut(reading, involved), sum(v.layout.size for v in involved)
-    logs, mcse, most = np.zeros(0), np.inf, max(2**12, min(_MOST_DRAWS, budget.PRIOR_MASS // size))
-    while not mcse < _GOAL and len(logs) < (2**12 if simulator.slow else most):
-        for part in passes(max(2**12, len(logs)), size):
+    affordable = max(2**12, min(_MOST_DRAWS, budget.PRIOR_MASS // size))
+    schedule = DrawSchedule(2**12, 2 ** np.ceil(np.log2(affordable)), batched=False)
+    logs = np.zeros(0)
+    for n in schedule:
+        for part in passes(n, size):
             drawn = simulator(reading.data, part.stop - part.start, rng)
             new = rows(program, {**reading.data, **drawn})[0][:, 0]
             logs = np.append(logs, np.fmax(new, -np.inf))
         weights = np.exp(logs - logs.max())
         mcse = max(weights.std() / weights.mean() / np.sqrt(len(logs)), 1 / len(logs))
+        if not (mcse < _GOAL or simulator.slow):
+            schedule.require(2 * schedule.total)
     bounded = (weights > 0.5).sum() > 100
     if not mcse < _USELESS or not (bounded or pareto_shape(weights[None])[0] < 0.4):
         raise NotDefinedError(

@@ -9,15 +9,11 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import special
 
+from pymc_ig.numerics.integration.rules import gauss_legendre
+
 _BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
 _EVEN = 2 * np.arange(1, 8)
 _LARGE = 12  # from here on Stirling's series is exact to rounding
-
-
-def gauss_legendre(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return nodes and weights on (0, 1)."""
-    nodes, weights = special.roots_legendre(n)
-    return (nodes + 1) / 2, weights / 2
 
 
 _NODES, _WEIGHTS = gauss_legendre(12)

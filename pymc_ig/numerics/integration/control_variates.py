@@ -1,35 +1,9 @@
-"""Monte Carlo means with control variates: quantities drawn alongside whose mean is zero."""
+"""Control variates: quantities of mean zero, drawn alongside, that explain part of the noise."""
 
 import numpy as np
 
-from pymc_ig.numerics.integration.jackknife import BATCHES
-
-MOST_CONTROLS, DRAWS_EACH = 40, 10
-
-
-class Tally:
-    """Sums by batch of `size` quantities, and of their products with the controls."""
-
-    def __init__(self, size: int, controls: int) -> None:
-        self.n, k = 0, 1 + controls * (controls <= MOST_CONTROLS)
-        self._gram, self._cross = np.zeros((BATCHES, k, k)), np.zeros((BATCHES, k, size))
-
-    def add(self, values: np.ndarray, controls: np.ndarray) -> None:
-        """Deal out some draws, a row each."""
-        design = _design(controls)[:, : self._gram.shape[1]]
-        for i in range(min(BATCHES, len(values))):
-            x, batch = design[i::BATCHES], (self.n + i) % BATCHES
-            self._gram[batch] += x.T @ x
-            self._cross[batch] += x.T @ values[i::BATCHES]
-        self.n += len(values)
-
-    def batches(self) -> np.ndarray:
-        """Return each batch's mean. Its slopes come from the other batches, so it is unbiased."""
-        sums, gram, cross = self._cross[:, 0].copy(), self._gram.sum(0), self._cross.sum(0)
-        for i in range(BATCHES if self.n >= DRAWS_EACH * len(gram) > DRAWS_EACH else 0):
-            slopes = _solve(gram - self._gram[i], cross - self._cross[i])[1:]
-            sums[i] -= self._gram[i, 0, 1:] @ slopes
-        return sums / self._gram[:, 0, :1]
+MOST_CONTROLS = 40  # beyond which the regression costs more than it saves
+DRAWS_PER_CONTROL = 10  # below which the slopes add more noise than they remove
 
 
 def slopes(values: np.ndarray, controls: np.ndarray) -> np.ndarray:
@@ -37,8 +11,8 @@ def slopes(values: np.ndarray, controls: np.ndarray) -> np.ndarray:
     n, k = controls.shape
     if k > MOST_CONTROLS or n < k + 10:
         return np.zeros((k, values.shape[1]))
-    x = _design(controls)
-    return _solve(x.T @ x, x.T @ values)[1:]
+    x = design_matrix(controls)
+    return solve_normal_equations(x.T @ x, x.T @ values)[1:]
 
 
 def draws_needed(values: np.ndarray, controls: np.ndarray, tolerance: float) -> float:
@@ -50,13 +24,15 @@ def draws_needed(values: np.ndarray, controls: np.ndarray, tolerance: float) -> 
 
     k, fit = controls.shape[1], slopes(values, controls)
     left = needed(values - controls @ fit, k) if fit.any() else np.inf
-    return min(needed(values, 0), max(left + k, DRAWS_EACH * (k + 1)))
+    return min(needed(values, 0), max(left + k, DRAWS_PER_CONTROL * (k + 1)))
 
 
-def _design(controls: np.ndarray) -> np.ndarray:
+def design_matrix(controls: np.ndarray) -> np.ndarray:
+    """Return the controls behind a column of ones."""
     return np.column_stack([np.ones(len(controls)), controls])
 
 
-def _solve(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+def solve_normal_equations(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    """Return the coefficients from XᵀX and Xᵀy. Collinear controls do no harm."""
     scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
     return np.linalg.pinv(gram / scale / scale.T, 1e-8, hermitian=True) @ (cross / scale) / scale

@@ -1,11 +1,16 @@
-"""Standard errors of any function of a mean, from independent batches."""
+"""The jackknife: standard errors of any function of a mean, from independent batches."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-BATCHES = 20
+BATCHES = 20  # enough to know a standard error to a sixth, and each costs one more solve
+
+
+def whole_batches(n: float) -> int:
+    """Round a number of draws up, so that the batches are equal."""
+    return int(-(-n // BATCHES) * BATCHES)
 
 
 def leave_one_out(batch_means: Sequence[Any]) -> Iterator[Any]:

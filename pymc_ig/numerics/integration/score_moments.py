@@ -6,15 +6,17 @@ checks that the mass is 1, which shows that no part of a distribution was missed
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_ig.core import budget
+from pymc_ig.numerics.integration.rules import exp_sinh, tanh_sinh
 
 Support = tuple[float, float]
-Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Substitution = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # t to y and dy/dt
 
 _PASS_SIZE = 2**19
 _SEARCH = 10**6  # terms to spend looking for a distant mode
@@ -46,7 +48,9 @@ class ScoreMoments:
         return self.sums[1:, 1:] / self.mass - mean[:, None] * mean
 
 
-def _add_up(density: ScoredDensity, rule: Rule, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _add_up(
+    density: ScoredDensity, rule: Substitution, t: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the sums over the rule's points at `t`, and the most mass that each point holds."""
     sums, held = np.zeros((1, 1, 1)), []
     size = max(1, _PASS_SIZE // density.width)
@@ -114,28 +118,11 @@ def _mode(density: ScoredDensity, start: np.ndarray, support: Support) -> np.nda
     return mode
 
 
-def _between(a: np.ndarray, b: np.ndarray) -> Rule:
-    """The tanh-sinh rule. Points that round onto an end, where an atom may be, get no weight."""
-
-    def rule(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        near = 1 / (1 + np.exp(np.pi * abs(np.sinh(t))))
-        y = np.where(t < 0, a + (b - a) * near, b - (b - a) * near)
-        return y, (b - a) * (np.pi * np.cosh(t) * near * (1 - near)) * ((a < y) & (y < b))
-
-    return rule
-
-
-def _beyond(density: ScoredDensity, end: np.ndarray, sign: int, support: Support) -> Rule:
+def _beyond(density: ScoredDensity, end: np.ndarray, sign: int, support: Support) -> Substitution:
     """The exp-sinh rule, centred at the distance that holds most mass."""
     distances = 8.0 ** np.arange(-16, 17)[:, None]
     scale = distances[_best(density, end + sign * distances, support, np.log(distances)), 0]
-
-    def rule(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        distance = scale * np.exp(np.pi / 2 * np.sinh(t))
-        y = end + sign * distance
-        return y, distance * (np.pi / 2 * np.cosh(t)) * (y != end)
-
-    return rule
+    return partial(exp_sinh, end=end, scale=sign * scale)
 
 
 def integrate(
@@ -155,7 +142,9 @@ def integrate(
         [landmarks, atoms, mode, np.zeros_like(mode), *np.outer(support, 1 + 0 * mode)]
     )
     cuts = np.sort(np.clip(np.where(np.isfinite(cuts), cuts, mode), *support), axis=0)
-    rules = [_between(a, b) for a, b in pairwise(cuts) if np.any(a < b)]
+    rules: list[Substitution] = [
+        partial(tanh_sinh, low=a, high=b) for a, b in pairwise(cuts) if np.any(a < b)
+    ]
     for end, limit, sign in ((cuts[0], support[0], -1), (cuts[-1], support[1], 1)):
         if np.isinf(limit):
             rules.append(_beyond(density, end, sign, support))
