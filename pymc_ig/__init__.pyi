@@ -44,6 +44,6 @@ from .plots.geodesics import plot_geodesics as plot_geodesics
 from .plots.information import plot_information as plot_information
 from .plots.mse import plot_mse as plot_mse
 from .reporting.report import report as report
+from .studies.sample_size import sample_size as sample_size
 from .studies.study import mse_study as mse_study
-from .studies.sweep import sample_size as sample_size
 from .studies.sweep import sweep as sweep

@@ -1,4 +1,4 @@
-"""Set the replicates of a study beside the bound, and say what they show."""
+"""Turn a study's replicates into its result: statistics, verdicts, counts and notes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,8 +13,9 @@ from pymc_ig.core.layout import Layout, labels, to_dataset
 from pymc_ig.core.notes import Code, with_code
 from pymc_ig.studies.bound import CONDITIONS
 from pymc_ig.studies.records import ReplicateRecords
-from pymc_ig.studies.risk import below, dominated, risk
+from pymc_ig.studies.risk import dominated, risk
 from pymc_ig.studies.storage import Groups, free_name
+from pymc_ig.studies.verdicts import judge, why_below
 
 
 @dataclass
@@ -28,43 +29,44 @@ class AssessedStudy:
 
 
 def assess(
-    ledger: ReplicateRecords,
+    records: ReplicateRecords,
     layouts: Sequence[Layout],
     truth: np.ndarray,
     estimates: np.ndarray,
     bound: np.ndarray,
     bound_notes: list[str],
 ) -> AssessedStudy:
-    """Return the statistics of the finished replicates, with their verdicts and notes."""
-    kind, finished, estimators = ledger.experiment.kind, ledger.finished, list(ledger.status)
-    records = {"status": ledger.status, "reason": ledger.reason, "method": ledger.method}
-    texts = {key: np.array([x[finished] for x in by.values()], str) for key, by in records.items()}
+    """Return the statistics of the finished replicates, with their verdicts and notes.
+
+    `bound` has two rows: the bounds, and their Monte Carlo errors.
+    """
+    kind, finished, estimators = records.experiment.kind, records.finished, list(records.status)
+    fields = {"status": records.status, "reason": records.reason, "method": records.method}
+    texts = {key: np.array([x[finished] for x in by.values()], str) for key, by in fields.items()}
     status, reason, method = texts.values()
     errors = [(x - truth)[kept] for x, kept in zip(estimates, status != "failed", strict=True)]
     each = [risk(e, *bound) for e in errors]
-    found = {name: np.array([one[name] for one in each]) for name in each[0]}
+    statistics = {name: np.array([one[name] for one in each]) for name in each[0]}
     counts = {"used": (status != "failed").sum(axis=1)}
     counts |= {name: (status == name).sum(axis=1) for name in ("failed", "unconverged")}
-    beats = below(found, counts["used"])
-    explained = ((counts["failed"] == 0)[:, None] | np.isinf(bound[0])) & (kind != "bayesian")
-    found["verdict"] = np.select(
-        [np.isnan(found["mse"]), np.isnan(bound[0]), beats & explained, beats],
-        ["not_estimated", "no_bound", "below_by_bias", "below"],
-        "ok",
-    )
+    verdicts = judge(statistics, bound[0], kind, counts["used"], counts["failed"])
 
     taken = {name for layout in layouts for name in (layout.name, *layout.dims)}
-    who, which = free_name("estimator", taken), free_name("replicate", taken)
-    by_estimator, by_replicate = {who: estimators}, {which: np.flatnonzero(finished).tolist()}
-    groups = {name: to_dataset(layouts, x, **by_estimator) for name, x in found.items()}
+    estimator_dim, replicate_dim = free_name("estimator", taken), free_name("replicate", taken)
+    by_estimator, by_replicate = (
+        {estimator_dim: estimators},
+        {replicate_dim: np.flatnonzero(finished).tolist()},
+    )
+    groups = {name: to_dataset(layouts, x, **by_estimator) for name, x in statistics.items()}
     groups |= {
+        "verdict": to_dataset(layouts, verdicts, **by_estimator),
         "bound": to_dataset(layouts, bound[0]),
         "bound_mcse": to_dataset(layouts, bound[1]),
         "truth": to_dataset(layouts, truth, **by_replicate),
         "estimate": to_dataset(layouts, estimates, **by_estimator, **by_replicate),
-        "counts": xr.Dataset({name: (who, x) for name, x in counts.items()}, by_estimator),
+        "counts": xr.Dataset({key: (estimator_dim, x) for key, x in counts.items()}, by_estimator),
         "replicates": xr.Dataset(
-            {key: ((who, which), x) for key, x in texts.items()},
+            {key: ((estimator_dim, replicate_dim), x) for key, x in texts.items()},
             by_estimator | by_replicate,
         ),
         "settings": xr.Dataset({"bound_kind": kind}),
@@ -75,17 +77,17 @@ def assess(
     notes = [CONDITIONS[kind]]
     for i, label in enumerate(estimators):
         alarms += _trouble(label, status[i], reason[i])
-        if ways := Counter(filter(None, method[i].tolist())):
+        ways = Counter(filter(None, method[i].tolist()))
+        if ways:
             notes.append(f"{label}: {listing(f'{n:,} by {way}' for way, n in ways.most_common())}.")
-        notes += _why_below(
-            label, elements, found["verdict"][i], bound[0], kind, counts["failed"][i]
-        )
-        if (wild := dominated(errors[i])).any():
+        notes += why_below(label, elements, verdicts[i], bound[0], kind, counts["failed"][i])
+        heavy = dominated(errors[i])
+        if heavy.any():
             notes.append(
-                f"{label}: one replicate makes over half the MSE of {listing(elements[wild])}. "
+                f"{label}: one replicate makes over half the MSE of {listing(elements[heavy])}. "
                 "The errors have heavy tails, so that MSE and its standard error are unreliable."
             )
-    attrs = {"bound_kind": kind, "estimator_dim": who, "replicate_dim": which}
+    attrs = {"bound_kind": kind, "estimator_dim": estimator_dim, "replicate_dim": replicate_dim}
     return AssessedStudy(groups, notes + bound_notes, alarms, attrs)
 
 
@@ -97,34 +99,11 @@ def _trouble(label: str, status: np.ndarray, reason: np.ndarray) -> list[str]:
     }
     notes = []
     for name, (verb, consequence) in outcomes.items():
-        if causes := Counter(reason[status == name].tolist()):
+        causes = Counter(reason[status == name].tolist())
+        if causes:
             cause, count = causes.most_common(1)[0]
             notes.append(
                 f"{label}: {causes.total()} of {len(status)} replicates {verb} "
                 f"({count} because {cause}). {consequence}"
             )
-    return notes
-
-
-def _why_below(
-    label: str, elements: np.ndarray, verdict: np.ndarray, bound: np.ndarray, kind: str, failed: int
-) -> list[str]:
-    beats, notes = np.char.startswith(verdict, "below"), []
-    if (unbounded := beats & np.isinf(bound) & (kind != "bayesian")).any():
-        notes.append(
-            f"{label}: the bound of {listing(elements[unbounded])} is infinite, so no estimator "
-            "is unbiased. The MSE is finite through bias."
-        )
-    if (beats := beats & ~unbounded).any():
-        if failed:
-            cause = ", perhaps because the failed replicates are left out"
-            cause += "." if kind == "bayesian" else ", or through bias."
-        elif kind == "bayesian":
-            cause = ", which no estimator can be. Rare large errors may be missing: add replicates."
-        else:
-            cause = (
-                " through bias: its mean error varies with the fixed true values, even if it is "
-                "zero at these. That is no contradiction, and no proof of a better estimator."
-            )
-        notes.append(f"{label}: the MSE of {listing(elements[beats])} is below the bound{cause}")
     return notes

@@ -20,7 +20,7 @@ CONDITIONS = {
 }
 
 
-def right_bound(
+def matching_bound(
     model: Any,
     at: At | None,
     kind: Kind,

@@ -24,8 +24,10 @@ from pymc_ig.studies.serialise import ParcelError
 
 _TRIES = 20  # failed simulations in a row, after which a study is refused
 _TASKS = 250  # for an executor, if there are more replicates than that
-_IN_FLIGHT, _IN_FLIGHT_BYTES = 1000, 2**28
-_SIMULATION, _FIT = 101, 102  # streams of random numbers
+_IN_FLIGHT = 1000  # tasks that may wait on an executor
+_IN_FLIGHT_BYTES = 2**28  # and the size of their data
+_SIMULATION = 101  # the key of the data's stream of random numbers
+_FIT = 102  # and that of the estimators' streams
 
 
 class Task(NamedTuple):
@@ -81,28 +83,28 @@ def as_executor(executor: Any) -> Executor | None:
 def run(
     experiment: Experiment,
     estimators: Mapping[str, Estimator],
-    ledger: ReplicateRecords,
+    records: ReplicateRecords,
     executor: Executor | None,
     seed: int,
     advance: Callable[[int], None],
 ) -> str:
-    """Fill the ledger. Return why the run stopped early, or "" if it did not."""
-    group = 1 if executor is None else -(-ledger.replicates // _TASKS)
-    tasks = _tasks(experiment, estimators, ledger, seed, group)
-    results = ((t, run_task(t)) for t in tasks) if executor is None else _on(executor, tasks)
+    """Fill the records. Return why the run stopped early, or "" if it did not."""
+    group = 1 if executor is None else -(-records.replicates // _TASKS)
+    tasks = _tasks(experiment, estimators, records, seed, group)
+    results = ((t, run_task(t)) for t in tasks) if executor is None else _submitted(executor, tasks)
     try:
         with closing(results):
             for task, fits in results:
-                ledger.record(task.label, task.replicates, fits)
+                records.record(task.label, task.replicates, fits)
                 advance(len(fits))
     except (KeyboardInterrupt, BrokenExecutor) as error:
-        if not ledger.finished.any():
+        if not records.finished.any():
             raise
         return "Interrupted" if isinstance(error, KeyboardInterrupt) else "A worker died"
     return ""
 
 
-def _on(executor: Executor, tasks: Iterator[Task]) -> Any:
+def _submitted(executor: Executor, tasks: Iterator[Task]) -> Any:
     """Yield tasks with their results as they finish. Only so many wait, to bound the memory."""
     pending: dict[Future, Task] = {}
     try:
@@ -148,17 +150,17 @@ def _result(future: Future) -> list[Fit]:
 def _tasks(
     experiment: Experiment,
     estimators: Mapping[str, Estimator],
-    ledger: ReplicateRecords,
+    records: ReplicateRecords,
     seed: int,
     group: int,
 ) -> Iterator[Task]:
     size = int(np.clip(PASS_SIZE // experiment.size, 1, BLOCK))
     seen = [v.name for v in experiment.reading.observed + experiment.known]
-    for start in range(0, ledger.replicates, size):
+    for start in range(0, records.replicates, size):
         with building():
             values, drawn = _simulate(experiment, size, seed, start)
-        index = np.arange(start, min(start + size, ledger.replicates))
-        ledger.record_truth(index, values, drawn[: len(index)])
+        index = np.arange(start, min(start + size, records.replicates))
+        records.record_truth(index, values, drawn[: len(index)])
         rows = np.flatnonzero(drawn[: len(index)])
         for i in range(len(rows)):
             for label, estimator in estimators.items():

@@ -50,6 +50,7 @@ def points(grid: Mapping[str, Mapping[Any, Any]]) -> list[dict[str, Any]]:
 
 
 def describe(point: Mapping[str, Any]) -> str:
+    """Word a point of the grid, as in "n = 10, sigma = 2"."""
     return ", ".join(f"{key} = {label}" for key, label in point.items())
 
 
@@ -83,9 +84,11 @@ def realise(model: Any, at: Truth, setting: Mapping[str, Any]) -> tuple[Any, At 
         if key not in (*free, *reading.data_vars):
             error = unknown_name(key, [*free, *reading.data_vars], "over=")
             raise ValueError(f"{error} Or pass, as the model, a function with that parameter.")
-    if data := {key: x for key, x in rest.items() if key not in free}:
+    data = {key: x for key, x in rest.items() if key not in free}
+    fixed = {key: x for key, x in rest.items() if key in free}
+    if data:
         model = with_data(model, data)
-    if fixed := {key: x for key, x in rest.items() if key in free}:
+    if fixed:
         if isinstance(truth, xr.DataTree):
             raise TypeError(f"To vary the true value of {listing(fixed)}, pass at= as a dict.")
         truth = {**(truth or {}), **fixed}

@@ -15,8 +15,9 @@ from pymc_ig.studies.estimators.registry import Estimator, Fit
 
 
 class ReplicateRecords:
-    """Arrays have a row per replicate. `status` is "" until an estimator has seen the replicate.
+    """Each replicate's true values, and each estimator's estimates and failures on it.
 
+    Arrays have a row per replicate. `status` is "" until an estimator has seen the replicate.
     The quantities studied are `names`; unless those are `exact`, also what a function returns.
     """
 
@@ -53,8 +54,9 @@ class ReplicateRecords:
 
     def record_truth(self, index: np.ndarray, values: Arrays, drawn: np.ndarray) -> None:
         """Keep a block's true values. Replicates that could not be drawn fail."""
-        for name, truth in self._truth.items() if drawn.any() else ():
-            truth[index[drawn]] = values[name][: len(index)][drawn]
+        if drawn.any():
+            for name, truth in self._truth.items():
+                truth[index[drawn]] = values[name][: len(index)][drawn]
         self._drawn[index] = drawn
         lost = Fit(None, "the simulation overflowed or left a distribution's range")
         for label in self._estimators:
@@ -66,7 +68,8 @@ class ReplicateRecords:
         for i, (values, trouble, method) in zip(index, fits, strict=True):
             status = "failed" if values is None else "unconverged" if trouble else "ok"
             arrays = {} if values is None else self._arrays(label, values)
-            if bad := [name for name, x in arrays.items() if not np.isfinite(x).all()]:
+            bad = [name for name, x in arrays.items() if not np.isfinite(x).all()]
+            if bad:
                 status, trouble, arrays = "failed", f"its estimate of {bad[0]} is not finite", {}
             for name, x in arrays.items():
                 if name not in estimates:
@@ -121,10 +124,10 @@ class ReplicateRecords:
         for name in names:
             truth.append(self.experiment.evaluate(name, self._truth))
             absent = np.full(truth[-1].shape, np.nan)
-            estimates.append([found.get(name, absent) for found in self._estimates.values()])
-            for label, found in zip(self._estimators, estimates[-1], strict=True):
-                if found is not absent:
-                    self._fail(label, ~np.isfinite(found - truth[-1]).all(axis=1), name)
+            estimates.append([own.get(name, absent) for own in self._estimates.values()])
+            for label, estimated in zip(self._estimators, estimates[-1], strict=True):
+                if estimated is not absent:
+                    self._fail(label, ~np.isfinite(estimated - truth[-1]).all(axis=1), name)
         failed = np.array([status == "failed" for status in self.status.values()])
         joined = np.where(failed[..., None], np.nan, np.concatenate(estimates, axis=-1))
         return (
@@ -135,14 +138,17 @@ class ReplicateRecords:
 
     def _plug_in(self, estimates: Arrays) -> None:
         """Estimate a Deterministic that a function left out from its estimates of the parents."""
+        if not estimates:
+            return
         experiment = self.experiment
         values = {v.name: self._truth[v.name] for v in experiment.known} | {
             v.name: estimates[v.name].reshape(self.replicates, *v.layout.shape)
             for v in experiment.reading.parameters
             if v.name in estimates
         }
-        for name in self._names if estimates else ():
-            if name not in estimates and set(parents := experiment.parents(name)) <= set(values):
+        for name in [name for name in self._names if name not in estimates]:
+            parents = experiment.parents(name)
+            if set(parents) <= set(values):
                 with np.errstate(invalid="ignore"):
                     estimates[name] = experiment.evaluate(name, values)
                 for parent in parents:

@@ -50,7 +50,8 @@ def read_tree(
     """Return the statistics and the counts of failures, selected as ArviZ selects."""
     if not is_study(tree):
         raise TypeError("Expected the result of ig.mse_study, ig.sweep or ig.sample_size.")
-    if (version := tree.attrs.get("format_version")) != FORMAT_VERSION:
+    version = tree.attrs.get("format_version")
+    if version != FORMAT_VERSION:
         raise ValueError(
             f"The study has format version {version}, and this release reads version "
             f"{FORMAT_VERSION}. Upgrade pymc_ig, or run the study again."

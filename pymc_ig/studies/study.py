@@ -1,4 +1,4 @@
-"""Simulate, estimate, and set the estimators' errors beside the bound."""
+"""`mse_study`: a simulation study of estimators' errors, set beside the bound."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -11,7 +11,7 @@ from pymc_ig.information.fisher import Seed
 from pymc_ig.model.inputs.points import At
 from pymc_ig.model.potentials import Roles
 from pymc_ig.studies.estimators.registry import Choice
-from pymc_ig.studies.steps import StudyPlan, warn_of
+from pymc_ig.studies.plan import StudyPlan, warn_of
 from pymc_ig.studies.storage import write_tree
 
 

@@ -1,4 +1,4 @@
-"""The steps of one study, which `mse_study` takes once and `sweep` at each setting."""
+"""Run one simulation study, as `mse_study` does once and `sweep` at each setting."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -21,7 +21,7 @@ from pymc_ig.model.inputs.points import At, left_out
 from pymc_ig.model.potentials import Roles
 from pymc_ig.model.sampling.nuts import Settings
 from pymc_ig.studies.assessment import AssessedStudy, assess
-from pymc_ig.studies.bound import right_bound
+from pymc_ig.studies.bound import matching_bound
 from pymc_ig.studies.estimators.registry import Choice, Estimator, name_estimators, prepare
 from pymc_ig.studies.execution import as_executor, run
 from pymc_ig.studies.records import ReplicateRecords
@@ -30,7 +30,7 @@ from pymc_ig.studies.records import ReplicateRecords
 def warn_of(messages: Sequence[str]) -> None:
     """Give the first few messages as one warning."""
     if messages:
-        more = " See attrs['notes'] for more." * (len(messages) > 4)
+        more = " See attrs['notes'] for more." if len(messages) > 4 else ""
         warn(" ".join(messages[:4]) + more)
 
 
@@ -42,7 +42,7 @@ def fixed_seed(random_seed: Seed) -> int:
 
 
 class StudyPlan:
-    """The checked arguments that the studies of a sweep share."""
+    """The checked options of a study, which `run` applies to a model and its true values."""
 
     def __init__(
         self,
@@ -91,17 +91,17 @@ class StudyPlan:
         """Run one study. It does not hold the lock throughout, since its workers need it too."""
         with stage("Preparing the estimators"), building(), interruptible():
             experiment, names, estimators = self._prepare(model, at)
-        ledger = ReplicateRecords(experiment, estimators, names, bool(self.names), self.replicates)
+        records = ReplicateRecords(experiment, estimators, names, bool(self.names), self.replicates)
         with stage("Replicates", self.replicates * len(estimators)) as advance:
-            stopped = run(experiment, estimators, ledger, self.executor, self.seed, advance)
-        names, truth, estimates = ledger.close()
+            stopped = run(experiment, estimators, records, self.executor, self.seed, advance)
+        names, truth, estimates = records.close()
         layouts = [experiment.layout(name) for name in names]
         try:
             bound, notes = self._bound(model, at, experiment, layouts)
         except KeyboardInterrupt:
             bound, notes = _no_bound(layouts, "its computation was interrupted.")
             stopped = "Interrupted"
-        study = assess(ledger, layouts, truth, estimates, bound, notes)
+        study = assess(records, layouts, truth, estimates, bound, notes)
         study.notes += [f"{label}: {e.note}." for label, e in estimators.items() if e.note]
         study.attrs |= {"replicates": len(truth), "interrupted": int(bool(stopped))}
         if stopped:
@@ -117,7 +117,7 @@ class StudyPlan:
         """Return the bounds above their errors. A quantity without one does not spoil the rest."""
         names = [layout.name for layout in layouts]
         try:
-            bound = right_bound(
+            bound = matching_bound(
                 model, at, experiment.kind, names, self.potentials, self.draws, self.seed
             )
         except MemoryError as error:
