@@ -161,7 +161,7 @@ class MarginalPosterior(JointPosterior):
         peak, log_q = np.zeros(len(u)), -(np.vecdot(white, white) + white.shape[1] * _LOG_2PI) / 2
         for part, conditional in self._conditionals(u):
             if isinstance(conditional, GaussianConditional):
-                new = conditional.coloured(white[None, part])
+                new = conditional.from_noise(white[None, part])
                 peak[part] = conditional.precision.log_pivots.sum(axis=1) / 2
             else:
                 new = conditional.draw(len(u[part]) // conditional.batch, rng)

@@ -26,7 +26,7 @@ class Quantities(Protocol):
     rows: np.ndarray
     cols: np.ndarray
     smooth: np.ndarray  # which elements have a continuous gradient
-    movers: set[Any]  # the blocks on which a gradient depends
+    gradient_inputs: set[Any]  # the blocks on which a gradient depends
     width: int
 
     def __call__(self, values: Draws) -> np.ndarray: ...
@@ -47,7 +47,7 @@ class JointSource(Protocol):
     overhead: int  # and the time that it takes besides, in the same unit
 
     @property
-    def metric_movers(self) -> set[Any]:
+    def metric_inputs(self) -> set[Any]:
         """The blocks on which M depends."""
 
     def draw(self, n: int, rng: np.random.Generator) -> Draws: ...
@@ -76,7 +76,7 @@ class JointSource(Protocol):
     def metric_after(self, before: Any, values: Draws, moved: set[Any]) -> np.ndarray | None:
         """Return the metric after a step, or None if the step cannot change it."""
 
-    def rays(self, movers: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
+    def tail_probes(self, inputs: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
         """Yield a variable's name, near and far points in its tail, and their log mass ratio."""
 
     def middle(self) -> np.ndarray:

@@ -54,8 +54,8 @@ class Marginalised:
         self.keys = np.sort(keys(*np.tril_indices(self.size), self.size))
         self._rows, self._cols = np.divmod(self.keys, self.size)
         self._places = np.searchsorted(self.keys, prior.keys)
-        self.metric_movers = set(self.blocks)
-        self.varying = self.metric_movers | set(m.reading.data)
+        self.metric_inputs = set(self.blocks)
+        self.varying = self.metric_inputs | set(m.reading.data)
         self._scores = scores = MarginalScores(m, prior, for_matrix)
         self.width = max(prior.width, scores.width, self.size**2)
         self.overhead, self.notes = prior.overhead + scores.overhead, scores.notes
@@ -137,11 +137,13 @@ class Marginalised:
         c = np.moveaxis(project(np.eye(self.size)[..., None]), -1, 0)
         return np.vecdot(c @ squares, c).T
 
-    def rays(self, movers: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
-        if movers <= self.metric_movers:
-            yield from self._prior.rays(movers, depth)
+    def tail_probes(self, inputs: set[Any], depth: float) -> Iterator[tuple[str, Draws, float]]:
+        if inputs <= self.metric_inputs:
+            yield from self._prior.tail_probes(inputs, depth)
             return
-        for name, values, log_mass in self._prior.rays(self.metric_movers, min(depth, _DEPTH)):
+        for name, values, log_mass in self._prior.tail_probes(
+            self.metric_inputs, min(depth, _DEPTH)
+        ):
             with suppress(NotDefinedError):  # nothing can be simulated or integrated that far out
                 values = self._prior.ends_with_data(values, _COPIES)
                 self._squares(values)

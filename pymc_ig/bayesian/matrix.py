@@ -125,13 +125,13 @@ class AveragedInformation(Information):
     def _slope(self, quantities: Quantities) -> tuple[BatchMean, np.ndarray, list[str]]:
         """Return the mean of the Jacobian's entries, which of them are infinite, and notes."""
         if quantities not in self._slopes:
-            source, f, movers = self._source, quantities.gradient, quantities.movers
-            steep = diverging(source, f, movers, len(quantities.rows), 100) != ""
+            source, f, inputs = self._source, quantities.gradient, quantities.gradient_inputs
+            steep = diverging(source, f, inputs, len(quantities.rows), 100) != ""
             # An entry's error matters in so far as it moves the element.
             watched = ~steep & (np.bincount(quantities.rows)[quantities.rows] == 1)
             rng = np.random.default_rng(self._seed)
             mean, shape, _ = _average(
-                source, f, bool(movers), watched, self._draws, rng, quantities.width
+                source, f, bool(inputs), watched, self._draws, rng, quantities.width
             )
             names = np.array(layout.labels(quantities.layouts) if mean.draws else [], object)
             notes = []

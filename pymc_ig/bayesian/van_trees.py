@@ -19,11 +19,11 @@ _RIDGES = (1e-14, 1e-11)  # outweigh rounding, which could otherwise raise a bou
 
 
 def diverging(
-    source: JointSource, f: Callable[[Draws], np.ndarray], movers: set, size: int, depth: float
+    source: JointSource, f: Callable[[Draws], np.ndarray], inputs: set, size: int, depth: float
 ) -> np.ndarray:
     """Return, for each entry of `f`, a variable in whose tail its mean diverges, or ""."""
     causes = np.full(size, "", object)
-    for name, values, log_mass in source.rays(movers, depth):
+    for name, values, log_mass in source.tail_probes(inputs, depth):
         with np.errstate(all="ignore"):
             x = abs(f(values))
             if x.shape[1] > 1:

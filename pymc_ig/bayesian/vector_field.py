@@ -76,8 +76,8 @@ class Field:
 
         Two probes serve for all, but add noise. If `careful`, scalars and short vectors go alone.
         """
-        movers = self.source.metric_movers | self.quantities.movers
-        blocks = [block for symbol, block in self.source.blocks.items() if symbol in movers]
+        inputs = self.source.metric_inputs | self.quantities.gradient_inputs
+        blocks = [block for symbol, block in self.source.blocks.items() if symbol in inputs]
         careful |= sum(block.stop - block.start for block in blocks) <= 3
         room = _EXACT if self.source.width < 2000 else 3
         self._exact: list[int] = []
@@ -133,7 +133,7 @@ class Field:
             there, moved = source.moved(values, _STEP * z * spread)
             metric = source.metric_after(local, there, moved)
             new = factors if metric is None else self._plan.factorise(metric, _RIDGE)
-            turned = quantities.gradient(there) if moved & quantities.movers else gradient
+            turned = quantities.gradient(there) if moved & quantities.gradient_inputs else gradient
             w, copies = (z / spread)[:, None], slice(None) if i < 0 else i
             solved = factors.solve(w)
             before = self._along(gradient, solved)[:, 0]

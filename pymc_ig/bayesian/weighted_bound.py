@@ -53,7 +53,9 @@ class BoundEstimator:
         self.quantities, self._draws = quantities, draws
         self._rng = np.random.default_rng(rng.integers(2**63))  # apart from every fixed seed
         self._plan: _PilotChoices | None = None
-        if not (source.varying or quantities.movers):  # c is constant, so the two bounds are one
+        if not (
+            source.varying or quantities.gradient_inputs
+        ):  # c is constant, so the two bounds are one
             values, sums = source.draw(1, rng), _Sums(source, quantities)
             sums.add_textbook(source.information(values), quantities.gradient(values))
             textbook = sums.textbook(np.zeros(source.size, bool))
@@ -189,7 +191,9 @@ def _pilot(field: Field, draws: int | None, rng: np.random.Generator) -> _PilotC
     trusted = ~(wild & trial.heavy)
     if (textbook * trusted >= weighted).any():  # the tails can only lower it
         textbook = trial.sums.textbook(known()).value(quantities, trial.sums.gradient)
-        steep = diverging(source, quantities.gradient, quantities.movers, len(quantities.rows), 15)
+        steep = diverging(
+            source, quantities.gradient, quantities.gradient_inputs, len(quantities.rows), 15
+        )
         trusted[quantities.rows[steep != ""]] = False
     textbook[~trusted] = 0
     return _PilotChoices(
@@ -222,7 +226,7 @@ class _Sums:
     def add_textbook(self, information: np.ndarray, gradient: np.ndarray) -> None:
         for mean, x, varies in (
             (self.information, information, self._source.varying),
-            (self.gradient, gradient, self._quantities.movers),
+            (self.gradient, gradient, self._quantities.gradient_inputs),
         ):
             if varies:
                 mean.add(x.T)

@@ -19,7 +19,7 @@ from pymc_ig.numerics.linalg.assembly import flat
 class Targets:
     """Free variables and Deterministics. Their Jacobian has entries at `rows` and `cols`.
 
-    `smooth` marks the elements whose gradient is continuous, and `movers` holds the symbols on
+    `smooth` marks the elements whose gradient is continuous, and `gradient_inputs` the symbols on
     which any gradient depends.
     """
 
@@ -62,7 +62,9 @@ class Targets:
         self.cols = np.concatenate([e.cols for e in self._entries])
         kinked = {derived[i] for i in found.kinked}
         self.smooth = np.repeat([i not in kinked for i in range(len(names))], sizes)
-        self.movers = set().union(*(s.movers for s in self._slopes)) & {v.u for v in joint.random}
+        self.gradient_inputs = set().union(*(s.movers for s in self._slopes)) & {
+            v.u for v in joint.random
+        }
         self.width = max(len(self.rows), *(slopes.width for slopes in self._slopes))
 
     def __call__(self, values: Values) -> np.ndarray:
@@ -71,7 +73,7 @@ class Targets:
 
     def gradient(self, values: Values) -> np.ndarray:
         """Return the Jacobian's entries: (entry, draw), with one column if they do not vary."""
-        n = count(values) if self.movers else 1
+        n = count(values) if self.gradient_inputs else 1
         parts = [
             (flat(slopes(values)) if slopes.movers else entries).values.T
             for slopes, entries in zip(self._slopes, self._entries, strict=True)

@@ -100,9 +100,9 @@ class GaussianConditional(Conditional):
         return self.integrand.put("continuous", self.mean + self.precision.colour(white))
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return self.coloured(rng.standard_normal((n, *self.mean.shape)))
+        return self.from_noise(rng.standard_normal((n, *self.mean.shape)))
 
-    def coloured(self, white: np.ndarray) -> dict[str, np.ndarray]:
+    def from_noise(self, white: np.ndarray) -> dict[str, np.ndarray]:
         """Return the draws, on the user's scale, that come from this white noise."""
         return self._latents(self.centre + self.precision.colour(white))
 

@@ -180,7 +180,7 @@ class PriorPredictive(JointDistribution):
         return bool(found.kinked or found.broken)
 
     @cached_property
-    def metric_movers(self) -> set[Variable]:
+    def metric_inputs(self) -> set[Variable]:
         """The symbols on which M depends."""
         return set().union(*(share.movers for share in self._smooth))
 
@@ -235,7 +235,7 @@ class PriorPredictive(JointDistribution):
             self._targets[names] = Targets(self, names, self._few)
         return self._targets[names]
 
-    def rays(self, movers: set[Variable], depth: float) -> Iterator[TailProbe]:
+    def tail_probes(self, movers: set[Variable], depth: float) -> Iterator[TailProbe]:
         """Yield pairs of points in each tail of the priors behind `movers`."""
         return rays(self, self._point, self.centre, self.spread, movers, depth)
 
