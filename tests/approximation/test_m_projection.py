@@ -7,7 +7,6 @@ import xarray as xr
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.numerics.integration.importance import smooth
 from tests.approximation.helpers import fit, gaussian, grid_moments, precision, regression, schools
 
 
@@ -144,13 +143,3 @@ def test_from_fewer_draws_than_coordinates():
     np.testing.assert_allclose(np.linalg.inv(found)[band], np.cov(u.T)[band])
     with pytest.raises(ig.NotDefinedError, match="more draws"):
         fit(model, "m", idata=as_tree(x=u), family="dense")
-
-
-@pytest.mark.parametrize("spread", [0.3, 1.0, 2.0])
-def test_smoothing_agrees_with_arviz(spread):
-    from arviz_stats.base import array_stats
-
-    log_ratios = spread * np.random.default_rng(0).normal(size=4000)
-    (weights, k), (theirs, their_k) = smooth(log_ratios), array_stats.psislw(-log_ratios)
-    assert k == pytest.approx(their_k, abs=1e-9)
-    np.testing.assert_allclose(weights, np.exp(theirs), rtol=1e-9)

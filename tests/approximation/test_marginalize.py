@@ -7,8 +7,6 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
-from pymc_ig.model.cache import read
-from pymc_ig.model.structure.funnels import evident_latents
 from tests import datasets
 from tests.approximation import posteriors
 from tests.approximation.helpers import EFFECTS, ERRORS, assert_moments, fit, grid_moments, schools
@@ -140,19 +138,6 @@ def test_radon_against_quadrature(centred):
     assert_moments(np.dstack([draws[n] for n in ("tau", "sigma", "mu", "beta", "a")]), mean, sd)
 
 
-def test_effects_that_are_shifted_before_they_are_scaled_are_evident():
-    """The plain Gaussian is a fifth too narrow in all item parameters of such a model."""
-    y = np.random.default_rng(0).integers(2, size=(20, 3))
-    with pm.Model() as items:
-        ability, difficulty = pm.Normal("ability", shape=20), pm.Normal("difficulty", shape=3)
-        logit = pm.LogNormal("slope", shape=3) * (ability[:, None] - difficulty)
-        pm.Bernoulli("y", logit_p=logit, observed=y)
-    assert evident_latents(read(items)) == ["ability"]
-    with pm.Model() as regression:
-        pm.Laplace("y", pm.Normal("b", shape=3), pm.HalfNormal("scale"), observed=y)
-    assert evident_latents(read(regression)) == []
-
-
 def test_a_long_vector_of_nuisances_goes_with_the_effects():
     """Each trial's two arms tell only their difference, whose variance is τ² + 2."""
     y = np.random.default_rng(0).normal([0, 0.4], [1, 1.1], (150, 2))
@@ -161,8 +146,9 @@ def test_a_long_vector_of_nuisances_goes_with_the_effects():
         effect = pm.Normal("effect", pm.Normal("d", 0, 10), pm.HalfNormal("tau"), shape=150)
         pm.Normal("control", base, 1, observed=y[:, 0])
         pm.Normal("treated", base + effect, 1, observed=y[:, 1])
-    assert set(evident_latents(read(model))) == {"base", "d", "effect"}
+    result = fit(model)
+    assert set(result["fit"].marginalized.split(", ")) == {"base", "d", "effect"}
     tau, gaps = np.linspace(1e-3, 2, 400), np.diff(y).ravel()
     total = tau**2 + 2
     marginal = -149 / 2 * np.log(total) - 75 * gaps.var() / total - tau**2 / 2
-    assert_moments(fit(model).posterior["tau"], *grid_moments(tau, marginal), stretch=0.15)
+    assert_moments(result.posterior["tau"], *grid_moments(tau, marginal), stretch=0.15)

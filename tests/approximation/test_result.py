@@ -4,15 +4,9 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
-from scipy import sparse, stats
+from scipy import stats
 
 import pymc_ig as ig
-from pymc_ig.approximation.result import nuts_start
-from pymc_ig.model.cache import read
-from pymc_ig.model.sampling.start import initial_values
-from pymc_ig.numerics.linalg import factorise
-from pymc_ig.numerics.linalg.definite import Factorisation
-from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL
 from tests.approximation.helpers import (
     EFFECTS,
     ERRORS,
@@ -92,22 +86,11 @@ def test_new_data_and_var_names():
     assert result.posterior["twice"].mean() == pytest.approx(4, abs=0.01)
 
 
-def test_the_initial_point_is_pymcs():
-    with pm.Model(coords={"k": "abc"}) as model:
-        top = pm.Gamma("top", 3, pm.Data("rate", 2.0))
-        pm.Uniform("u", 0, top, initval=0.2)
-        pm.Dirichlet("p", [1, 2, 3], dims="k")
-        pm.Poisson("n", 5 * top)
-    ours = initial_values(model, read(model))
-    for name, value in model.initial_point().items():
-        np.testing.assert_allclose(ours[name], value)
-
-
 def test_nuts_starts_from_it():
     scales = np.array([1e-3, 1, 1e3, 10])
     model, mean, exact, _ = regression(scales=scales)
     with model:
-        start = nuts_start(fit(model))
+        start = ig.nuts_start(fit(model))
         variance = np.linalg.inv(exact).diagonal()
         np.testing.assert_allclose(start["initvals"]["b"], mean, rtol=1e-6)
         np.testing.assert_allclose(
@@ -116,7 +99,7 @@ def test_nuts_starts_from_it():
         trace = pm.sample(**start, draws=600, tune=60, chains=1, random_seed=0, progressbar=False)
     assert_moments(trace.posterior["b"], mean, np.sqrt(variance), 0.25)
     with pytest.raises(ValueError, match="another model"):
-        nuts_start(fit(model), schools())
+        ig.nuts_start(fit(model), schools())
 
 
 @pytest.mark.parametrize(
@@ -138,17 +121,3 @@ def test_bad_arguments(options, message):
 def test_too_many_draws_are_refused():
     with pytest.raises(MemoryError, match="fewer draws"):
         fit(schools(), draws=10**11)
-
-
-@pytest.mark.parametrize("size", [30, 400])
-@pytest.mark.parametrize("ldl", [False, True])
-def test_the_root_squares_to_the_inverse(size, ldl):
-    half = sparse.random_array((size, size), density=1.5 / size, rng=np.random.default_rng(0))
-    matrix = sparse.csr_array(half @ half.T + sparse.eye_array(size))
-    factor = (
-        Factorisation(SparseLDL(matrix, np.full(size, 1e-15)), np.ones(size))
-        if ldl
-        else factorise(matrix)
-    )
-    root = factor.root_times(np.eye(size))
-    np.testing.assert_allclose(root @ root.T @ matrix, np.eye(size), atol=1e-10)

@@ -12,7 +12,6 @@ import xarray as xr
 from scipy import stats
 
 import pymc_ig as ig
-from pymc_ig.comparison.compare import TEXT
 from tests import datasets
 from tests.comparison import cases
 from tests.comparison.cases import fit, row, table, tree
@@ -174,7 +173,7 @@ def test_sleepstudy_has_its_published_bic():
 
 def test_every_empty_cell_has_a_reason():
     found = mixed()
-    for name, cells in found.drop(columns=list(TEXT)).iterrows():
+    for name, cells in found.select_dtypes("number").iterrows():
         assert set(cells.index[cells.isna()]) == set(found.attrs["reasons"][name])
     assert found.index[-1] == "joint" and "single term" in found.loc["joint", "notes"]
     assert list(json.loads(json.dumps(found.attrs))["columns"]) == list(found)

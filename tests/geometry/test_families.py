@@ -5,8 +5,8 @@ from scipy import integrate
 
 import pymc_ig as ig
 from pymc_ig import geometry as g
-from pymc_ig.engine.program import evaluate
 from tests.geometry.members import MAKERS, members
+from tests.peers import PYTHON
 
 every = pytest.mark.parametrize("name", MAKERS)
 CHARTS = {"natural": "potential", "expectation": "dual_potential"}
@@ -101,7 +101,7 @@ def test_round_trip_through_pymc(name):
     simple = {"MvNormal": [0.3, -1, 2], "Dirichlet": [0.1, 0.2, 0.3, 0.4]}
     discrete = name in ("Bernoulli", "Categorical", "Poisson", "discrete mixture")
     x = np.array(simple.get(name, 1 if discrete else 0.3))
-    np.testing.assert_allclose(evaluate([pm.logp(rv, x)])[0], member.logp(x), 1e-9)
+    np.testing.assert_allclose(pm.logp(rv, x).eval(mode=PYTHON), member.logp(x), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["Bernoulli", "Poisson", "Exponential", "Gamma", "Beta", "Normal"])

@@ -4,11 +4,8 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 
 import pymc_ig as ig
-from pymc_ig.numerics.linalg.gram import Gram
-from pymc_ig.numerics.linalg.schur_complement import complement
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3)) + 0.5
@@ -75,16 +72,6 @@ def test_the_unconstrained_space_takes_the_users_names():
     whole = ig.fisher_information(regression(), AT, space="unconstrained")
     assert whole.marginal("sigma").labels == ["sigma_log__"]
     assert_allclose(variances(whole.marginal("sigma")), 0.8**2 / 80)
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_complement_of_a_singular_sparse_matrix(seed):
-    rng, size = np.random.default_rng(seed), 400
-    n = [3, 150, 250][seed % 3]
-    root = sparse.random_array((300, size), density=[0.004, 0.02][seed % 2], rng=rng).sign()
-    matrix = sparse.csr_array(root.T @ root)
-    found = complement(Gram([], matrix), n, np.zeros(size, bool))
-    assert_allclose(found.toarray(), schur(matrix.toarray(), np.arange(n)), atol=1e-7)
 
 
 def groups(names, counts=3):

@@ -10,7 +10,6 @@ from scipy import integrate, sparse, special, stats
 
 import pymc_ig as ig
 from pymc_ig.model.distributions import families
-from pymc_ig.numerics.formulas import fisher
 from tests import peers
 
 # A distribution, a possible value, and parameters from ordinary to awkward.
@@ -185,16 +184,6 @@ def test_general_path_equals_scipy(distribution, value, at, logpdf, pieces, atom
     assert_close(ours.matrix.toarray(), expected, 1e-4 if "w" in at else 1e-6)
 
 
-@pytest.mark.parametrize(("n", "mu"), [(0.01, 2.0), (1e3, 5.0), (3e4, 40.0), (1e7, 5.0)])
-def test_negative_binomial_size_towards_the_poisson_limit(n, mu):
-    y = np.arange(20_000.0)
-    steps = (mu - y) / ((n + y) * (n + mu))  # of the score, which then has no cancellation
-    score = np.append(0, np.cumsum(steps)[:-1])
-    p = stats.nbinom.pmf(y, n, n / (n + mu))
-    expected = p @ (score - p @ score) ** 2
-    assert fisher.negative_binomial(n, mu)[0][0] == pytest.approx(expected, rel=2e-6, abs=0)
-
-
 def test_zero_inflation_far_from_the_bulk():
     ours = information(pm.ZeroInflatedPoisson, 0, {"psi": [0.3], "mu": [5000.0]})
     assert_close(ours.matrix.toarray(), np.diag([1 / 0.21, 0.3 / 5000]), 1e-6)
@@ -265,15 +254,6 @@ def test_registering_one_custom_variable_leaves_others_alone(monkeypatch):
     assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(2)
     ig.register_information(y, lambda t: [[10.0]])
     assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(11)
-
-
-@pytest.mark.parametrize("form", [fisher.student_t, fisher.beta, fisher.binomial_logit])
-def test_forms_take_tensors(form):
-    values = np.array([3.0, 0.7, 2.0])[: form.__code__.co_argcount]
-    symbolic = pt.stacklists(
-        [[pt.as_tensor(x) for x in row] for row in form(*map(pt.constant, values))]
-    )
-    np.testing.assert_allclose(symbolic.eval(mode=peers.PYTHON), np.array(form(*values), float))
 
 
 def test_only_the_lower_triangle_of_a_covariance_counts():

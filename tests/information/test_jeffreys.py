@@ -3,15 +3,16 @@ import warnings
 import cloudpickle
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions.transforms import ZeroSumTransform, ordered
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import clone_replace
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.engine.derivatives.reverse import grad
-from pymc_ig.engine.program import evaluate
-from pymc_ig.model.cache import read
 
 RNG = np.random.default_rng(0)
 X = np.c_[np.ones(30), RNG.normal(size=(30, 2))]
@@ -41,16 +42,17 @@ def logistic(X, y):
 
 
 def term(model, at, gradient=False):
-    reading = read(model)
-    point = reading.data | {
-        v.x: np.asarray(at[v.name], float) for v in reading.free if v.name in at
+    """Evaluate the Potential, or its gradient, with PyMC and PyTensor alone."""
+    inputs = {
+        rv.name: pt.tensor(shape=np.shape(at[rv.name])) for rv in model.free_RVs if rv.name in at
     }
-    logp = reading.factors["jeffreys"].logp
-    if gradient:
-        named = [v for v in reading.free if v.name in at]
-        values = evaluate(grad([logp], [v.x for v in named]), point)
-        return {v.name: x for v, x in zip(named, values, strict=True)}
-    return evaluate([logp], point)[0]
+    values = {model[name]: model[name].type.filter_variable(x) for name, x in inputs.items()}
+    logp = rewrite_pregrad(clone_replace(model["jeffreys"], values).sum())
+    symbols = list(inputs.values())
+    outputs = pytensor.grad(logp, symbols, disconnected_inputs="ignore") if gradient else logp
+    function = pytensor.function(symbols, outputs, mode=Mode("py", None), on_unused_input="ignore")
+    result = function(*(np.asarray(at[name], float) for name in inputs))
+    return dict(zip(inputs, result, strict=True)) if gradient else result
 
 
 def predictor():

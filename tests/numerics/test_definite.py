@@ -1,5 +1,6 @@
 """`factorise` against dense NumPy, through each solver."""
 
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,7 +11,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from pymc_ig.numerics.linalg import arrays, factorise, factorise_semidefinite
+from pymc_ig.numerics.linalg.definite import Factorisation
 from pymc_ig.numerics.linalg.solvers import choose
+from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL
 
 
 def banded(n, *bands):
@@ -150,3 +153,23 @@ factorise(chain).inverse_diagonal()
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code, *sys.modules["pymc_ig"].__path__], check=True)
+
+
+@pytest.mark.parametrize("size", [30, 400])
+@pytest.mark.parametrize("ldl", [False, True])
+def test_the_root_squares_to_the_inverse(size, ldl):
+    half = sparse.random_array((size, size), density=1.5 / size, rng=np.random.default_rng(0))
+    matrix = sparse.csr_array(half @ half.T + sparse.eye_array(size))
+    factor = (
+        Factorisation(SparseLDL(matrix, np.full(size, 1e-15)), np.ones(size))
+        if ldl
+        else factorise(matrix)
+    )
+    root = factor.root_times(np.eye(size))
+    np.testing.assert_allclose(root @ root.T @ matrix, np.eye(size), atol=1e-10)
+
+
+def test_a_sparse_factor_pickles():
+    matrix = sparse.diags_array([-1.0, 3.0, -1.0], offsets=[-1, 0, 1], shape=(9, 9), format="csr")
+    twin = pickle.loads(pickle.dumps(SparseLDL(matrix, np.full(9, 1e-12))))
+    np.testing.assert_allclose(twin.solve(matrix.toarray()), np.eye(9), atol=1e-12)

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from pymc_ig.numerics.linalg import factorise_semidefinite
+from pymc_ig.numerics.linalg.gram import Gram
+from pymc_ig.numerics.linalg.schur_complement import complement
 from pymc_ig.numerics.linalg.solvers import choose
 
 
@@ -229,3 +231,16 @@ def test_condition_and_rounding():
     A = np.array([[1, 1 - 1e-9], [1 - 1e-9, 1]])
     assert_allclose(factorise_semidefinite(A).condition, 5e8, rtol=1e-5)
     assert factorise_semidefinite(A, rounding=1e-8).rank == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_complement_of_a_singular_sparse_matrix(seed):
+    rng, size = np.random.default_rng(seed), 400
+    n = [3, 150, 250][seed % 3]
+    root = sparse.random_array((300, size), density=[0.004, 0.02][seed % 2], rng=rng).sign()
+    matrix = sparse.csr_array(root.T @ root)
+    found = complement(Gram([], matrix), n, np.zeros(size, bool))
+    dense = matrix.toarray()
+    rest = np.linalg.pinv(dense[n:, n:], rtol=1e-10, hermitian=True)
+    expected = dense[:n, :n] - dense[:n, n:] @ rest @ dense[n:, :n]
+    np.testing.assert_allclose(found.toarray(), expected, atol=1e-7)

@@ -6,8 +6,6 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from pymc_ig.diagnostics.storage import write_group
-
 SCHOOLS = ["Choate", "Deerfield", "Exeter"]
 
 
@@ -37,7 +35,10 @@ def diagnosed(draws=60, **variables):
     columns = {str(s): statistics.sel(statistic=s, drop=True) for s in statistics.statistic.values}
     mean, mse = columns["posterior_mean"], columns["posterior_mse"]
     idata = xr.DataTree.from_dict({"posterior": noise * np.sqrt(mse) + mean})
-    write_group(idata, columns | {"verdict": verdict, "reason": reason})
+    columns |= {"verdict": verdict, "reason": reason}
+    idata["information"] = xr.DataTree.from_dict(
+        {"/": xr.Dataset(attrs={"format_version": 1})} | columns
+    )
     return idata
 
 

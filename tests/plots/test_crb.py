@@ -8,9 +8,10 @@ from arviz_base.labels import MapLabeller
 from numpy.testing import assert_allclose
 
 from pymc_ig import plot_crb
-from pymc_ig.diagnostics.storage import VERDICTS
 from tests.plots import drawn
 from tests.plots.synthetic import crowd, diagnosed, schools, variable
+
+VERDICTS = ("ok", "non_gaussian", "mismatch", "too_narrow", "unchecked")
 
 LABELS = ["mu", "tau", "theta[Choate]", "theta[Deerfield]", "theta[Exeter]", "k"]
 

@@ -12,10 +12,9 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from scipy import sparse, stats
+from scipy import stats
 
 import pymc_ig as ig
-from pymc_ig.numerics.linalg.solvers.ldl import SparseLDL
 
 SEED = {"random_seed": 0}
 TOP = {"mu": 0.0, "tau": 1.0, "b": 1.0, "s": 1.0}
@@ -144,12 +143,6 @@ def test_long_chain_of_operations():
     twin = pickle.loads(pickle.dumps(ig.factor_graph(model)))
     right = stats.norm.logpdf([0.001, 0.001]).sum()
     assert twin.markov_blanket("mu").logp({"mu": 0.001}) == pytest.approx(right)
-
-
-def test_sparse_factor():
-    matrix = sparse.diags_array([-1.0, 3.0, -1.0], offsets=[-1, 0, 1], shape=(9, 9), format="csr")
-    twin = pickle.loads(pickle.dumps(SparseLDL(matrix, np.full(9, 1e-12))))
-    np.testing.assert_allclose(twin.solve(matrix.toarray()), np.eye(9), atol=1e-12)
 
 
 def test_pickle_of_a_bound_names_no_private_module():

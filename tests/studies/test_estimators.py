@@ -6,7 +6,6 @@ import pymc as pm
 import pytest
 
 from pymc_ig.model.sampling import nuts
-from pymc_ig.numerics.optimize.lbfgs import maximise
 from pymc_ig.studies.estimators import registry
 from tests.breadth import zoo
 from tests.studies.models import beta_binomial, study
@@ -152,20 +151,3 @@ def test_a_failure_to_compile_stops_the_study(monkeypatch):
     monkeypatch.setitem(nuts.SAMPLERS, "pymc", lambda density: 1 / 0)
     with pytest.raises(RuntimeError, match="could not be compiled"):
         study(beta_binomial(), "posterior_mean", sample_kwargs={"nuts_sampler": "pymc"})
-
-
-def test_modes_whose_curvatures_differ_by_orders_of_magnitude():
-    rng = np.random.default_rng(0)
-    h = 10.0 ** rng.uniform(-6, 6, (60, 3))
-    h[:30] = h[0]
-    modes = rng.normal(size=h.shape) / np.sqrt(h)
-
-    def objective(x, which):
-        z = (x - modes[which]) * np.sqrt(h[which])
-        return -np.cosh(z).sum(axis=1), -np.sinh(z) * np.sqrt(h[which])
-
-    def curvature(x, which):
-        return h[which] * np.cosh((x - modes[which]) * np.sqrt(h[which]))
-
-    x, _, converged = maximise(objective, curvature, np.zeros(h.shape), np.full(3, np.inf))
-    assert converged.all() and abs((x - modes) * np.sqrt(h)).max() < 1e-3

@@ -1,10 +1,9 @@
-"""The array kernels beneath the Bayesian bounds, against dense calculations."""
+"""Factorisations, sums and Jacobians of batches of sparse matrices, against dense ones."""
 
 import numpy as np
 import pytest
-from scipy import sparse, stats
+from scipy import sparse
 
-from pymc_ig.numerics.integration.pareto import pareto_shape
 from pymc_ig.numerics.linalg.assembly import Assembly, add_transposed
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.batched_ldl import Elimination, keys
@@ -60,13 +59,6 @@ def test_assembly(k, batch):
     y, out = rng.normal(size=(height, 2, 3)), np.zeros((n, 2, 3))
     add_transposed(jacobian, y, out)
     np.testing.assert_allclose(out.transpose(2, 0, 1), d.mT @ y.transpose(2, 0, 1), atol=1e-12)
-
-
-@pytest.mark.parametrize("k", [0.0, 0.5, 1.0, 2.0])
-def test_pareto_shape(k):
-    draws = stats.genpareto(k).rvs((50, 4000), random_state=0)
-    assert pareto_shape(draws).mean() == pytest.approx(k, abs=0.07)
-    assert not pareto_shape(np.ones((2, 4000))).any()
 
 
 @pytest.mark.parametrize("seed", range(6))

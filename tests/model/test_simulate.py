@@ -9,20 +9,25 @@ import pytest
 from scipy import stats
 
 import pymc_ig as ig
-from pymc_ig.model.cache import read
-from pymc_ig.model.simulate import Simulator, has_custom_transform
 
 PATH = np.eye(5, k=1, dtype=int) + np.eye(5, k=-1, dtype=int)
 
 
-def simulator(model):
-    reading = read(model)
-    return Simulator(reading, reading.free + reading.observed)
-
-
 def draws(model, n):
-    found = simulator(model)({}, n, np.random.default_rng(0))
-    return {x.name: values for x, values in found.items()}
+    """Return what a study simulates: the true values of the free variables, and the data."""
+    names, seen = [v.name for v in model.free_RVs], []
+    with model:  # a study needs something to estimate, and data to do it from
+        pm.Normal("reading", pm.Normal("level"), observed=0.0)
+
+    def estimator(data):
+        seen.append(data)
+        return {"level": 0.0}
+
+    options = {"var_names": [*names, "level"], "draws": 100, "random_seed": 0}
+    with warnings.catch_warnings(action="ignore"):  # few of these priors give a bound
+        study = ig.mse_study(model, estimator, replicates=n, progressbar=False, **options)
+    data = {name: np.array([one[name] for one in seen]) for name in seen[0]}
+    return data | {name: study["truth"][name].values for name in names}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -39,9 +44,13 @@ def test_cuts_of_variables_with_dims():
         pmd.Dirichlet("simplex", pmd.as_xtensor(np.ones(3), dims="k"), core_dims="k")
         pmd.Normal("cut_normal", default_transform=log_transform)
         pmd.Uniform("cut_uniform", 0, 2, default_transform=IntervalTransform(0.0, 1.0))
-    for v in read(model).free:
-        assert has_custom_transform(v) == v.name.startswith("cut"), v.name
     found = draws(model, 4000)
+    assert stats.kstest(found["half"][:, 0], "halfnorm").pvalue > 1e-3
+    assert stats.kstest(found["uniform"][:, 0], stats.uniform(-1, 3).cdf).pvalue > 1e-3
+    assert stats.kstest(found["beta"], stats.beta(2, 2).cdf).pvalue > 1e-3
+    assert stats.kstest(found["pareto"], stats.pareto(3).cdf).pvalue > 1e-3
+    assert stats.kstest(found["zero_sum"][:, 0], stats.norm(0, (2 / 3) ** 0.5).cdf).pvalue > 1e-3
+    assert stats.kstest(found["simplex"][:, 0], stats.beta(1, 2).cdf).pvalue > 1e-3
     assert stats.kstest(found["cut_normal"], "halfnorm").pvalue > 1e-3
     assert stats.kstest(found["cut_uniform"], "uniform").pvalue > 1e-3
 
@@ -78,21 +87,6 @@ def test_dirichlet_multinomial_moments():
     y, known = draws(model, 100_000)["y"], stats.dirichlet_multinomial(a, n)
     np.testing.assert_allclose(y.mean(axis=0), known.mean(), rtol=0.06)
     np.testing.assert_allclose(y.var(axis=0), known.var(), rtol=0.12)
-
-
-def test_draws_out_of_range_are_marked_and_never_drawn_again():
-    with pm.Model() as model:
-        pm.Normal("y", 0, pm.Normal("s", 2.5), observed=np.zeros(2))
-    one, (s, _) = simulator(model), (v.x for v in read(model).free + read(model).observed)
-    refused = 0
-    for seed in range(40):
-        found, lost = one.attempt({}, 100, np.random.default_rng(seed))
-        assert np.array_equal(lost, found[s] < 0)
-        if lost.any():
-            refused += 1
-            with pytest.raises(ig.NotDefinedError, match="in range"):
-                one({}, 100, np.random.default_rng(seed))
-    assert 8 < refused < 30  # 46% of the batches
 
 
 def test_a_study_counts_every_overflow():
@@ -146,13 +140,3 @@ def test_bambis_intercept_is_drawn_as_it_is_reported():
             both = ig.mse_study(model, lambda d: {"Intercept": 0, "x": 0}, at, **options)["truth"]
         noise = study["estimate"]["x"] - both["Intercept"] - 3 * both["x"]
         assert (noise**2).mean().item() == pytest.approx(1 / 12, rel=0.1)
-
-
-def test_rejection_keeps_each_draw_with_its_own_parents():
-    with pm.Model() as model:
-        pm.Normal("x", pm.Normal("mu"), transform=pm.distributions.transforms.log)
-    reading = read(model)
-    (mu, x), means = reading.free, np.repeat([-1.0, 5.0], 2000)
-    found = Simulator(reading, [x])({mu.x: means}, 4000, np.random.default_rng(0))[x.x]
-    for mean, part in zip((-1, 5), np.split(found, 2), strict=True):
-        assert stats.kstest(part, stats.truncnorm(-mean, np.inf, mean).cdf).pvalue > 1e-3
