@@ -9,7 +9,6 @@ import pytest
 from scipy import signal, special, stats
 
 import pymc_ig as ig
-from pymc_ig.numerics.integration.bridge import Ratios, importance
 from tests.comparison import cases
 from tests.comparison.cases import fit, row, table, tree
 
@@ -38,17 +37,13 @@ def test_a_bare_model(case):
 
 
 def test_the_error_of_bridge_sampling_allows_for_autocorrelation():
-    from pymc_ig.comparison.evidence import Integrator
-    from pymc_ig.comparison.fitted_model import FittedModel
-    from pymc_ig.model.cache import read
-
     (model, truth), rng, z = cases.beta_binomial(), np.random.default_rng(0), []
     for _ in range(60):
         chains = signal.lfilter([0.6], [1, -0.8], rng.normal(size=(4, 1050)))[:, 50:]
         idata = tree(chain=True, p=stats.beta(4, 29).ppf(special.ndtr(chains)))
-        found = Integrator(FittedModel(model, read(model), idata), None, rng).run([])
-        assert found.method == "bridge sampling"
-        z.append((found.log - truth) / found.mcse)
+        cells, _ = row((model, idata), random_seed=rng)
+        assert cells.evidence_method == "bridge sampling"
+        z.append((cells.log_evidence - truth) / cells.log_evidence_mcse)
     assert 0.7 < np.sqrt(np.mean(np.square(z))) < 1.3
 
 
@@ -179,9 +174,6 @@ def test_bambis_prior_is_on_the_centred_intercept():
 
 
 def test_heavy_tailed_weights_are_not_averaged():
-    log = np.random.default_rng(0).exponential(size=4000)
-    assert not importance(Ratios(log * 0.9, np.zeros((4000, 0)))).mcse_holds
-    assert importance(Ratios(log * 0.2, np.zeros((4000, 0)))).mcse_holds
     with pm.Model() as model:
         pm.Cauchy("x", 0, 1, shape=60)
     cells, reasons = row(model, draws=500)

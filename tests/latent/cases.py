@@ -3,10 +3,19 @@
 import numpy as np
 import pymc as pm
 
+import pymc_ig as ig
+
 
 def se(information):
     """Return the standard errors, flattened in the order of the variables."""
     return np.sqrt(np.hstack([x.to_numpy().ravel() for x in information.crb().variance.values()]))
+
+
+def latent_draws(model, at, names, n):
+    """Return joint draws of the latents, given the data and these values of the rest."""
+    options = {"draws": n, "resample": False, "random_seed": 0}
+    fit = ig.fit(pm.do(model, at), marginalize=names, **options)
+    return {name: x.values[0] for name, x in fit.posterior.data_vars.items()}
 
 
 def slopes(function, theta, h=1e-5):

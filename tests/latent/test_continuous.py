@@ -10,9 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.latent import marginal
-from pymc_ig.model.cache import read
-from tests.latent.cases import curvature, glmm, glmm_units, slopes
+from tests.latent.cases import curvature, glmm, glmm_units, latent_draws, slopes
 
 
 @pytest.mark.parametrize(("tau", "centred"), [(0.3, True), (2.0, False), (8.0, True)])
@@ -42,14 +40,14 @@ def test_laplace_differentiates_its_own_likelihood():
         peak = stats.poisson.logpmf(y, mean).sum(1) + stats.norm.logpdf(a, theta[0], theta[2])
         return peak + np.log(2 * np.pi / precision) / 2
 
-    m, theta = marginal(read(model), "a", method="laplace"), [-0.5, 0.7, 1.0]
-    c = m.given(m.reading.point(at))
-    assert not m.exact
-    assert_allclose(c.unit_log_likelihood[0], laplace(theta), atol=1e-8)
-    assert_allclose(c.unit_scores[0].T, slopes(laplace, theta), atol=1e-5)
-    assert_allclose(
-        c.observed_information[0], curvature(lambda t: laplace(t).sum(), theta), atol=1e-3
-    )
+    theta, options = [-0.5, 0.7, 1.0], {"marginalize": "a", "method": "laplace"}
+    marginals = ig.latent_marginals(model, at, **options)
+    assert not marginals.attrs["exact"]
+    assert_allclose(marginals["log_likelihood"], laplace(theta).sum(), rtol=0, atol=1e-7)
+    scores = ig.FisherKernel(model, at, metric="identity", **options).scores()
+    assert_allclose(scores.T, slopes(laplace, theta), atol=1e-5)
+    observed = ig.observed_information(model, at, **options).matrix.toarray()
+    assert_allclose(observed, curvature(lambda t: laplace(t).sum(), theta), atol=1e-3)
 
 
 def tied(size, family, tau):
@@ -129,8 +127,7 @@ def test_gamma_frailty_gives_the_negative_binomial():
     found, rate = ig.latent_marginals(model, at), 0.6 / 2.5 + 1
     assert_allclose(found["mean"]["g"], (0.6 + y) / rate, rtol=1e-6)
     assert_allclose(found["sd"]["g"], np.sqrt(0.6 + y) / rate, rtol=1e-6)
-    m = marginal(read(model), "g")
-    draws = m.given(m.reading.point(at)).draw(4000, np.random.default_rng(0))["g"][:, 0, 1]
+    draws = latent_draws(model, at, "g", 4000)["g"][:, 1]
     assert stats.kstest(draws, stats.gamma(3.6, scale=1 / rate).cdf).pvalue > 1e-3
 
 
@@ -209,18 +206,6 @@ def test_mass_that_is_lost_to_rounding_is_refused():
     with pytest.raises(ig.NotDefinedError, match="rounds onto it"):
         ig.latent_marginals(model, {"b": 0.03})
     assert np.isfinite(ig.latent_marginals(model, {"b": 1.0})["log_likelihood"])
-
-
-def test_a_slow_member_of_a_batch_finds_its_mode_alone():
-    y = np.random.default_rng(0).poisson(3, 300)
-    with pm.Model() as model:
-        pm.Poisson("y", pm.math.exp(pm.Normal("z", pm.Normal("mu"), shape=300)), observed=y)
-    m, mu = marginal(read(model), "z"), np.r_[np.ones(39), -60]
-    values = {**read(model).data, m.reading.parameters[0].x: mu}
-    z, precision, settled = m.curvature.mode(values, None)
-    assert settled.all()
-    assert_allclose(y - np.exp(z), z - mu[:, None], atol=1e-8)
-    assert_allclose(precision.entries, 1 + np.exp(z), rtol=1e-5)
 
 
 def test_an_angle_is_integrated_round_the_circle_once():

@@ -10,9 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.latent import marginal
-from pymc_ig.model.cache import read
-from tests.latent.cases import curvature, ising, slopes
+from tests.latent.cases import curvature, ising, latent_draws, slopes
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -46,9 +44,8 @@ def test_random_graphs_against_enumeration(seed):
     info = ig.observed_information(model, {"t": theta}, names, potentials=roles)
     exact = curvature(lambda t: special.logsumexp(joint(t)), theta)
     assert_allclose(info.matrix.toarray(), exact, atol=1e-5)
-    m = marginal(read(model), names, roles)
-    draws = m.given(m.reading.point({"t": theta})).draw(20_000, rng)
-    cells = np.ravel_multi_index([draws[name][:, 0] for name in names], sizes)
+    draws = latent_draws(model, {"t": theta}, names, 20_000)
+    cells = np.ravel_multi_index([draws[name] for name in names], sizes)
     assert_allclose(np.bincount(cells, minlength=len(p)) / 20_000, p, atol=0.012)
     assert (p[cells] > 0).all()
 

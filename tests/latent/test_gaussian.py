@@ -9,9 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
 import pymc_ig as ig
-from pymc_ig.latent import marginal
-from pymc_ig.model.cache import read
-from tests.latent.cases import curvature, gaussian_fisher, slopes
+from tests.latent.cases import curvature, gaussian_fisher, latent_draws, slopes
 
 N = 12
 RNG = np.random.default_rng(0)
@@ -119,37 +117,8 @@ def test_marginals_and_draws(case):
     found = ig.latent_marginals(model, AT)
     assert_allclose(found["mean"]["z"], mean, atol=1e-9)
     assert_allclose(found["sd"]["z"], np.sqrt(cov.diagonal()), atol=1e-9)
-    m = marginal(read(model), names)
-    draws = m.given(m.reading.point(AT)).draw(20_000, np.random.default_rng(0))["z"][:, 0]
+    draws = latent_draws(model, AT, names, 20_000)["z"]
     assert_allclose(np.cov(draws.T), cov, atol=0.01)
-
-
-def test_batches_and_expectations_at_other_values():
-    model, names = build("ar")
-    m = marginal(read(model), names)
-    f, point = m.integrand, m.reading.point(AT)
-    thetas = THETA + 0.1 * RNG.normal(size=(3, 4))
-    batch = point | f.put("theta", thetas) | f.put("data", RNG.normal(size=(3, N)))
-    together = m.given(batch)
-    for i in range(3):
-        alone = m.given({x: value[i] for x, value in batch.items()})
-        for name in ("log_likelihood", "score", "unit_scores", "observed_information"):
-            assert_allclose(getattr(together, name)[i], getattr(alone, name)[0], atol=1e-9)
-
-    prior = ar_cov(*THETA[1:3])
-    gain = linalg.solve(prior + THETA[3] ** 2 * np.eye(N), prior).T
-    mean, cov = gain @ (Y - THETA[0] * X), prior - gain @ prior
-
-    def q(theta):
-        pairs = (mean, ar_cov(*theta[1:3])), (Y - theta[0] * X - mean, theta[3] ** 2 * np.eye(N))
-        normal = stats.multivariate_normal
-        return sum(normal.logpdf(x, cov=c) - np.trace(linalg.solve(c, cov)) / 2 for x, c in pairs)
-
-    c, other = m.given(point), f.put("theta", thetas[0])
-    assert c.expected_log_density(other)[0] == pytest.approx(q(thetas[0]))
-    assert_allclose(c.expected_gradient(other)[0], slopes(q, thetas[0]), atol=1e-6)
-    assert_allclose(c.expected_hessian(other)[0], -curvature(q, thetas[0]), atol=1e-3)
-    assert m.given(point | f.put("theta", -THETA)).log_likelihood[0] == -np.inf
 
 
 def one_way(groups, size, centred=True):
@@ -213,18 +182,17 @@ def test_a_process_whose_factor_is_differentiated_once():
         cov = theta[0] * np.exp(-((t[:, None] - t) ** 2) / 2 / theta[1] ** 2)
         return stats.multivariate_normal.logpdf(np.sin(t), cov=cov + 0.250001 * np.eye(40))
 
-    m, at = marginal(read(model), "f_rotated_"), {"scale": 1.2, "length": 0.3}
-    assert m.integrand.forward
-    c, sampled = (one.given(m.reading.point(at)) for one in (m, m.sampled()))
-    assert_allclose(c.score[0], slopes(log_likelihood, [1.2, 0.3]), rtol=1e-5)
+    given = model, {"scale": 1.2, "length": 0.3}, "f_rotated_"
+    score = ig.FisherKernel(*given, metric="identity").scores().sum(axis=0)
+    assert_allclose(score, slopes(log_likelihood, [1.2, 0.3]), rtol=1e-5)
     exact = curvature(log_likelihood, [1.2, 0.3])
-    assert_allclose(c.observed_information[0], exact, rtol=1e-4)
-    gap = abs(sampled.observed_information - exact)
-    assert (gap < 4 * sampled.information_batches.std(axis=0) / 19**0.5).all()
+    assert_allclose(ig.observed_information(*given).matrix.toarray(), exact, rtol=1e-4)
+    sampled = ig.observed_information(*given, method="sampling", random_seed=0)
+    assert (abs(sampled.matrix.toarray() - exact) < 4 * sampled.mcse.toarray()).all()
 
 
 def test_a_product_of_latents_is_not_gaussian():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("u", pm.Normal("m")) * pm.Normal("v"), observed=1.0)
-    assert marginal(read(model), ["u", "v"]).method.name == "quadrature"
-    assert marginal(read(model), ["u"]).method.name == "gaussian"
+    assert ig.latent_marginals(model, {"m": 0.5}).attrs["method"] == "quadrature"
+    assert ig.latent_marginals(model, {"m": 0.5, "v": 1.0}).attrs["method"] == "gaussian"

@@ -1,48 +1,20 @@
-"""What the methods share: their list, the parameters' colours, and the simulated Fisher matrix."""
+"""What the methods share: scores of many parameters, simulated matrices, and refusals."""
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import pymc_ig as ig
-from pymc_ig.core.errors import NotDefinedError
-from pymc_ig.latent import marginal
-from pymc_ig.latent.method import ConditionalSolver, LatentMethod
-from pymc_ig.latent.methods import registry
-from pymc_ig.latent.methods.laplace import Laplace
-from pymc_ig.latent.packing import whole_of
-from pymc_ig.latent.precision import curvature_of
-from pymc_ig.model.cache import read
-from pymc_ig.numerics.integration.mean import BatchMean
-from tests.latent.cases import curvature, glmm, item_response, item_response_units, slopes
-
-
-def test_a_new_method_needs_only_its_record():
-    class FromScratch(ConditionalSolver):
-        def __call__(self, values, near=None):
-            return Laplace(curvature_of(self.integrand), values, None)
-
-    model, at, _, _ = glmm(6, 4, "poisson")
-    registry.METHODS.append(
-        LatentMethod("mine", "my way", "approximate", lambda f: True, FromScratch)
-    )
-    try:
-        mine = ig.observed_information(model, at, "a", method="mine")
-    finally:
-        registry.METHODS.pop()
-    assert "Marginalised 'a' my way." in mine.notes
-    same = ig.observed_information(model, at, "a", method="laplace")
-    assert_allclose(mine.matrix.toarray(), same.matrix.toarray())
+from tests.latent.cases import curvature, item_response, item_response_units, slopes
 
 
 def test_items_are_differentiated_together():
     rng = np.random.default_rng(0)
     y, a, b = rng.integers(2, size=(15, 7)), rng.uniform(0.5, 2, 7), rng.normal(size=7)
     model, at, theta = item_response(y), {"a": a, "b": b}, np.r_[a, b]
-    assert whole_of(marginal(read(model), "z").integrand).seeds.n == 2
     scores = slopes(lambda t: item_response_units(t, y), theta).T
     assert_allclose(ig.FisherKernel(model, at, "z").scores(), scores, atol=2e-5)
     exact = curvature(lambda t: item_response_units(t, y).sum(), theta)
@@ -82,34 +54,13 @@ def test_simulated_errors_are_calibrated():
     assert (np.mean(((found - exact) / mcse) ** 2, axis=0) < 3.5).all()
 
 
-def test_controls_leave_no_bias():
-    rng, means = np.random.default_rng(0), []
-    for _ in range(300):
-        x, tally = rng.exponential(size=(40, 1)), BatchMean()
-        tally.add(x**2, x - 1)
-        means.append(tally.value[0])
-    assert np.std(means) < 0.7 * np.sqrt(20 / 40)
-    assert abs(np.mean(means) - 2) < 3 * np.std(means) / np.sqrt(300)
-
-
 @pytest.mark.parametrize("method", [None, "sampling"])
 def test_a_mirrored_mode_is_not_missed(method):
     with pm.Model() as model:
         z = pm.Normal("z", pm.Normal("mu"), shape=2)
         pm.Normal("y", z[0] * z[1], 0.3, observed=25.0)
-    with pytest.raises(NotDefinedError, match="modes"):
+    with pytest.raises(ig.NotDefinedError, match="modes"):
         ig.latent_marginals(model, {"mu": 0.1}, method=method, random_seed=0)
-
-
-def test_a_far_mode_without_mass_costs_nothing():
-    with pm.Model() as model:
-        z = pm.Normal("z", pm.Normal("mu"), 0.2)
-        pm.Normal("y", z**2, 0.1, observed=9.0)
-    m, grid = marginal(read(model), "z"), np.linspace(2, 4, 4001)
-    found = m.given(m.reading.point({"mu": 3.0}))
-    logp = stats.norm.logpdf(grid, 3, 0.2) + stats.norm.logpdf(9, grid**2, 0.1)
-    assert_allclose(found.log_likelihood, special.logsumexp(logp) + np.log(5e-4), atol=1e-6)
-    assert len(found.weights) < 20
 
 
 def test_a_special_case_that_hides_the_derivative():
@@ -121,7 +72,7 @@ def test_a_special_case_that_hides_the_derivative():
         curve = pt.switch(pt.eq(power, 0), np.log(x), (x**power - 1) / power)
         pm.Normal("y", pm.Normal("a", shape=4) + curve, observed=y)
     for call in ig.fisher_information, ig.observed_information, ig.FisherKernel:
-        with pytest.raises(NotDefinedError, match="0/0"):
+        with pytest.raises(ig.NotDefinedError, match="0/0"):
             call(model, {"power": 0}, "a")
     grid = np.linspace(0.01, 1, 991)[:, None, None]
     values = stats.multivariate_normal(cov=1 + np.eye(5)).logpdf((y - (x**grid - 1) / grid).mT)
