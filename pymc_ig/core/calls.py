@@ -1,4 +1,4 @@
-"""What surrounds a public call: its progress, its turn among threads, and Ctrl-C."""
+"""The decorator of public calls: a progress display, a lock among threads, and Ctrl-C."""
 
 import os
 import signal
@@ -52,7 +52,7 @@ def interruptible() -> Iterator[None]:
 
 
 def public[**P, T](title: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Make a function take its turn, stop at Ctrl-C, and obey its keyword `progressbar`."""
+    """Make a function hold the lock, stop at Ctrl-C, and obey its keyword `progressbar`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         @wraps(function)

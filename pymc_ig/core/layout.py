@@ -14,7 +14,10 @@ import xarray as xr
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """How a flat run of numbers is shown. `kept` lists the elements in the run, if not all."""
+    """A variable's name, dims and coords, which label the entries of its flattened array.
+
+    `kept` lists the elements that the flat array has, if not all: a simplex omits its last.
+    """
 
     name: str
     coords: Mapping[str, pd.Index]

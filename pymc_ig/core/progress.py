@@ -72,7 +72,8 @@ def counted[T](title: str, items: Collection[T]) -> Iterator[T]:
 
 def count_iteration() -> None:
     """Record one iteration of a loop whose length is unknown."""
-    if stages := _STAGES.get():
+    stages = _STAGES.get()
+    if stages:
         stages[-1].iterations += 1
 
 

@@ -22,7 +22,9 @@ def select_coords(groups: Groups, coords: Mapping[str, Any] | None, whole: Group
         if dim not in indexes:
             raise unknown_name(dim, indexes, "coords")
         chosen[dim] = as_stored(given, indexes[dim])
-        for label in [] if isinstance(given, slice) else np.asarray(chosen[dim], object).tolist():
+        if isinstance(given, slice):
+            continue
+        for label in np.asarray(chosen[dim], object).tolist():
             is_label = pd.api.types.is_scalar(label) and not isinstance(label, bool)
             if is_label and label not in indexes[dim]:
                 raise unknown_name(label, map(str, indexes[dim]), f"coords[{dim!r}]")
@@ -44,7 +46,7 @@ def select_names(
     from arviz_base.utils import _var_names
 
     names = listed(var_names, "var_names")
-    for name in names if filter_vars is None else ():
-        if name not in known and name.removeprefix("~") not in known:
+    for name in names:
+        if filter_vars is None and name not in known and name.removeprefix("~") not in known:
             raise unknown_name(name, known, "var_names")
     return list(map(str, _var_names(names, data, filter_vars) or ()))

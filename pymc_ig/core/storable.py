@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-# Attributes that hold what a file forgets: zarr sorts variables, and dates are read in nanoseconds.
-_ORDER, _UNIT = "variable_order", "time_unit"
+# Attributes that hold what a file forgets
+_ORDER = "variable_order"  # zarr sorts variables
+_UNIT = "time_unit"  # dates are read in nanoseconds
 
 
 def storable(data: xr.Dataset) -> xr.Dataset:
-    """Return the data with labels that a file has no type for as text, as tables print them."""
+    """Return the data ready to store. Labels for which a file has no type become text."""
     coords = {}
     for dim, index in data.indexes.items():
         if _is_plain_time(index):

@@ -1,4 +1,4 @@
-"""Set posterior draws against their bound."""
+"""`diagnose` tests posterior draws and sets them against their bound; `summary` tabulates."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from scipy import sparse
 from pymc_ig.core.calls import building, public
 from pymc_ig.core.layout import to_dataset, to_frame
 from pymc_ig.diagnostics.efficiency import efficiency
-from pymc_ig.diagnostics.posterior_moments import measure
+from pymc_ig.diagnostics.posterior_moments import posterior_moments
 from pymc_ig.diagnostics.standard_bound import standard_bound
 from pymc_ig.diagnostics.storage import read_group, write_group
 from pymc_ig.diagnostics.verdicts import judge
@@ -26,7 +26,7 @@ from pymc_ig.model.potentials import Roles, known_roles
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.studies.storage import is_study, summarise
 
-_LEAST_DRAWS = 2 * BATCHES
+_LEAST_DRAWS = 2 * BATCHES  # a covariance within each batch needs two
 _SAMPLE = 200  # draws that are searched for kinks and jumps
 
 
@@ -69,46 +69,37 @@ def diagnose(
     potentials, idata = known_roles(reading, potentials), as_fit(idata)
     names = selected(var_names, [v.name for v in reading.free], known_names(reading))
     draws = read_draws(reading, idata)
-    if (n := count(draws)) < _LEAST_DRAWS:
+    n = count(draws)
+    if n < _LEAST_DRAWS:
         raise ValueError(f"diagnose needs at least {_LEAST_DRAWS} draws, and there are {n}.")
     density = posterior(reading)
     sample, _ = density.locate(thinned(draws, _SAMPLE))
     density.require_possible(sample)
     quantities = [Quantity(density, name, sample) for name in names]
     kinked, excluded = density.irregularities(sample)
-    moments = measure(density, quantities, draws, sample, kinked)
+    moments = posterior_moments(density, quantities, draws, sample, kinked)
     excluded[moments.edge] = "Some draws were rounded onto the edge of the support."
     keep = excluded == ""
     figures = efficiency(moments, keep, n)
 
     unchecked = np.concatenate([q.unchecked(excluded) for q in quantities])
-    unchecked[(figures.mse == 0) & (figures.bound == 0) & (unchecked == "")] = "It is constant."
-    unchecked[~np.isfinite(figures.mse)] = "It is NaN or infinite at some draws."
-    # Whatever is held at its draws, discrete or excluded, hides its share of the uncertainty.
-    held = ~keep | (not figures.summed and density.beside_discrete(sample)) | figures.one_by_one
-    loose = np.isin(figures.component, figures.component[held])
+    # What is taken as known, being discrete or excluded, hides its part of the uncertainty.
+    known = ~keep | (not figures.summed and density.beside_discrete(sample)) | figures.one_by_one
+    loose = np.isin(figures.component, figures.component[known])
     coordinates = sparse.vstack([q.coordinates for q in quantities], format="csr")
-    verdict, reason = judge(figures, coordinates, keep, loose, unchecked)
     fit = idata["fit"].attrs if "fit" in idata.children else {}
-    if fit.get("verdict") == "poor" and not np.isin(verdict, ["too_narrow", "mismatch"]).any():
-        # ig.fit has log q, and its importance weights show joint faults that no one score does.
-        verdict[unchecked == ""], reason[unchecked == ""] = "mismatch", fit["reason"]
-    weak = (coordinates @ loose) & (unchecked == "")
-    reason[weak] += (
-        " The bound is loose: it takes the other parameters as known."
-        if figures.one_by_one
-        else " The bound is loose: it takes the discrete or unchecked variables as known."
-    )
+    verdict, reason = judge(figures, coordinates, keep, loose, unchecked, fit)
+    checked = verdict != "unchecked"
 
     layouts = [q.layout for q in quantities]
     smooth = [q.layout.name for q in quantities if not q.stepped]
     rng = np.random.default_rng(random_seed)
     standard = standard_bound(reading, draws, layouts, smooth, potentials, rng)
-    ratio = np.where(unchecked == "", np.exp(figures.log_efficiency.value), np.nan)
+    ratio = np.where(checked, np.exp(figures.log_efficiency.value), np.nan)
     columns = {
         "posterior_mean": figures.mean,
         "posterior_mse": figures.mse,
-        "bound": np.where(unchecked == "", figures.bound, np.nan),
+        "bound": np.where(checked, figures.bound, np.nan),
         "efficiency": ratio,
         "mcse": ratio * figures.log_efficiency.error,
         "crb": standard.crb,
@@ -142,7 +133,8 @@ def summary(
     """
     if is_study(idata):
         return summarise(idata, var_names, filter_vars, coords)
-    found = read_group(idata, var_names, filter_vars, coords)
+    columns = read_group(idata, var_names, filter_vars, coords)
     names = ["posterior_mse", "bound", "efficiency", "mcse", "crb", "crb_mcse", "data_share"]
-    table = to_frame(**{name: found[name] for name in [*names, "verdict"] + ["reason"] * reasons})
+    names += ["verdict", "reason"] if reasons else ["verdict"]
+    table = to_frame(**{name: columns[name] for name in names})
     return table if (table["crb_mcse"] > 0).any() else table.drop(columns="crb_mcse")

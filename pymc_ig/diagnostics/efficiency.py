@@ -32,12 +32,15 @@ class Figure(NamedTuple):
 
 @dataclass
 class Efficiency:
-    """Figures per element of the quantities, then per unconstrained coordinate."""
+    """The bound and the tests of the draws.
+
+    The first four are per element of the quantities, and the other arrays per coordinate u.
+    """
 
     mean: np.ndarray
     mse: np.ndarray
     bound: np.ndarray
-    log_efficiency: Figure
+    log_efficiency: Figure  # log (bound / mse)
     log_efficiency_u: Figure
     drift: Figure  # E[s] / √E[s²]; 0 for true draws
     log_stein: Figure  # log −Cov(u, s); 0 for true draws
@@ -48,12 +51,14 @@ class Efficiency:
 
 
 def _replicates(batches: Sequence[Any]) -> list[Any]:
+    """Return the mean of all batches, then the jackknife's means with each left out."""
     return [sum(batches[1:], batches[0]) / len(batches), *leave_one_out(batches)]
 
 
 def _joint_bounds(
     matrices: Sequence[sparse.csr_array], slopes: Sequence[sparse.csr_array], keep: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return E[∇ψ]ᵀ J⁻¹ E[∇ψ] and the diagonal of J⁻¹, a row per jackknife replicate."""
     bounds, inverse = [], np.full((len(slopes), slopes[0].shape[1]), np.nan)
     for i, (matrix, slope) in enumerate(zip(_replicates(matrices), slopes, strict=True)):
         factor = factorise(matrix if keep.all() else matrix[keep][:, keep])
@@ -71,6 +76,7 @@ def efficiency(moments: PosteriorMoments, keep: np.ndarray, n: int) -> Efficienc
     slopes, one_by_one = _replicates(m.slopes), False
     marginal = [a - b for a, b in zip(m.curvature, m.missing, strict=False)]
     with np.errstate(all="ignore"):
+        # J is the first of these that is positive definite.
         for matrices in filter(None, (marginal, m.curvature, m.covariance)):
             try:
                 bound, inverse = _joint_bounds(matrices, slopes, keep)
@@ -102,5 +108,5 @@ def efficiency(moments: PosteriorMoments, keep: np.ndarray, n: int) -> Efficienc
 
 def _log(replicates: np.ndarray, sign: int = 1) -> Figure:
     """Take the log of a ratio that should be 1. Below 0.1 the log goes on as a straight line."""
-    knee = np.maximum(replicates, 0.1)
-    return Figure.of(sign * (np.log(knee) + (replicates - knee) / 0.1))
+    floored = np.maximum(replicates, 0.1)
+    return Figure.of(sign * (np.log(floored) + (replicates - floored) / 0.1))

@@ -16,13 +16,17 @@ from pymc_ig.model.density.posterior import Posterior, Quantity
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.passes import grouped_passes
 
-_LEAST_HESSIANS = 200
+_LEAST_HESSIANS = 200  # draws at which the Hessian is taken, however costly it is
 _DRAWS_PER_DIMENSION = 20  # from here on, the scores' covariance is a usable matrix
 
 
 @dataclass
 class PosteriorMoments:
-    """Arrays have a row per batch. Coordinates and quantities are centred at rough means."""
+    """Means over each batch of draws, a row or an item per batch.
+
+    u is the unconstrained coordinates, s the score, and q the quantities' elements; `us` is the
+    mean of u · s, and so on. u and q are centred near their means, q at `centre`.
+    """
 
     u: np.ndarray
     uu: np.ndarray
@@ -35,11 +39,11 @@ class PosteriorMoments:
     slopes: list[sparse.csr_array]  # E[∇ quantity]
     curvature: list[sparse.csr_array]  # E[−∇² log p]
     covariance: list[sparse.csr_array]  # of the scores; empty if there are too few draws
-    missing: list[sparse.csr_array]  # what summing discrete latents out takes from both
+    missing: list[sparse.csr_array]  # the missing information of discrete latents
     edge: np.ndarray  # coordinates with a draw that was rounded onto the edge of the support
 
 
-def measure(
+def posterior_moments(
     density: Posterior,
     quantities: Sequence[Quantity],
     draws: Values,
@@ -53,10 +57,10 @@ def measure(
     """
     n, size = count(draws), density.size
     by_scores = kinked | density.without_hessian(density.all - kinked, sample)
-    plenty = n >= _DRAWS_PER_DIMENSION * size
-    smooth = frozenset() if by_scores and plenty else density.all - by_scores
+    many_draws = n >= _DRAWS_PER_DIMENSION * size
+    smooth = frozenset() if by_scores and many_draws else density.all - by_scores
     hessian = density.hessian(smooth, sample) if smooth else None
-    pairs = density.coupling(by_scores, sample).tocoo() if by_scores and not plenty else None
+    pairs = density.coupling(by_scores, sample).tocoo() if by_scores and not many_draws else None
     u0 = density.flatten(sample).mean(axis=0)
     q0 = np.concatenate([q(sample).mean(axis=0) for q in quantities])
     require_memory(200 * BATCHES * (size + len(q0)), "Diagnosing this posterior", "Use var_names.")
@@ -68,29 +72,31 @@ def measure(
         return [
             *(x.mean(axis=0) for x in (u, u * u, s, s * s, u * s, q, q * q)),
             sparse.vstack([quantity.mean_gradient(values) for quantity in quantities], "csr"),
-            s.T @ s / len(s) if plenty else 0.0,
+            s.T @ s / len(s) if many_draws else 0.0,
             0.0
             if pairs is None
             else _paired(t - t.mean(axis=0), s, *pairs.coords) / max(len(t) - 1, 1),
         ]
 
     batches, total = [], [0.0] * 10
-    turns = list(grouped_passes(n, BATCHES, (size + len(q0)) // 16))
-    for part, pieces in counted("Scores of the draws", turns):
+    passes = list(grouped_passes(n, BATCHES, (size + len(q0)) // 16))
+    for part, segments in counted("Scores of the draws", passes):
         values, rounded = density.locate(select(draws, part))
         edge |= rounded
         density.require_possible(values)
         u, s = density.flatten(values) - u0, density.score(values)
         t = s if pairs is None else density.score(values, by_scores)
-        for at, share, is_last in pieces:
-            found = means(select(values, at), u[at], s[at], t[at])
-            total = [a + share * b for a, b in zip(total, found, strict=True)]
+        for at, weight, is_last in segments:
+            segment = means(select(values, at), u[at], s[at], t[at])
+            total = [a + weight * b for a, b in zip(total, segment, strict=True)]
             if is_last:
                 batches.append(total)
                 total = [0.0] * 10
     *columns, slopes, outer, hidden = map(list, zip(*batches, strict=True))
-    covariance = [sparse.csr_array(x) for x in outer if plenty]
-    curvature = [sparse.csr_array((size, size))] * BATCHES if hessian or not plenty else covariance
+    covariance = [sparse.csr_array(x) for x in outer if many_draws]
+    curvature = (
+        [sparse.csr_array((size, size))] * BATCHES if hessian or not many_draws else covariance
+    )
     if pairs is not None:
         halves = [sparse.csr_array((x / 2, pairs.coords), (size, size)) for x in hidden]
         curvature = [half + half.T for half in halves]
@@ -103,10 +109,10 @@ def measure(
         for at in np.array_split(np.arange(n), BATCHES)
     ]
     if hessian:
-        found_all = hessian.group_means(
+        hessians = hessian.group_means(
             density.locate(select(draws, np.concatenate(few)))[0], BATCHES
         )
-        curvature = [a + b for a, b in zip(curvature, found_all, strict=True)]
+        curvature = [a + b for a, b in zip(curvature, hessians, strict=True)]
     missing = [summed.missing(select(draws, at)) for at in few] if summed else []
     u, uu, s, ss, us, q, qq = map(np.array, columns)
     return PosteriorMoments(

@@ -1,4 +1,7 @@
-"""Turn figures into verdicts. An alarm needs a departure that is both certain and large."""
+"""The verdict of `diagnose` on each element. An alarm needs a certain and large departure."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -6,20 +9,27 @@ from scipy import sparse, special
 from pymc_ig.diagnostics.efficiency import Efficiency, Figure
 from pymc_ig.numerics.integration.jackknife import BATCHES
 
-FALSE_ALARMS = 0.02  # per fit, shared among all its tests
 
-# (size that matters, size that must remain after the error is taken off)
-NARROW = np.log(1.3), np.log(1.1)
-DRIFT = 0.35, 0.2
-STEIN = np.log(1.5), np.log(1.2)
-EXCESS = np.log(1.5), np.log(1.2)
-NON_GAUSSIAN = 0.5
+class Limits(NamedTuple):
+    """When a departure raises an alarm."""
+
+    size: float  # that matters
+    less_error: float  # and that must remain once its Monte Carlo error is taken off
 
 
-def _beyond(estimate: Figure, limits: tuple[float, float], z: float, both: bool) -> np.ndarray:
-    size = abs(estimate.value) if both else estimate.value
+FALSE_ALARMS = 0.02  # per fit, divided among all its tests (Bonferroni)
+NARROW = Limits(np.log(1.3), np.log(1.1))  # the log of the bound over the variance
+DRIFT = Limits(0.35, 0.2)  # the mean score, which for a Gaussian is the offset in sds
+STEIN = Limits(np.log(1.5), np.log(1.2))  # log −Cov(u, score), which Stein's identity makes 0
+EXCESS = Limits(np.log(1.5), np.log(1.2))  # the log of the squared score over the curvature
+NON_GAUSSIAN = 0.5  # the efficiency below which the shape is far from a Gaussian's
+
+
+def _beyond(estimate: Figure, limits: Limits, z: float, two_sided: bool) -> np.ndarray:
+    size = abs(estimate.value) if two_sided else estimate.value
     with np.errstate(invalid="ignore"):
-        return (size == np.inf) | ((size > limits[0]) & (size - z * estimate.error > limits[1]))
+        certain = size - z * estimate.error > limits.less_error
+        return (size == np.inf) | ((size > limits.size) & certain)
 
 
 def judge(
@@ -28,16 +38,22 @@ def judge(
     keep: np.ndarray,
     loose: np.ndarray,
     unchecked: np.ndarray,
+    fit: Mapping[str, str],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each element's verdict and its reason.
 
-    `coordinates` maps elements to the coordinates that stand for them. In `loose` coordinates the
-    bound is weak for other reasons than shape. `unchecked` holds reasons, empty where none.
+    `coordinates` maps elements to the coordinates that stand for them, of which `keep` are tested.
+    In `loose` coordinates the bound is weak for other reasons than shape. `unchecked` says why an
+    element cannot be tested, or is empty. `fit` has the attributes that `ig.fit` stored, if any.
     """
+    constant = (figures.mse == 0) & (figures.bound == 0)
+    unchecked = np.where(constant & (unchecked == ""), "It is constant.", unchecked)
+    unchecked[~np.isfinite(figures.mse)] = "It is NaN or infinite at some draws."
+    checked = unchecked == ""
     n_tests = coordinates.shape[0] + 5 * int(keep.sum())
     z = -special.stdtrit(BATCHES - 1, FALSE_ALARMS / max(n_tests, 1))
 
-    def reach(flags: np.ndarray) -> np.ndarray:
+    def elements_of(flags: np.ndarray) -> np.ndarray:
         return coordinates @ (flags & keep)
 
     value, error = figures.log_efficiency_u
@@ -46,30 +62,30 @@ def judge(
     # An element made of several coordinates must itself be far from its bound.
     own = (np.diff(coordinates.indptr) == 1) | (figures.log_efficiency.value < np.log(NON_GAUSSIAN))
     not_posterior = "These draws are not the posterior: "
-    rules = [
-        (unchecked != "", "unchecked", unchecked),
+    rules = [  # the first that applies
+        (~checked, "unchecked", unchecked),
         (
-            _beyond(figures.log_efficiency, NARROW, z, both=False),
+            _beyond(figures.log_efficiency, NARROW, z, two_sided=False),
             "too_narrow",
             not_posterior + "their variance is below the least that it can have.",
         ),
         (
-            reach(_beyond(figures.drift, DRIFT, z, both=True)),
+            elements_of(_beyond(figures.drift, DRIFT, z, two_sided=True)),
             "mismatch",
             not_posterior + "the mean score is not zero, so they are off centre.",
         ),
         (
-            reach(_beyond(figures.log_stein, STEIN, z, both=True)),
+            elements_of(_beyond(figures.log_stein, STEIN, z, two_sided=True)),
             "mismatch",
             not_posterior + "their covariance with the score is not -1, so their spread is wrong.",
         ),
         (
-            reach(_beyond(figures.log_excess, EXCESS, z, both=False)),
+            elements_of(_beyond(figures.log_excess, EXCESS, z, two_sided=False)),
             "mismatch",
             not_posterior + "the squared score exceeds the curvature, so their shape is wrong.",
         ),
         (
-            reach(far_from_gaussian) & own,
+            elements_of(far_from_gaussian) & own,
             "non_gaussian",
             "The posterior is skewed, funnel-shaped or multimodal in the sampling coordinates.",
         ),
@@ -78,4 +94,11 @@ def judge(
     for applies, name, why in reversed(rules):
         verdict[applies] = name
         reason[applies] = why if isinstance(why, str) else why[applies]
+
+    if fit.get("verdict") == "poor" and not np.isin(verdict, ["too_narrow", "mismatch"]).any():
+        # ig.fit has log q, and its importance weights show joint faults that no one score does.
+        verdict[checked], reason[checked] = "mismatch", fit["reason"]
+    known = "other parameters" if figures.one_by_one else "discrete or unchecked variables"
+    weak = (coordinates @ loose) & checked
+    reason[weak] += f" The bound is loose: it takes the {known} as known."
     return verdict, reason

@@ -1,4 +1,4 @@
-"""Compute all that a report says of one model."""
+"""A chapter of the report: run every analysis on one model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from pymc_ig.multilevel.hierarchy import Hierarchy, hierarchy
 
 @dataclass(frozen=True)
 class Missing:
-    """Stands for a part that does not exist."""
+    """A part of the report that does not exist for this model, and the reason."""
 
     reason: str
 

@@ -1,4 +1,4 @@
-"""What a report's results come to, in plain words."""
+"""The sentences at the top of a report, which sum up its results."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,15 +7,18 @@ import numpy as np
 import pandas as pd
 
 from pymc_ig.core.errors import listing
+from pymc_ig.information.identifiability import Identifiability
 from pymc_ig.multilevel.hierarchy import Hierarchy
 from pymc_ig.reporting.chapter import Chapter, Missing
 from pymc_ig.reporting.tables import number
 
 _LITTLE = 0.1  # a data share below which the prior does the work
-_MOST_LEVELS = 4
+_MOST_LEVELS = 4  # that get a sentence; the table has the rest
 
 
 class Finding(NamedTuple):
+    """One conclusion, and the tone that colours it."""
+
     tone: str  # "good", "plain", "caution" or "alarm"
     text: str
 
@@ -28,7 +31,8 @@ def on_comparison(table: pd.DataFrame | Missing) -> Iterator[Finding]:
     yield from _prediction(table[table["elpd"].notna()])
     yield from _evidence(table[table["log_evidence"].notna()])
     for column, what in [("elpd", "leave-one-out score"), ("log_evidence", "evidence")]:
-        if len(without := table.index[table[column].isna()]):
+        without = table.index[table[column].isna()]
+        if len(without):
             yield Finding("caution", f"There is no {what} for {_quoted(without)}; see the notes.")
 
 
@@ -49,9 +53,11 @@ def _prediction(table: pd.DataFrame) -> Iterator[Finding]:
     else:
         text = f"{best} scores best at predicting new observations, but the data cannot tell it "
         text += f"from {_quoted(rest.index[~behind])}."
-        text += f" It predicts better than {_quoted(rest.index[behind])}." * bool(behind.any())
+        if behind.any():
+            text += f" It predicts better than {_quoted(rest.index[behind])}."
         yield Finding("plain", text)
-    if len(shaky := table.index[table["diag_elpd"] != ""]):
+    shaky = table.index[table["diag_elpd"] != ""]
+    if len(shaky):
         yield Finding("caution", f"That score is unreliable for {_quoted(shaky)}; see the notes.")
 
 
@@ -83,24 +89,30 @@ def on_model(chapter: Chapter) -> Iterator[Finding]:
             who = _who(chapter.elements, little)
             text = f"The data remove under {_LITTLE:.0%} of the prior variance of {who}."
             yield Finding("caution", text)
-    found = chapter.identifiability
-    if isinstance(found, Missing):
-        yield Finding("caution", "Identifiability could not be checked; see below.")
-    elif found:
-        yield Finding("good", "The data identify every parameter, near the posterior mean.")
-    else:
-        text = f"Only the priors settle {listing(found.unidentified, 4)}: {found.findings[0]}."
-        yield Finding("caution", text)
+    yield _identifiability(chapter.identifiability)
     if not isinstance(chapter.hierarchy, Missing):
         yield from _levels(chapter.hierarchy)
+
+
+def _identifiability(result: Identifiability | Missing) -> Finding:
+    if isinstance(result, Missing):
+        return Finding("caution", "Identifiability could not be checked; see below.")
+    if result.identified:
+        return Finding("good", "The data identify every parameter, near the posterior mean.")
+    who = listing(result.unidentified, 4)
+    return Finding("caution", f"Only the priors settle {who}: {result.findings[0]}.")
 
 
 def _who(elements: pd.DataFrame, chosen: pd.Series) -> str:
     """Name the chosen elements, by variable where there are many."""
     sizes, names = elements["variable"].value_counts(), []
     for name, part in elements[chosen].groupby("variable", sort=False):
-        some = f"{len(part):,} of the {sizes[name]:,} elements of {name}"
-        names += [name] if len(part) == sizes[name] else [some] if len(part) > 2 else [*part.index]
+        if len(part) == sizes[name]:
+            names.append(name)
+        elif len(part) > 2:
+            names.append(f"{len(part):,} of the {sizes[name]:,} elements of {name}")
+        else:
+            names.extend(part.index)
     return listing(map(str, names), 5)
 
 
@@ -117,13 +129,13 @@ def _verdicts(elements: pd.DataFrame, doubtful: bool) -> Iterator[Finding]:
             yield Finding(tone, text.format(_who(elements, verdicts == verdict)))
     checked = verdicts[verdicts != "unchecked"]
     if not doubtful and len(checked) and checked.isin(["ok", "non_gaussian"]).all():
-        rest = " of the rest" * (len(checked) < len(verdicts))
+        rest = " of the rest" if len(checked) < len(verdicts) else ""
         yield Finding("good", f"No fault was found in the draws{rest}.")
 
 
-def _levels(found: Hierarchy) -> Iterator[Finding]:
-    for name, level in found.levels[:_MOST_LEVELS].iterrows():
-        size = (found.groups["level"] == name).sum()
+def _levels(hierarchy: Hierarchy) -> Iterator[Finding]:
+    for name, level in hierarchy.levels[:_MOST_LEVELS].iterrows():
+        size = (hierarchy.groups["level"] == name).sum()
         they = "They" if size == level["groups"] else f"Their {size:,} effects"
         yield Finding(
             "plain",

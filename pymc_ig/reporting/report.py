@@ -1,4 +1,4 @@
-"""One self-contained HTML file on one model or several."""
+"""`report`: one self-contained HTML file on one model or several."""
 
 from collections.abc import Mapping
 from importlib.metadata import version

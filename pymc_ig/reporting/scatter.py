@@ -1,4 +1,4 @@
-"""Bound against posterior MSE, as positions on a page. Its size does not grow with the model's."""
+"""The report's scatter plot of bound against posterior MSE, as positions for an SVG."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,13 @@ import pandas as pd
 from pymc_ig.plots.elements import VERDICT_MARKS
 
 SIDE = 340  # pixels
-_GRID, _MOST_NAMED, _MOST_LABELS = 3, 100, 12
+_MOST_NAMED = 100  # elements, up to which each has its own point and tooltip
+_GRID = 3  # pixels to which more are rounded, so that the page does not grow with the model
+_MOST_LABELS = 12  # variables that are named beside their points
 
 
 class Scatter(NamedTuple):
-    """Positions are in pixels, from the lower left corner."""
+    """What the plot draws. Positions are in pixels, from the lower left corner."""
 
     ticks: list[tuple[int, int]]  # position and power of ten
     half: int  # how far below the diagonal an efficiency of ½ lies
@@ -37,11 +39,11 @@ def arrange(elements: pd.DataFrame) -> Scatter | None:
     grid = 1 if named else _GRID
     x, y = (grid * np.round((logs - low) * decade / grid)).astype(int).T
     placed = shown.assign(x=x, y=y, tip=shown.index if named else "")
-    points = {
-        verdict: list(rows[["x", "y", "tip"]].drop_duplicates().itertuples(index=False, name=None))
-        for verdict in VERDICT_MARKS
-        if len(rows := placed[placed["verdict"] == verdict])
-    }
+    points = {}
+    for verdict in VERDICT_MARKS:
+        rows = placed.loc[placed["verdict"] == verdict, ["x", "y", "tip"]].drop_duplicates()
+        if len(rows):
+            points[verdict] = list(rows.itertuples(index=False, name=None))
     powers = range(low, high + 1, -(-(high - low) // 6))
     ticks = [(round((power - low) * decade), power) for power in powers]
     half = round(decade * np.log10(2))

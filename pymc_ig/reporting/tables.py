@@ -1,4 +1,4 @@
-"""The report's tables as text, cut down to a length that can be read."""
+"""The report's tables as text, shortened to a length that can be read."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ from pymc_ig.core.errors import listing
 from pymc_ig.diagnostics.storage import VERDICTS
 from pymc_ig.multilevel.hierarchy import Hierarchy
 
-MOST_ROWS, FEW_ROWS = 25, 10
+MOST_ROWS = 25  # of a table that is shown whole: about a screen
+FEW_ROWS = 10  # of a table that shows only the extremes
 EMPTY = "–"
 _SEVERITY = {"too_narrow": 0, "mismatch": 1, "non_gaussian": 2, "ok": 3, "unchecked": 4}
 _CRITERIA = [  # heading, column, column of its error
@@ -29,7 +30,7 @@ _CRITERIA = [  # heading, column, column of its error
 
 
 class Cell(NamedTuple):
-    """`share` draws a bar behind the text; `verdict` a dot before it."""
+    """A cell of a table. `share` draws a bar behind the text, and `verdict` a dot before it."""
 
     text: str
     share: float | None = None
@@ -37,6 +38,8 @@ class Cell(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A table for the template. Each row is its heading and its cells."""
+
     caption: str
     headings: Sequence[str]
     rows: list[tuple[str, list[Cell]]]
@@ -55,6 +58,7 @@ def number(x: float, error: float = np.nan) -> str:
 
 
 def share(x: float) -> Cell:
+    """Return a fraction as a percentage with a bar."""
     return Cell(EMPTY) if np.isnan(x) else Cell(f"{x:z.0%}", float(np.clip(x, 0, 1)))
 
 
@@ -86,7 +90,7 @@ def comparison_notes(table: pd.DataFrame) -> list[tuple[str, str]]:
         reasons = [(why, shown[x]) for x, why in table.attrs["reasons"][name].items() if x in shown]
         said = [f"{listing(headings, 9)}: {why}" for why, headings in _gathered(reasons).items()]
         notes += [(note, str(name)) for note in said + table.attrs["notes"][name]]
-    return [(listing(names) * (len(table) > 1), x) for x, names in _gathered(notes).items()]
+    return [(listing(names) if len(table) > 1 else "", x) for x, names in _gathered(notes).items()]
 
 
 def _gathered(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -158,7 +162,7 @@ def diagnosis_notes(elements: pd.DataFrame) -> list[tuple[str, str]]:
     return [(listing(labels, 4), why) for why, labels in reasons.items() if why][:5]
 
 
-def hierarchy(found: Hierarchy) -> list[Table]:
+def hierarchy(result: Hierarchy) -> list[Table]:
     """Return the levels, the groups at the extremes of pooling, and the largest factors."""
     levels = [
         (
@@ -172,24 +176,24 @@ def hierarchy(found: Hierarchy) -> list[Table]:
                 Cell(row["suits"]),
             ],
         )
-        for name, row in found.levels[:MOST_ROWS].iterrows()
+        for name, row in result.levels[:MOST_ROWS].iterrows()
     ]
     headings = ["Groups", "From own data", "Pooling", "Effective parameters", "Written", "Suits"]
-    groups, caption = found.groups.sort_values("data_share", kind="stable"), "Groups"
+    groups, caption = result.groups.sort_values("data_share", kind="stable"), "Groups"
     if len(groups) > FEW_ROWS:
         caption = f"The most and the least pooled of {len(groups):,} elements"
         groups = groups.iloc[np.r_[: FEW_ROWS // 2, -FEW_ROWS // 2 : 0]]
     shares = ["data_share", "prior_share", "pooling"]
-    factors = found.factors.sort_values("parameters", ascending=False)[:FEW_ROWS]
+    factors = result.factors.sort_values("parameters", ascending=False)[:FEW_ROWS]
     tables = [
-        Table(_cut("Levels", len(levels), len(found.levels)), ["", *headings], levels),
+        Table(_caption("Levels", len(levels), len(result.levels)), ["", *headings], levels),
         Table(
             caption,
             ["", "From own data", "From the level above", "Pooling"],
             [(str(label), list(map(share, row[shares]))) for label, row in groups.iterrows()],
         ),
         Table(
-            _cut("Factors", len(factors), len(found.factors)),
+            _caption("Factors", len(factors), len(result.factors)),
             ["", "Role", "Parameters that it determines"],
             [(str(k), [Cell(role), Cell(f"{n:z,.2f}")]) for k, role, n in factors.itertuples()],
         ),
@@ -197,5 +201,5 @@ def hierarchy(found: Hierarchy) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _cut(what: str, shown: int, total: int) -> str:
+def _caption(what: str, shown: int, total: int) -> str:
     return what if shown == total else f"{what}: {shown} of {total:,}"

@@ -53,10 +53,8 @@ def assess(
 
     taken = {name for layout in layouts for name in (layout.name, *layout.dims)}
     estimator_dim, replicate_dim = free_name("estimator", taken), free_name("replicate", taken)
-    by_estimator, by_replicate = (
-        {estimator_dim: estimators},
-        {replicate_dim: np.flatnonzero(finished).tolist()},
-    )
+    by_estimator = {estimator_dim: estimators}
+    by_replicate = {replicate_dim: np.flatnonzero(finished).tolist()}
     groups = {name: to_dataset(layouts, x, **by_estimator) for name, x in statistics.items()}
     groups |= {
         "verdict": to_dataset(layouts, verdicts, **by_estimator),
