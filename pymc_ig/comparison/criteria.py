@@ -26,9 +26,8 @@ from pymc_ig.model.distributions.components import transform_names
 from pymc_ig.model.inputs.points import read_point
 from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.reduced import Reduced, reduced
-from pymc_ig.model.structure.dag import children, sources
+from pymc_ig.model.structure.effects import latent_levels
 from pymc_ig.model.structure.funnels import evident_latents
-from pymc_ig.model.structure.standardised import standardised_effects
 from pymc_ig.multilevel.hierarchy import effective_parameters, precision_at
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise
@@ -124,13 +123,8 @@ class Criteria:
                 "The number of observations is unknown without observed variables that hold the "
                 "whole likelihood. Write it with observed=, as CustomDist allows."
             )
-        seen = sources(reading, [reading.factors[v.name].logp for v in reading.observed])
-        above = [v for v in reading.parameters if v not in seen]
-        effects = [c.name for v in above for c in children(reading, v)]
-        effects += [
-            name for name in standardised_effects(reading.whole) if name not in self.latents
-        ]
-        if effects := list(dict.fromkeys(effects)):
+        effects = latent_levels(reading)
+        if effects:
             cause = f"{listing(map(repr, effects))} is a latent level, and no set of parameters"
             raise self._no_maximum(cause, effects)
         evident = [name for name in evident_latents(reading.whole) if name not in self.latents]

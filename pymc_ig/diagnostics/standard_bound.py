@@ -19,9 +19,8 @@ from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.dag import sources
-from pymc_ig.model.structure.levels import Levels
-from pymc_ig.multilevel.data_share import data_shares
-from pymc_ig.multilevel.gaussian_approximation import GaussianApproximation
+from pymc_ig.multilevel.data_share import hyperparameter_shares
+from pymc_ig.multilevel.pooling import variance_ratio
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 
@@ -81,10 +80,9 @@ def standard_bound(
     except np.linalg.LinAlgError:
         out.reason[at] += " No data share: the priors have no definite curvature at the mean."
         return out
-    with np.errstate(invalid="ignore"):
-        out.data_share[at] = np.clip(1 - after / before, 0, 1)
+    out.data_share[at] = 1 - variance_ratio(after, before, undefined=np.nan)
     out.reason[at[np.isinf(after)]] += " No data share: data and priors together leave it free."
-    above = _above_levels(whole, point, potentials)
+    above = hyperparameter_shares(whole, point, potentials)
     for name in above.keys() & set(smooth):
         out.data_share[where[name]] = above[name]
     for name in set(blind).intersection(smooth) - above.keys():
@@ -95,21 +93,3 @@ def standard_bound(
         out.data_share[where[name]] = np.nan
         out.reason[where[name]] += " No data share: its prior has no second derivative."
     return out
-
-
-def _above_levels(
-    reading: Reading, point: Values, potentials: Roles | None
-) -> dict[str, np.ndarray]:
-    """Return the shares of the variables that levels depend on, with those levels integrated out.
-
-    F + P has the effects at their shrunken means, which understates what they say of their scale.
-    """
-    try:
-        model = Levels.at(reading, point)
-        if not (above := {name for level in model.levels for name in level.above}):
-            return {}
-        layouts, shares, _ = data_shares(GaussianApproximation.of(model, potentials), None)
-    except (NotDefinedError, np.linalg.LinAlgError):
-        return {}
-    found = {v.name: shares[blocks(layouts)[v.name]] for v in layouts if v.size == np.prod(v.shape)}
-    return {name: x for name, x in found.items() if name in above and np.isfinite(x).all()}

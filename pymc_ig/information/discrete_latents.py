@@ -76,7 +76,7 @@ def summed_information(
     require_roles(m, potentials)
     # A scale that only multiplies its effects has no say once they are held.
     inside = [model.reading.factors[name].logp for name in m.integrand.names]
-    if both := sources(model.reading, inside, model.held):
+    if both := sources(model.reading, inside, model.scales):
         raise NotDefinedError(
             f"{who} cannot be summed out where {both[0].name!r} scales a non-centred level and has "
             f"another use. {GIVE_VALUES}"
@@ -85,7 +85,7 @@ def summed_information(
     found = expected_information(m, point, np.random.default_rng(0), tolerance=0.02)
     parameters, notes = m.reading.parameters, list(m.notes)
     moves = np.repeat(
-        [v not in model.held for v in parameters], [v.layout.size for v in parameters]
+        [v not in model.scales for v in parameters], [v.layout.size for v in parameters]
     )
     if found.batches:
         diagonals = np.array([batch.diagonal() for batch in found.batches])

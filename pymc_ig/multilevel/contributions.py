@@ -56,7 +56,7 @@ def contributions(p: GaussianApproximation, label: str) -> Contributions:
             weights = {name: p.noise[name].along(p.model.tangents, x)}
             costs = pd.Series({name: weights[name].sum()})
         else:
-            move = p.conditionals[name].direction(x)
+            move = p.poolings[name].direction(x)
             weights = {n: rows.along(p.model.tangents, move) for n, rows in p.rows.items()}
             data = [n for n, role in p.roles.items() if role == "data"]
             costs = pd.Series({n: p.along(n, move) for n in data})
@@ -64,7 +64,8 @@ def contributions(p: GaussianApproximation, label: str) -> Contributions:
                 f"{through:.0%} reaches it through the spread of {name}, and is divided among "
                 "the observations in proportion to what they say about their groups."
             )
-        if (cost := costs.sum()) > 0:
+        cost = costs.sum()
+        if cost > 0:
             shares[costs.index] += costs * through / cost
             each |= {n: each[n] + w * through / cost for n, w in weights.items()}
     table = pd.DataFrame(
@@ -75,7 +76,7 @@ def contributions(p: GaussianApproximation, label: str) -> Contributions:
 
 def _through_scales(p: GaussianApproximation, x: np.ndarray) -> dict[str, float]:
     """Divide the scales' information along x among the factors that add to it."""
-    parts = {name: x @ matrix @ x for name, matrix in p.passed.items()}
+    parts = {name: x @ matrix @ x for name, matrix in p.about_scales.items()}
     gains = {name: part for name, part in parts.items() if part > 1e-12}
     return {name: gain * sum(parts.values()) / sum(gains.values()) for name, gain in gains.items()}
 
@@ -87,12 +88,12 @@ def _gradient(p: GaussianApproximation, label: str) -> sparse.csr_array:
     known = list(names)
     for name in names:
         if isinstance(label, str) and (label == name or label.startswith(f"{name}[")):
-            (found,), rows = chart(reading, "unconstrained").gradients(p.model.point, [name])
-            if label in found.labels or (label == name and found.size == 1):
-                return rows[[found.labels.index(label) if found.size > 1 else 0]]
+            (layout,), rows = chart(reading, "unconstrained").gradients(p.model.point, [name])
+            if label in layout.labels or (label == name and layout.size == 1):
+                return rows[[layout.labels.index(label) if layout.size > 1 else 0]]
             if label == name:
                 raise ValueError(
-                    f"{name!r} has several elements. Name one: {listing(found.labels, 3)}."
+                    f"{name!r} has several elements. Name one: {listing(layout.labels, 3)}."
                 )
-            known = found.labels[:10_000]
+            known = layout.labels[:10_000]
     raise unknown_name(label, known, "contributions")

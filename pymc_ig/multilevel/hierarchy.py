@@ -1,4 +1,4 @@
-"""How a hierarchy holds information, and how that spreads between its levels."""
+"""`hierarchy`: the data share, pooling and effective parameters of a multilevel model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,20 +26,22 @@ from pymc_ig.model.inputs.points import At, discrete_latents, left_out, mean_poi
 from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import reduced
-from pymc_ig.model.structure.levels import Levels
 from pymc_ig.multilevel.contributions import Contributions, contributions
 from pymc_ig.multilevel.data_share import data_shares, exact_information
 from pymc_ig.multilevel.gaussian_approximation import (
     APPROXIMATE,
     GaussianApproximation,
+    approximation_at,
     curves_upward,
 )
 from pymc_ig.multilevel.pooling import advice, suits
 from pymc_ig.numerics.linalg.gram import Inverse
 
-_LEVELS = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
-_WORDS = ["form", "suits", "variable", "above", "advice"]
-_GIVEN = "A level's shares take the level above as known; the data_share of ig.summary does not."
+_FIGURES = ["groups", "data_share", "prior_share", "pooling", "effective_parameters"]
+_TEXTS = ["form", "suits", "variable", "above", "advice"]
+_SHARES_NOTE = (
+    "A level's shares take the level above as known; the data_share of ig.summary does not."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,7 +78,7 @@ class Hierarchy(Shown):
     effective_parameters: float
     n_parameters: int
     notes: tuple[str, ...]
-    _precision: GaussianApproximation = field(compare=False)
+    _approximation: GaussianApproximation = field(compare=False)
     _marginal: Information | None = field(compare=False)
 
     def contributions(self, label: str) -> Contributions:
@@ -87,7 +89,7 @@ class Hierarchy(Shown):
         label
             One element of a free variable or of a Deterministic, such as "mu" or "a[3]".
         """
-        return contributions(self._precision, label)
+        return contributions(self._approximation, label)
 
     @public("Identifiability")
     def identifiability(self, *, progressbar: bool = True) -> Identifiability:
@@ -96,7 +98,7 @@ class Hierarchy(Shown):
         The levels count as integrated out, so with one row per group it finds that the data
         cannot tell the groups' scale from the noise's.
         """
-        p, reading = self._precision, self._precision.model.plain
+        p, reading = self._approximation, self._approximation.model.plain
         if self._marginal is not None:
             return self._marginal.identifiability()
         names = [name for name, role in p.roles.items() if role != "prior"]
@@ -115,9 +117,10 @@ class Hierarchy(Shown):
         count = f"{self.effective_parameters:,.1f} effective parameters of {self.n_parameters:,}"
         if self.levels.empty:
             return f"A model without levels, with {count}", self.factors, self.notes
-        heading = f"{len(self.levels)} level{'s' * (len(self.levels) > 1)}, with {count}"
-        lines = [*self.levels["advice"], _GIVEN, *self.notes]
-        return heading, self.levels[_LEVELS + _WORDS[:2]], lines
+        noun = "level" if len(self.levels) == 1 else "levels"
+        heading = f"{len(self.levels)} {noun}, with {count}"
+        lines = [*self.levels["advice"], _SHARES_NOTE, *self.notes]
+        return heading, self.levels[_FIGURES + _TEXTS[:2]], lines
 
 
 @public("Hierarchy")
@@ -151,20 +154,22 @@ def hierarchy(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     reading = require_parameters(read(model, backend))
-    at, filled = _completed(model, reading, as_point(at), potentials)
+    at, filled = _with_effects(model, reading, as_point(at), potentials)
     p = precision_at(reading, at, potentials)
     tangents, size = p.model.tangents, p.model.tangents.shape[1]
     leverage = _leverage(p)
     counts = _counts(p, leverage)
     levels, groups = _levels(p, counts)
-    for name, matrix in p.passed.items():
-        counts[name] += (count := p.inverse.trace(matrix))
+    for name, matrix in p.about_scales.items():
+        count = p.inverse.trace(matrix)
+        counts[name] += count
         if name in p.noise:
-            weights = p.noise[name].divided(tangents, p.inverse.covariances)
+            weights = p.noise[name].traces(tangents, p.inverse.covariances)
             leverage[name] += count * weights / (weights.sum() or 1)
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
     notes = [APPROXIMATE, *filled, *p.notes, *([] if p.model.summed else held(p.model.plain))]
-    if (exact := exact_information(model, p, potentials)) is not None:
+    exact = exact_information(model, p, potentials)
+    if exact is not None:
         notes.append(
             "A mean is not linear in the parameters, so .parameters and .identifiability() come "
             "from the marginal Fisher information. The rest takes the effects at their values."
@@ -192,7 +197,7 @@ def precision_at(
     else:
         point = read_point(reading, at)
     try:
-        return GaussianApproximation.of(Levels.at(reading, point), potentials)
+        return approximation_at(reading, point, potentials)
     except np.linalg.LinAlgError as error:
         raise curves_upward("density") from error
 
@@ -201,14 +206,17 @@ def effective_parameters(p: GaussianApproximation) -> float:
     """Return what `Hierarchy.effective_parameters` holds, without the tables."""
     counts = _counts(p, _leverage(p))
     data = [name for name, role in p.roles.items() if role == "data"]
-    return sum(counts[n] + (p.inverse.trace(p.passed[n]) if n in p.passed else 0) for n in data)
+    return sum(
+        counts[n] + (p.inverse.trace(p.about_scales[n]) if n in p.about_scales else 0) for n in data
+    )
 
 
 def _leverage(p: GaussianApproximation) -> dict[str, np.ndarray]:
-    return {n: rows.divided(p.model.tangents, p.inverse.covariances) for n, rows in p.rows.items()}
+    """Return tr[(F + P)⁻¹ Fᵢ] for each observation i of each observed variable."""
+    return {n: rows.traces(p.model.tangents, p.inverse.covariances) for n, rows in p.rows.items()}
 
 
-def _completed(
+def _with_effects(
     model: Any, reading: Reading, at: At | None, potentials: Roles | None
 ) -> tuple[At | None, list[str]]:
     """Put the effects that a dict leaves out, as a marginal estimate does, at their means."""
@@ -219,11 +227,11 @@ def _completed(
     if not (at and effects and all(v.layout.size > 1 for v in effects)):
         return at, []
     names = [v.name for v in missing]
-    found = latent_marginals(
+    marginals = latent_marginals(
         model, at, names, potentials=potentials, random_seed=0, backend=reading.backend
     )
-    means = {v.name: project(v, found["mean"][v.name].to_numpy()) for v in effects}
-    how = "" if found.attrs["exact"] else "approximate "
+    means = {v.name: project(v, marginals["mean"][v.name].to_numpy()) for v in effects}
+    how = "" if marginals.attrs["exact"] else "approximate "
     return {**at, **means}, [f"{listing(means)}: at the {how}mean given the data and at=."]
 
 
@@ -231,10 +239,11 @@ def _counts(p: GaussianApproximation, leverage: dict[str, np.ndarray]) -> dict[s
     """Return how many parameters each factor determines, apart from the scales."""
     counts = {name: float(x.sum()) for name, x in leverage.items()}
     for level in p.model.levels:
-        if level.tie.white is not None:
-            counts[level.variable] = float(p.inverse.variances(level.tie.white).sum())
+        if level.factor.whitened is not None:
+            counts[level.variable] = float(p.inverse.variances(level.factor.whitened).sum())
     counts |= {name: p.inverse.trace(m) for name, m in p.matrices.items() if name not in counts}
-    if negative := [repr(name) for name, count in counts.items() if count < -1e-3]:
+    negative = [repr(name) for name, count in counts.items() if count < -1e-3]
+    if negative:
         raise curves_upward(f"density of {listing(negative)}")
     return counts
 
@@ -248,12 +257,12 @@ def _levels(
     for level in p.model.levels:
         if level.imputed:
             continue
-        found, name = p.conditionals[level.variable], level.layout.name
-        each, pooling = found.pooling(p.inverse, level.layout.shape, level.axis)
-        data = 1 - found.prior_share
+        posterior, name = p.poolings[level.variable], level.layout.name
+        each, pooling = posterior.pooling(p.inverse, level.layout.shape, level.axis)
+        data = 1 - posterior.prior_share
         form = "centred" if level.centred else "non-centred"
-        independent = found.independent_share
-        suited = suits(independent, level.groups if level.tie.has_scales else np.inf)
+        independent = posterior.independent_share
+        suited = suits(independent, level.groups if level.factor.has_scales else np.inf)
         rows[name] = (
             level.groups,
             data.mean(),
@@ -264,12 +273,12 @@ def _levels(
             suited,
             level.variable,
             ", ".join(names.get(above, above) for above in level.above),
-            advice(name, form, suited, data, independent, level.shiftable),
+            advice(name, form, suited, data, independent, level.can_uncentre),
         )
         layouts.append(level.layout)
-        columns.append(np.array([data, found.prior_share, each]))
-    groups = _elements(layouts, "level", _LEVELS[1:4], np.hstack(columns))
-    return pd.DataFrame(list(rows.values()), list(rows), _LEVELS + _WORDS), groups
+        columns.append(np.array([data, posterior.prior_share, each]))
+    groups = _elements(layouts, "level", _FIGURES[1:4], np.hstack(columns))
+    return pd.DataFrame(list(rows.values()), list(rows), _FIGURES + _TEXTS), groups
 
 
 def _elements(

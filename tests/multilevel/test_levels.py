@@ -148,7 +148,7 @@ def test_correlated_effects():
     parts = [same(GROUP) * (design @ (d @ root.T + root @ d.T) @ design.T) / 2 for d in slopes]
     rest = np.eye(len(X)) + 25 * design @ design.T + same(GROUP) * (design @ cov @ design.T)
     exact = marginal(parts, rest - sum(parts))
-    assert_allclose(found._precision.passed["z"][2:5, 2:5].toarray(), exact, rtol=1e-5)
+    assert_allclose(found._approximation.about_scales["z"][2:5, 2:5].toarray(), exact, rtol=1e-5)
 
 
 def test_a_walks_scale_gets_its_marginal_information():

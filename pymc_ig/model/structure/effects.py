@@ -1,87 +1,88 @@
-"""The effects that a standard variable is turned into: their name, and the matrix that does it."""
+"""Which variables are random effects. `fit`, `compare` and `hierarchy` all ask here.
 
-from contextlib import suppress
+A random effect has hyperparameters, in one of two forms:
 
-import numpy as np
-from pytensor.graph.basic import Variable
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+- centred, a ~ Normal(mu, tau): its distribution has free parents;
+- non-centred, mu + tau · z: it lies about zero, and the model uses it only times a scale.
 
-from pymc_ig.core.errors import NotDefinedError
-from pymc_ig.core.layout import Layout
-from pymc_ig.engine.analysis.degree import degree
-from pymc_ig.engine.analysis.dependence import dependence
+Each call then takes those that its method can handle. `hierarchy` needs a centred equivalent,
+`fit` a Gaussian prior, and BIC is refused for the `latent_levels`.
+"""
+
+from dataclasses import dataclass
+
+from pytensor.graph.traversal import ancestors
+
 from pymc_ig.engine.batches import Values
-from pymc_ig.engine.derivatives.jacobian import Jacobian
-from pymc_ig.engine.program import Program
-from pymc_ig.engine.queries import is_float
 from pymc_ig.model.cache import per_reading
+from pymc_ig.model.distributions.ranges import example_values
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.structure.dag import users
+from pymc_ig.model.reduced import Reduced
+from pymc_ig.model.structure.dag import sources
+from pymc_ig.model.structure.non_centred import CentredForm, Scaling, find_scaling, fixed_scales
+
+
+@dataclass(frozen=True)
+class Effect:
+    """How a random effect depends on its hyperparameters."""
+
+    parents: list[Var]  # the parameters of its distribution
+    scaling: Scaling | None  # if it is non-centred
+
+    @property
+    def scales(self) -> list[Var]:
+        """The parameters that multiply it."""
+        return self.scaling.scales if self.scaling else []
+
+    def centred_form(self, point: Values) -> CentredForm | None:
+        """Return the equivalent centred effects, if it is non-centred and they exist."""
+        return self.scaling.centred_form(point) if self.scaling else None
 
 
 @per_reading
-def _deterministics(reading: Reading) -> tuple[dict[str, Variable], dict[Variable, list[str]]]:
-    """Return the real Deterministics that are defined, and which of them use each input."""
-    graphs = {}
-    for name in reading.deterministics:
-        with suppress(NotDefinedError):
-            graphs[name] = reading.quantity(name)
-    return graphs, users({name: graph for name, graph in graphs.items() if is_float(graph)})
+def random_effects(reading: Reading) -> dict[Var, Effect]:
+    """Return the random effects, discrete ones included, in the model's order."""
+    example, effects = example_values(reading), {}
+    for v in reading.free:
+        parents = _parents(reading, v)
+        scaling = find_scaling(reading, v, example) if v.continuous else None
+        if parents or scaling:
+            effects[v] = Effect(parents, scaling)
+    return effects
 
 
-def _candidates(reading: Reading, v: Var, point: Values) -> list[tuple[Layout, Variable]]:
-    """Return the Deterministics that depend on a variable and have as many elements."""
-    graphs, names = _deterministics(reading)
-    candidates = []
-    for name in names.get(v.x, ()):
-        (value,) = Program([graphs[name]])(point)
-        if value.size == v.layout.size:
-            candidates.append((reading.layout(name, value.shape), graphs[name]))
-    return candidates
+def _parents(reading: Reading, v: Var) -> list[Var]:
+    """Return what a distribution depends on, leaving out the slopes in Bambi's intercept."""
+    used = [p for p in sources(reading, [reading.factors[v.name].logp]) if p is not v]
+    written = set(ancestors(v.rv.owner.inputs)) if used else set()
+    return [p for p in used if p.rv in written]
 
 
-def named_layout(reading: Reading, v: Var, point: Values) -> Layout:
-    """Return the first Deterministic that follows the variable element by element, if any."""
-    for layout, graph in _candidates(reading, v, point):
-        uses = dependence([graph], [v.x], point)[0].matrix()
-        if layout.shape == v.layout.shape and np.array_equal(uses.indices, np.arange(layout.size)):
-            return layout
-    return v.layout
+def centred_vectors(reading: Reading, among: list[Var]) -> list[str]:
+    """Name the centred vectors whose joint density with a parent `among` these has a funnel."""
+    variables = set(among)
+    return [
+        v.name
+        for v, effect in random_effects(reading).items()
+        if v in variables and v.layout.size > 1 and variables.intersection(effect.parents)
+    ]
 
 
-class Root:
-    """Effects that are L z within each group. `rows` and `columns` are (group, k)."""
+def latent_levels(reading: Reduced) -> list[str]:
+    """Name the effects with a hyperparameter that reaches the data through effects alone.
 
-    def __init__(self, layout: Layout, jacobian: Jacobian, group: np.ndarray, named: bool) -> None:
-        self.layout, self._jacobian, self._named = layout, jacobian, named
-        self.rows, self.columns = (
-            np.argsort(part, kind="stable").reshape(group.max() + 1, -1)
-            for part in np.split(group, 2)
-        )
-
-    @classmethod
-    def of(cls, reading: Reading, v: Var, effects: Variable, point: Values) -> "Root | None":
-        named = [c for c in _candidates(reading, v, point) if degree([c[1]], [v.x]) == 1]
-        for layout, graph in [*named, (v.layout, effects)]:
-            jacobian = Jacobian([graph], [v.x], point)
-            uses = jacobian.pattern.matrix()
-            group = connected_components(sparse.block_array([[None, uses], [uses.T, None]]))[1]
-            counts = [np.bincount(part, minlength=group.max() + 1) for part in np.split(group, 2)]
-            if np.ptp(counts) == 0 and counts[0][0] > 1:
-                root = cls(layout, jacobian, group, layout is not v.layout)
-                if np.all(np.linalg.slogdet(root.blocks(point)).sign):
-                    return root
-        return None
-
-    def blocks(self, point: Values) -> np.ndarray:
-        """Return L: (group, k, k)."""
-        rows, columns = np.broadcast_arrays(self.rows[:, :, None], self.columns[:, None])
-        return self._jacobian(point).mean()[rows.ravel(), columns.ravel()].reshape(rows.shape)
-
-    def matrix(self, point: Values) -> sparse.csr_array:
-        """Return ∂ effects / ∂ z, with its rows in the order of the layout."""
-        matrix = self._jacobian(point).mean()
-        return (
-            matrix if self._named else matrix[self.rows.ravel()[np.argsort(self.columns.ravel())]]
-        )
+    Until they are marginalised, the likelihood cannot identify that hyperparameter.
+    """
+    whole, example = reading.whole, example_values(reading.whole)
+    effects = {v: effect for v, effect in random_effects(whole).items() if v in reading.free}
+    non_centred = tuple(
+        v for v, effect in effects.items() if effect.scales and effect.centred_form(example)
+    )
+    factors = fixed_scales(whole, non_centred).factors
+    direct = sources(reading, [factors[v.name].logp for v in reading.observed])
+    indirect = set(reading.parameters).difference(direct)
+    return [
+        v.name
+        for v, effect in effects.items()
+        if indirect.intersection(effect.parents + (effect.scales if v in non_centred else []))
+    ]

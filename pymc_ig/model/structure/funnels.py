@@ -1,4 +1,4 @@
-"""Find, from the graph, the continuous latents whose removal is likely to remove a funnel."""
+"""Which latents to marginalise, so that the posterior of the rest has no funnel."""
 
 import pytensor.scalar as ps
 from pytensor.graph.basic import Variable
@@ -10,9 +10,10 @@ from pymc_ig.engine.queries import downstream, scalar_op
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.posterior import posterior
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.structure.dag import factors_using, sources, users
+from pymc_ig.model.structure.dag import factors_using, users
+from pymc_ig.model.structure.effects import random_effects
 
-_LONG = 100
+_LONG = 100  # elements, beyond which a vector is too costly to leave in a dense fit
 
 
 @per_reading
@@ -20,10 +21,7 @@ def evident_latents(reading: Reading) -> list[str]:
     """Name a set that is Gaussian given the rest, or else Gaussian effects with a free scale."""
     ordered = sorted(reading.parameters, key=lambda v: -v.layout.size)
     exact = _jointly_gaussian(posterior(reading).terms, ordered)
-    effects = list[Var]()
-    for v in ordered:
-        if v.layout.size > 1 and _is_effect(reading, v, effects):
-            effects.append(v)
+    effects = _gaussian_effects(reading, ordered)
     chosen = exact if set(effects[:1]) <= set(exact) else effects
     # A marginal posterior is fitted densely, so other long vectors, as of nuisances, go too.
     whole = chosen + [v for v in ordered if chosen and v.layout.size > _LONG and v not in chosen]
@@ -49,25 +47,36 @@ def _jointly_gaussian(terms: list[Variable], ordered: list[Var]) -> list[Var]:
     return taken
 
 
-def _is_effect(reading: Reading, v: Var, larger: list[Var]) -> bool:
-    """Say whether the prior is Gaussian, and has a free parent or is multiplied by one.
+def _gaussian_effects(reading: Reading, ordered: list[Var]) -> list[Var]:
+    """Return the vectors with Gaussian priors that are random effects or latent factors."""
+    density, effects = posterior(reading), random_effects(reading)
+    with_hyperparameters = {v for v, effect in effects.items() if effect.parents or effect.scales}
+    scales = {scale for effect in effects.values() for scale in effect.scales}
+    chosen = list[Var]()
+    for v in ordered:
+        prior = density.terms[density.names.index(v.name)]
+        if v.layout.size <= 1 or degree([prior], [v.u]) > 2:
+            continue
+        if v in with_hyperparameters or (v not in scales and _has_loading(reading, v, chosen)):
+            chosen.append(v)
+    return chosen
 
-    What multiplies one of the `larger` effects is that effect's scale.
+
+def _has_loading(reading: Reading, v: Var, larger: list[Var]) -> bool:
+    """Say whether a parameter multiplies `v`, as in a factor or an item response model.
+
+    What multiplies one of the `larger` latents is that one's loading, and no latent itself.
     """
-    found, others = posterior(reading), [w for w in reading.parameters if w is not v]
-    if degree([found.terms[found.names.index(v.name)]], [v.u]) > 2:
-        return False
-    if sources(reading, [reading.factors[v.name].logp], others):
-        return True
+    others = [w for w in reading.parameters if w is not v]
     graphs = [reading.factors[name].logp for name in (v.name, *factors_using(reading, v))]
     own = downstream(graphs, [v.x])
-    scales = downstream(graphs, [w.x for w in others if w not in larger])
-    scales -= downstream(graphs, [w.x for w in larger])
+    loadings = downstream(graphs, [w.x for w in others if w not in larger])
+    loadings -= downstream(graphs, [w.x for w in larger])
     # It may be shifted first, as in a (θ − b); but a residual y − θ is scaled by the noise.
     shifted = downstream(graphs, [w.x for w in (*reading.observed, *larger)])
     own_products = own - (shifted & downstream(graphs, [w.x for w in others]))
     return any(
-        any(x in scales and x not in own for x in node.inputs)
+        any(x in loadings and x not in own for x in node.inputs)
         and any(x in own_products and degree([x], [v.x]) == 1 for x in node.inputs)
         for node in toposort(graphs)
         if isinstance(scalar_op(node) or getattr(node.op, "core_op", node.op), ps.Mul | Dot)

@@ -1,19 +1,18 @@
-"""The levels of a hierarchy, as arrays in the unconstrained coordinates.
+"""The levels of a hierarchy at a point, as arrays in the unconstrained coordinates.
 
-A level's factor has two parts. It ties each group to its mean, by a *residual* such as a − μ. And
-its spread says something about the scales, of which the data reveal only a share.
+A level is a random effect in its centred form. Completing the square splits its prior's Fisher
+information in two: that in each group's *residual*, such as a − μ, and that about the scales, of
+which the data reveal only a fraction.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from weakref import WeakSet
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from pymc_ig.core.errors import NotDefinedError, listing
@@ -37,10 +36,12 @@ from pymc_ig.model.local.term import form_at, grids, on_values
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.dag import sources
-from pymc_ig.model.structure.effects import Root, named_layout
-from pymc_ig.model.structure.non_centred import FixedScales, Scaled, scaled
+from pymc_ig.model.structure.effects import Effect, random_effects
+from pymc_ig.model.structure.non_centred import CentredForm, fixed_scales
+from pymc_ig.model.structure.scaled_effects import CovarianceRoot, named_layout
 from pymc_ig.numerics.formulas import fisher
 from pymc_ig.numerics.linalg import factorise
+from pymc_ig.numerics.linalg.gram import Gram
 
 _STEP = 1e-5  # of central differences in a covariance's root
 GIVE_VALUES = (
@@ -50,47 +51,66 @@ GIVE_VALUES = (
 
 
 @dataclass
-class Tie:
-    """A factor's information, split into the tie to the mean and what is left for the scales."""
+class LevelFactor:
+    """The Fisher information in a level's prior, split between its residuals and its scales.
 
-    matrix: sparse.csr_array  # the tie
-    residuals: sparse.csr_array  # a row per element
-    white: sparse.csr_array | None = None  # independent residuals: matrix = whiteᵀ white
-    # What all residuals together would say about the scales, in one of three forms.
-    spreads: list[sparse.csr_array] = field(default_factory=list)  # Σ GᵀG, with white's rows
-    turns: dict[int, np.ndarray] = field(default_factory=dict)  # L⁻¹ ∂Σ L⁻ᵀ: (group, k, k)
-    lumped: sparse.csr_array | None = None
-    normal: bool = False  # the white residuals are Normal
+    Attributes
+    ----------
+    matrix
+        The information in the residuals.
+    residuals
+        Their gradients, a row per element.
+    whitened
+        The gradients of independent standard residuals, if any: matrix = whitenedᵀ whitened.
+    normal
+        Whether those are Normal.
+    sd_slopes, cov_slopes, scale_matrix
+        The information about the scales if the residuals were known, in one of three forms:
+        matrices G with the rows of `whitened`, for Σ GᵀG (of a Normal, G is √2 ∇ log sd);
+        L⁻¹ ∂Σ L⁻ᵀ by coordinate, with the shape (group, k, k); or one matrix for all groups.
+    """
+
+    matrix: sparse.csr_array
+    residuals: sparse.csr_array
+    whitened: sparse.csr_array | None = None
+    sd_slopes: list[sparse.csr_array] = field(default_factory=list)
+    cov_slopes: dict[int, np.ndarray] = field(default_factory=dict)
+    scale_matrix: sparse.csr_array | None = None
+    normal: bool = False
+
+    @property
+    def gram(self) -> Gram:
+        """`matrix`, with its square root where that is known."""
+        return Gram([], self.matrix) if self.whitened is None else Gram.of_rows(self.whitened)
 
     @property
     def has_scales(self) -> bool:
-        parts = [*self.spreads, *([] if self.lumped is None else [self.lumped])]
-        return bool(self.turns) or any(part.count_nonzero() for part in parts)
+        parts = [*self.sd_slopes, *([] if self.scale_matrix is None else [self.scale_matrix])]
+        return bool(self.cov_slopes) or any(part.count_nonzero() for part in parts)
 
 
 @dataclass
 class Level:
-    """A free variable whose distribution, or whose use, has other free variables above it."""
+    """A random effect, with what `hierarchy` reports of it."""
 
     variable: str
     layout: Layout  # of the effects, which a Deterministic may name
     centred: bool
-    above: list[str]
-    shiftable: bool  # it has a non-centred form
+    above: list[str]  # its hyperparameters
+    can_uncentre: bool  # its distribution has a non-centred form
     imputed: bool
-    tie: Tie
+    factor: LevelFactor
 
     @cached_property
     def axis(self) -> int:
         """The axis of the groups: the longest along which the scales are shared."""
-        shape, tie = self.layout.shape or (1,), self.tie
+        shape, factor = self.layout.shape or (1,), self.factor
         shared = np.array(shape) > 1
-        if tie.turns:
-            shared &= (
-                self.layout.size // next(iter(tie.turns.values())).shape[-1] % np.array(shape) == 0
-            )
-        elif tie.spreads and tie.spreads[0].shape[0] == self.layout.size:
-            used = sparse.hstack(tie.spreads) != 0
+        if factor.cov_slopes:
+            k = next(iter(factor.cov_slopes.values())).shape[-1]
+            shared &= (self.layout.size // k) % np.array(shape) == 0
+        elif factor.sd_slopes and factor.sd_slopes[0].shape[0] == self.layout.size:
+            used = sparse.hstack(factor.sd_slopes) != 0
             marks = (used @ np.cos(np.arange(used.shape[1]))).reshape(shape)
             shared &= [not np.ptp(marks, axis=axis).any() for axis in range(len(shape))]
         return int(np.argmax(shape * shared if shared.any() else shape))
@@ -101,66 +121,65 @@ class Level:
 
 
 _visible = per_reading(Reduced)
-_held = per_reading(FixedScales)
-_alive = per_reading(lambda _: WeakSet["Levels"]())
 
 
 class Levels:
-    """A model's levels at a point, and the reading in which their scales move no effect.
+    """A model's levels at a point.
 
-    Discrete latents that the point leaves out are `summed`, and `held` are those scales.
+    Attributes
+    ----------
+    plain, reading
+        The model as written, and the same with the `scales` constant where they multiply an effect.
+    summed
+        The discrete latents that the point leaves out, which are to be summed out.
+    scales
+        The scales of the non-centred levels.
+    blocks, tangents
+        Each parameter's unconstrained coordinates, and ∂ elements / ∂ those coordinates.
     """
-
-    @classmethod
-    def at(cls, whole: Reading, point: Values) -> "Levels":
-        """Return those that someone still holds for this point, or else new ones."""
-        given = [v.x for v in _visible(whole, ()).free if v.x in point]
-        for found in (alive := _alive(whole)):
-            same = (np.allclose(point[x], found.point[x], rtol=1e-10, atol=0) for x in given)
-            if len(given) + len(found.summed) == len(found.plain.free) and all(same):
-                return found
-        alive.add(found := cls(whole, point))
-        return found
 
     def __init__(self, whole: Reading, point: Values) -> None:
         self.plain = plain = _visible(whole, ())
         self.summed = [v for v in plain.free if v.x not in point]
-        if tied := [v for v in plain.parameters if self._uses(v, self.summed)]:
-            raise NotDefinedError(
-                f"The prior of {tied[0].name!r} depends on the discrete "
-                f"{listing(repr(v.name) for v in self.summed)}. {GIVE_VALUES}"
-            )
+        for v in plain.parameters:
+            if self.summed and sources(plain, [plain.factors[v.name].logp], self.summed):
+                raise NotDefinedError(
+                    f"The prior of {v.name!r} depends on the discrete "
+                    f"{listing(repr(z.name) for z in self.summed)}. {GIVE_VALUES}"
+                )
         point = {**example_values(whole), **point} if self.summed else point
         self.chart = chart(plain, "unconstrained")
         self.blocks = dict(zip(plain.parameters, blocks(self.chart.layouts).values(), strict=True))
         self.tangents = self.chart.jacobian(point)
         self._elements = blocks([v.layout for v in plain.parameters])
-        found = {v: how for v in plain.parameters if (how := scaled(plain, v, point))}
-        self._roots = {
-            v: root
-            for v, how in found.items()
-            if how.effects is not None and (root := Root.of(plain, v, how.effects, point))
-        }
-        found = {v: how for v, how in found.items() if how.effects is None or v in self._roots}
-        self.held = list(dict.fromkeys(s for how in found.values() for s in how.scales))
-        self.reading = _held(whole, tuple(v for v, how in found.items() if how.scales))
+        effects = {v: effect for v, effect in random_effects(whole).items() if v in self.blocks}
+        forms: dict[Var, CentredForm] = {}
+        self._roots: dict[Var, CovarianceRoot] = {}
+        for v, effect in effects.items():
+            form = effect.centred_form(point)
+            if form and form.matrix_product is not None:
+                root = CovarianceRoot.of(plain, v, form.matrix_product, point)
+                if root:
+                    forms[v], self._roots[v] = form, root
+            elif form:
+                forms[v] = form
+        self.scales = list(dict.fromkeys(scale for v in forms for scale in effects[v].scales))
+        self.reading = fixed_scales(whole, tuple(v for v in forms if effects[v].scales))
         self.point = self.chart.locate(self.reading.with_copies(point))
-        self.levels: list[Level] = []
-        for v in plain.parameters:
-            if v in found or self._parents(v):
-                self.levels.append(self._level(v, found.get(v)))
+        self.levels = [
+            self._level(v, effect, forms.get(v))
+            for v, effect in effects.items()
+            if v in forms or effect.parents
+        ]
 
-    def _uses(self, v: Var, others: list[Var]) -> bool:
-        return bool(others and sources(self.plain, [self.plain.factors[v.name].logp], others))
-
-    def _parents(self, v: Var) -> list[Var]:
-        """Return what a distribution depends on, leaving out the slopes in Bambi's intercept."""
-        used = sources(self.plain, [self.plain.factors[v.name].logp])
-        written = set(ancestors(v.rv.owner.inputs))
-        return [p for p in used if p is not v and p.rv in written]
+    def is_at(self, point: Values) -> bool:
+        """Say whether this is the point at which the levels were found."""
+        given = [v.x for v in self.plain.free if v.x in point]
+        same = (np.allclose(point[x], self.point[x], rtol=1e-10, atol=0) for x in given)
+        return len(given) + len(self.summed) == len(self.plain.free) and all(same)
 
     @property
-    def has_coefficients(self) -> bool:
+    def has_nonlinear_means(self) -> bool:
         """Whether levels and data are all Normal, with means that are not linear in the parameters.
 
         A loading or an autoregression then moves the data's covariance, as a scale does.
@@ -189,63 +208,70 @@ class Levels:
         return forward(self.point).mean() @ chart(self.plain, "user").jacobian(self.point)
 
     def _own(self, v: Var) -> sparse.csr_array:
+        """Return the rows of the identity that select a variable's coordinates."""
         block = self.blocks[v]
         return sparse.eye_array(
             block.stop - block.start, self.tangents.shape[1], k=block.start
         ).tocsr()
 
-    def _level(self, v: Var, how: Scaled | None) -> Level:
-        stretch = None
-        if how and how.stretch is not None:
-            nearest = (
-                abs(self.elements(v)[:, self.blocks[v]]).argmax(axis=0) if v.transform else None
-            )
-            stretch = (how.stretch if nearest is None else how.stretch[nearest]) @ self.tangents
+    def _level(self, v: Var, effect: Effect, form: CentredForm | None) -> Level:
+        log_scale = None
+        if form and form.log_scale_gradient is not None:
+            rows = form.log_scale_gradient
+            if v.transform:  # each coordinate takes the scale of the element that it moves most
+                rows = rows[abs(self.elements(v)[:, self.blocks[v]]).argmax(axis=0)]
+            log_scale = rows @ self.tangents
         rv, pieces = self.reading.distribution(v), own_pieces(self.reading, v)
         if isinstance(rv.owner.op, pm.MvNormal.rv_type) and v.transform is None:
-            tie = self._correlated(v, rv)
-            tie.spreads = [] if stretch is None else [np.sqrt(2) * stretch]
+            factor = self._correlated(v, rv)
+            factor.sd_slopes = [] if log_scale is None else [np.sqrt(2) * log_scale]
         else:
-            tie = (pieces and self._independent(v, pieces, stretch)) or self._joint(
-                v, pieces, stretch
+            factor = (pieces and self._independent(v, pieces, log_scale)) or self._joint(
+                v, pieces, log_scale
             )
-        layout, above = v.layout, self._parents(v)
-        if how:
-            above += how.scales
-            if root := self._roots.get(v):
-                layout, tie = root.layout, self._rotated(v, tie, root, how.scales)
+        layout, above = v.layout, list(effect.parents)
+        if form:
+            above += effect.scales
+            if v in self._roots:
+                root = self._roots[v]
+                layout, factor = root.layout, self._rotated(v, factor, root, effect.scales)
             else:
                 layout = named_layout(self.plain, v, self.point)
             if layout is not v.layout:
                 above = sources(self.plain, [self.plain.quantity(layout.name)])
-        shiftable = getattr(v.support, "name", None) in (None, "zerosum") or isinstance(
+        can_uncentre = getattr(v.support, "name", None) in (None, "zerosum") or isinstance(
             rv.owner.op, pm.LogNormal.rv_type
         )
         names = [p.name for p in self.plain.parameters if p in above and p is not v]
-        return Level(v.name, layout, not how, names, shiftable, is_imputed(self.plain, v), tie)
+        return Level(
+            v.name, layout, not form, names, can_uncentre, is_imputed(self.plain, v), factor
+        )
 
     def _independent(
-        self, v: Var, pieces: Sequence[Piece], stretch: sparse.csr_array | None
-    ) -> Tie | None:
+        self, v: Var, pieces: Sequence[Piece], log_scale: sparse.csr_array | None
+    ) -> LevelFactor | None:
         """Complete the square in each element's own coordinate."""
-        parts = [self._completed(v, piece, stretch) for piece in pieces]
-        found = [part for part in parts if part]
-        owner = np.concatenate([part[0] for part in found] or [np.zeros(0)])
-        if len(found) < len(parts) or not np.array_equal(
-            np.sort(owner), np.arange(self.point[v.u].size)
-        ):
+        parts = [self._completed(v, piece, log_scale) for piece in pieces]
+        completed = [part for part in parts if part]
+        owner = np.concatenate([part[0] for part in completed] or [np.zeros(0)])
+        each_once = np.array_equal(np.sort(owner), np.arange(self.point[v.u].size))
+        if len(completed) < len(parts) or not each_once:
             return None
         order = np.argsort(owner)
-        most = max(len(rows) for _, rows in found)
-        padded = [rows + [0 * rows[0]] * (most - len(rows)) for _, rows in found]
-        white, *spreads = (sparse.vstack(some, "csr")[order] for some in zip(*padded, strict=True))
+        most = max(len(rows) for _, rows in completed)
+        padded = [rows + [0 * rows[0]] * (most - len(rows)) for _, rows in completed]
+        whitened, *sd_slopes = (
+            sparse.vstack(some, "csr")[order] for some in zip(*padded, strict=True)
+        )
         same = len(order) == v.layout.size
-        residuals = white if same else self.elements(v)
+        residuals = whitened if same else self.elements(v)
         normal = all(piece.form is fisher.normal for piece in pieces)
-        return Tie(white.T.tocsr() @ white, residuals, white, spreads, normal=normal)
+        return LevelFactor(
+            whitened.T.tocsr() @ whitened, residuals, whitened, sd_slopes, normal=normal
+        )
 
     def _completed(
-        self, v: Var, piece: Piece, stretch: sparse.csr_array | None
+        self, v: Var, piece: Piece, log_scale: sparse.csr_array | None
     ) -> tuple[np.ndarray, list[sparse.csr_array]] | None:
         """Return the elements that a piece covers, and its rows by a Cholesky factorisation."""
         graphs, shape = on_values(self.reading, piece, v.name, self.point, in_u=True)
@@ -255,8 +281,8 @@ class Levels:
             return None
         values, rows, form = self._terms(v, piece, graphs, shape)
         scale = next((f.scale for f in families.FAMILIES.values() if f.form is piece.form), None)
-        if stretch is not None and scale is not None:
-            rows[scale] = rows[scale] + sparse.diags_array(values[scale]) @ stretch[owner]
+        if log_scale is not None and scale is not None:
+            rows[scale] = rows[scale] + sparse.diags_array(values[scale]) @ log_scale[owner]
         order = own + [i for i, row in enumerate(rows) if i not in own and row.nnz]
         rest, roots = form[np.ix_(order, order)], []
         for i in range(len(order)):
@@ -283,7 +309,9 @@ class Levels:
         )
         return [1.0 * each(x) for x in values], [slopes[each(g)] for g in grids(jacobian)], form
 
-    def _whole(self, v: Var, pieces: Sequence[Piece] | None) -> tuple[sparse.csr_array, bool]:
+    def _prior_information(
+        self, v: Var, pieces: Sequence[Piece] | None
+    ) -> tuple[sparse.csr_array, bool]:
         """Return what `own_information` does, from the closed form if there is one."""
         if not pieces:
             return own_information(self.reading, v, self.point, self.chart.symbols)
@@ -297,7 +325,8 @@ class Levels:
             ]
         return sparse.csr_array(sum(parts[1:], parts[0])), True
 
-    def _correlated(self, v: Var, rv: Variable) -> Tie:
+    def _correlated(self, v: Var, rv: Variable) -> LevelFactor:
+        """Split the information of an MvNormal."""
         mean, cov = families.parameters(rv)
         gap, root = self.reading.on_values([v.x - mean, pt.linalg.cholesky(cov)], v.name)
         wrt, shape, program = [p.x for p in self.blocks], v.layout.shape, Program([root])
@@ -308,24 +337,30 @@ class Levels:
             x = x if x.size == shape[-1] ** 2 else np.broadcast_to(x, (*shape, shape[-1]))
             return x.reshape(-1, shape[-1], shape[-1])
 
-        white = block_diagonal(np.linalg.inv(roots(self.point)), v.layout.size) @ residuals
-        turns = self._turns(roots, sources(self.plain, [root]))
-        return Tie(white.T.tocsr() @ white, residuals, white, turns=turns, normal=True)
+        whitened = block_diagonal(np.linalg.inv(roots(self.point)), v.layout.size) @ residuals
+        cov_slopes = self._cov_slopes(roots, sources(self.plain, [root]))
+        return LevelFactor(
+            whitened.T.tocsr() @ whitened, residuals, whitened, cov_slopes=cov_slopes, normal=True
+        )
 
-    def _rotated(self, v: Var, tie: Tie, root: Root, scales: list[Var]) -> Tie:
-        """Express a standard variable's tie in the correlated effects that are made of it."""
-        if tie.white is None or tie.white.shape[0] != v.layout.size:
-            return Tie(tie.matrix, root.matrix(self.point) @ self.elements(v))
-        white = tie.white[root.columns.ravel()]
+    def _rotated(
+        self, v: Var, factor: LevelFactor, root: CovarianceRoot, scales: list[Var]
+    ) -> LevelFactor:
+        """Express the factor of a standard z in the correlated effects L z."""
+        if factor.whitened is None or factor.whitened.shape[0] != v.layout.size:
+            return LevelFactor(factor.matrix, root.matrix(self.point) @ self.elements(v))
+        whitened = factor.whitened[root.columns.ravel()]
         residuals = root.matrix(self.point) @ self.elements(v)
-        turns = self._turns(root.blocks, scales)
-        return Tie(tie.matrix, residuals, white, turns=turns, normal=tie.normal)
+        cov_slopes = self._cov_slopes(root.blocks, scales)
+        return LevelFactor(
+            factor.matrix, residuals, whitened, cov_slopes=cov_slopes, normal=factor.normal
+        )
 
-    def _turns(
+    def _cov_slopes(
         self, roots: Callable[[Values], np.ndarray], scales: Sequence[Var]
     ) -> dict[int, np.ndarray]:
         """Return L⁻¹ ∂Σ L⁻ᵀ for each coordinate of the scales, where Σ = L Lᵀ."""
-        root, turns = roots(self.point), {}
+        root, cov_slopes = roots(self.point), {}
         columns = np.r_[(*(self.blocks[v] for v in scales), slice(0, 0))]
         require_memory(
             24 * root.size * len(columns),
@@ -340,19 +375,19 @@ class Levels:
                 for sign in (1, -1)
             )
             half = np.linalg.solve(root, up - down) / (2 * _STEP)
-            turns[int(column)] = half + half.mT
-        return turns
+            cov_slopes[int(column)] = half + half.mT
+        return cov_slopes
 
     def _joint(
-        self, v: Var, pieces: Sequence[Piece] | None, stretch: sparse.csr_array | None
-    ) -> Tie:
+        self, v: Var, pieces: Sequence[Piece] | None, log_scale: sparse.csr_array | None
+    ) -> LevelFactor:
         """Complete the square in all the variable's coordinates at once."""
-        whole, expected = self._whole(v, pieces)
+        whole, expected = self._prior_information(v, pieces)
         own = self._own(v)
         block, cross = own @ whole @ own.T, own @ whole - own @ whole @ own.T @ own
         parents = np.unique(cross.nonzero()[1])
         try:
-            factor = factorise(block)
+            cholesky = factorise(block)
         except np.linalg.LinAlgError as error:
             raise NotDefinedError(
                 f"The distribution of {v.name!r} has no definite curvature at this point, so there "
@@ -363,14 +398,16 @@ class Levels:
         else:
             require_memory(32 * own.shape[0] * len(parents), f"The level {v.name!r}", "Use fewer.")
             place = sparse.eye_array(own.shape[1], format="csr")[parents]
-            slopes = sparse.csr_array(factor.solve(cross[:, parents])) @ place
+            slopes = sparse.csr_array(cholesky.solve(cross[:, parents])) @ place
         shifted = sparse.csr_array(own + slopes)
         matrix = sparse.csr_array(shifted.T @ block @ shifted)
-        lumped = 0 * matrix if stretch is None else 2 * stretch.T @ stretch
+        scale_matrix = 0 * matrix if log_scale is None else 2 * log_scale.T @ log_scale
         if expected:
             left = whole - matrix
-            lumped = lumped + left.multiply(abs(left) > 1e-9 * abs(whole))
-        return Tie(matrix, self.elements(v) @ own.T @ shifted, lumped=sparse.csr_array(lumped))
+            scale_matrix = scale_matrix + left.multiply(abs(left) > 1e-9 * abs(whole))
+        return LevelFactor(
+            matrix, self.elements(v) @ own.T @ shifted, scale_matrix=sparse.csr_array(scale_matrix)
+        )
 
 
 def block_diagonal(blocks: np.ndarray, size: int) -> sparse.csr_array:

@@ -1,6 +1,6 @@
-"""Find the non-centred variables: standard ones, z, that the model uses only as scale · z.
+"""The graph analysis behind a non-centred effect: a standard z that is used only as scale · z.
 
-`FixedScales` is the model with those scales held still inside the products. Its derivatives are
+`FixedScales` is the model with those scales constant inside the products. Its derivatives are
 then those of the centred model, in which a scale does not move the effects.
 """
 
@@ -35,20 +35,20 @@ from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.dag import factors_using, sources, used_values
 
-_MOVES = BaseSubtensor | DimShuffle | Reshape | SpecifyShape | Alloc | CumOp | Sum
+# Linear Ops whose output is still proportional to their first input.
+_REARRANGING = BaseSubtensor | DimShuffle | Reshape | SpecifyShape | Alloc | CumOp | Sum
 
 
 @dataclass
-class Scaled:
-    """How a standard variable is scaled: element by element, or else by a matrix."""
+class CentredForm:
+    """The centred effects that z stands for: z scaled element by element, or else by a matrix."""
 
-    scales: list[Var]
-    stretch: sparse.csr_array | None = None  # ∂ log scale / ∂ x, a row per element
-    effects: Variable | None = None  # the matrix times the variable
+    log_scale_gradient: sparse.csr_array | None = None  # ∂ log scale / ∂ x, a row per element
+    matrix_product: Variable | None = None  # the matrix times z
 
 
 class _Graphs:
-    """Some graphs, with what the chains of all their variables need to know of them."""
+    """Some graphs in topological order, with the clients of each value."""
 
     def __init__(self, graphs: Sequence[Variable], parameters: Sequence[Var]) -> None:
         self.outputs, self.nodes = list(graphs), list(toposort(graphs))
@@ -88,8 +88,8 @@ class _Chain:
         inputs.remove(member)
         scales = [v for v in inputs if v in graphs.varying]
         multiplies = _multiplies(node, member) and graphs.coefficients.isdisjoint(scales)
-        moves = _moves(node) and node.inputs[0] is member
-        if not (multiplies or moves) or depends(scales, [z]):
+        rearranges = _rearranges(node) and node.inputs[0] is member
+        if not (multiplies or rearranges) or depends(scales, [z]):
             return False
         self.members[node.outputs[0]] = member
         if multiplies and scales:
@@ -98,8 +98,10 @@ class _Chain:
 
     def before(self, v: Variable) -> Iterator[Variable]:
         """Yield the members from which `v` is made."""
-        while (previous := self.members[v]) is not None:
-            yield (v := previous)
+        previous = self.members[v]
+        while previous is not None:
+            yield previous
+            previous = self.members[previous]
 
     @property
     def ends(self) -> list[Variable]:
@@ -118,9 +120,9 @@ def _multiplies(node: Apply, v: Variable) -> bool:
     return divides or isinstance(op, ps.Mul) or _is_dot(node)
 
 
-def _moves(node: Apply) -> bool:
+def _rearranges(node: Apply) -> bool:
     return (
-        isinstance(node.op, _MOVES)
+        isinstance(node.op, _REARRANGING)
         or is_copy(node)
         or isinstance(scalar_op(node), ps.Neg | ps.Cast)
     )
@@ -147,27 +149,49 @@ def _standard_scale(reading: Reading, v: Var, point: Values) -> np.ndarray | Non
     return None if location.any() else scale
 
 
-def scaled(reading: Reading, v: Var, point: Values) -> Scaled | None:
-    """Return how `v` is scaled, or None if it is not the standard part of a level."""
-    fixed = _standard_scale(reading, v, point)
-    if fixed is None or not ((unit := np.all(fixed == 1)) or v.layout.size > 1):
+@dataclass(frozen=True)
+class Scaling:
+    """The products in which a standard variable is used. No `scales` means a known scale."""
+
+    reading: Reading
+    variable: Var
+    chain: _Chain
+    scales: list[Var]
+
+    def centred_form(self, point: Values) -> CentredForm | None:
+        """Return None if an element has several scales, as a factor with loadings has."""
+        v, chain = self.variable, self.chain
+        if not chain.products:
+            return CentredForm()
+        if not any(_is_dot(product.owner) for product in chain.products):
+            gradient = _log_scale_gradient(self.reading, v, chain.ends, point)
+            if gradient is not None:
+                return CentredForm(log_scale_gradient=gradient)
+        last = [m for m in chain.members if {m, *chain.before(m)} >= {*chain.ends}] or chain.ends
+        for member in [*last, *(_before_indexing(chain, end) for end in chain.ends)]:
+            if member is not None and evaluate([member], point)[0].size == v.layout.size > 1:
+                return CentredForm(matrix_product=member)
+        return None
+
+
+def find_scaling(reading: Reading, v: Var, point: Values) -> Scaling | None:
+    """Return how `v` is scaled, or None if it is not the standard part of a non-centred effect."""
+    own_scale = _standard_scale(reading, v, point)
+    if own_scale is None:
+        return None
+    is_unit = np.all(own_scale == 1)
+    if not is_unit and v.layout.size <= 1:
         return None
     graphs = _factor_graphs(reading, tuple(factors_using(reading, v)))
     chain = _Chain(graphs, v.x)
     if not chain.products:
-        return Scaled([]) if unit and _is_shifted(reading, chain, v, point) else None
-    if depends(rebuild(graphs.outputs, {end: end.type() for end in chain.ends}), [v.x]):
+        is_level = is_unit and v.layout.size > 1 and _is_shifted(reading, chain, v, point)
+        return Scaling(reading, v, chain, []) if is_level else None
+    without_products = rebuild(graphs.outputs, {end: end.type() for end in chain.ends})
+    if depends(without_products, [v.x]):
         return None
     scales = sources(reading, [s for some in chain.products.values() for s in some])
-    if not any(_is_dot(product.owner) for product in chain.products):
-        stretch = _stretch(reading, v, chain.ends, point)
-        if stretch is not None:
-            return Scaled(scales, stretch)
-    last = [m for m in chain.members if {m, *chain.before(m)} >= {*chain.ends}] or chain.ends
-    for member in [*last, *(_before_indexing(chain, end) for end in chain.ends)]:
-        if member is not None and evaluate([member], point)[0].size == v.layout.size > 1:
-            return Scaled(scales, effects=member)
-    return None
+    return Scaling(reading, v, chain, scales)
 
 
 def _before_indexing(chain: _Chain, end: Variable) -> Variable | None:
@@ -189,7 +213,7 @@ def _before_indexing(chain: _Chain, end: Variable) -> Variable | None:
 
 def _is_shifted(reading: Reading, chain: _Chain, v: Var, point: Values) -> bool:
     """Say whether the variable is used as mean + number · z, a level whose scale is known."""
-    for node in chain.nodes if v.layout.size > 1 else ():
+    for node in chain.nodes:
         terms = [x for x in node.inputs if x in chain.members]
         if not (isinstance(scalar_op(node), ps.Add) and len(terms) == 1):
             continue
@@ -197,7 +221,7 @@ def _is_shifted(reading: Reading, chain: _Chain, v: Var, point: Values) -> bool:
         numbers = [
             all(x in chain.members or all(x.type.broadcastable) for x in step.inputs)
             for step in steps
-            if not _moves(step)
+            if not _rearranges(step)
         ]
         means = [p.layout.size for p in sources(reading, node.inputs) if p is not v]
         if not (all(numbers) and 0 < max(means, default=0) < v.layout.size):
@@ -209,7 +233,7 @@ def _is_shifted(reading: Reading, chain: _Chain, v: Var, point: Values) -> bool:
     return False
 
 
-def _stretch(
+def _log_scale_gradient(
     reading: Reading, v: Var, ends: list[Variable], point: Values
 ) -> sparse.csr_array | None:
     """Return ∂ log scale / ∂ x per element, or None if an element has several scales."""
@@ -223,6 +247,7 @@ def _stretch(
     rows, elements = (index[size[uses.tocoo().row] != 0] for index in uses.tocoo().coords)
     chosen = np.full(v.layout.size, -1)
     chosen[elements] = rows
+    # Rows that agree along one generic direction are taken to be equal.
     trace = slopes @ (2 + np.cos(np.arange(slopes.shape[1])))
     if not np.allclose(trace[rows], trace[chosen[elements]], rtol=1e-6, atol=0):
         return None
@@ -238,31 +263,36 @@ class FixedScales(Reduced):
         self._standard = standard
         self._copies = {v.x: v.x.type() for v in self.parameters}
         self.factors = {
-            name: replace(factor, logp=self._hold([factor.logp])[0])
+            name: replace(factor, logp=self._with_fixed_scales([factor.logp])[0])
             for name, factor in whole.factors.items()
         }
 
-    def _hold(self, graphs: list[Variable]) -> list[Variable]:
+    def _with_fixed_scales(self, graphs: list[Variable]) -> list[Variable]:
         used = used_values(graphs)
         parameters = [v for v in self.parameters if v.x in used]
         for v in [v for v in self._standard if v.x in used]:
             products = _Chain(_Graphs(graphs, parameters), v.x).products
+            if not products:
+                continue
             scales = list({s: None for some in products.values() for s in some})
-            still = dict(zip(scales, rebuild(scales, self._copies), strict=True))
+            constant = dict(zip(scales, rebuild(scales, self._copies), strict=True))
             new: dict[Variable, Variable] = {}
-            for node in toposort(graphs) if products else ():
-                swap = still if node.outputs[0] in products else {}
+            for node in toposort(graphs):
+                swap = constant if node.outputs[0] in products else {}
                 copy = clone(node, [swap.get(x, new.get(x, x)) for x in node.inputs])
                 new.update(zip(node.outputs, copy.outputs, strict=True))
             graphs = [new.get(g, g) for g in graphs]
         return graphs
 
     def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
-        return self._hold(self.whole.on_values(graphs, owner))
+        return self._with_fixed_scales(self.whole.on_values(graphs, owner))
 
     def quantity(self, name: str) -> Variable:
-        return self._hold([super().quantity(name)])[0]
+        return self._with_fixed_scales([super().quantity(name)])[0]
 
     def with_copies(self, point: Values) -> dict[Variable, np.ndarray]:
         """Add the values of the copies."""
         return {**point, **{copy: point[x] for x, copy in self._copies.items()}}
+
+
+fixed_scales = per_reading(FixedScales)
