@@ -54,25 +54,21 @@ def _by_model(given: Mapping[Any, Any], readings: Mapping[Any, Reading], where: 
 def read_latents(marginalize: Any, readings: Mapping[Any, Reading]) -> dict[Any, list[str]]:
     """Return `marginalize=` by model."""
     if isinstance(marginalize, Mapping):
-        found = {
-            k: listed(x, "marginalize=")
-            for k, x in _by_model(marginalize, readings, "marginalize=").items()
-        }
+        given = _by_model(marginalize, readings, "marginalize=")
+        latents = {k: listed(names, "marginalize=") for k, names in given.items()}
     else:
-        wanted, free = (
-            listed(marginalize, "marginalize="),
-            {k: [v.name for v in r.free] for k, r in readings.items()},
-        )
-        found = {k: [name for name in wanted if name in free[k]] for k in readings}
-        for name in set(wanted).difference(*found.values()):
+        wanted = listed(marginalize, "marginalize=")
+        free = {k: [v.name for v in r.free] for k, r in readings.items()}
+        latents = {k: [name for name in wanted if name in free[k]] for k in readings}
+        for name in set(wanted).difference(*latents.values()):
             for reading in readings.values():
                 if name in reading.deterministics:
                     reduced(reading, name)  # which says what to name instead
             raise unknown_name(name, sorted(set().union(*free.values())), "marginalize=")
-    for name, latents in found.items():
-        if latents:
-            reduced(readings[name], latents)
-    return found
+    for name, reading in readings.items():
+        if latents[name]:
+            reduced(reading, latents[name])  # refuses what cannot be integrated out
+    return latents
 
 
 def read_roles(potentials: Any, readings: Mapping[Any, Reading]) -> dict[Any, Roles]:
@@ -81,16 +77,16 @@ def read_roles(potentials: Any, readings: Mapping[Any, Reading]) -> dict[Any, Ro
     given = as_roles(potentials, set().union(*unmarked.values()))
     if any(isinstance(x, Mapping) for x in given.values()):
         by_model = _by_model(given, readings, "potentials=")
-        found: dict[Any, Roles] = {k: as_roles(x, unmarked[k]) for k, x in by_model.items()}
+        roles: dict[Any, Roles] = {k: as_roles(x, unmarked[k]) for k, x in by_model.items()}
     else:
-        found = {k: {n: given[n] for n in r.potentials if n in given} for k, r in readings.items()}
-        for name in set(given).difference(*found.values()):
+        roles = {k: {n: given[n] for n in r.potentials if n in given} for k, r in readings.items()}
+        for name in set(given).difference(*roles.values()):
             raise unknown_name(
                 name, (n for r in readings.values() for n in r.potentials), "potentials="
             )
-    for name, roles in found.items():
-        check_roles(readings[name], roles)
-    return found
+    for name, reading in readings.items():
+        check_roles(reading, roles[name])
+    return roles
 
 
 def fitted(model: Any, reading: Reading, draws: int | None, rng: Any) -> xr.DataTree:

@@ -1,4 +1,4 @@
-"""Compare models of the same data in one table."""
+"""`compare`: models of the same data in one table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,8 @@ from pymc_ig.comparison.arguments import (
     read_roles,
 )
 from pymc_ig.comparison.fitted_model import FittedModel
-from pymc_ig.comparison.same_data import Pairings, pair_data, rank, require_like_measures
+from pymc_ig.comparison.ranking import rank
+from pymc_ig.comparison.same_data import Pairings, pair_data, require_like_measures
 from pymc_ig.comparison.scorecard import CRITERIA, Scorecard
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import listing
@@ -120,14 +121,14 @@ def compare(
             cards[name] = Scorecard(source, latents[name], roles[name], wanted, rng)
             advance(1)
             if "elpd" in wanted:
-                cards[name].leave_out()
+                cards[name].compute_loo()
             advance(1)
         require_like_measures(cards, pairings)
         for card in cards.values():
-            twins = [c for c in cards.values() if c.source.reading is card.source.reading]
-            card.integrate(draws, twins)
+            same_model = [c for c in cards.values() if c.source.reading is card.source.reading]
+            card.fill_evidence(draws, same_model)
             advance(1)
-            card.approximate()
+            card.fill_criteria()
             advance(1)
         if "elpd" in wanted:
             rank(cards, pairings)

@@ -1,4 +1,4 @@
-"""What changed between two models, and how each shared parameter's bound moves."""
+"""`diff`: what changed between two models, and how each shared parameter's bound moves."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ class Diff(Shown):
 
 
 class _Side:
-    """One model, with the options that concern it."""
+    """Model a or model b, with its options, and the notes and failures of its latest bound."""
 
     def __init__(self, which: str, model: Any, idata: Any, backend: str | None) -> None:
         if not isinstance(idata, xr.DataTree | None):
@@ -93,10 +93,10 @@ class _Side:
     def forms(self) -> set[tuple[str, bool]]:
         """Return each level's variable, and whether it is centred."""
         try:
-            found = Levels(self.whole, trial_points(self.model, self.whole)[2]).levels
+            levels = Levels(self.whole, trial_points(self.model, self.whole)[2]).levels
         except (NotDefinedError, np.linalg.LinAlgError):
             return set()
-        return {(level.variable, level.centred) for level in found if not level.imputed}
+        return {(level.variable, level.centred) for level in levels if not level.imputed}
 
     @property
     def parameters(self) -> list[str]:
@@ -110,21 +110,17 @@ class _Side:
 
     def table(self, names: list[str], bound: Callable[[list[str]], Bound]) -> pd.DataFrame:
         """Return the bounds by label, leaving out the Deterministics that have none."""
-        self.notes, failures, found = [], dict[str, str](), None
-        free = [name for name in names if name in self.parameters]
-        for some in (names, free) if free and free != names else (names,):
-            try:
-                found = bound(some)
-                break
-            except NotDefinedError as error:
-                failures |= dict.fromkeys(some, str(error))
-        self.failures = {
-            n: why for n, why in failures.items() if not found or n not in found.variance
-        }
-        if found is None:
-            return _NONE
-        self.notes = [note for note in found.notes if not has_code(note, Code.NO_FINITE_BOUND)]
-        return to_frame(variance=found.variance, mcse=found.mcse).assign(reason=_reasons(found))
+        self.notes, self.failures = [], {}
+        try:
+            result = bound(names)
+        except NotDefinedError as error:
+            free = [name for name in names if name in self.parameters]
+            table = self.table(free, bound) if free and free != names else _NONE
+            refused = names if table is _NONE else [name for name in names if name not in free]
+            self.failures = dict.fromkeys(refused, str(error)) | self.failures
+            return table
+        self.notes = [note for note in result.notes if not has_code(note, Code.NO_FINITE_BOUND)]
+        return to_frame(variance=result.variance, mcse=result.mcse).assign(reason=_reasons(result))
 
 
 @public("Comparing bounds")
@@ -175,9 +171,10 @@ def diff(
     readings = {side.which: side.whole for side in sides}
     latents, roles = read_latents(marginalize, readings), read_roles(potentials, readings)
     at = as_point(at)
-    pointless = at is None and all(side.idata is None for side in sides)
-    bayesian, notes = bound == "bayesian" or (bound is None and pointless), []
-    if bayesian and marginalize is None and (rewritten := _rewritten(sides, var_names)):
+    has_point = at is not None or any(side.idata is not None for side in sides)
+    bayesian, notes = bound == "bayesian" or (bound is None and not has_point), []
+    rewritten = _reparameterised(sides, var_names) if bayesian and marginalize is None else {}
+    if rewritten:
         latents, levels = rewritten, dict.fromkeys([*rewritten["a"], *rewritten["b"]])
         notes.append(
             "One model centres a level that the other does not, which alone would move this "
@@ -200,13 +197,15 @@ def diff(
                 for s in sides
                 for why in set(s.failures.values())
             ]
-            if known := _estimates(sides, random["random_seed"]):
+            known = _estimates(sides, random["random_seed"])
+            if known:
+                bayesian = False
                 title = _STANDARD.format("the maximum likelihood estimates, a's first")
                 notes += causes
                 tables = [_standard(side, names, known, random) for side in sides]
     elif names:
         title, tables = _at_a_point(sides, names, at, random)
-    if tables and title == _BAYESIAN:
+    if tables and bayesian:
         notes.append(
             "A ratio of these bounds also reflects how tight each is, most of all for the scale of "
             "a level that is not integrated out. The standard bound, with at=, has no such part."
@@ -216,7 +215,7 @@ def diff(
     return Diff(variables, factors, _joined(sides, tables), title, tuple(notes))
 
 
-def _rewritten(sides: Sequence[_Side], var_names: Any) -> dict[str, list[str]]:
+def _reparameterised(sides: Sequence[_Side], var_names: Any) -> dict[str, list[str]]:
     """Return the levels that each model alone has, if they are in different forms.
 
     With those integrated out, both forms are one model.
@@ -226,13 +225,13 @@ def _rewritten(sides: Sequence[_Side], var_names: Any) -> dict[str, list[str]]:
     if not any(x != y for (_, x), (_, y) in product(*own.values())):
         return {}
     wanted = [name for name in listed(var_names, "var_names") if not name.startswith("~")]
-    found = {which: sorted(name for name, _ in levels) for which, levels in own.items()}
+    latents = {which: sorted(name for name, _ in levels) for which, levels in own.items()}
     try:
         for side, name in product(sides, wanted):
-            reduced(side.whole, found[side.which]).quantity(name)
+            reduced(side.whole, latents[side.which]).quantity(name)
     except ValueError:  # the effects themselves are asked for
         return {}
-    return found
+    return latents
 
 
 def _require_known(names: Any, known: list[str], where: str) -> None:
@@ -266,12 +265,12 @@ def _standard(side: _Side, names: list[str], known: list[Known], random: dict) -
 def _estimates(sides: Sequence[_Side], seed: int) -> list[Known]:
     """Return both models' maximum likelihood estimates, or nothing if one has none."""
     try:
-        found = [find_mle(side.model, **side.options, random_seed=seed) for side in sides]
+        estimates = [find_mle(side.model, **side.options, random_seed=seed) for side in sides]
     except NotDefinedError:
         return []
-    if not all(estimate.converged for estimate in found):
+    if not all(estimate.converged for estimate in estimates):
         return []
-    return [side.known(estimate.point) for side, estimate in zip(sides, found, strict=True)]
+    return [side.known(estimate.point) for side, estimate in zip(sides, estimates, strict=True)]
 
 
 def _at_a_point(
@@ -303,15 +302,15 @@ def _at_a_point(
 
 def _fitted(sides: Sequence[_Side], idata: xr.DataTree) -> Known:
     """Return the posterior mean, for each model that the draws suit."""
-    found, errors = dict[str, pd.Series](), []
+    means, errors = dict[str, pd.Series](), []
     for side in reversed(sides):
         try:
-            found |= side.known(idata)
+            means |= side.known(idata)
         except ValueError as error:
             errors.append(error)
     if len(errors) == len(sides):
         raise errors[-1]
-    return found
+    return means
 
 
 def _reasons(bound: Bound) -> np.ndarray:
@@ -324,6 +323,12 @@ def _reasons(bound: Bound) -> np.ndarray:
         infinite = np.where(np.isinf(values), why or "No finite bound.", "").astype(object)
         reasons.append(np.where(values == 0, why or "The bound is zero.", infinite))
     return np.concatenate(reasons)
+
+
+def _joined_reason(a: str, b: str) -> str:
+    if a and a == b:
+        return f"In both: {a}"
+    return " ".join(f"In {which}: {reason}" for which, reason in (("a", a), ("b", b)) if reason)
 
 
 def _joined(sides: Sequence[_Side], tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -341,22 +346,17 @@ def _joined(sides: Sequence[_Side], tables: list[pd.DataFrame]) -> pd.DataFrame:
         ]
         full.append(pd.concat([table, *rows]) if rows else table)
     labels = full[0].index.intersection(full[1].index, sort=False)
-    x, y = (table.loc[labels].astype({"variance": float, "mcse": float}) for table in full)
-    ratio = y["variance"] / x["variance"]
-    error = ratio * np.hypot(x["mcse"] / x["variance"], y["mcse"] / y["variance"])
-    reason = [
-        f"In both: {p}"
-        if p and p == q
-        else " ".join(f"In {w}: {r}" for w, r in (("a", p), ("b", q)) if r)
-        for p, q in zip(x["reason"], y["reason"], strict=True)
-    ]
+    a, b = (table.loc[labels].astype({"variance": float, "mcse": float}) for table in full)
+    ratio = b["variance"] / a["variance"]
+    error = ratio * np.hypot(a["mcse"] / a["variance"], b["mcse"] / b["variance"])
+    reason = list(map(_joined_reason, a["reason"], b["reason"]))
     return pd.DataFrame(
         {
-            "a": x["variance"],
-            "b": y["variance"],
+            "a": a["variance"],
+            "b": b["variance"],
             "ratio": ratio,
-            "mcse_a": x["mcse"],
-            "mcse_b": y["mcse"],
+            "mcse_a": a["mcse"],
+            "mcse_b": b["mcse"],
             "mcse_ratio": error.where((ratio > 0) & (ratio < np.inf), 0).where(ratio.notna()),
             "reason": pd.Series(reason, labels, dtype=str),
         }

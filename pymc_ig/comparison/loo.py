@@ -1,10 +1,9 @@
-"""The leave-one-out columns of a comparison."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (PSIS-LOO)."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core import budget
@@ -14,12 +13,12 @@ from pymc_ig.model.density.pointwise import pointwise
 from pymc_ig.numerics.integration.pareto import pareto_smooth
 from pymc_ig.numerics.passes import passes
 
-_LEAST_DRAWS = 1000
-_LEAST_EFFECTIVE = 30
+_LEAST_DRAWS = 1000  # that thinning leaves, however many observations there are
+_LEAST_EFFECTIVE = 30  # the effective sample size that a correction by log p − log q needs
 
 
 class Loo(NamedTuple):
-    """A value per observation, and the number of draws that gave them."""
+    """Each observation's elpd, effective parameters p and Pareto k̂, and the number of draws."""
 
     elpd: np.ndarray
     p: np.ndarray
@@ -56,13 +55,13 @@ def loo(source: FittedModel) -> Loo:
             f"{names} is a single term, so nothing is left once it is left out. Write the "
             "likelihood with a term per row, or compare by log_evidence."
         )
-    kept = slice(
-        None, None, max(1, n // max(_LEAST_DRAWS, budget.POINTWISE_LIKELIHOOD // terms.size))
-    )
+    affordable = max(_LEAST_DRAWS, budget.POINTWISE_LIKELIHOOD // terms.size)
+    kept = slice(None, None, max(1, n // affordable))
     log_lik = terms(select(source.draws, kept))
     if not np.isfinite(log_lik.sum()):
         raise NotDefinedError(f"The log likelihood of {names} is not finite at some draws. Refit.")
-    ratios = (found.log_p - found.log_q)[kept] if (found := source.approximation) else None
+    approximation = source.approximation
+    ratios = (approximation.log_p - approximation.log_q)[kept] if approximation else None
     # A correction that rests on a few draws would turn LOO into their log likelihood.
     if ratios is not None and not np.sum(special.softmax(ratios) ** 2) < 1 / _LEAST_EFFECTIVE:
         ratios = None
@@ -77,51 +76,12 @@ def stored_otherwise(source: FittedModel) -> list[str]:
     group, terms = source.idata.children.get("log_likelihood"), pointwise(source.reading)
     if group is None:
         return []
-    pieces = np.split(terms(select(source.draws, slice(1)))[:, 0], np.cumsum(terms.sizes))
-    own = {v.name: np.sort(x) for v, x in zip(source.reading.observed, pieces, strict=False)}
-    found = []
+    by_variable = np.split(terms(select(source.draws, slice(1)))[:, 0], np.cumsum(terms.sizes))
+    own = {v.name: np.sort(x) for v, x in zip(source.reading.observed, by_variable, strict=False)}
+    differing = []
     for name, array in group.data_vars.items():
         stored = np.sort(array.isel(chain=0, draw=0, missing_dims="ignore").to_numpy(), axis=None)
         ours = own.get(str(name), np.zeros(0))
         if stored.shape != ours.shape or not np.allclose(stored, ours, 1e-3, 1e-3):
-            found.append(str(name))
-    return found
-
-
-def _stacking(elpd: np.ndarray) -> np.ndarray:
-    """Return the weights of the models, a row each, whose mixture has the highest elpd."""
-    k, densities = len(elpd), np.exp(elpd - elpd.max(axis=0))
-    if k == 1:
-        return np.ones(1)
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        mixed = np.maximum(weights @ densities, 1e-100)
-        return -np.log(mixed).mean(), -(densities / mixed).mean(axis=1)
-
-    simplex = {"bounds": [(0, 1)] * k, "constraints": optimize.LinearConstraint(np.ones(k), 1, 1)}
-    return optimize.minimize(loss, np.full(k, 1 / k), jac=True, tol=1e-13, **simplex).x
-
-
-def loo_table(results: Mapping[Any, Loo]) -> dict[Any, dict[str, Any]]:
-    """Return the rows of `az.compare`'s table, unrounded and the best first."""
-    names = sorted(results, key=lambda name: -results[name].elpd.sum())
-    elpd, rows = np.array([results[name].elpd for name in names]), {}
-    n = elpd.shape[1]
-    for rank, (name, weight) in enumerate(zip(names, _stacking(elpd), strict=True)):
-        found, behind = results[name], elpd[rank] - elpd[0]
-        diff, dse = behind.sum(), np.sqrt(n * behind.var())
-        good = min(1 - 1 / np.log10(found.draws), 0.7)
-        doubt = "N < 100" if n < 100 else "|elpd_diff| < 4" if abs(diff) < 4 else ""
-        rows[name] = {
-            "rank": rank,
-            "elpd_diff": diff,
-            "dse": dse,
-            "p_worse": special.ndtr(-diff / (dse + 1e-12)) if diff else np.nan,
-            "diag_diff": doubt if diff else "",
-            "diag_elpd": f"{high} k̂ > {good:.2f}" if (high := (found.k > good).sum()) else "",
-            "p": found.p.sum(),
-            "elpd": found.elpd.sum(),
-            "se": np.sqrt(n * found.elpd.var(ddof=1)),
-            "weight": weight,
-        }
-    return rows
+            differing.append(str(name))
+    return differing

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from pymc_ig.model.potentials import Roles
 from pymc_ig.numerics.integration.bridge import LogIntegral
 
 LOO = ("rank", "elpd_diff", "dse", "p_worse", "p", "elpd", "se", "weight")
-CRITERIA = {  # and the columns that each brings
+CRITERIA = {  # each criterion, and the columns that it brings
     "elpd": (*LOO, "diag_diff", "diag_elpd"),
     "log_evidence": ("log_evidence", "log_evidence_mcse", "evidence_method"),
     "elbo": ("elbo", "elbo_mcse", "elbo_gap", "elbo_gap_mcse"),
@@ -33,7 +32,10 @@ CRITERIA = {  # and the columns that each brings
 
 
 class Scorecard:
-    """Works out the cells of a row. One that is refused leaves the others standing."""
+    """One model's row: its `cells`, the `reasons` for the empty ones, and `notes`.
+
+    A criterion that is refused leaves the others standing.
+    """
 
     def __init__(
         self,
@@ -85,8 +87,8 @@ class Scorecard:
         self.notes += mass.notes
         return mass
 
-    def leave_out(self) -> None:
-        """Find `loo`. Its cells depend on the other models."""
+    def compute_loo(self) -> None:
+        """Set `loo`. Its cells depend on the other models, so `rank` fills them."""
 
         def work() -> list[Any]:
             reading = self.source.reading
@@ -101,7 +103,8 @@ class Scorecard:
             self.loo = loo(self.source)
             if self.loo.draws < np.prod(self.source.shape):
                 self.notes.append(f"LOO used {self.loo.draws:,} of the draws.")
-            if names := stored_otherwise(self.source):
+            names = stored_otherwise(self.source)
+            if names:
                 self.notes.append(
                     f"The stored log_likelihood of {listing(map(repr, names))} is not this "
                     "model's, and was not used: az.loo will differ."
@@ -112,22 +115,22 @@ class Scorecard:
 
         self._fill(LOO, work)
 
-    def integrate(self, draws: int | None, twins: Sequence["Scorecard"]) -> None:
-        """Fill the evidence and the ELBO. `twins` hold other draws of the same model."""
+    def fill_evidence(self, draws: int | None, same_model: Sequence["Scorecard"]) -> None:
+        """Fill the evidence and the ELBO. `same_model` are other rows, whose integral may serve."""
 
         def own(card: Scorecard) -> LogIntegral:
             integrator = Integrator(card.source, draws, card.rng)
             return card._once("integral", lambda: integrator.run(card._named))
 
         def integral() -> LogIntegral:
-            for card in (self, *twins):
+            for card in (self, *same_model):
                 with suppress(*FAILURES):
                     return own(card)
             return own(self)
 
         def evidence() -> tuple[float, float, str]:
-            mass, found = self._mass(), integral()
-            return found.log - mass.log, np.hypot(found.mcse, mass.mcse), found.method
+            mass, total = self._mass(), integral()
+            return total.log - mass.log, np.hypot(total.mcse, mass.mcse), total.method
 
         def bound() -> tuple[float, float]:
             return self._once("elbo", lambda: elbo(self.source, self.rng))
@@ -137,8 +140,8 @@ class Scorecard:
             return value - mass.log, np.hypot(mcse, mass.mcse)
 
         def gap() -> tuple[float, float]:
-            (value, mcse), found = bound(), integral()  # the prior's mass cancels
-            return found.log - value, np.hypot(mcse, found.mcse)
+            (value, mcse), total = bound(), integral()  # the prior's mass cancels
+            return total.log - value, np.hypot(mcse, total.mcse)
 
         self._fill(CRITERIA["log_evidence"], evidence)
         self._fill(("elbo", "elbo_mcse"), normalised)
@@ -147,19 +150,19 @@ class Scorecard:
         if self.source.fit is not None and self.source.fit["resampled"] and "elbo" in self.cells:
             self.notes.append("The ELBO is that of the fit before it was resampled.")
 
-    @cached_property
-    def _criteria(self) -> Criteria:
-        return Criteria(self.source, self.latents, self.roles, self.notes, self.rng)
-
-    def approximate(self) -> None:
+    def fill_criteria(self) -> None:
         """Fill the criteria that rest on one point."""
-        found = self._criteria
+        criteria = Criteria(self.source, self.latents, self.roles, self.notes, self.rng)
 
         def maximum() -> int:
             self._require_likelihood()
-            return self._once("maximum", found.n_parameters)
+            return self._once("maximum", criteria.n_parameters)
 
-        self._fill(["laplace_evidence"], lambda: [-self._mass().log + found.laplace()])
-        self._fill(["n_parameters", "bic"], lambda: [maximum(), found.bic()])
-        self._fill(["tic", "p_tic"], lambda: (maximum(), found.takeuchi())[1])
-        self._fill(["p_eff"], lambda: [found.effective_parameters()])
+        def takeuchi() -> tuple[float, float]:
+            maximum()
+            return criteria.takeuchi()
+
+        self._fill(["laplace_evidence"], lambda: [-self._mass().log + criteria.laplace()])
+        self._fill(["n_parameters", "bic"], lambda: [maximum(), criteria.bic()])
+        self._fill(["tic", "p_tic"], takeuchi)
+        self._fill(["p_eff"], lambda: [criteria.effective_parameters()])

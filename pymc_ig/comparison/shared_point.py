@@ -23,17 +23,17 @@ def by_label(layout: Layout, value: Any) -> pd.Series:
 
 def from_dict(at: Mapping[str, Any], readings: Sequence[Reading]) -> Known:
     """Read values by their own labels, or else by those of the first model whose shape they fit."""
-    found = {}
+    known = {}
     for name, value in at.items():
         layouts = [v.layout for reading in readings for v in reading.free if v.name == name]
         if not layouts:
             continue
         if np.ndim(value) == 0 and not isinstance(value, Mapping):
             labels = list(dict.fromkeys(x for layout in layouts for x in layout.labels))
-            found[name] = pd.Series([np.asarray(value)[()]] * len(labels), labels)
+            known[name] = pd.Series([np.asarray(value)[()]] * len(labels), labels)
             continue
-        found[name] = _elements(layouts, value)
-    return found
+        known[name] = _elements(layouts, value)
+    return known
 
 
 def _elements(layouts: Sequence[Layout], value: Any) -> pd.Series:
@@ -70,10 +70,11 @@ def assembled(reading: Reading, known: Sequence[Known], which: str) -> dict[str,
 
 def _value(v: Var, known: Sequence[pd.Series], which: str) -> np.ndarray:
     labels, values = pd.Index(v.layout.labels), np.zeros(v.layout.size)
-    missing, tied = np.ones(len(labels), bool), v.continuous and constraint(v) is not None
+    missing = np.ones(len(labels), bool)
+    constrained = v.continuous and constraint(v) is not None
     for some in known:
         if not some.index.equals(labels):
-            if tied and set(some.index) != set(labels) and some.any():
+            if constrained and set(some.index) != set(labels) and some.any():
                 continue  # part of a simplex is no simplex
             present, some = labels.isin(some.index), some[~some.index.duplicated()].reindex(labels)
         else:
