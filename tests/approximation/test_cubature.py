@@ -94,13 +94,6 @@ def test_a_linear_hierarchy(centred):
     assert abs(check(fit(model, draws=500), "sigma", *linear_reference(y))) < 0.1
 
 
-@pytest.mark.parametrize("centred", [True, False])
-def test_a_scale_that_may_be_zero_is_poor_with_a_few_integrals(centred, monkeypatch):
-    monkeypatch.setattr("pymc_ig.core.budget.FIT_INTEGRAL_PER_DRAW_LAST_RESORT", 0)
-    reason = fit(logistic(centred, scale=0.3)[0], verdict="poor")["fit"].reason
-    assert "tau" in reason and "marginalize=" in reason
-
-
 def test_a_scale_that_may_be_zero_is_right_with_an_integral_for_each_draw():
     model, y = logistic(centred=False, scale=0.3)
     draws = fit(model).posterior

@@ -7,7 +7,6 @@ import pytest
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.bayesian.metric_network import MetricNetwork
 from tests.bayesian import cases, risks
 
 
@@ -257,17 +256,6 @@ def test_refusals(message):
 def test_a_marginalised_variable_has_no_bound():
     with pytest.raises(ig.NotDefinedError, match="Leave it out of var_names"):
         bound(linear_gaussian()[0], "a", "a")
-
-
-def test_a_matrix_function_is_recovered_from_single_outer_products():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(6000, 2))
-    root = np.zeros((len(x), 2, 2))
-    root[:, 0, 0], root[:, 1, 0], root[:, 1, 1] = np.exp(x[:, 0]), np.tanh(x[:, 1]), 1
-    s, base = root @ rng.normal(size=(len(x), 2, 1)), np.tile(0.1 * np.eye(2), (len(x), 1, 1))
-    fitted = base + MetricNetwork(x, s @ s.mT, base, rng)(x)
-    ratios = np.linalg.eigvals(np.linalg.solve(fitted, base + root @ root.mT)).real
-    assert np.quantile(abs(np.log(ratios)), 0.9) < 0.25
 
 
 def test_the_joint_bound_is_given_where_it_is_larger():

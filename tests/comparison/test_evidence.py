@@ -275,15 +275,3 @@ def test_a_beta_prior_keeps_the_mass_that_rounds_to_one():
     with pm.Model() as model:
         pm.Binomial("y", 10, pm.Beta("p", 0.05, 0.05), observed=10)
     assert_right(row(model)[0], stats.betabinom.logpmf(10, 10, 0.05, 0.05), most=0.02)
-
-
-def test_a_good_fit_of_many_effects_spares_their_costly_integral(monkeypatch):
-    monkeypatch.setattr("pymc_ig.core.budget.EVIDENCE_COSTLY_DRAW", 0)
-    y = np.random.default_rng(0).normal(0, 1.05, 600)
-    with pm.Model() as model:
-        pm.Normal("y", pm.Normal("a", 0, pm.HalfNormal("t"), shape=600), 0.3, observed=y)
-    t, step = np.linspace(0.5, 1.5, 400, retstep=True)
-    terms = stats.norm.logpdf(y, 0, np.hypot(t, 0.3)[:, None]).sum(1) + stats.halfnorm.logpdf(t)
-    cells, _ = row((model, ig.fit(model, marginalize=[], random_seed=0, progressbar=False)))
-    assert cells.evidence_method == "importance sampling"
-    assert_right(cells, special.logsumexp(terms) + np.log(step))

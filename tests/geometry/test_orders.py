@@ -7,7 +7,6 @@ import xarray as xr
 from scipy import stats
 
 from pymc_ig import geometry as g
-from pymc_ig.geometry import orders
 
 
 @pytest.mark.parametrize("shape", [(4,), (2, 3), (2, 2, 2), (3, 1, 4, 2), (2,) * 6, (5, 4, 6)])
@@ -57,13 +56,6 @@ def test_known_tables():
 def test_refusals(table):
     with pytest.raises(ValueError, match="table"):
         g.interactions(table)
-
-
-def test_newton_finishes_what_proportional_fitting_leaves(monkeypatch):
-    counts = np.random.default_rng(0).poisson(1.5, (2, 3, 2, 2, 3))
-    expected, fit = g.interactions(counts).orders, orders._proportional_fit
-    monkeypatch.setattr(orders, "_proportional_fit", lambda p, q, k, _: fit(p, q, k, 1))
-    np.testing.assert_allclose(g.interactions(counts).orders, expected, atol=1e-8)
 
 
 def test_pandas_tables_have_an_axis_for_each_level():

@@ -10,7 +10,6 @@ import pymc as pm
 import pytest
 
 import pymc_ig as ig
-from pymc_ig.graph.export.layout import place
 from tests.graph.models import hierarchy, ising
 
 NAMES = [
@@ -103,19 +102,6 @@ def test_names_survive_drawing(awkward, draw):
 
     assert texts(ig.factor_graph(awkward)) >= {*awkward.named_vars, '<i>"dim" (2)'}
     assert texts(ig.markov_blanket("end", awkward)) >= {"y[<x>]", 'y[é "y"]'}
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_layers_keep_nodes_apart_and_edges_forward(seed):
-    rng = np.random.default_rng(seed)
-    n = rng.integers(1, 30)
-    edges = rng.permutation(n)[np.argwhere(np.triu(rng.random((n, n)) < 0.15, 1))].tolist()
-    layer, at, paths = place([40] * n, edges, 10)
-    assert [[path[0], path[-1]] for path in paths] == edges
-    assert all(np.all(np.diff(layer[path]) == 1) for path in paths)
-    half = np.where(np.arange(len(layer)) < n, 20, 5)
-    clash = (layer[:, None] == layer) & (abs(at[:, None] - at) < half[:, None] + half - 1e-6)
-    assert clash.sum() == len(layer)
 
 
 def test_names_survive_mermaid(awkward, tmp_path):

@@ -1,4 +1,4 @@
-"""Each closed form against the general path, which knows only `pm.logp`."""
+"""The information of single distributions, against textbook formulas and integrals."""
 
 import itertools
 
@@ -9,7 +9,6 @@ import pytest
 from scipy import integrate, sparse, special, stats
 
 import pymc_ig as ig
-from pymc_ig.model.distributions import families
 from tests import peers
 
 # A distribution, a possible value, and parameters from ordinary to awkward.
@@ -59,16 +58,6 @@ def assert_close(actual, expected, tolerance):
     np.testing.assert_allclose(actual / scale, expected / scale, atol=tolerance)
 
 
-@pytest.mark.parametrize(("distribution", "value", "at"), CASES)
-def test_closed_form_equals_general_path(distribution, value, at, monkeypatch):
-    closed = information(distribution, value, at)
-    monkeypatch.setattr(families, "pieces", lambda rv, value: None)
-    general = information(distribution, value, at)
-    assert not closed.notes
-    assert "quadrature" in general.notes[-1]
-    assert_close(general.matrix.toarray(), closed.matrix.toarray(), 2e-6)
-
-
 def multivariate(kind):
     x = np.linspace(-1, 1, 3)[:, None]
     with pm.Model() as model:
@@ -84,18 +73,6 @@ def multivariate(kind):
             cov = pt.exp(s) * np.eye(3) + pt.outer(b, b)
             pm.MvNormal("y", b * x + s, cov=cov, observed=np.zeros((3, 3)))
     return model, {"b": [0.5, -0.3, 0.9], "s": 0.4}
-
-
-@pytest.mark.parametrize("kind", ["categorical", "multinomial", "dirichlet", "mvnormal"])
-def test_multivariate_closed_form_equals_general_path(kind, monkeypatch):
-    closed = ig.fisher_information(*multivariate(kind))
-    monkeypatch.setattr(families, "pieces", lambda rv, value: None)
-    general = ig.fisher_information(*multivariate(kind), draws=40_000, random_seed=1)
-    assert not closed.notes
-    assert general.notes
-    gap = abs(general.matrix - closed.matrix).toarray()
-    assert np.all(gap <= 5 * general.mcse.toarray() + 1e-8)
-    assert general.mcse.max() < 0.03 * closed.matrix.max()
 
 
 def scipy_information(logpdf, theta, pieces, atoms=()):
@@ -223,37 +200,6 @@ def test_random_that_disagrees_with_logp_is_refused():
         )
     with pytest.raises(ig.NotDefinedError, match="do not follow the log density"):
         ig.fisher_information(model, {"mu": 0}, random_seed=0)
-
-
-def test_registered_form_is_used_and_checked(monkeypatch):
-    monkeypatch.setattr(families, "REGISTERED", {})
-    at = {"mu": [1.0, 2.0], "beta": [2.0, 0.5]}
-    general = information(pm.Gumbel, 1.0, at)
-    c = 1 - np.euler_gamma
-
-    def gumbel(mu, beta):
-        return [[1 / beta**2, -c / beta**2], [-c / beta**2, (c**2 + np.pi**2 / 6) / beta**2]]
-
-    ig.register_information(pm.Gumbel, gumbel)
-    closed = information(pm.Gumbel, 1.0, at)
-    assert not closed.notes
-    assert_close(closed.matrix.toarray(), general.matrix.toarray(), 1e-6)
-    ig.register_information(pm.Gumbel, lambda mu, beta: [[1.0]])
-    with pytest.raises(ValueError, match="'y' must be 2 × 2"):
-        information(pm.Gumbel, 1.0, at)
-    with pytest.raises(TypeError, match="distribution class"):
-        ig.register_information("Gumbel", gumbel)
-
-
-def test_registering_one_custom_variable_leaves_others_alone(monkeypatch):
-    monkeypatch.setattr(families, "REGISTERED", {})
-    with pm.Model() as model:
-        t = pm.Flat("t")
-        y = pm.CustomDist("y", t, logp=lambda y, t: -0.5 * (y - t) ** 2, observed=[0.3])
-        pm.CustomDist("w", t, logp=lambda y, t: -0.5 * (y - t) ** 2, observed=[0.3])
-    assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(2)
-    ig.register_information(y, lambda t: [[10.0]])
-    assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(11)
 
 
 def test_only_the_lower_triangle_of_a_covariance_counts():

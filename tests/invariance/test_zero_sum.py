@@ -6,9 +6,6 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_ig as ig
-from pymc_ig.engine.derivatives.jacobian import Jacobian
-from pymc_ig.engine.program import evaluate
-from pymc_ig.model import zero_sum
 
 K = 37
 RNG = np.random.default_rng(0)
@@ -34,26 +31,6 @@ def linear():
     prior, design = 0.64 * (np.eye(K) - 1 / K), np.eye(K)[GROUP]
     gain = np.linalg.solve(design @ prior @ design.T + np.eye(len(Y)), design @ prior).T
     return model, gain @ Y, prior - gain @ design @ prior
-
-
-@pytest.mark.parametrize(("shape", "axes"), [((2,), (-1,)), ((3, 37), (-1,)), ((5, 2, 6), (0, 2))])
-def test_the_basis_is_orthonormal_and_sums_to_zero(shape, axes):
-    free = np.array(shape) - np.isin(np.arange(len(shape)), np.mod(axes, len(shape)))
-    u, n = pt.tensor(shape=free.tolist()), free.prod()
-    x = zero_sum.backward(u, shape, axes)
-    eye = np.eye(n).reshape(n, *free)
-    basis, back = evaluate([x, zero_sum.forward(x, shape, axes)], {u: eye})
-    np.testing.assert_allclose(basis.reshape(n, -1) @ basis.reshape(n, -1).T, np.eye(n), atol=1e-12)
-    np.testing.assert_allclose(back, eye, atol=1e-12)
-    for axis in axes:
-        np.testing.assert_allclose(basis.sum(axis % len(shape) + 1), 0, atol=1e-12)
-
-
-def test_derivative_passes_grow_with_the_logarithm():
-    u = pt.tensor(shape=(4095,))
-    assert (
-        Jacobian([zero_sum.backward(u, (4096,), (-1,))], [u], {u: np.zeros(4095)}).n_colours <= 13
-    )
 
 
 def test_bounds_fits_and_diagnoses_match_the_exact_posterior():
@@ -98,12 +75,3 @@ CALLS = {
     "hierarchy": lambda m: ig.hierarchy(m, AT).groups[["data_share", "pooling"]],
     "blanket": lambda m: len(ig.markov_blanket("a[3]", m).members),
 }
-
-
-@pytest.mark.filterwarnings("ignore:This fit is poor")
-@pytest.mark.parametrize("centred", [True, False])
-@pytest.mark.parametrize("call", CALLS)
-def test_answers_are_those_in_pymcs_coordinates(call, centred, monkeypatch):
-    found = CALLS[call](hierarchy(centred))
-    monkeypatch.setattr(zero_sum, "SMALL", K)
-    np.testing.assert_allclose(found, CALLS[call](hierarchy(centred)), rtol=1e-5, atol=1e-8)

@@ -1,4 +1,4 @@
-"""What a method of integration must provide: batches, expectations and its record."""
+"""The interface of a method of integration, and savings of work that no result shows."""
 
 import numpy as np
 import pymc as pm
@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
 
 import pymc_ig as ig
-from pymc_ig.latent import marginal
+from pymc_ig.latent import marginal, packing
 from pymc_ig.latent.method import ConditionalSolver, LatentMethod
 from pymc_ig.latent.methods import registry
 from pymc_ig.latent.methods.laplace import Laplace
@@ -16,6 +16,7 @@ from pymc_ig.latent.precision import curvature_of
 from pymc_ig.model.cache import read
 from tests.latent.cases import curvature, glmm, item_response, slopes
 from tests.latent.test_gaussian import AT, RNG, THETA, N, X, Y, ar_cov, build
+from tests.latent.test_packing import labels_model, slopes_model, trials_model
 
 
 def test_a_slow_member_of_a_batch_finds_its_mode_alone():
@@ -90,3 +91,26 @@ def test_a_far_mode_without_mass_costs_nothing():
     logp = stats.norm.logpdf(grid, 3, 0.2) + stats.norm.logpdf(9, grid**2, 0.1)
     assert_allclose(found.log_likelihood, special.logsumexp(logp) + np.log(5e-4), atol=1e-6)
     assert len(found.weights) < 20
+
+
+def is_sparse(model):
+    return isinstance(packing.packing_of(marginal(read(model), "z").integrand), packing.Sparse)
+
+
+@pytest.mark.parametrize("build", [slopes_model, labels_model, trials_model])
+def test_sparse_and_whole_matrices_agree(build, monkeypatch):
+    def answers():
+        model, at, _ = build()
+        observed = ig.observed_information(model, at, "z", space="unconstrained")
+        fisher = ig.fisher_information(model, at, "z", random_seed=0)
+        found = ig.find_mle(model, "z", start=at).summary()
+        return is_sparse(model), observed, fisher, found[["estimate", "se", "missing"]]
+
+    ours = answers()
+    monkeypatch.setattr(packing, "_MANY", np.inf)
+    whole = answers()
+    assert ours[0] and not whole[0]
+    assert_allclose(ours[1].matrix.toarray(), whole[1].matrix.toarray(), atol=1e-8)
+    error = np.hypot(ours[2].mcse.toarray(), whole[2].mcse.toarray())
+    assert (abs(ours[2].matrix - whole[2].matrix).toarray() <= 5 * error + 1e-6).all()
+    assert_allclose(ours[3], whole[3], atol=2e-3)

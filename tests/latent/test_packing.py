@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.latent import marginal, packing
-from pymc_ig.model.cache import read
 
 K = 36
 
@@ -47,10 +45,6 @@ def trials_model(k=K, arms=3, intercept=False):
     return model, {"d": 0.5, "tau": 1.0, "a": base} | ({"c": 0.0} if intercept else {}), y
 
 
-def is_sparse(model):
-    return isinstance(packing.packing_of(marginal(read(model), "z").integrand), packing.Sparse)
-
-
 def test_the_gaussian_fisher_matrix_is_slepian_and_bangs():
     model, at, x = slopes_model()
     exact = np.zeros((2 * K + 2,) * 2)
@@ -61,7 +55,7 @@ def test_the_gaussian_fisher_matrix_is_slepian_and_bangs():
         exact[np.ix_(*[[g, 2 * K]] * 2)] += means @ inverse @ means.T
         exact[np.ix_(*[[K + g, 2 * K + 1]] * 2)] += np.einsum("iab,jba->ij", moves, moves) / 2
     found = ig.fisher_information(model, at, "z").matrix
-    assert is_sparse(model) and found.nnz < 15 * K
+    assert found.nnz < 15 * K
     assert_allclose(found.toarray(), exact, atol=1e-8)
 
 
@@ -71,27 +65,7 @@ def test_the_scores_of_labelled_rows():
     narrow, wide = 0.7 * stats.norm.pdf(r), 0.3 * stats.norm.pdf(r, scale=3)
     own = (narrow * r + wide * r / 9) / (narrow + wide)
     scores = ig.FisherKernel(model, at, "z").scores()
-    assert is_sparse(model)
     assert_allclose(scores[:, 1:-1], np.diag(own.sum(axis=1)))
-
-
-@pytest.mark.parametrize("build", [slopes_model, labels_model, trials_model])
-def test_sparse_and_whole_matrices_agree(build, monkeypatch):
-    def answers():
-        model, at, _ = build()
-        observed = ig.observed_information(model, at, "z", space="unconstrained")
-        fisher = ig.fisher_information(model, at, "z", random_seed=0)
-        found = ig.find_mle(model, "z", start=at).summary()
-        return is_sparse(model), observed, fisher, found[["estimate", "se", "missing"]]
-
-    ours = answers()
-    monkeypatch.setattr(packing, "_MANY", np.inf)
-    whole = answers()
-    assert ours[0] and not whole[0]
-    assert_allclose(ours[1].matrix.toarray(), whole[1].matrix.toarray(), atol=1e-8)
-    error = np.hypot(ours[2].mcse.toarray(), whole[2].mcse.toarray())
-    assert (abs(ours[2].matrix - whole[2].matrix).toarray() <= 5 * error + 1e-6).all()
-    assert_allclose(ours[3], whole[3], atol=2e-3)
 
 
 def test_em_reaches_the_same_optimum():

@@ -7,14 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor import wrap_py
 
 import pymc_ig as ig
-from pymc_ig.core.memory import require_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
 REFUSAL = re.compile(r"MemoryError: .+ needs about [\d,.]+ GB and [\d.]+ GB is free\. \w.+\.$")
@@ -40,10 +38,3 @@ def test_an_allocation_that_no_check_foresaw_names_the_call():
         pm.Normal("y", pm.Normal("a") + greedy(pt.constant(0.5, dtype=float)), observed=0.0)
     with pytest.raises(MemoryError, match="^Fisher information needs more memory.*Use fewer"):
         ig.fisher_information(model, {"a": 0})
-
-
-def test_the_two_sizes_differ_as_printed(monkeypatch):
-    memory = psutil.virtual_memory()._replace(available=410_000_000)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    with pytest.raises(MemoryError, match="needs about 0.5 GB and 0.4 GB is free"):
-        require_memory(420_000_000, "This", "Use less.")

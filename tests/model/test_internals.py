@@ -1,4 +1,4 @@
-"""Steps of the model layer whose results no public call returns."""
+"""Starting points, single simulations and inner coordinates, which no call returns."""
 
 import numpy as np
 import pymc as pm
@@ -7,12 +7,16 @@ import pytest
 from scipy import stats
 
 import pymc_ig as ig
+from pymc_ig.engine.derivatives.jacobian import Jacobian
+from pymc_ig.engine.program import evaluate
+from pymc_ig.model import zero_sum
 from pymc_ig.model.cache import read
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.structure.funnels import evident_latents
 from pymc_ig.numerics.formulas import fisher
 from tests import peers
+from tests.invariance.test_zero_sum import CALLS, K, hierarchy
 
 
 def test_the_initial_point_is_pymcs():
@@ -77,3 +81,32 @@ def test_forms_take_tensors(form):
         [[pt.as_tensor(x) for x in row] for row in form(*map(pt.constant, values))]
     )
     np.testing.assert_allclose(symbolic.eval(mode=peers.PYTHON), np.array(form(*values), float))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((2,), (-1,)), ((3, 37), (-1,)), ((5, 2, 6), (0, 2))])
+def test_the_basis_is_orthonormal_and_sums_to_zero(shape, axes):
+    free = np.array(shape) - np.isin(np.arange(len(shape)), np.mod(axes, len(shape)))
+    u, n = pt.tensor(shape=free.tolist()), free.prod()
+    x = zero_sum.backward(u, shape, axes)
+    eye = np.eye(n).reshape(n, *free)
+    basis, back = evaluate([x, zero_sum.forward(x, shape, axes)], {u: eye})
+    np.testing.assert_allclose(basis.reshape(n, -1) @ basis.reshape(n, -1).T, np.eye(n), atol=1e-12)
+    np.testing.assert_allclose(back, eye, atol=1e-12)
+    for axis in axes:
+        np.testing.assert_allclose(basis.sum(axis % len(shape) + 1), 0, atol=1e-12)
+
+
+def test_derivative_passes_grow_with_the_logarithm():
+    u = pt.tensor(shape=(4095,))
+    assert (
+        Jacobian([zero_sum.backward(u, (4096,), (-1,))], [u], {u: np.zeros(4095)}).n_colours <= 13
+    )
+
+
+@pytest.mark.filterwarnings("ignore:This fit is poor")
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("call", CALLS)
+def test_answers_are_those_in_pymcs_coordinates(call, centred, monkeypatch):
+    found = CALLS[call](hierarchy(centred))
+    monkeypatch.setattr(zero_sum, "SMALL", K)
+    np.testing.assert_allclose(found, CALLS[call](hierarchy(centred)), rtol=1e-5, atol=1e-8)

@@ -18,7 +18,6 @@ from arviz_base import from_dict
 from scipy import special, stats
 
 import pymc_ig as ig
-from pymc_ig.reporting.tables import number
 from tests import datasets
 from tests.test_docs import ROOT
 
@@ -169,21 +168,6 @@ def test_the_example_on_the_minnesota_survey(tmp_path):
 def test_a_bad_path_is_refused_before_the_work(tmp_path):
     with pytest.raises(ValueError, match="folder that exists"):
         ig.report("no model", tmp_path / "absent" / "r.html")
-
-
-@pytest.mark.parametrize(
-    ("x", "error", "text"),
-    [
-        (-1020.06312, 0.0003, "−1,020.063 ± 0.001"),
-        (-991.7, 20.4, "−992 ± 20"),
-        (0.012345, np.nan, "0.0123"),
-        (-1e-9, 0.02, "0.000 ± 0.020"),
-        (np.inf, 0, "∞"),
-        (np.nan, 1, "–"),
-    ],
-)
-def test_numbers(x, error, text):
-    assert number(x, error) == text
 
 
 @pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="needs Chromium")

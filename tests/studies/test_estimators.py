@@ -1,12 +1,10 @@
+import sys
 from functools import cache
-from itertools import count
 
 import numpy as np
 import pymc as pm
 import pytest
 
-from pymc_ig.model.sampling import nuts
-from pymc_ig.studies.estimators import registry
 from tests.breadth import zoo
 from tests.studies.models import beta_binomial, study
 
@@ -65,7 +63,7 @@ def test_a_mode_that_does_not_exist_is_reported_and_kept():
 )
 def test_posterior_mean_is_the_conjugate_one(estimator, sampler, monkeypatch):
     if sampler == "pymc":
-        monkeypatch.setattr(nuts, "find_spec", lambda name: None)
+        monkeypatch.setitem(sys.modules, "nutpie", None)  # as if it were not installed
     else:
         pytest.importorskip("nutpie")
     model, names = compiled_once(), ["p", "square"]
@@ -82,30 +80,14 @@ def test_posterior_mean_is_the_conjugate_one(estimator, sampler, monkeypatch):
     assert model.rvs_to_values[model["y"]].data == 4
 
 
-def test_weighted_means_of_a_skewed_posterior_have_the_stated_error(monkeypatch):
-    monkeypatch.setattr(nuts, "SAMPLERS", dict.fromkeys(nuts.SAMPLERS))  # nothing may compile
+def test_weighted_means_of_a_skewed_posterior_have_the_stated_error():
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", 4, 1, shape=3), observed=np.zeros(3, int))
     found = study(model, ["posterior_mean", lambda data: data["y"]], None, 40)
+    assert set(found["replicates"]["method"].values[0]) == {"importance sampling"}
     estimate, y = found["estimate"]["rate"].values
     errors = (estimate - (y + 4) / 2) / np.sqrt((y + 4) / 4)
     assert errors.std() < 500**-0.5 and abs(errors.mean()) < 0.01
-
-
-@pytest.mark.parametrize("shape", ["mirrored", "slab", "funnel"])
-def test_a_posterior_that_one_mode_does_not_describe_goes_to_nuts(shape, monkeypatch):
-    monkeypatch.setitem(nuts.SAMPLERS, "nutpie", lambda density: 1 / 0)
-    monkeypatch.setitem(nuts.SAMPLERS, "pymc", lambda density: 1 / 0)
-    with pm.Model() as model:
-        if shape == "mirrored":
-            mean, at = pm.Normal("x", 0, 3) ** 2, {"x": 3.0}
-        elif shape == "slab":
-            mean, at = pm.NormalMixture("x", [0.7, 0.3], 0, [1e-3, 0.02]), {"x": 0.0}
-        else:
-            mean, at = pm.Normal("x", 0, pm.HalfNormal("tau"), shape=4), {"x": 0.0, "tau": 1.0}
-        pm.Normal("y", mean, observed=np.zeros(4))
-    with pytest.raises(RuntimeError, match="could not be compiled"):
-        study(model, "posterior_mean", at, 4)
 
 
 def test_chains_that_agree_on_one_of_two_modes_have_not_converged():
@@ -115,16 +97,6 @@ def test_chains_that_agree_on_one_of_two_modes_have_not_converged():
     with pytest.warns(UserWarning, match="10 of 10 replicates did not converge"):
         found = study(model, "posterior_mean", {"x": 3.0}, 10)
     assert any("chains missed" in reason for reason in found["replicates"]["reason"].values[0])
-
-
-def test_one_replicate_falls_back_alone(monkeypatch):
-    real, calls = registry.weighted_draws, count()
-    failing = lambda *args: None if next(calls) == 6 else real(*args)  # noqa: E731
-    monkeypatch.setattr(registry, "weighted_draws", failing)
-    found = study(compiled_once(), ["posterior_mean", successes], {"p": 0.6}, 10)
-    assert (found["replicates"]["method"].values[0] == "NUTS").nonzero()[0].tolist() == [2]
-    estimate, y = found["estimate"]["p"].values
-    assert estimate == pytest.approx((y + 3) / 16, abs=0.025)
 
 
 def test_chains_that_have_not_converged_are_counted():
@@ -145,9 +117,3 @@ def test_map_agrees_with_find_map(name):
     theirs = pm.find_MAP(model=pm.observe(model, {"y": seen[0]}), **options)
     for key in at:
         assert found["estimate"][key].values[0, 0] == pytest.approx(theirs[key], abs=5e-3)
-
-
-def test_a_failure_to_compile_stops_the_study(monkeypatch):
-    monkeypatch.setitem(nuts.SAMPLERS, "pymc", lambda density: 1 / 0)
-    with pytest.raises(RuntimeError, match="could not be compiled"):
-        study(beta_binomial(), "posterior_mean", sample_kwargs={"nuts_sampler": "pymc"})

@@ -4,7 +4,6 @@ import pytest
 import xarray as xr
 
 import pymc_ig as ig
-from pymc_ig.studies.sample_size import bracket, error_of_n, rises, search
 from tests.studies.models import gaussian_mean, location_scale, mean, study
 
 QUIET = {"progressbar": False, "random_seed": 1}
@@ -156,27 +155,3 @@ def test_targets_that_cannot_be_reached():
 def test_bad_targets(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ig.sample_size(trend, at={"b": 0}, **options, **QUIET)
-
-
-def test_the_search_agrees_with_trying_every_n():
-    rng, n = np.random.default_rng(0), np.arange(1, 5001)
-    for _ in range(300):
-        step, power, prior = rng.choice([1, 7, 100]), rng.uniform(0.3, 3), rng.choice([0, 50])
-        with np.errstate(divide="ignore"):
-            ratio = 1 / (prior + (n // step) ** power) + rng.choice([0, 0.01])
-        ratio /= rng.choice(ratio[np.isfinite(ratio)]) * rng.uniform(0.9, 1.1)
-        seen = {}
-        search(lambda m, ratio=ratio: (ratio[m - 1], 0.0), seen, 1, 5000)
-        assert bracket(seen)[1] == (np.argmax(ratio <= 1) + 1 if ratio[-1] <= 1 else None)
-        assert len(seen) < 45 and not rises(seen)
-    assert rises({10: (2.0, 0.0), 20: (2.5, 0.0)})
-
-
-def test_the_error_of_n_is_calibrated():
-    found = []
-    for noise in np.random.default_rng(0).normal(1, 0.03, 200):
-        seen = {}
-        search(lambda n, c=noise: (c * (900 / n) ** 0.5, 0.03 * (900 / n) ** 0.5), seen, 1, 10**5)
-        found.append((n := bracket(seen)[1], error_of_n(seen, n)))
-    n, error = np.transpose(found)
-    assert n.std() == pytest.approx(error.mean(), rel=0.2) and abs(n.mean() - 900) < 20

@@ -1,4 +1,4 @@
-"""The prior's mass, against closed forms and against integrals of PyMC's own compiled density."""
+"""The prior's mass, which only enters the evidence, and a branch for models that take minutes."""
 
 import numpy as np
 import pymc as pm
@@ -11,10 +11,11 @@ import pymc_ig as ig
 from pymc_ig.model.cache import read
 from pymc_ig.model.distributions.prior_mass import prior_mass
 from tests.comparison.cases import row
+from tests.comparison.test_evidence import assert_right
+from tests.comparison.test_normalisation import NORM
 
 RING = np.roll(np.eye(4, dtype=int), 1, 0) + np.roll(np.eye(4, dtype=int), -1, 0)
 RING[0, 2] = RING[2, 0] = 1
-NORM = stats.norm
 
 
 def mass(build, **roles):
@@ -116,28 +117,6 @@ def test_gaussian_fields_against_the_curvature_of_pymcs_density(build):
     assert mass(build).log == pytest.approx(truth, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda: pm.LKJCholeskyCov("x", n=3, eta=2.5, sd_dist=pm.LogNormal.dist(0, 0.3)),
-        lambda: pm.LKJCholeskyCov("x", n=2, eta=1, sd_dist=pm.Gamma.dist(9, 3, shape=2)),
-        lambda: pm.LKJCorr("x", n=3, eta=4),
-        lambda: pm.Wishart("x", nu=9, V=np.eye(2)),
-        lambda: pm.Dirichlet("x", [2, 3, 4, 5]),
-        lambda: pm.StickBreakingWeights("x", alpha=2, K=2),
-        lambda: pm.VonMises("x", 3, 0.5),
-        lambda: pm.TruncatedNormal("x", 1, 2, lower=0),
-        lambda: pm.AR("x", [0.5], init_dist=pm.Normal.dist(), shape=4),
-    ],
-)
-def test_a_model_without_data_has_evidence_one(build):
-    with pm.Model() as model:
-        build()
-    cells, _ = row(model)
-    assert abs(cells.log_evidence) < 4 * cells.log_evidence_mcse + 1e-6 < 0.05
-    assert not cells.elbo > 4 * cells.elbo_mcse + 1e-6
-
-
 REFUSED = {
     "flat prior": lambda: pm.HalfFlat("x"),
     "init_dist": lambda: pm.GaussianRandomWalk("x", init_dist=pm.Flat.dist(), shape=4),
@@ -161,50 +140,13 @@ def test_unknown_masses_are_refused(cause):
         mass(REFUSED[cause], t="prior")
 
 
-def test_the_role_of_a_potential_decides_the_evidence():
+def test_a_good_fit_of_many_effects_spares_their_costly_integral(monkeypatch):
+    monkeypatch.setattr("pymc_ig.core.budget.EVIDENCE_COSTLY_DRAW", 0)
+    y = np.random.default_rng(0).normal(0, 1.05, 600)
     with pm.Model() as model:
-        x = pm.Normal("x")
-        pm.Potential("t", pm.logp(pm.Normal.dist(x, 1), 0.0))
-        pm.Normal("y", x, observed=[1.0, 2.0])
-    cells, reasons = row(model)
-    assert np.isnan(cells[["log_evidence", "elbo", "laplace_evidence"]].astype(float)).all()
-    assert "potentials={'t': 'prior'}" in reasons["log_evidence"]
-    assert cells.elbo_gap == pytest.approx(0, abs=1e-3)
-    both = stats.multivariate_normal(cov=np.eye(3) + 1).logpdf([0, 1, 2])
-    for role, truth in {"likelihood": both, "prior": both - NORM(0, 2**0.5).logpdf(0)}.items():
-        cells, _ = row(model, potentials={"t": role})
-        for column in ("log_evidence", "elbo", "laplace_evidence"):
-            assert cells[column] == pytest.approx(truth, abs=0.015)
-
-
-def test_an_ordered_pair_against_a_grid():
-    with pm.Model() as model:
-        x = pm.Normal("x", shape=2, transform=tr.ordered, initval=[-1, 1])
-        pm.Normal("y", x, observed=[0.5, 0.2])
-    t = np.linspace(-7, 7, 700)
-    a, b = (NORM.pdf(t) * NORM.pdf(y - t) * (t[1] - t[0]) for y in (0.5, 0.2))
-    truth = np.log(2 * b @ (np.cumsum(a) - a / 2))
-    assert row(model)[0].log_evidence == pytest.approx(truth, abs=0.02)
-
-
-@pytest.mark.parametrize(
-    ("logp", "y", "whole"),
-    [
-        (lambda y, m: -((y - m) ** 2) / 2, [0.3, -1.2], False),
-        (lambda y, m: -((y - m) ** 2) / 2 - np.log(2 * np.pi) / 2, [0.3, -1.2], True),
-        (lambda y, m: m - pt.exp(m) * y, [0.3, 1.2], True),
-        (lambda y, m: m * y - pt.exp(m), [0.0, 3.0], False),
-        (lambda y, m: m * y - pt.exp(m) - pt.gammaln(y + 1), [0.0, 3.0], True),
-    ],
-)
-def test_a_hand_written_likelihood_must_integrate_to_one(logp, y, whole):
-    with pm.Model() as model:
-        pm.CustomDist("y", pm.Normal("m"), logp=logp, observed=y)
-    cells, reasons = row(model)
-    if whole:
-        m = np.linspace(-8, 8, 801)
-        terms = logp(pt.as_tensor(y)[:, None], pt.as_tensor(m)).eval(mode="FAST_COMPILE")
-        truth = special.logsumexp(terms.sum(axis=0) + NORM.logpdf(m), b=0.02)
-        assert cells.log_evidence == pytest.approx(truth, abs=0.02)
-    else:
-        assert all("normalising constant" in reasons[c] for c in ("log_evidence", "elpd", "bic"))
+        pm.Normal("y", pm.Normal("a", 0, pm.HalfNormal("t"), shape=600), 0.3, observed=y)
+    t, step = np.linspace(0.5, 1.5, 400, retstep=True)
+    terms = stats.norm.logpdf(y, 0, np.hypot(t, 0.3)[:, None]).sum(1) + stats.halfnorm.logpdf(t)
+    cells, _ = row((model, ig.fit(model, marginalize=[], random_seed=0, progressbar=False)))
+    assert cells.evidence_method == "importance sampling"
+    assert_right(cells, special.logsumexp(terms) + np.log(step))

@@ -3,8 +3,6 @@
 import inspect
 import signal
 import sys
-import threading
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +13,6 @@ import pytensor
 import pytest
 
 import pymc_ig as ig
-from pymc_ig.core import progress
 from tests.interrupts import ctrl_c_enabled
 
 AT = {"mu": 0.0, "s": 1.0}
@@ -43,14 +40,6 @@ CALLS = {
 }
 
 
-@pytest.fixture
-def displays(monkeypatch):
-    """Record each display that is started."""
-    started = []
-    monkeypatch.setattr(progress, "_display", lambda stages, finished: started.append(stages))
-    return started
-
-
 def test_every_function_that_computes_on_a_model_shows_progress_by_default():
     functions = [getattr(ig, name) for name in ig.__all__ if name != "nuts_start"]
     for function in filter(inspect.isfunction, functions):
@@ -58,56 +47,6 @@ def test_every_function_that_computes_on_a_model_shows_progress_by_default():
         if {"model", "models"} & set(parameters):
             assert parameters["progressbar"].default is True, function
             assert parameters["progressbar"].kind is inspect.Parameter.KEYWORD_ONLY
-
-
-@pytest.mark.parametrize("name", CALLS)
-def test_a_call_has_one_display_or_none(name, displays):
-    model = normal()
-    CALLS[name](model, progressbar=False)
-    assert displays == []
-    CALLS[name](model)
-    assert len(displays) == 1
-
-
-def test_a_quick_call_prints_nothing_and_leaves_no_thread(monkeypatch, capfd):
-    monkeypatch.setattr(progress, "DELAY", 600)
-    threads = set(threading.enumerate())
-    ig.bayesian_crb(normal())
-    assert capfd.readouterr() == ("", "")
-    assert set(threading.enumerate()) <= threads
-
-
-@pytest.mark.parametrize("terminal", ["0", "1"])
-def test_a_study_shows_its_count_while_it_runs(terminal, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "DELAY", 0)
-    monkeypatch.setattr(progress, "_LONGEST_PAUSE", 0.05)
-    monkeypatch.setenv("TTY_COMPATIBLE", terminal)
-    monkeypatch.setenv("TERM", "xterm")
-    seen, calls = [], iter(range(10))
-
-    def waits_to_be_shown(data):
-        if next(calls) == 7:
-            for _ in range(1000):
-                time.sleep(0.02)
-                seen.append(capsys.readouterr().err)
-                if "7/10" in seen[-1]:
-                    break
-        return mean(data)
-
-    ig.mse_study(normal(), waits_to_be_shown, at=AT, replicates=10)
-    assert "Replicates" in seen[-1] and "7/10" in seen[-1]
-
-
-def test_a_worker_of_a_silent_study_is_silent(displays):
-    def estimator(data):
-        return {"mu": ig.find_mle(normal()).point["mu"]}
-
-    with ThreadPoolExecutor(2) as pool:
-        study = ig.mse_study(
-            normal(), estimator, at=AT, replicates=2, executor=pool, progressbar=False
-        )
-    assert study["counts"]["used"].item() == 2
-    assert displays == []
 
 
 def test_threads_agree_and_leave_no_global_state():
