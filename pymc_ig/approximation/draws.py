@@ -13,7 +13,10 @@ from pymc_ig.numerics.integration.importance import Weighted
 
 
 class ProjectionDraws(NamedTuple):
-    """`u` holds the projected coordinates, and `outside` the share of q that has no density."""
+    """Draws of all variables, with their log densities under the model and under the fit.
+
+    `u` holds the projected coordinates, and `outside` the fraction of q beyond the support.
+    """
 
     u: np.ndarray
     values: Values
@@ -35,16 +38,19 @@ def _completed(
 
 
 def require_room(target: JointPosterior, n: int) -> None:
+    """Refuse a number of draws that would not fit in memory."""
     size = sum(v.layout.size for v in target.reading.free)
     require_memory(32 * n * size, f"Making {n:,} draws of {size:,} elements", "Use fewer draws.")
 
 
 def draw(target: JointPosterior, q: Gaussian, n: int, rng: np.random.Generator) -> ProjectionDraws:
-    """Draw from q, cut to where the model has a density."""
+    """Draw from q, truncated to where the model has a density."""
     u, log_q = q.sample(n, rng)
     logp, tried = target.logp(u), n
-    while len(bad := np.flatnonzero(logp == -np.inf)):
-        if (tried := tried + len(bad)) > 100 * n:
+    while (logp == -np.inf).any():
+        bad = np.flatnonzero(logp == -np.inf)
+        tried += len(bad)
+        if tried > 100 * n:
             raise NotDefinedError(
                 "Almost all draws of the fit are outside the model's support. Write limits as "
                 "bounded priors rather than as Potentials, or use pm.sample."
@@ -56,13 +62,13 @@ def draw(target: JointPosterior, q: Gaussian, n: int, rng: np.random.Generator) 
 
 
 def resample(
-    target: JointPosterior, found: Weighted, along: int, n: int, rng: np.random.Generator
+    target: JointPosterior, weighted: Weighted, along: int, n: int, rng: np.random.Generator
 ) -> ProjectionDraws:
     """Draw from weighted draws. Their density is taken as the target's own."""
-    picks = found.resample(n, along, rng)
-    logp = found.logp[picks]
-    drawn = _completed(target, found.u[picks], logp, logp - found.log_evidence, rng)
-    return drawn._replace(weighted=found)
+    picks = weighted.resample(n, along, rng)
+    logp = weighted.logp[picks]
+    drawn = _completed(target, weighted.u[picks], logp, logp - weighted.log_evidence, rng)
+    return drawn._replace(weighted=weighted)
 
 
 def draw_latents(target: JointPosterior, n: int, rng: np.random.Generator) -> ProjectionDraws:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_ig.approximation.ladder import Job
+from pymc_ig.approximation.ladder import Fitter, choose_fit
 from pymc_ig.approximation.project import FAMILIES, METHODS, Projected
 from pymc_ig.approximation.result import build_tree, fit_group
 from pymc_ig.approximation.targets import JointPosterior
@@ -98,26 +98,26 @@ def fit(
     given = None if idata is None else read_draws(reading, idata)
     rng = np.random.default_rng(random_seed)
     with np.errstate(all="ignore"):
-        start, n = initial_values(model, reading), max(draws, _LEAST_DRAWS)
-        job = Job(projection, family, method, given, resample, n, start, rng)
-        target, found, drawn, quality = job.run(reading, marginalize)
+        initial, n = initial_values(model, reading), max(draws, _LEAST_DRAWS)
+        fitter = Fitter(projection, family, method, given, resample, n, initial, rng)
+        target, projected, drawn, quality = choose_fit(fitter, reading, marginalize)
     reason = [*quality.faults, *quality.notes]
-    if quality.faults:
-        reason.append(_advice(job, target, found))
+    if quality.is_poor:
+        reason.append(_advice(fitter, target, projected))
     attrs = {
-        "verdict": "poor" if quality.faults else "ok",
+        "verdict": quality.verdict,
         "reason": " ".join(reason),
         "codes": " ".join(note.code for note in reason if isinstance(note, Note) and note.code),
         "projection": projection,
         "family": family or "full",
-        "method": found.method if found else "none",
+        "method": projected.method if projected else "none",
         "marginalized": ", ".join(target.latents),
         "latent_method": target.method.name,
     }
-    group = fit_group(target, found, drawn, quality.k, attrs)
+    group = fit_group(target, projected, drawn, quality.k, attrs)
     group["resampled"] = drawn.weighted is not None
     tree = build_tree(model, target, names, drawn, draws, group)
-    if quality.faults:
+    if quality.is_poor:
         warn(f"This fit is poor. {attrs['reason']}", PoorFitWarning)
     return tree
 
@@ -148,18 +148,20 @@ def _stored(reading: Reading, var_names: str | Sequence[str] | None) -> tuple[st
     return tuple(names)
 
 
-def _advice(job: Job, target: JointPosterior, found: Projected | None) -> str:
+def _advice(fitter: Fitter, target: JointPosterior, projected: Projected | None) -> str:
+    """Say what to try after a poor fit."""
     options = []
-    if job.family in ("mean_field", "blocks"):
+    if fitter.family in ("mean_field", "blocks"):
         options.append("the default family")
-    if not target.latents and (names := evident_latents(target.reading)):
+    names = [] if target.latents else evident_latents(target.reading)
+    if names:
         options.append(f"marginalize={names!r}")
-    if found is not None and found.method == "cubature" and target.exact:
+    if projected is not None and projected.interpolation is not None and target.exact:
         options.append(f"marginalize={target.latents!r}, which integrates at every draw")
-    sound = found is not None and found.converged and found.rival is None
-    if sound and target.size <= 30 and not (job.resample or target.latents):
+    sound = projected is not None and projected.converged and projected.second_mode is None
+    if sound and target.size <= 30 and not (fitter.resample or target.latents):
         options.append("resample=True")
-    if found is not None and found.rival is not None:
+    if projected is not None and projected.second_mode is not None:
         return "Try breaking the symmetry, as an ordered transform does, or pm.sample_smc."
     options.append("pm.sample(**ig.nuts_start(result))")
     return f"Try {', or '.join(options)}."

@@ -1,4 +1,4 @@
-"""Find which axes of which variables run over labels that can change places, as a mixture's do.
+"""Detect label switching: which axes of which variables run over labels that can change places.
 
 The density decides, so a hand-written mixture is found too, and an axis that only happens to be
 as long as the labels is left alone.
@@ -18,13 +18,23 @@ from pymc_ig.core.layout import blocks
 from pymc_ig.model.distributions.components import component_counts, transform_names
 from pymc_ig.model.reading import Var
 
-NEGLIGIBLE, VALLEY = 8.0, 3.0  # in the log density
-_MOST_LABELS, _MOST_TRIED = 12, 255
-_ELEMENTWISE = {"log", "logodds", "interval", "simplex"}
+NEGLIGIBLE = 8.0  # a fall in log density that leaves a mode under a thousandth of the mass
+VALLEY = 3.0  # a dip in log density that makes two points belong to different modes
+_MOST_LABELS = 12  # a longer axis is tried only if a Mixture has that many components
+_MOST_TRIED = 255  # sets of axes: all those of eight
+_ELEMENTWISE = {"log", "logodds", "interval", "simplex"}  # transforms that commute with reordering
+
+
+def evenly_spaced(u: np.ndarray, n: int) -> np.ndarray:
+    """Return n of the rows, from the first to the last."""
+    return u[np.linspace(0, len(u) - 1, n).astype(int)]
 
 
 class LabelAxis(NamedTuple):
-    """An axis of a variable, which is `at` some coordinates. None: the log odds of two labels."""
+    """An axis that runs over labels, in a variable which is `at` some coordinates.
+
+    Its `number` is None for a scalar that holds the log odds of two labels.
+    """
 
     variable: Var
     at: slice
@@ -52,7 +62,7 @@ class LabelAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class Relabelling:
-    """Axes over `k` labels. Reordering them is linear, and keeps volumes."""
+    """Reorders `k` labels along some axes at once. That is linear, and keeps volumes."""
 
     k: int
     axes: tuple[LabelAxis, ...]
@@ -86,7 +96,8 @@ def _candidates(target: JointPosterior, k: int) -> Iterator[Relabelling]:
     """Yield the whole set of axes that could run over k labels, and then its subsets."""
     density, axes, odds = target.density, list[LabelAxis](), list[LabelAxis]()
     for v, at in zip(density.variables, blocks(density.layouts).values(), strict=True):
-        if set(kinds := transform_names(v)) <= _ELEMENTWISE:
+        kinds = transform_names(v)
+        if set(kinds) <= _ELEMENTWISE:
             axes += [LabelAxis(v, at, i) for i, n in enumerate(v.layout.shape) if n == k]
         if k == 2 and v.layout.size == 1 and kinds in (["logodds"], ["interval"]):
             odds.append(LabelAxis(v, at, None))
@@ -98,6 +109,7 @@ def _candidates(target: JointPosterior, k: int) -> Iterator[Relabelling]:
 def _trials(
     target: JointPosterior, moves: list[Relabelling], u: np.ndarray
 ) -> list[RelabellingTrial]:
+    """Apply each relabelling to some draws. Return the trials of the eight that lose least."""
     images = np.array([[move(u, order) for order in move.generators] for move in moves])
     own, *others = target.logp(np.vstack([u, images.reshape(-1, target.size)])).reshape(-1, len(u))
     ends = np.reshape(others, images.shape[:-1])
@@ -121,25 +133,19 @@ def _merit(trial: RelabellingTrial) -> tuple[bool, bool, float]:
 
 def find_relabelling(target: JointPosterior, draws: np.ndarray) -> RelabellingTrial | None:
     """Return the relabelling that may make copies of a mode. Refuse a posterior with several."""
-    u, mixed = (
-        draws[np.linspace(0, len(draws) - 1, 3).astype(int)],
-        component_counts(target.reading),
-    )
+    u, mixed = evenly_spaced(draws, 3), component_counts(target.reading)
     lengths = {n for v in target.density.variables for n in v.layout.shape if 1 < n <= _MOST_LABELS}
-    found = list[RelabellingTrial]()
+    plausible = list[RelabellingTrial]()
     for k in sorted({*mixed, *lengths}):
-        most = (
-            _MOST_TRIED
-            if k in mixed
-            else min(_MOST_TRIED, budget.RELABELLINGS // (12 * target.cost))
-        )
-        if moves := list(islice(_candidates(target, k), most)):
+        affordable = _MOST_TRIED if k in mixed else budget.RELABELLINGS // (12 * target.cost)
+        moves = list(islice(_candidates(target, k), min(affordable, _MOST_TRIED)))
+        if moves:
             trials = _trials(target, moves, u)
-            found += [t for t in trials if t.matters or (k in mixed and (t.apart or t.exact))]
-    if not found:
+            plausible += [t for t in trials if t.matters or (k in mixed and (t.apart or t.exact))]
+    if not plausible:
         return None
-    best = max(found, key=_merit)
-    for other in found:
+    best = max(plausible, key=_merit)
+    for other in plausible:
         if other.matters and not any(axis in best.move.axes for axis in other.move.axes):
             names = dict.fromkeys(repr(t.move.axes[0].variable.name) for t in (best, other))
             raise NotDefinedError(

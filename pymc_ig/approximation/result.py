@@ -49,7 +49,7 @@ def build_tree(
 
 def fit_group(
     target: JointPosterior,
-    found: Projected | None,
+    projected: Projected | None,
     drawn: ProjectionDraws,
     k: float,
     attrs: Mapping[str, str],
@@ -57,28 +57,28 @@ def fit_group(
     """Return the Gaussian and the figures that describe it."""
     whole, ratios = posterior(target.reading), drawn.log_p - drawn.log_q
     where, mean, sd = blocks(whole.layouts), np.empty(whole.size), np.empty(whole.size)
-    projected = np.zeros(whole.size, bool)
+    in_gaussian = np.zeros(whole.size, bool)
     for v in target.reading.parameters:
         at, u = where[v.u.name], drawn.values[v.u]
-        projected[at] = v in target.density.variables
+        in_gaussian[at] = v in target.density.variables
         if v not in target.density.variables:
             mean[at], sd[at] = u.mean(axis=0).ravel(), u.std(axis=0, ddof=1).ravel()
-    entries, start = sparse.coo_array((0, 0)), found and found.start
-    if found is not None:
-        mean[projected], sd[projected] = found.q.mean, found.q.sd
-        entries = sparse.triu(sparse.coo_array(found.q.precision), format="coo")
+    entries, start = sparse.coo_array((0, 0)), projected and projected.e_projection
+    if projected is not None:
+        mean[in_gaussian], sd[in_gaussian] = projected.q.mean, projected.q.sd
+        entries = sparse.triu(sparse.coo_array(projected.q.precision), format="coo")
     error = ratios.var() / len(ratios) + (1 / drawn.weighted.ess if drawn.weighted else 0)
-    (place,) = np.nonzero(projected)
+    (place,) = np.nonzero(in_gaussian)
     variables: dict[str, Any] = {
-        "converged": found is None or found.converged,
+        "converged": projected is None or projected.converged,
         "pareto_k": k,
         "elbo": ratios.mean(),
         "elbo_mcse": np.sqrt(error),
-        "mcse": _mcse(found),
+        "mcse": _mcse(projected),
         "elbo_trace": ("iteration", np.array(start.trace if start else [], float)),
         "mean": ("coordinate", mean),
         "sd": ("coordinate", sd),
-        "projected": ("coordinate", projected),
+        "projected": ("coordinate", in_gaussian),
         "precision": ("entry", entries.data),
         "precision_row": ("entry", place[entries.row]),
         "precision_column": ("entry", place[entries.col]),
@@ -90,15 +90,15 @@ def fit_group(
     return xr.Dataset(variables, coords, {"format_version": FORMAT_VERSION, **attrs})
 
 
-def _mcse(found: Projected | None) -> float:
+def _mcse(projected: Projected | None) -> float:
     """Return the Monte Carlo error of the Gaussian's means, in sds. Draws count as independent."""
-    if found is None or found.method == "ep":
+    if projected is None or projected.propagated is not None:
         return 0.0
-    if found.weighted is not None:
-        return found.weighted.ess**-0.5
-    if found.draws is not None:
-        return len(found.draws) ** -0.5
-    return found.start.mcse if found.start else 0.0
+    if projected.weighted is not None:
+        return projected.weighted.ess**-0.5
+    if projected.draws is not None:
+        return len(projected.draws) ** -0.5
+    return projected.e_projection.mcse if projected.e_projection else 0.0
 
 
 def stored_codes(group: xr.DataTree) -> list[str]:
@@ -131,7 +131,8 @@ def nuts_start(result: xr.DataTree, model: Any = None, **nuts: Any) -> dict[str,
     if not isinstance(result, xr.DataTree) or "fit" not in result.children:
         raise ValueError("Expected the result of ig.fit, a DataTree with the group 'fit'.")
     group = result["fit"]
-    if (version := group.attrs.get("format_version")) != FORMAT_VERSION:
+    version = group.attrs.get("format_version")
+    if version != FORMAT_VERSION:
         raise ValueError(
             f"This fit has format version {version}, and this release reads {FORMAT_VERSION}. "
             "Fit the model again."

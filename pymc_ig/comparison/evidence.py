@@ -8,18 +8,22 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from pymc_ig.approximation.methods.laplace import FAR, climb
+from pymc_ig.approximation.methods.laplace import FAR, newton_from_draws
 from pymc_ig.approximation.methods.m_projection import match_draws, match_weighted
-from pymc_ig.approximation.other_modes import beyond
-from pymc_ig.approximation.project import Projector
+from pymc_ig.approximation.other_modes import (
+    can_restart,
+    require_no_sign_flip,
+    scan_axes,
+    second_mode_beside,
+)
+from pymc_ig.approximation.project import Projector, initial_point
 from pymc_ig.approximation.result import stored_codes
 from pymc_ig.approximation.symmetries import Folded
 from pymc_ig.approximation.targets import JointPosterior, PseudoMarginal, target_of
-from pymc_ig.approximation.verdict import worst
 from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.core.layout import labels
+from pymc_ig.core.layout import labels, worst_elements
 from pymc_ig.core.notes import Code
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.latent.methods.registry import draws_have_density
@@ -107,51 +111,41 @@ def require_one_mode(
     source: FittedModel, folded: Folded, u: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Refuse a posterior in which a mode is found that neither the draws nor folding cover."""
-    folded.require_no_mirror(u)
+    require_no_sign_flip(folded, u)
     if folded.has_copies:
         return
     if source.fit is not None and Code.SECOND_MODE in stored_codes(source.fit):
         raise NotDefinedError(source.fit.attrs["reason"])
-    if source.fit is None and not source.rivals:
-        source.rivals.append(_rival(source, folded.target, u, rng))
-    if any(source.rivals):
+    if source.fit is None and not source.second_modes:
+        source.second_modes.append(_second_mode(source, folded.target, u, rng))
+    if any(source.second_modes):
         raise NotDefinedError(
-            f"The posterior has a second mode, which differs in {source.rivals[0]}. Break the "
-            "symmetry with an ordered transform or a narrower prior, or use pm.sample_smc."
+            f"The posterior has a second mode, which differs in {source.second_modes[0]}. Break "
+            "the symmetry with an ordered transform or a narrower prior, or use pm.sample_smc."
         )
 
 
 def _require_nothing_beyond(source: FittedModel) -> None:
     if source.fit is None and source.doubt:  # such draws only place the search for a proposal
         return
-    far = beyond(source.reading, source.located)
+    far = scan_axes(source.reading, source.located)
     if np.any(far.mass > _MISSED):
+        names = worst_elements(far.layouts, far.mass, _MISSED)
         raise NotDefinedError(
-            f"The posterior of {worst(labels(far.layouts), far.mass, _MISSED)} has mass far beyond "
+            f"The posterior of {names} has mass far beyond "
             "these draws, as a slab beneath a spike has. Use pm.sample_smc."
         )
 
 
-def _rival(
+def _second_mode(
     source: FittedModel, target: JointPosterior, u: np.ndarray, rng: np.random.Generator
 ) -> str:
     """Look for another mode as `fit` does, where that is cheap. Name the elements that differ."""
-    projector = Projector(target, None, rng)
     with suppress(*FAILURES):
-        if projector.explores and (near := next(projector.stages(_middle(target, u), True))):
-            initial = initial_values(source.model, source.reading)
-            best, distance = projector.explore(near, initial, whole=True)
-            if distance is None and best is not near:
-                distance = abs(best.q.mean - near.q.mean) / near.q.sd
-                return worst(labels(target.density.layouts), distance, 3)
-            if distance is not None:
-                return worst(labels([v.layout for v in target.density.variables]), distance, 3)
+        if can_restart(target):
+            centre = initial_point(target, initial_values(source.model, source.reading))
+            return second_mode_beside(Projector(target, None, rng), u, centre)
     return ""
-
-
-def _middle(target: JointPosterior, u: np.ndarray) -> dict[str, np.ndarray]:
-    values = target.density.values(np.median(u, axis=0)[None], held=False)
-    return {str(symbol.name): x for symbol, x in values.items()}
 
 
 def _levels(target: JointPosterior) -> list[str]:
@@ -164,7 +158,7 @@ def _levels(target: JointPosterior) -> list[str]:
 def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
     """Say whether the density climbs into a funnel, whose mass no proposal or chain would see."""
     with suppress(NoGradientError):
-        mode, distances = climb(target, u)
+        mode, distances = newton_from_draws(target, u)
         # With hundreds of effects, a regular mode lies many sds from their scale's mean.
         return bool(distances.max() > FAR and (mode is None or target.size <= MIXTURE_COORDINATES))
     return False
@@ -307,8 +301,8 @@ class Integrator:
 
     def _projected(self, target: Folded, u: np.ndarray) -> Gaussian:
         """Return the e-projection that is nearest to the draws."""
-        start = _middle(target.target, u)
-        *_, last = Projector(target.target, None, self.rng).stages(start, whole=True)
+        start = np.median(u, axis=0)
+        *_, last = Projector(target.target, None, self.rng).stages(start)
         return last.q
 
     def _proposals(self, target: Folded, u: np.ndarray) -> Iterator[RatioSampler]:

@@ -43,7 +43,7 @@ class FittedModel:
     model: Any
     reading: Reading
     idata: xr.DataTree
-    rivals: list[str] = field(default_factory=list)  # what a search for other modes has found
+    second_modes: list[str] = field(default_factory=list)  # the result of a search, once made
 
     @cached_property
     def draws(self) -> Values:

@@ -30,11 +30,22 @@ QUADRATURE_WEIGHTS = 2**27  # the weights of one refined rule
 FIT_RESAMPLE_FREELY = 2**16  # one draw, up to which the slightest misfit is resampled
 FIT_INTEGRAL_PER_DRAW = 2**21  # one draw times the size, for each to have its own integral
 FIT_INTEGRAL_PER_DRAW_LAST_RESORT = 2**21  # one draw, for the same once cubature has failed
+FIT_PROJECTION_LAST_RESORT = 2**24  # and one draw times the size, to project in that way
+FIT_RESAMPLING = 2**26  # one round of importance sampling, to resample from
+FIT_CHECK_DRAW = 2**18  # one draw, up to which a doubtful fit is checked by importance sampling
+FIT_CHECK = 2**22  # one round of that check
+FIT_RESTARTS = 2**13  # one draw times the size, up to which a second mode is sought
+FIT_SCATTER = 2**20  # the points that are scattered to seek it
+M_PROJECTION_ROUND = 2**24  # one round of importance sampling, to match moments
 E_PROJECTION_STEP = 2**23  # the draws of one natural-gradient step
 CUBATURE_INTEGRAL = 2**27  # one Laplace integral of the cubature
 AXIS_SCAN = 2**21  # one look along every axis for distant mass
 SIGN_FLIPS = 2**23  # the flips of sign that are tried
 RELABELLINGS = 2**24  # the relabellings that are tried
+
+# Studies
+STUDY_IMPORTANCE_ROUND = 2**40  # a round for one posterior mean; no limit, since NUTS costs more
+STUDY_M_PROJECTION_ROUND = 2**22  # a round of importance sampling for one m-projection
 
 # diagnose and compare
 POSTERIOR_HESSIANS = 5 * 10**6  # Hessians at posterior draws, beyond the least number

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ig.core.errors import listing
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -92,6 +94,12 @@ def blocks(layouts: Sequence[Layout]) -> dict[str, slice]:
 def labels(layouts: Sequence[Layout]) -> list[str]:
     """Return the labels of the joined elements."""
     return [label for layout in layouts for label in layout.labels]
+
+
+def worst_elements(layouts: Sequence[Layout], sizes: np.ndarray, limit: float) -> str:
+    """Name, for a message, the elements whose sizes exceed a limit: the largest first."""
+    names, order = labels(layouts), np.argsort(-sizes)
+    return listing((names[i] for i in order[: max(1, (sizes > limit).sum())]), most=4)
 
 
 def to_dataset(layouts: Sequence[Layout], flat: np.ndarray, **leading: Sequence[Any]) -> xr.Dataset:

@@ -18,7 +18,8 @@ from pymc_ig.core.progress import progress
 from pymc_ig.model.experiment import Arrays, Experiment
 from pymc_ig.model.sampling.nuts import CompileError
 from pymc_ig.numerics.passes import PASS_SIZE
-from pymc_ig.studies.estimators.registry import BLOCK, Estimator, Fit
+from pymc_ig.studies.estimators.problem import Fit
+from pymc_ig.studies.estimators.registry import BLOCK, Estimator
 from pymc_ig.studies.records import ReplicateRecords
 from pymc_ig.studies.serialise import ParcelError
 

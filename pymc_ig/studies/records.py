@@ -11,7 +11,8 @@ from pymc_ig.core.matching import aligned
 from pymc_ig.core.memory import require_memory
 from pymc_ig.model.experiment import Arrays, Experiment
 from pymc_ig.model.inputs.arguments import as_point
-from pymc_ig.studies.estimators.registry import Estimator, Fit
+from pymc_ig.studies.estimators.problem import Fit
+from pymc_ig.studies.estimators.registry import Estimator
 
 
 class ReplicateRecords:

@@ -1,4 +1,4 @@
-"""Fit a hierarchy so large that the draws cannot each have their own integral.
+"""The e-projection by cubature, for a hierarchy too large for an integral at every draw.
 
 With so many data the marginal posterior of the few other parameters is nearly Gaussian, and the
 latents' conditional changes smoothly across it. So integrals at the centre and at two points on
@@ -16,34 +16,30 @@ from scipy import optimize
 
 from pymc_ig.approximation.draws import ProjectionDraws
 from pymc_ig.approximation.methods.curvature import Sample, definite
-from pymc_ig.approximation.methods.e_projection import Projection
-from pymc_ig.approximation.project import Projected
-from pymc_ig.approximation.targets import MarginalPosterior
-from pymc_ig.approximation.verdict import Quality, worst
+from pymc_ig.approximation.methods.e_projection import EProjection
+from pymc_ig.approximation.project import Interpolation, Projected
+from pymc_ig.approximation.targets import JointPosterior, MarginalPosterior
+from pymc_ig.approximation.verdict import INTERPOLATION_LIMIT
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.core.layout import labels
+from pymc_ig.core.errors import MethodFailed, NotDefinedError
 from pymc_ig.core.progress import count_iteration
 from pymc_ig.engine.batches import first
 from pymc_ig.latent import Conditional
 from pymc_ig.latent.methods.gaussian import GaussianConditional as ExactConditional
 from pymc_ig.latent.methods.quadrature import Quadrature
 from pymc_ig.numerics.integration.gaussian import Gaussian, balanced, stratified
-from pymc_ig.numerics.integration.importance import smooth
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
 _REACH = np.sqrt(3)  # in sds, as in the Gauss-Hermite rule of three points
-_MOST_COORDINATES, _MOST_IN_BLOCK, _ROUNDS, _TEST_PAIRS = 100, 2, 6, 6
+_MOST_COORDINATES = 100  # each of which costs two integrals a round
+_MOST_IN_BLOCK = 2  # latents of one unit; quadrature's nodes grow as a power of this
+_ROUNDS = 6  # of natural gradient, which a nearly Gaussian posterior needs few of
+_TEST_PAIRS = 6  # of antithetic points off the axes, at which the interpolation is tested
 _SETTLED = 0.2  # the step, in sds, after which the design need not move again
-_CARRIED, _HOPELESS = 0.15, 1.0  # errors in a latent's conditional mean or sd, in that sd
-_MISFIT = 0.15
-_CHAIN = 40
-_DRIFT = 0.25  # the share of the curvature that the correction may change
+_HOPELESS = 1.0  # an interpolation error, in sds, at which no draws are made
+_CHAIN = 40  # the first length of the chains that measure Laplace's bias
+_DRIFT = 0.25  # the fraction of the curvature that the correction may change
 _UNSETTLED = 2e-3  # quadrature's error in a unit's log likelihood
-
-
-class _UnsuitedError(Exception):
-    """The posterior is not regular enough for a few integrals to describe it."""
 
 
 class _Integrals:
@@ -65,9 +61,10 @@ class _Integrals:
         if not np.isfinite(logp + score.sum()).all():
             return -np.inf, np.zeros(len(u)), given
         self._near = given
-        origin, slope, bend = self.correction
-        turn = bend @ (u - origin)
-        return float(logp[0] + (slope + turn / 2) @ (u - origin)), score[0] + slope + turn, given
+        origin, slope, hessian = self.correction
+        offset = u - origin
+        change = hessian @ offset
+        return float(logp[0] + (slope + change / 2) @ offset), score[0] + slope + change, given
 
     def bias(self, u: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, bool]:
         """Return what Laplace's gradient lacks, its error, and if the latents' moments hold."""
@@ -85,7 +82,7 @@ class _Integrals:
         for u in points:
             logp, score, given = self.at(u)
             if logp == -np.inf or given.error > _UNSETTLED or getattr(given, "far", False):
-                raise _UnsuitedError
+                raise MethodFailed("An integral is inaccurate, or has no value.")
             rows.append((logp, score, *_moments(given)))
         return tuple(map(np.array, zip(*rows, strict=True)))
 
@@ -104,7 +101,7 @@ def _resembles(given: Conditional, sample: Conditional) -> bool:
     return all(
         np.all(
             abs(ours[key][name] - theirs[key][name])
-            <= _CARRIED * theirs["sd"][name] + 4 * theirs[error][name]
+            <= INTERPOLATION_LIMIT * theirs["sd"][name] + 4 * theirs[error][name]
         )
         for key, error in (("mean", "mcse"), ("sd", "sd_mcse"))
         for name in theirs["mean"]
@@ -127,7 +124,7 @@ class _Parabolas(NamedTuple):
 
     centre: np.ndarray
     slopes: np.ndarray
-    bends: np.ndarray
+    quadratic: np.ndarray
 
     @classmethod
     def through(cls, values: np.ndarray) -> "_Parabolas":
@@ -137,10 +134,10 @@ class _Parabolas(NamedTuple):
 
     @property
     def expected(self) -> np.ndarray:
-        return self.centre + self.bends.sum(axis=0)
+        return self.centre + self.quadratic.sum(axis=0)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.centre + x @ self.slopes + x**2 @ self.bends
+        return self.centre + x @ self.slopes + x**2 @ self.quadratic
 
 
 class _Design:
@@ -157,17 +154,17 @@ class _Design:
         curvature = (curvature + curvature.T) / 2
         precision = definite(curvature, q).precision
         self.goal = Gaussian.of(q.mean + np.linalg.solve(precision, score.expected), precision)
-        stretch = np.log(abs(np.linalg.eigvalsh(axes @ curvature @ axes.T))) / 2
+        log_scale = np.log(abs(np.linalg.eigvalsh(axes @ curvature @ axes.T))) / 2
         shift = (self.goal.mean - q.mean) @ self._inverse
-        self.settled = precision is curvature and max(*abs(stretch), *abs(shift)) < _SETTLED
+        self.settled = precision is curvature and max(*abs(log_scale), *abs(shift)) < _SETTLED
 
     def latents(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the latents' conditional means and log sds, carried to these points."""
+        """Return the latents' conditional means and log sds, interpolated to these points."""
         x = (u - self.q.mean) @ self._inverse
         return self._mean(x), self._log_sd(x)
 
 
-def _climb(integrals: _Integrals, q: Gaussian) -> Gaussian:
+def _at_mode(integrals: _Integrals, q: Gaussian) -> Gaussian:
     """Move q to the mode by BFGS, which also learns roughly how much too narrow it was."""
     axes = q.offsets(np.eye(len(q.mean)))
 
@@ -176,8 +173,8 @@ def _climb(integrals: _Integrals, q: Gaussian) -> Gaussian:
         return -logp, -axes @ score
 
     options = {"gtol": 0.02, "maxiter": 50}
-    found = optimize.minimize(loss, np.zeros(len(axes)), method="BFGS", jac=True, options=options)
-    return Gaussian.of_covariance(q.mean + found.x @ axes, axes.T @ found.hess_inv @ axes)
+    mode = optimize.minimize(loss, np.zeros(len(axes)), method="BFGS", jac=True, options=options)
+    return Gaussian.of_covariance(q.mean + mode.x @ axes, axes.T @ mode.hess_inv @ axes)
 
 
 def _corrected(
@@ -198,6 +195,7 @@ def _corrected(
 
 
 def _settle(integrals: _Integrals, q: Gaussian) -> tuple[_Design, list[float]]:
+    """Take natural-gradient steps until they are short. Return the last design, and the ELBOs."""
     trace = []
     for _ in range(_ROUNDS):
         design = _Design(integrals, q)
@@ -205,7 +203,7 @@ def _settle(integrals: _Integrals, q: Gaussian) -> tuple[_Design, list[float]]:
         if design.settled:
             return design, trace
         q = design.goal
-    raise _UnsuitedError
+    raise MethodFailed("The cubature did not converge.")
 
 
 def _test(integrals: _Integrals, design: _Design, rng: np.random.Generator) -> tuple[Sample, float]:
@@ -223,45 +221,23 @@ def _test(integrals: _Integrals, design: _Design, rng: np.random.Generator) -> t
 def _draw(
     integrals: _Integrals, design: _Design, n: int, rng: np.random.Generator
 ) -> ProjectionDraws:
-    """Draw Gaussian latents with the carried means and sds, and the centre's correlations."""
+    """Draw Gaussian latents with the interpolated means and sds, and the centre's correlations."""
     target, precision = integrals.target, integrals.precision(design.goal.mean)
     u, log_q = design.goal.sample(n, rng)
     z, log_sd = design.latents(u)
-    white, stretch = stratified(n, z.shape[1], rng), log_sd - np.log(precision.sd)
-    z += np.exp(stretch) * precision.colour(white[:, None])[:, 0]
+    white, log_scale = stratified(n, z.shape[1], rng), log_sd - np.log(precision.sd)
+    z += np.exp(log_scale) * precision.colour(white[:, None])[:, 0]
     log_q += (precision.log_pivots.sum() - z.shape[1] * np.log(2 * np.pi)) / 2
-    log_q -= np.vecdot(white, white) / 2 + stretch.sum(axis=1)
+    log_q -= np.vecdot(white, white) / 2 + log_scale.sum(axis=1)
     f, point = target.marginal.integrand, target.density.point(u)
     latents = f.latents(point | f.put("continuous", z))
     values, log_p = target.with_missing(u, point | {v.x: latents[v.name] for v in f.real}, rng)
     if not np.isfinite(log_p).all():
-        raise _UnsuitedError
+        raise MethodFailed("Some interpolated draws have no density.")
     return ProjectionDraws(u, values, log_p, log_q + target.log_missing(values, log_p))
 
 
-def _judge(
-    target: MarginalPosterior, found: Projection, drawn: ProjectionDraws, error: float, sound: bool
-) -> Quality:
-    names = listing(map(repr, target.latents))
-    note = (
-        f"To save time, the draws of {names} are an approximation: Gaussian, with means "
-        f"and sds interpolated between {2 * target.size + 1} integrals. At {2 * _TEST_PAIRS} "
-        f"others, the worst element's root mean square error was {error:.3f} sd. The rest are "
-        "Gaussian too, and were not resampled. The verdict does not rest on k̂."
-    )
-    note += " Laplace's bias in the rest was measured by sampling, and removed." * (
-        not target.exact
-    )
-    faults = [] if sound else [f"The method 'laplace' is not accurate for {names}."]
-    if not found.misfit.max() <= _MISFIT:
-        skewed = worst(labels(target.density.layouts), found.misfit, _MISFIT)
-        faults.append(f"The marginal posterior of {skewed} is not Gaussian enough.")
-    if error > _CARRIED:
-        faults.append(f"The interpolation of {names} is not accurate.")
-    return Quality(smooth(drawn.log_p - drawn.log_q)[1], faults, [*target.notes, note])
-
-
-def suits(target: MarginalPosterior) -> bool:
+def applies(target: MarginalPosterior) -> bool:
     """Say whether the integrals are good, and few and cheap enough."""
     f = target.marginal.integrand
     small = target.method.is_refined and f.units.counts("continuous").max() <= _MOST_IN_BLOCK
@@ -270,25 +246,34 @@ def suits(target: MarginalPosterior) -> bool:
     return bool(small or target.method.exactly_gaussian) and few and not f.discrete
 
 
-def fit_large(
-    target: MarginalPosterior,
-    start: Gaussian,
-    n: int,
-    rng: np.random.Generator,
-) -> tuple[Projected, ProjectionDraws, Quality] | None:
-    """Return the e-projection of the marginal and n draws, or None where this way fails."""
+def start_from(joint: JointPosterior, q: Gaussian, target: MarginalPosterior) -> Gaussian:
+    """Return the marginal, for the target's coordinates, of a Gaussian q for the joint's."""
+    every = np.arange(joint.size)
+    index = target.density.flatten(joint.density.values(every[None]))[0].astype(int)
+    columns = (every[:, None] == index).astype(float)
+    return Gaussian.of_covariance(q.mean[index], q.factor.solve(columns)[index])
+
+
+def project(
+    target: MarginalPosterior, start: Gaussian, n: int, rng: np.random.Generator
+) -> tuple[Projected, ProjectionDraws]:
+    """Return the e-projection of the marginal, and n draws of all variables.
+
+    Raises MethodFailed where the posterior is too irregular for a few integrals to describe it.
+    """
     integrals = _Integrals(target)
     try:
-        q, mcse, sound = _climb(integrals, start), 0.0, True
+        q, mcse, sound = _at_mode(integrals, start), 0.0, True
         if not target.exact:
             q, mcse, sound = _corrected(integrals, _settle(integrals, q)[0].goal, rng)
         design, trace = _settle(integrals, q)
         sample, error = _test(integrals, design, rng)
         if not error <= _HOPELESS:
-            return None
+            raise MethodFailed("The latents' conditional cannot be interpolated.")
         drawn = _draw(integrals, design, n, rng)
-    except (_UnsuitedError, NotDefinedError, np.linalg.LinAlgError):
-        return None
+    except (NotDefinedError, np.linalg.LinAlgError) as cause:
+        raise MethodFailed(str(cause)) from cause
     q = design.goal
-    found = Projection(q, trace, True, abs(q.mean - design.q.mean) / q.sd, mcse, sample)
-    return Projected(q, "cubature", True, found), drawn, _judge(target, found, drawn, error, sound)
+    stage = EProjection(q, trace, True, abs(q.mean - design.q.mean) / q.sd, mcse, sample)
+    interpolation = Interpolation(error, 2 * _TEST_PAIRS, sound)
+    return Projected(q, "cubature", True, stage, interpolation=interpolation), drawn

@@ -1,7 +1,7 @@
 """Minimise KL(q ‖ p) over Gaussians by natural gradient (Khan and Rue 2023).
 
 The step is Λ ← (1 − ρ)Λ + ρH and μ ← μ + ρH⁻¹g, where g = E_q[∇ log p] and H = E_q[−∇² log p].
-The draws are held fixed, so the ELBO is deterministic and a line search finds ρ. Then the draws
+The draws are fixed, so the ELBO is deterministic and a line search finds ρ. Then the draws
 are multiplied, until the answer no longer moves.
 """
 
@@ -22,13 +22,16 @@ from pymc_ig.numerics.integration.target import Target
 
 TOLERANCE = 0.01  # on a step, in standard deviations
 ACCURACY = 0.03  # on the Monte Carlo error of any mean or sd, likewise
-CRAWLING = 40  # iterations, which are many more than a nearly Gaussian posterior takes
-_MOST_PAIRS = 2**13
-_MEMORY = 4
+SLOW_ITERATIONS = 40  # many more than a nearly Gaussian posterior takes
+_MOST_PAIRS = 2**13  # of antithetic draws, which leave an error well below ACCURACY
+_MEMORY = 4  # the steps that Anderson acceleration mixes
 
 
-class Projection(NamedTuple):
-    """`moving` is each coordinate's last step and `mcse` the largest error, both in sds."""
+class EProjection(NamedTuple):
+    """One stage of an e-projection: the Gaussian so far, and the ELBO's `trace`.
+
+    `moving` is each coordinate's last step and `mcse` the largest error, both in sds.
+    """
 
     q: Gaussian
     trace: list[float]
@@ -38,8 +41,12 @@ class Projection(NamedTuple):
     sample: Sample
 
     @property
+    def elbo(self) -> float:
+        return self.trace[-1]
+
+    @property
     def misfit(self) -> np.ndarray:
-        """The share of each marginal precision that is owed to q's shape, to first order.
+        """The fraction of each marginal precision that is owed to q's shape, to first order.
 
         By Louis' identity, the variance of the score that q does not explain is information that
         the posterior lacks. The true sd is about 1 / √(1 − misfit) times q's.
@@ -50,7 +57,10 @@ class Projection(NamedTuple):
 
 @dataclass(frozen=True)
 class ProjectionProblem:
-    """`groups` numbers the coordinates; those with different numbers are independent under q."""
+    """The ELBO as a function of q, on the fixed standard normal draws `z`.
+
+    `groups` numbers the coordinates; those with different numbers are independent under q.
+    """
 
     target: Target
     curvature: Curvature
@@ -103,13 +113,13 @@ def _separation(sample: Sample, other: Gaussian) -> tuple[np.ndarray, float]:
     """Return how far each coordinate's mean or sd differs, in sds, and the Fisher distance."""
     q, offsets = sample.q, sample.offsets[: min(len(sample.offsets) // 2, 256)]
     shift, pull = other.mean - q.mean, offsets @ (other.precision - q.precision)
-    stretch = q.factor.solve(pull.T).T
+    change = q.factor.solve(pull.T).T
     variance = np.einsum("ij,ij->j", offsets, offsets)
     each = np.maximum(
         abs(shift) * np.sqrt(len(offsets) / variance),
-        abs(np.einsum("ij,ij->j", stretch, offsets)) / variance / 2,
+        abs(np.einsum("ij,ij->j", change, offsets)) / variance / 2,
     )
-    square = shift @ q.precision @ shift + np.vecdot(pull, stretch).mean() / 2
+    square = shift @ q.precision @ shift + np.vecdot(pull, change).mean() / 2
     return each, float(np.sqrt(abs(square)))
 
 
@@ -124,6 +134,7 @@ def _extrapolated(history: list[_NaturalStep]) -> Gaussian:
 
 
 def _candidates(history: list[_NaturalStep]) -> Iterator[Gaussian]:
+    """Yield the line search's trials: an extrapolation, the full step, then shorter ones."""
     here = history[-1]
     close = [step for step in history if step.moving.max() < 1]
     if len(close) > 1 and close[-1] is here and here.length < close[-2].length:
@@ -131,17 +142,18 @@ def _candidates(history: list[_NaturalStep]) -> Iterator[Gaussian]:
             yield _extrapolated(close)
     yield here.goal
     q, goal = here.q, here.goal
-    for rho in _shares(here.length):
+    for rho in _step_sizes(here.length):
         with suppress(np.linalg.LinAlgError):
             precision = (1 - rho) * q.precision + rho * goal.precision
             yield Gaussian.of(q.mean + rho * (goal.mean - q.mean), precision)
     # A repaired precision may lead downhill, which the mean's step never does.
-    for rho in (1, *_shares(here.length)) if here.repaired else ():
-        yield replace(q, mean=q.mean + rho * (goal.mean - q.mean))
+    if here.repaired:
+        for rho in (1, *_step_sizes(here.length)):
+            yield replace(q, mean=q.mean + rho * (goal.mean - q.mean))
 
 
-def _shares(length: float) -> Iterator[float]:
-    """Yield ever smaller shares of a step, until what is left is negligible."""
+def _step_sizes(length: float) -> Iterator[float]:
+    """Yield ever smaller fractions of a step, until what is left is negligible."""
     rho = 0.5
     while rho > 0.1 or (rho * length > 0.02 and rho > 1e-100):
         yield rho
@@ -171,7 +183,7 @@ def _further(new: _NaturalStep, old: _NaturalStep, scales: bool) -> _NaturalStep
     return new
 
 
-def _hastened(new: _NaturalStep, history: list[_NaturalStep]) -> _NaturalStep:
+def _lengthened(new: _NaturalStep, history: list[_NaturalStep]) -> _NaturalStep:
     """Lengthen the step in the two cases where natural gradient crawls."""
     here = history[-1]
     gain = new.elbo - here.elbo
@@ -194,7 +206,7 @@ def _ascend(here: _NaturalStep, tolerance: float, trace: list[float], most: int)
                 break
         else:
             break
-        here = _hastened(new, history)
+        here = _lengthened(new, history)
         history = history if here is new else []
         trace.append(here.elbo)
         count_iteration()
@@ -202,7 +214,7 @@ def _ascend(here: _NaturalStep, tolerance: float, trace: list[float], most: int)
 
 
 def _widened(problem: ProjectionProblem, q: Gaussian) -> Sample:
-    """Find rough scales before the mean moves: narrow effects would drag their scale to zero."""
+    """Estimate the scales before the mean moves: narrow effects would drag their scale to zero."""
     sample = problem.sample(q)
     for _ in range(3 if sample.elbo > -np.inf else 0):
         curvature = np.nan_to_num(abs(problem.curvature(sample).diagonal()))
@@ -235,7 +247,7 @@ def e_project(
     groups: np.ndarray | None,
     rng: np.random.Generator,
     most: int = 300,
-) -> Iterator[Projection]:
+) -> Iterator[EProjection]:
     """Yield the projection as its draws are multiplied; nothing, if log p has no value around q.
 
     `curvature(q)` gives the estimator that suits the neighbourhood of q, and the least number of
@@ -252,19 +264,20 @@ def e_project(
             return
         trace.append(start.elbo)
         slack = 5 if not stage else 2 if pairs * target.cost > budget.E_PROJECTION_STEP / 16 else 1
-        pause = min(len(trace) + CRAWLING, most)
+        pause = min(len(trace) + SLOW_ITERATIONS, most)
         here = _ascend(start, slack * TOLERANCE, trace, pause)
         if len(trace) == pause < most:  # the caller may know a better way
-            yield Projection(here.q, trace, False, here.moving, mcse, here.sample)
+            yield EProjection(here.q, trace, False, here.moving, mcse, here.sample)
             here = _ascend(here, slack * TOLERANCE, trace, most)
         step = here.moving.max()
         converged = bool(step < 5 * TOLERANCE) and not here.repaired
         q = here.goal if converged else here.q
         if stage:  # four times the draws, half the error
             mcse = float(_separation(start.sample, q)[0].max()) / 2
-        yield (found := Projection(q, trace, converged, here.moving, mcse, here.sample))
+        projection = EProjection(q, trace, converged, here.moving, mcse, here.sample)
+        yield projection
         # Where no Gaussian fits, the best one need not be found exactly.
-        accuracy = ACCURACY if found.misfit.max() < 0.4 else 3 * ACCURACY
+        accuracy = ACCURACY if projection.misfit.max() < 0.4 else 3 * ACCURACY
         pairs *= 4
         spent = stage and (pairs > _MOST_PAIRS or pairs * target.cost > budget.E_PROJECTION_STEP)
         if (step < 2 * TOLERANCE and mcse < accuracy) or spent or len(trace) >= most:

@@ -1,4 +1,4 @@
-"""The mode of a posterior in the sampling coordinates, and Laplace's Gaussian there."""
+"""Laplace's approximation: the Gaussian at a posterior's mode, in the sampling coordinates."""
 
 from dataclasses import replace
 
@@ -6,15 +6,31 @@ import numpy as np
 
 from pymc_ig.approximation.methods.curvature import definite
 from pymc_ig.approximation.targets import JointPosterior
-from pymc_ig.approximation.verdict import worst
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.core.layout import labels
+from pymc_ig.core.layout import worst_elements
 from pymc_ig.model.structure.funnels import evident_latents
-from pymc_ig.numerics.integration.gaussian import Gaussian, Matrix, diagonal, held
+from pymc_ig.numerics.integration.gaussian import Gaussian, Matrix, balanced, diagonal, held
+from pymc_ig.numerics.integration.target import Target
 from pymc_ig.numerics.optimize.line_search import backtrack
 
 _FEW = 40  # coordinates up to which differences of gradients cost less than building the Hessian
 FAR = 5.0  # posterior sds from the mean, beyond which a mode says nothing about the mass
+
+
+def at_mode(mode: np.ndarray, curvature: Matrix) -> Gaussian | None:
+    """Return Laplace's Gaussian, or None where minus the Hessian is not positive definite."""
+    try:
+        return Gaussian.of(mode, curvature)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def corrected_for_skew(target: Target, q: Gaussian, rng: np.random.Generator) -> Gaussian:
+    """Move Laplace's Gaussian towards the posterior mean, by a Newton step on the mean score."""
+    logp, scores = target(q.mean + q.offsets(balanced(16, target.size, rng)))
+    if not np.isfinite(logp).all():
+        return q
+    return replace(q, mean=q.mean + q.factor.solve(scores.mean(axis=0)))
 
 
 def _curvature(
@@ -40,7 +56,9 @@ def _newton_step(
     return backtrack(trial, slope, sufficient=0, shrink=0.5, tries=20)[0]
 
 
-def climb(target: JointPosterior, draws: np.ndarray) -> tuple[Gaussian | None, np.ndarray]:
+def newton_from_draws(
+    target: JointPosterior, draws: np.ndarray
+) -> tuple[Gaussian | None, np.ndarray]:
     """Follow Newton's method from the mean of some draws.
 
     Return the Gaussian at the mode if that is regular, and how far each coordinate went, in sds.
@@ -58,8 +76,7 @@ def climb(target: JointPosterior, draws: np.ndarray) -> tuple[Gaussian | None, n
         q = definite(curvature, q)
         step = q.factor.solve(score)
         if step @ score < 1e-8 * (1 + 1e-3 * abs(logp)):
-            regular = q.precision is curvature
-            return replace(q, mean=u + step) if regular else None, abs(u - mean) / sd
+            return at_mode(u + step, curvature), abs(u - mean) / sd
         moved = _newton_step(target, u, logp, step, step @ score)
         if moved is None:
             break
@@ -72,18 +89,19 @@ def climb(target: JointPosterior, draws: np.ndarray) -> tuple[Gaussian | None, n
 def laplace(target: JointPosterior, draws: np.ndarray) -> Gaussian:
     """Return Laplace's Gaussian. Refuse a mode that is irregular, or away from these draws."""
     density = target.density
-    if kinked := density.kinked(draws[:: max(1, len(draws) // 16)]):
+    kinked = density.kinked(draws[:: max(1, len(draws) // 16)])
+    if kinked:
         names = listing(dict.fromkeys(repr(density.posterior.names[i]) for i in sorted(kinked)))
         raise NotDefinedError(
             f"The density of {names} has a corner, where there is no curvature for Laplace's "
             "method. Use log_evidence."
         )
-    q, distance = climb(target, draws)
+    q, distance = newton_from_draws(target, draws)
     if q is not None and distance.max() <= FAR:
         return q
     latents = [] if target.latents else evident_latents(target.reading)
     raise NotDefinedError(
         "The posterior has no regular mode near its mass: the density peaks at an edge or far "
-        f"away in {worst(labels(density.layouts), distance, FAR)}, as in a funnel. "
+        f"away in {worst_elements(density.layouts, distance, FAR)}, as in a funnel. "
         + (f"Pass marginalize={latents!r}." if latents else "Use log_evidence.")
     )

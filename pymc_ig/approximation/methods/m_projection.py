@@ -25,12 +25,12 @@ def match(mean: np.ndarray, covariance: np.ndarray, pattern: sparse.csr_array | 
     return Gaussian.of(mean, blocks)
 
 
-def match_weighted(found: Weighted, q: Gaussian, pattern: sparse.csr_array | None) -> Gaussian:
+def match_weighted(weighted: Weighted, q: Gaussian, pattern: sparse.csr_array | None) -> Gaussian:
     """Project the moments that importance sampling from around q gave."""
-    mean, covariance = found.moments(q)
-    if not found.reliable:  # a few draws may hold all the weight
-        share = min(1.0, len(mean) / found.ess)
-        covariance += share * (q.factor.solve(np.eye(len(mean))) - covariance)
+    mean, covariance = weighted.moments(q)
+    if not weighted.reliable:  # a few draws may hold all the weight
+        shrinkage = min(1.0, len(mean) / weighted.ess)
+        covariance += shrinkage * (q.covariance() - covariance)
     return match(mean, covariance, pattern)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_ig.core.calls import building
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.program import Program, rows
@@ -17,8 +18,14 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.dag import sources
+from pymc_ig.studies.estimators.problem import (
+    EstimationProblem,
+    Fit,
+    Seeds,
+    data_set,
+)
 
-_LIMITS = Limits(2000, 1e-4, reported=False)
+_LIMITS = Limits(2000, 1e-4, reported=False)  # an error of 1e-4 sd does not show in an MSE
 _DRAWS = 1000  # for the mean of a quantity that is not linear in the latents
 
 
@@ -39,7 +46,8 @@ class LikelihoodFit:
         self._latents = list(self.objective.reading.latents)
         graphs = [reading.quantity(name) for name in names]
         used = [v.name for v in sources(reading, graphs)]
-        if unseen := [name for name in absent(self.objective) if name in used]:
+        unseen = [name for name in absent(self.objective) if name in used]
+        if unseen:
             raise NotDefinedError(
                 f"The likelihood does not depend on {listing(unseen)}, so it gives no estimate. To "
                 "estimate the parameters of latents, give them in at=, and leave the latents out."
@@ -76,8 +84,32 @@ class LikelihoodFit:
         elif self._needed:
             draws = state.conditional.draw(_DRAWS, state.objective.rng)
             values |= {v.x: draws[v.name][:, 0] for v in self._needed}
-        found = rows(self._program, values)
-        return {name: x.mean(axis=0) for name, x in zip(self._names, found, strict=True)}
+        quantities = rows(self._program, values)
+        return {name: x.mean(axis=0) for name, x in zip(self._names, quantities, strict=True)}
 
 
-likelihood_fit = per_reading(LikelihoodFit)
+_cached = per_reading(LikelihoodFit)
+
+
+def likelihood_fit(problem: EstimationProblem) -> LikelihoodFit:
+    """Return the problem's estimator. Refuse a quantity that the likelihood does not depend on."""
+    with building():
+        return _cached(problem.reading.open(), problem.names, problem.known, problem.latents)
+
+
+def maximum_likelihood(
+    rule: Callable[[], Rule], problem: EstimationProblem, data: Arrays, seeds: Seeds
+) -> list[Fit]:
+    """Maximise the likelihood, with the latents integrated out."""
+    one = data_set(data, 0)
+    with building():  # its graphs are built as they are needed
+        return [Fit(*likelihood_fit(problem)(rule, problem.initial, one, seeds(0)))]
+
+
+def require_latents(problem: EstimationProblem) -> None:
+    """Refuse what `likelihood_fit` refuses, and a problem with no latents."""
+    if not problem.latents:
+        raise NotDefinedError(
+            "em needs latents. Give the parameters in at= and leave the latents out, or use 'mle'."
+        )
+    likelihood_fit(problem)
