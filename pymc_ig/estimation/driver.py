@@ -42,16 +42,16 @@ def estimate(
     potentials: Roles | None,
     notes: tuple[str, ...] = (),
 ) -> Estimate:
-    """Search, and warn if the result is no ordinary optimum."""
+    """Maximise the objective, and warn unless the search converged to an interior optimum."""
     initial = objective.coordinates.of_initial(initial_values(model, objective.reading.whole))
     restarts = 0 if restarts is None and start is not None else restarts
     with np.errstate(all="ignore"):
         state = first_state(objective, read_start(objective, initial, start), start is not None)
-        run, found = best_run(state, rule, limits, restarts)
+        run, restart_notes = best_run(state, rule, limits, restarts)
         run = checked(run, limits)
         likelihood = _likelihood(run.state, priors, potentials)
-        result = Estimate(title, run, initial, [*notes, *found], likelihood, priors)
-    for text in result._trouble():
+        result = Estimate(title, run, initial, [*notes, *restart_notes], likelihood, priors)
+    for text in result._warnings():
         warn(text)
     return result
 

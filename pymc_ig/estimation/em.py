@@ -1,4 +1,4 @@
-"""em: alternate the e-projection onto the latents with the m-projection onto the parameters."""
+"""The EM algorithm, as Amari's em: e-project onto the latents, m-project onto the parameters."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -91,5 +91,5 @@ def em(
         restarts=restarts,
         priors=priors,
         potentials=potentials,
-        notes=(_BOUND,) * (form == "mean_field"),
+        notes=(_BOUND,) if form == "mean_field" else (),
     )

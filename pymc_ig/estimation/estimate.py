@@ -1,29 +1,25 @@
 """The result of `find_mle` and of `em`."""
 
 from collections.abc import Sequence
-from copy import copy
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import linalg, sparse
+from scipy import linalg
 
 from pymc_ig.core import layout
 from pymc_ig.core.calls import building, public
 from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.estimation.boundaries import find_edges
-from pymc_ig.estimation.line_search import direction, height, settled, solver
-from pymc_ig.estimation.objective import State, absent, plus_diagonal
+from pymc_ig.estimation.objective import State, absent
 from pymc_ig.estimation.search import Run, gradient_noise, is_degenerate
-from pymc_ig.information.fisher import expected
-from pymc_ig.information.marginal import marginal_expected, marginal_observed
+from pymc_ig.estimation.standard_errors import StandardErrors
+from pymc_ig.estimation.steps import free_curvature
 from pymc_ig.information.matrix import Information
-from pymc_ig.model.charts import chart, constraint
 from pymc_ig.model.density.integral import without_constants
-from pymc_ig.model.density.likelihood import likelihood_curvature
-from pymc_ig.numerics.linalg.gram import Gram, Inverse
+from pymc_ig.numerics.optimize.damping import damped_solver
 
 
 class Estimate(Shown):
@@ -74,7 +70,7 @@ class Estimate(Shown):
         self.boundary = self._named(self._edges.boundary) if self._edges else []
         self.infinite = self._named(self._edges.infinite) if self._edges else []
         name = "lower_bound" if objective.given else "log_posterior" if priors else "log_likelihood"
-        self.trace = pd.DataFrame({name: run.values, "step": [row[0] for row in run.rows]})
+        self.trace = pd.DataFrame({name: run.values, "step": [row.step for row in run.rows]})
         self.trace.index.name = "iteration"
         self._notes = list(notes)
 
@@ -101,117 +97,23 @@ class Estimate(Shown):
     def information(self) -> Information:
         """The observed information at `point`; with `priors=True`, the priors' is added.
 
-        Elements on a boundary are held there, and have no finite bound.
+        Elements on a boundary are fixed there, and have no finite bound.
         """
-        state, reading = self._state, self._state.objective.reading
         if self._degenerate:
-            raise NotDefinedError(self._trouble()[0])
-        coordinates, found = chart(reading, "user"), self._marginal_or_expected()
-        title, notes = (found.title, found.notes) if found else ("observed information", ())
-        squares, slope = self._elementwise(with_likelihood=not found)
-        if not coordinates.is_identity:
-            slopes = list(state.objective.integrand.put("theta", slope).values())
-            squares = squares.carried(coordinates.jacobian(state.point))
-            squares += Gram([], -coordinates.curvature(state.point, slopes))
-        squares = found.squares + Gram([], squares.matrix) if found else squares
-        if self._edges and self.boundary:
-            squares = squares.carried(self._holding(self._edges.boundary))
-        if state.objective.given:
-            title, notes = "curvature of the mean-field bound", ()
-        title += " with the priors" * self._priors
-        notes = (*notes, *self._notes, *self._trouble())
-        batches = found._batches if found else ()
-        return Information(title, coordinates, state.point, squares, batches, notes, self._priors)
+            raise NotDefinedError(self._warnings()[0])
+        return self._standard_errors.information
 
-    def _marginal_or_expected(self) -> Information | None:
-        state, objective = self._state, self._state.objective
-        coordinates, m = chart(objective.reading, "user"), objective.marginal
-        if not state.has_hessian:
-            args = coordinates, state.point, objective.rng
-            return marginal_expected(m, *args) if m else expected(*args)
-        return marginal_observed(m, state.conditional, coordinates, state.point) if m else None
-
-    def _elementwise(self, with_likelihood: bool) -> tuple[Gram, np.ndarray]:
-        """Return the priors' curvature and gradient, or those of the whole objective."""
-        state, objective = self._state, self._state.objective
-        squares = Gram([], sparse.csr_array(state.prior_curvature))
-        if not with_likelihood:
-            return squares, state.slope - state.conditional.score[0]
-        model = likelihood_curvature(objective.reading, *objective.potentials, example=state.point)
-        return model.negated_hessian(state.point) + squares, state.slope
-
-    def _holding(self, boundary: np.ndarray) -> sparse.csr_array:
-        """Return the diagonal matrix that removes the coordinates on a boundary."""
-        parts, where = [], layout.blocks(self._layouts)
-        for v in self._state.objective.reading.parameters:
-            on, tied = boundary[where[v.name]], constraint(v)
-            if tied and on.any():
-                raise NotDefinedError(
-                    f"{v.name!r} is on the boundary of its range, where it has no information "
-                    "matrix. .summary() gives the standard errors of the other elements."
-                )
-            parts.append(~on[tied[0]] if tied else ~on)
-        return sparse.diags_array(np.concatenate(parts).astype(float), format="csr")
-
-    def _variances(self, matrix: np.ndarray | sparse.csr_array) -> np.ndarray:
-        """Return the elements' variances from a matrix in u, with the edges held."""
-        state, rows = self._state, sparse.csr_array(self._state.jacobian)
-        if self._edges:
-            away = self._edges.away
-            hold = 1e-6 / np.where(state.coordinates.bent | (away == 0), 1, away) ** 2
-            matrix = plus_diagonal(matrix, hold * (away != 0))
-        try:
-            return Inverse(Gram([], sparse.csr_array(matrix))).variances(rows)
-        except np.linalg.LinAlgError:
-            return np.full(rows.shape[0], np.nan)
+    @cached_property
+    def _standard_errors(self) -> StandardErrors:
+        notes = (*self._notes, *self._warnings())
+        return StandardErrors(self._state, self._edges, self.converged, self._priors, notes)
 
     @cached_property
     @public("Standard errors")
     def _errors(self) -> np.ndarray:
-        unknown = np.full(len(self._state.slope), np.nan)
         if self._degenerate:
-            return unknown
-        if self._edges:
-            edge = self._edges.boundary | (self._edges.infinite != 0)
-            return np.where(edge, np.nan, self._variances(settled(self._state)) ** 0.5)
-        try:
-            variances = self._observed_variances()
-        except NotDefinedError:
-            return self._ridge_errors() if self.converged else unknown
-        return self._ridge_errors() if self._is_on_a_ridge(variances) else variances**0.5
-
-    def _observed_variances(self) -> np.ndarray:
-        information = self.information
-        return information.variances(information._chart.jacobian(self._state.point))[0]
-
-    def _is_on_a_ridge(self, variances: np.ndarray) -> bool:
-        """Say whether some curvature is only due to the gradient that is left, and goes with it."""
-        state = self._state
-        if not self.converged or state.objective.sampled or not state.has_hessian:
-            return False
-        size = abs(state.curvature.diagonal())
-        alone = state.jacobian**2 @ (1 / np.where(size > 0, size, np.inf))
-        if not (doubtful := np.isfinite(variances) & (variances > 1e4 * alone) & (alone > 0)).any():
-            return False
-        polished, top = copy(self), state
-        with np.errstate(all="ignore"):
-            for _ in range(2):
-                top = top.at(top.u + direction(top, state.curvature, ridge=1e-5).step)
-            if not height(top) > state.value - 1e-6:
-                return False
-        polished._state = top
-        del polished.information
-        try:
-            return bool((polished._observed_variances() > 4 * variances)[doubtful].any())
-        except NotDefinedError:
-            return True
-
-    def _ridge_errors(self) -> np.ndarray:
-        """Along a curved ridge, the gradient that is left makes the Hessian a little indefinite."""
-        matrix = self._state.curvature
-        size = abs(matrix.diagonal())
-        wide, narrow = (self._variances(plus_diagonal(matrix, r * size)) for r in (1e-6, 1e-5))
-        return np.where(wide > 1.01 * narrow, np.inf, wide) ** 0.5
+            return np.full(len(self._state.slope), np.nan)
+        return self._standard_errors.of_elements()
 
     @property
     def se(self) -> xr.Dataset:
@@ -219,6 +121,7 @@ class Estimate(Shown):
         return layout.to_dataset(self._layouts, self._errors)
 
     def _complete(self) -> np.ndarray:
+        """Return the complete-data information in u: the observed plus the missing."""
         state = self._state
         if not state.objective.marginal:
             raise NotDefinedError("Nothing is missing without latents. Pass marginalize=.")
@@ -227,10 +130,10 @@ class Estimate(Shown):
     @cached_property
     @public("Standard errors")
     def missing_information(self) -> xr.Dataset:
-        """For each element, the share of its variance that observing the latents would remove."""
+        """For each element, the fraction of its variance that seeing the latents would remove."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            share = 1 - self._variances(self._complete()) / self._errors**2
-        return layout.to_dataset(self._layouts, share.clip(0, 1))
+            fraction = 1 - self._standard_errors.variances(self._complete()) / self._errors**2
+        return layout.to_dataset(self._layouts, fraction.clip(0, 1))
 
     @cached_property
     @public("Standard errors")
@@ -240,7 +143,7 @@ class Estimate(Shown):
         It is the factor by which a step of exact em shrinks the distance to the optimum.
         """
         complete = self._complete()
-        ratio = solver(complete)[0](complete - self._state.curvature)
+        ratio = damped_solver(complete)[0](complete - self._state.curvature)
         return float(linalg.eigvals(ratio).real.max().clip(0, 1))
 
     def _relative_noise(self) -> np.ndarray | float:
@@ -261,12 +164,12 @@ class Estimate(Shown):
         state = self._state
         columns = {"estimate": state.coordinates.elements(state.u), "se": self._errors}
         if state.objective.sampled:
-            noise = state.jacobian @ solver(settled(state))[0](gradient_noise(state))
+            noise = state.jacobian @ damped_solver(free_curvature(state))[0](gradient_noise(state))
             columns["mcse"] = np.linalg.norm(noise, axis=1)
             columns["se_mcse"] = self._errors * self._relative_noise()
         if state.objective.marginal and not self._degenerate:
-            shares = self.missing_information.values()
-            columns["missing"] = np.concatenate([x.to_numpy().ravel() for x in shares])
+            fractions = self.missing_information.values()
+            columns["missing"] = np.concatenate([x.to_numpy().ravel() for x in fractions])
         status = np.full(len(self._errors), "ok" if self.converged else "not_converged", object)
         status[np.isinf(self._errors)] = "not_identified"
         if self._edges:
@@ -275,12 +178,12 @@ class Estimate(Shown):
             columns["estimate"] = self._edges.limits
         return pd.DataFrame(columns | {"status": status}, self._labels)
 
-    def _trouble(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         """Say why this is no ordinary optimum, if it is not."""
         what = "posterior density" if self._priors else "likelihood"
         if self._degenerate:
             c, travel = self._state.coordinates, self._state.u - self._run.path[0]
-            far = c.bent & (abs(travel) > abs(travel[c.bent]).max(initial=0) / 2)
+            far = c.is_log_scale & (abs(travel) > abs(travel[c.is_log_scale]).max(initial=0) / 2)
             names = listing(self._named(abs(self._state.jacobian) @ far > 0))
             return [
                 f"The {what} has no maximum: it grows without limit as {names} goes to the edge "
@@ -297,34 +200,41 @@ class Estimate(Shown):
                 f"Not converged: no step raises the {what} though its gradient is not zero, as at "
                 "a corner or a wall. Try another start=, or a smooth density."
             ]
-        notes = [
-            f"The optimum is on the boundary for {listing(self.boundary)}, which has no standard "
-            "error. The others are those with it held there."
-        ] * bool(self.boundary)
-        return notes + [
-            f"The optimum is at infinity for {listing(self.infinite)}, as under separation, so "
-            "there is no finite estimate. Pass priors=True, or simplify the model."
-        ] * bool(self.infinite)
+        notes = []
+        if self.boundary:
+            notes.append(
+                f"The optimum is on the boundary for {listing(self.boundary)}, which has no "
+                "standard error. The others are those with it held there."
+            )
+        if self.infinite:
+            notes.append(
+                f"The optimum is at infinity for {listing(self.infinite)}, as under separation, so "
+                "there is no finite estimate. Pass priors=True, or simplify the model."
+            )
+        return notes
 
     @cached_property
     @building()
     def notes(self) -> tuple[str, ...]:
-        objective, notes = self._state.objective, self._trouble()
-        if unseen := self._named(np.isinf(self._errors)):
-            notes.append(f"Not identified, so other values fit as well: {listing(unseen)}.")
-        if names := absent(objective):
+        objective, notes = self._state.objective, self._warnings()
+        unidentified = self._named(np.isinf(self._errors))
+        if unidentified:
+            notes.append(f"Not identified, so other values fit as well: {listing(unidentified)}.")
+        names = absent(objective)
+        if names:
             notes.append(
                 f"{listing(names)}: not in the likelihood, and left at the start. To estimate the "
                 "parameters of latents, name those latents in marginalize=."
             )
-        if names := without_constants(objective.reading):
+        names = without_constants(objective.reading)
+        if names:
             notes.append(
                 f"The log likelihood lacks the terms that PyMC leaves out of {listing(names)}, so "
                 "do not compare it with another distribution's."
             )
         if not self._state.has_hessian:
             notes.append("The likelihood has corners, so errors are from the Fisher information.")
-        elif "bundle" in set(self.trace["step"]):
+        elif any(row.step == "bundle" for row in self._run.rows):
             notes.append("The optimum is at a corner, whose sharpness the errors leave out.")
         if objective.marginal and not objective.given:
             notes += objective.marginal.notes
@@ -333,7 +243,7 @@ class Estimate(Shown):
     def _parts(self) -> Parts:
         kind = "Posterior mode" if self._priors else "Maximum likelihood"
         outcome = "converged in" if self.converged else "not converged after"
-        error = f" ± {self.log_likelihood_mcse:.2g}" * (self.log_likelihood_mcse > 0)
+        error = f" ± {self.log_likelihood_mcse:.2g}" if self.log_likelihood_mcse > 0 else ""
         heading = (
             f"{kind} by {self.method}, {outcome} {self.iterations:,} iterations; "
             f"log likelihood {self.log_likelihood:.5f}{error}"

@@ -1,7 +1,7 @@
-"""The e-projection onto independent latents. Its `log_likelihood` is the lower bound.
+"""Variational EM's mean-field E-step: the e-projection onto independent latents.
 
-The "missing information" here is how much the bound's curvature falls short of Q's, because the
-projection moves with the parameters.
+Its `log_likelihood` is the lower bound (ELBO). Its "missing information" is how much the bound's
+curvature falls short of Q's, because the projection moves with the parameters.
 """
 
 from functools import cached_property, partial
@@ -19,7 +19,8 @@ from pymc_ig.latent.methods.loopy import Loopy
 from pymc_ig.latent.precision import LatentPrecision
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
-_SWEEPS, _SETTLED = 2000, 1e-11
+_SWEEPS = 2000  # at most; stopping early only loosens the bound
+_SETTLED = 1e-11  # a change in a probability, small enough to take differences of the result
 _FLOOR = -1e6  # stands for an impossible entry while the projection moves off it
 
 
@@ -50,10 +51,10 @@ class _Independent(GaussianConditional):
     def missing_information(self) -> np.ndarray:
         curvature, diagonal = self.curvature, self.curvature.probes.diagonal
         slopes, changes = curvature.changes(self.values, self.mean, self._whole, self.packing)
-        movers = curvature.movers(self.packing)
+        involved = curvature.movers(self.packing)
         total = slopes[:, 0] @ self._whole.solve(slopes)[:, 0].T
         relative = changes[:, 0, diagonal] / self._whole.entries[0, diagonal]
-        total[np.ix_(movers, movers)] += relative @ relative.T / 2
+        total[np.ix_(involved, involved)] += relative @ relative.T / 2
         return total[None]
 
 

@@ -19,13 +19,14 @@ from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
 from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.checks.support import SupportEdges
-from pymc_ig.model.coordinates import Coordinates, Matrix, coordinates
+from pymc_ig.model.coordinates import Coordinates, coordinates
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.density.likelihood import likelihood_curvature
 from pymc_ig.model.local.likelihood import likelihood
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.dag import sources
+from pymc_ig.numerics.linalg.arrays import Matrix, plus_diagonal, without
 from pymc_ig.numerics.passes import passes
 
 Given = Callable[[Values, Conditional | None], Conditional]
@@ -35,9 +36,9 @@ Given = Callable[[Values, Conditional | None], Conditional]
 class Objective:
     """The log likelihood, with the latents of `marginal` integrated out, plus the `prior`.
 
-    `given` stands in for the marginal's own conditional, as the mean field does. A gain below
-    `negligible` is not pursued towards an edge, where rounding grows. `stretched` replaces PyMC's
-    coordinates, and those that are `held` stay at an edge.
+    `given` replaces the marginal's own conditional of the latents, as the mean field does. A gain
+    below `negligible` is not pursued towards a bound, where rounding grows. `own_coordinates`
+    replace PyMC's. The coordinates that `fixed` marks stay where they are, at a bound.
     """
 
     reading: Reduced
@@ -48,8 +49,8 @@ class Objective:
     rng: np.random.Generator
     given: Given | None = None
     negligible: float = 3e-6
-    stretched: Coordinates | None = None
-    held: np.ndarray | bool = False
+    own_coordinates: Coordinates | None = None
+    fixed: np.ndarray | bool = False
 
     @classmethod
     def of(
@@ -62,20 +63,22 @@ class Objective:
         rng: np.random.Generator,
         known: Sequence[str] = (),
     ) -> "Objective":
+        """Build the objective of a model. The `known` variables are given, not estimated."""
         if not whole.observed and not whole.potentials:
             raise NotDefinedError("The model has no data to fit. Give a variable observed= values.")
         integrand, m = likelihood_terms(whole, latents, roles, method, priors)
         reading, prior = integrand.reading, None
         require_continuous(reading, known)
-        rest = [*(v.name for v in reading.parameters), *reading.potentials]
-        if priors and (rest := [name for name in rest if name not in integrand.names]):
-            prior = factors(reading, tuple(rest))
+        names = [*(v.name for v in reading.parameters), *reading.potentials]
+        outside = tuple(name for name in names if name not in integrand.names)
+        if priors and outside:
+            prior = factors(reading, outside)
         shapes = {v.x: integrand.example[v.x] for v in whole.free if v not in reading.latents}
         return cls(reading, integrand, m, prior, shapes | whole.data, rng)
 
     @cached_property
     def coordinates(self) -> Coordinates:
-        return self.stretched or coordinates(self.reading)
+        return self.own_coordinates or coordinates(self.reading)
 
     @property
     def sampled(self) -> bool:
@@ -110,7 +113,10 @@ class Objective:
 
 
 class State:
-    """The objective at `u`. Everything is lazy; matrices and `gradient` are in u."""
+    """The objective and its derivatives at the unconstrained point `u`, each computed on demand.
+
+    `gradient`, `curvature` and `metric` are in u. "In the elements" means on the user's scale.
+    """
 
     def __init__(self, objective: Objective, u: np.ndarray, near: Conditional | None = None):
         self.objective, self.u, self._near = objective, u, near
@@ -118,6 +124,7 @@ class State:
         self.point = self.coordinates.point(u, objective.data)
 
     def at(self, u: np.ndarray) -> "State":
+        """Return the state at another point, whose latents start from those here."""
         return State(self.objective, u, self.conditional)
 
     @cached_property
@@ -153,9 +160,9 @@ class State:
     def _active(self) -> np.ndarray:
         return self.objective.integrand.active(self.point)
 
-    def _held(self, matrix: Matrix) -> Matrix:
+    def _restricted(self, matrix: Matrix) -> Matrix:
         """Return a matrix of the likelihood's, without the parameters that cancel."""
-        return without(self.coordinates.held(matrix), ~self._active)
+        return without(self.coordinates.stored(matrix), ~self._active)
 
     @cached_property
     def jacobian(self) -> Matrix:
@@ -167,16 +174,16 @@ class State:
 
     def carried(self, matrix: Matrix) -> Matrix:
         """Take a matrix in the elements to u."""
-        return self.jacobian.T @ self.coordinates.held(matrix) @ self.jacobian
+        return self.jacobian.T @ self.coordinates.stored(matrix) @ self.jacobian
 
     @cached_property
     def prior_curvature(self) -> Matrix:
         """Minus the Hessian of the priors, in the elements."""
         objective, n = self.objective, len(self.slope)
         if objective.prior is None:
-            return self.coordinates.held(sparse.csr_array((n, n)))
+            return self.coordinates.stored(sparse.csr_array((n, n)))
         hessian = _hessian(objective.reading, objective.prior)
-        return self.coordinates.held(hessian.negated(self.point).matrix)
+        return self.coordinates.stored(hessian.negated(self.point).matrix)
 
     def _unpacked(self, matrices: np.ndarray) -> Matrix:
         return self.conditional.packing.matrix(matrices[0])
@@ -184,11 +191,12 @@ class State:
     @property
     def complete(self) -> Matrix:
         """The information in the elements, had the latents been seen."""
-        return self._held(self._unpacked(self.conditional.packed_complete))
+        return self._restricted(self._unpacked(self.conditional.packed_complete))
 
     @property
     def missing(self) -> Matrix:
-        return self._held(self._unpacked(self.conditional.packed_missing))
+        """The missing information in the elements: the complete less the observed."""
+        return self._restricted(self._unpacked(self.conditional.packed_missing))
 
     def _observed(self) -> Matrix:
         objective = self.objective
@@ -204,7 +212,7 @@ class State:
 
     @cached_property
     def has_hessian(self) -> bool:
-        """Whether the likelihood is free of corners, where a Hessian would miss curvature."""
+        """Whether the likelihood is free of kinks, where a Hessian would miss curvature."""
         return _is_smooth(self.objective.reading, self.objective.integrand)
 
     @cached_property
@@ -212,13 +220,13 @@ class State:
         """Minus the Hessian; the metric where there is none."""
         if not self.has_hessian:
             return self.metric
-        total = self._held(self._observed()) + self.prior_curvature
-        return self.carried(total) - self.coordinates.bend(self.point, self.slope)
+        total = self._restricted(self._observed()) + self.prior_curvature
+        return self.carried(total) - self.coordinates.curvature(self.point, self.slope)
 
     @cached_property
     def metric(self) -> Matrix:
         """The Fisher information, and the priors' curvature with its diagonal made positive."""
-        fisher, prior = self._held(self._fisher()), self.prior_curvature
+        fisher, prior = self._restricted(self._fisher()), self.prior_curvature
         if self.objective.prior is not None:
             fisher = fisher + plus_diagonal(prior, abs(prior.diagonal()) - prior.diagonal())
         return self.carried(fisher)
@@ -233,8 +241,9 @@ class State:
             return _hessian(objective.reading, objective.integrand).negated(self.point).matrix
         if not (objective.potentials or objective.given or objective.sampled or m.prior):
             with suppress(NotDefinedError, np.linalg.LinAlgError):
-                if np.isfinite(found := self._marginal_fisher(m)).all():
-                    return self.conditional.packing.matrix(found)
+                packed = self._marginal_fisher(m)
+                if np.isfinite(packed).all():
+                    return self.conditional.packing.matrix(packed)
         return self.complete
 
     def _plain_fisher(self) -> Matrix:
@@ -254,15 +263,16 @@ class State:
         return total
 
     def _marginal_fisher(self, m: Marginal) -> np.ndarray:
+        """Return the marginal's Fisher matrix, packed: exact if cheap, or else simulated."""
         packing = self.conditional.packing
         if m.integrand.units.n < 50 * m.size and m.joint_curvature:
             return joint_information(m.joint_curvature, self.point)[0]
         n = _draws(m.size, m.integrand.units.n)
         data = simulator(m, self.point, self.objective.rng)(n)
         if m.method.exactly_gaussian and m.integrand.units.n >= 200 * m.size == 200 * packing.k:
-            found = _by_two_draws(m.given({**self.point, **first(data)}), self.objective.rng)
-            if found is not None:
-                return found
+            product = _by_two_draws(m.given({**self.point, **first(data)}), self.objective.rng)
+            if product is not None:
+                return product
         parts = [{**self.point, **select(data, part)} for part in passes(n, m.width)]
         m = m.coarse(np.inf)
         return np.sum([m.given(values).packed_squares.sum(axis=0) for values in parts], 0) / n
@@ -297,8 +307,9 @@ def _by_two_draws(c: Conditional, rng: np.random.Generator) -> np.ndarray | None
     f, draws = c.integrand, [first(c.resample(1, rng)) for _ in range(2)]
     scores = [_unit_differences(f, {**c.values, **z}) for z in draws]
     product, noise = scores[0] @ scores[1].T, scores[0] @ scores[0].T * (2 / f.units.n**0.5)
+    product = (product + product.T) / 2
     with suppress(np.linalg.LinAlgError):
-        np.linalg.cholesky((product := (product + product.T) / 2) - noise)
+        np.linalg.cholesky(product - noise)
         return product
     return None
 
@@ -320,22 +331,6 @@ def _unit_differences(f: Integrand, values: Values) -> np.ndarray:
 def _draws(size: int, units: int) -> int:
     """Return how many data sets to simulate for a metric, whose noise moves no optimum."""
     return min(-(-20 * max(size, 8) // units), 4 * size + 8)
-
-
-def without(matrix: Matrix, marked: np.ndarray) -> Matrix:
-    """Set the marked rows and columns to zero."""
-    if not marked.any():
-        return matrix
-    if isinstance(matrix, np.ndarray):
-        return matrix * np.outer(~marked, ~marked)
-    kept = sparse.diags_array((~marked).astype(float))
-    return kept @ matrix @ kept
-
-
-def plus_diagonal(matrix: Matrix, diagonal: np.ndarray) -> Matrix:
-    if isinstance(matrix, np.ndarray):
-        return matrix + np.diag(diagonal)
-    return sparse.csr_array(matrix + sparse.diags_array(diagonal))
 
 
 @per_reading

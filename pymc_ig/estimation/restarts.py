@@ -9,15 +9,23 @@ import xarray as xr
 
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.estimation.boundaries import find_edges
-from pymc_ig.estimation.line_search import direction, height, search, settled, solver
-from pymc_ig.estimation.objective import Objective, State, plus_diagonal
+from pymc_ig.estimation.objective import Objective, State
 from pymc_ig.estimation.search import Limits, Run, climb, climb_sampled, is_degenerate
 from pymc_ig.estimation.step_rules import Rule, m_step
+from pymc_ig.estimation.steps import (
+    ROUNDING_RIDGE,
+    direction,
+    free_curvature,
+    is_usable,
+    line_search,
+)
 from pymc_ig.model.distributions.mixtures import has_components
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At
+from pymc_ig.numerics.linalg.arrays import plus_diagonal
+from pymc_ig.numerics.optimize.damping import damped_solver
 
-RESTARTS = 4
+RESTARTS = 4  # further starts that must agree before the best optimum is believed
 
 
 def read_start(objective: Objective, initial: np.ndarray, start: At | None) -> np.ndarray:
@@ -43,7 +51,8 @@ def first_state(objective: Objective, u: np.ndarray, given: bool) -> State:
     objective.require_regular()
     if not objective.has_derivative(State(objective, u).point):
         u = u + 1e-3 * (1 + abs(u)) * objective.rng.uniform(0.5, 1, len(u))
-    for spread in (0,) if given else (0, *np.repeat([0.01, 0.3, 1, 3], 5)):
+    spreads = (0,) if given else (0, *np.repeat([0.01, 0.3, 1, 3], 5))
+    for spread in spreads:
         state = State(objective, u + spread * objective.rng.uniform(-1, 1, len(u)))
         if state.value > -np.inf and np.isfinite(state.gradient).all():
             return state
@@ -62,44 +71,49 @@ def best_run(
 
     `restarts=None` restarts a mixture, and any search that ends on a saddle or a ridge.
     """
-    best, objective, patient = climb(state, rule, limits), state.objective, restarts is None
-    if patient and best.outcome != "converged" and not objective.sampled:
+    best, objective, automatic = climb(state, rule, limits), state.objective, restarts is None
+    if automatic and best.outcome != "converged" and not objective.sampled:
         origin = State(objective, 0 * state.u)  # for a start so far out that a link saturates
-        if height(origin) > best.state.value and np.isfinite(origin.gradient).all():
+        if is_usable(origin, above=best.state.value):
             state, best = origin, climb(origin, rule, limits)
     if restarts is None:
         several = has_components(objective.integrand) and not objective.sampled
         restarts = RESTARTS if several and best.outcome != "exhausted" else 0
     # From a symmetric start, careful steps lead to components that each cover all the data.
-    pooled = _eased(state, 30) if restarts else state
-    values, tried, spare = [best.state.value], 0, RESTARTS
-    while tried < restarts or (spare and _is_saddle(best)):
-        spare -= tried >= restarts
+    pooled = _warm_up(state, 30) if restarts else state
+    optima, tried, saddle_retries = list[float](), 0, RESTARTS
+    while tried < restarts or (saddle_retries and _is_saddle(best)):
+        if tried >= restarts:
+            saddle_retries -= 1
         tried += 1
+        # Two of three restarts begin afresh, and the third beside the best optimum so far.
         anew = (tried <= restarts and tried % 3) or is_degenerate(best)
         with suppress(NotDefinedError):
-            if (moved := _kicked(pooled if anew else best.state)) is None:
+            moved = _perturbed(pooled if anew else best.state)
+            if moved is None:
                 continue
-            run = climb(_eased(moved, 6), rule, limits)
-            values += [run.state.value] * (run.outcome == "converged")
-            if patient and run.outcome == "converged" and abs(values[-1] - best.state.value) > 0.01:
-                restarts = min(tried + RESTARTS, 4 * RESTARTS)  # optima differ, so look further
-            if not has_components(objective.integrand) and _same_top(run, best):
-                spare = 0  # only rounding made it look like a saddle
+            run = climb(_warm_up(moved, 6), rule, limits)
+            if run.outcome == "converged":
+                optima.append(run.state.value)
+                if automatic and abs(run.state.value - best.state.value) > 0.01:
+                    restarts = min(tried + RESTARTS, 4 * RESTARTS)  # optima differ: look further
+            if not has_components(objective.integrand) and _same_optimum(run, best):
+                saddle_retries = 0  # only rounding made it look like a saddle
             best = run if _better(run, best) else best
-    note = f"There are several local optima. This is the best from {tried + 1} starts."
-    return best, [note] * any(value < best.state.value - 0.01 for value in values[1:])
+    if any(value < best.state.value - 0.01 for value in optima):
+        return best, [f"There are several local optima. This is the best from {tried + 1} starts."]
+    return best, []
 
 
-def _eased(state: State, steps: int) -> State:
-    """Take some short steps. Long ones from a rough start tend to empty a component."""
+def _warm_up(state: State, steps: int) -> State:
+    """Take some short steps. Long ones from a poor start tend to empty a component."""
     for _ in range(steps):
         if state.objective.marginal:
             new, gain = m_step(state, 1)
         else:
-            way = direction(state, state.metric, ridge=1.0)
-            new, gain = search(state, way)[0], way.gain
-        if new is None or not height(new) > state.value or not np.isfinite(new.gradient).all():
+            ascent = direction(state, state.metric, ridge=1.0)
+            new, gain = line_search(state, ascent)[0], ascent.gain
+        if new is None or not is_usable(new, above=state.value):
             break
         state = new
         if gain < 0.01:
@@ -107,7 +121,7 @@ def _eased(state: State, steps: int) -> State:
     return state
 
 
-def _same_top(run: Run, other: Run) -> bool:
+def _same_optimum(run: Run, other: Run) -> bool:
     return run.outcome == "converged" and abs(run.state.value - other.state.value) < 1e-5
 
 
@@ -126,24 +140,25 @@ def _is_saddle(run: Run) -> bool:
     if run.outcome != "converged" or state.objective.sampled:
         return False
     # Towards an edge, the curvature is rounding error of either sign.
-    return solver(plus_diagonal(settled(state), 1e-3 * state.coordinates.bent))[1] > 1e-6
+    curvature = plus_diagonal(free_curvature(state), 1e-3 * state.coordinates.is_log_scale)
+    return damped_solver(curvature)[1] > ROUNDING_RIDGE
 
 
-def _kicked(state: State) -> State | None:
+def _perturbed(state: State) -> State | None:
     """Move each coordinate by about the standard error that one observation would give it."""
-    objective, bent = state.objective, state.coordinates.bent
+    objective, is_log_scale = state.objective, state.coordinates.is_log_scale
     matrix = state.metric
     if objective.marginal:
         matrix = state.carried(state.complete)
     size = abs(matrix.diagonal()) / max(objective.integrand.size["data"], 1)
     spread = np.where(size > 0, size, 1) ** -0.5
-    spread = np.where(bent, 0.3, spread)
+    spread = np.where(is_log_scale, 0.3, spread)
     # A weight or a scale that has gone to an edge comes back from it.
-    centre = np.where(bent & (size < 1e-6), 0, state.u)
+    centre = np.where(is_log_scale & (size < 1e-6), 0, state.u)
     step = spread * objective.rng.standard_normal(len(spread))
     for shrink in (1, 0.3, 0.1, 0.01):
         moved = state.at(centre + shrink * step)
-        if height(moved) > -np.inf and np.isfinite(moved.gradient).all():
+        if is_usable(moved):
             return moved
     return None
 
@@ -158,9 +173,10 @@ def checked(run: Run, limits: Limits) -> Run:
         return run
     order = 1 + (limits.reported and run.state.has_hessian)
     m, conditional = objective.marginal.solved(point, objective.rng, order, value=limits.reported)
-    if (objective := replace(objective, marginal=m)).sampled:
+    objective = replace(objective, marginal=m)
+    if objective.sampled:
         heading = _at_edges(run)
-        rest = Run(State(replace(objective, held=heading != 0), run.state.u))
+        rest = Run(State(replace(objective, fixed=heading != 0), run.state.u))
         rest.state.conditional = conditional
         rest.add(rest.state, "start", valued=False)
         rest = climb_sampled(rest, limits)
@@ -178,4 +194,4 @@ def _at_edges(run: Run) -> np.ndarray:
     if not edges:
         return np.zeros_like(state.u)
     flat = np.fmin(abs(state.curvature.diagonal()), abs(state.metric.diagonal())) < 0.1
-    return edges.away * (flat & state.coordinates.bent)
+    return edges.away * (flat & state.coordinates.is_log_scale)

@@ -8,41 +8,44 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_ig.estimation.line_search import direction
 from pymc_ig.estimation.objective import Objective, State
+from pymc_ig.estimation.steps import direction
 
-_STEPS = 6  # over which a crawl is judged
-_CLEAR = 0.3  # a squared distance from 0, in standard errors given the rest
-_LONG = 0.15  # a step on a log scale
+_STEPS = 6  # over which slow progress is judged
+_FAR_FROM_ZERO = 0.3  # a squared distance from 0, in standard errors given the rest
+_LONG = 0.15  # on a log scale: steps stay this long towards a bound, and shrink at an optimum
 _COSTLY = 50  # times the usual width
 _WORTHWHILE = 1e-3  # the least gain for which costly steps go on towards an edge
 
 
-def eased(state: State, path: Sequence[np.ndarray], values: np.ndarray) -> Objective | None:
+def valley_objective(
+    state: State, path: Sequence[np.ndarray], values: np.ndarray
+) -> Objective | None:
     """Return an objective on which the search reaches its edge sooner, if there is need."""
     objective, m = state.objective, state.objective.marginal
-    if (running := _running_off(path, values) & ~state.coordinates.bent).any():
-        running &= state.u**2 * abs(state.curvature.diagonal()) > _CLEAR
+    running = _running_off(path, values) & ~state.coordinates.is_log_scale
+    if running.any():
+        running &= state.u**2 * abs(state.curvature.diagonal()) > _FAR_FROM_ZERO
     if running.any():
         # The scale is where each set out from, so that the whole way is nearly straight.
         sizes = abs(np.array(path))
         early = sizes[(sizes > 0).argmax(axis=0), np.arange(len(state.u))]
-        stretched = state.coordinates.stretched(running * np.minimum(early, sizes[-1] / 10))
-        return replace(objective, stretched=stretched)
+        logarithmic = state.coordinates.with_sinh(running * np.minimum(early, sizes[-1] / 10))
+        return replace(objective, own_coordinates=logarithmic)
     # Towards an edge, the latents' density may sharpen into a step, which takes ever more nodes.
     if m and objective.negligible < _WORTHWHILE and state.conditional.width > _COSTLY * m.width:
         return replace(objective, negligible=_WORTHWHILE)
     return None
 
 
-def way_out(state: State) -> np.ndarray | None:
+def heading_to_bound(state: State) -> np.ndarray | None:
     """Return the long part of a Newton step, if all that it would gain is negligible."""
-    way = direction(state, state.curvature)
-    size = abs(way.step) * state.coordinates.bent
+    ascent = direction(state, state.curvature)
+    size = abs(ascent.step) * state.coordinates.is_log_scale
     # A step of middling length may end at an optimum. Another step or two will tell.
     doubt = 10 if ((size > _LONG / 5) & (size <= _LONG)).any() else 1
-    if way.gain * doubt < state.objective.negligible and size.max() > _LONG:
-        return way.step * (size > _LONG)
+    if ascent.gain * doubt < state.objective.negligible and size.max() > _LONG:
+        return ascent.step * (size > _LONG)
     return None
 
 

@@ -39,9 +39,9 @@ class Coordinates:
         """Return PyMC's coordinates of the vector."""
         return u
 
-    def stretched(self, scales: np.ndarray) -> "Stretched":
+    def with_sinh(self, scales: np.ndarray) -> "SinhCoordinates":
         """Return these coordinates, with those that have a positive scale made logarithmic."""
-        return Stretched(coordinates(self.reading), scales)
+        return SinhCoordinates(coordinates(self.reading), scales)
 
     def of_point(self, point: Values) -> np.ndarray:
         """Return the vector of values on the user's scale."""
@@ -58,31 +58,31 @@ class Coordinates:
         point = self.point(u, self.reading.data)
         return _joined([point[v.x] for v in self.reading.parameters])
 
-    def held(self, matrix: Matrix) -> Matrix:
-        """Return a matrix as it is best held for this number of coordinates."""
+    def stored(self, matrix: Matrix) -> Matrix:
+        """Return a matrix dense or sparse, whichever is faster for this many coordinates."""
         if self.size > _DENSE:
             return sparse.csr_array(matrix)
         return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
     def jacobian(self, point: Values) -> Matrix:
         """Return ∂ elements / ∂ u."""
-        return self.held(self.chart.jacobian(point))
+        return self.stored(self.chart.jacobian(point))
 
-    def bend(self, point: Values, slope: np.ndarray) -> Matrix:
+    def curvature(self, point: Values, slope: np.ndarray) -> Matrix:
         """Return what a Hessian gains by the change to u, given the gradient in the elements."""
-        if not self.bent.any():
-            return self.held(sparse.csr_array((self.size, self.size)))
-        return self.held(self.chart.curvature(point, _split(self.layouts, slope)))
+        if not self.is_log_scale.any():
+            return self.stored(sparse.csr_array((self.size, self.size)))
+        return self.stored(self.chart.curvature(point, _split(self.layouts, slope)))
 
     @cached_property
-    def bent(self) -> np.ndarray:
+    def is_log_scale(self) -> np.ndarray:
         """Mark the coordinates that are logarithms or logits, and so have no unit."""
         u = np.sin(np.arange(1, self.size + 1))
         a, b = (self.chart.jacobian(self.point(x, self.reading.data)) for x in (u / 3, u / 2))
         return abs(a - b).sum(axis=0) > 1e-9 * abs(a).sum(axis=0)
 
 
-class Stretched(Coordinates):
+class SinhCoordinates(Coordinates):
     """Coordinates u with PyMC's at scale × sinh(u), where the scale is positive.
 
     A power law between parameters that run off to an edge is then a straight line.
@@ -91,7 +91,7 @@ class Stretched(Coordinates):
     def __init__(self, plain: Coordinates, scales: np.ndarray) -> None:
         vars(self).update(vars(plain))
         self._plain, self._scales, self._which = plain, scales, scales > 0
-        self.bent = plain.bent | self._which
+        self.is_log_scale = plain.is_log_scale | self._which
 
     def of_unconstrained(self, u: np.ndarray) -> np.ndarray:
         return np.where(self._which, np.arcsinh(u / (self._scales + ~self._which)), u)
@@ -99,20 +99,20 @@ class Stretched(Coordinates):
     def unconstrained(self, u: np.ndarray) -> np.ndarray:
         return np.where(self._which, self._scales * np.sinh(u * self._which), u)
 
-    def stretched(self, scales: np.ndarray) -> "Stretched":
-        return Stretched(self._plain, np.where(self._which, self._scales, scales))
+    def with_sinh(self, scales: np.ndarray) -> "SinhCoordinates":
+        return SinhCoordinates(self._plain, np.where(self._which, self._scales, scales))
 
     def _derivatives(self, point: Values) -> tuple[sparse.dia_array, np.ndarray]:
         x = np.where(self._which, self._plain.of_point(point), 0)
         return sparse.diags_array(np.where(self._which, np.hypot(x, self._scales), 1)), x
 
     def jacobian(self, point: Values) -> Matrix:
-        return self.held(self._plain.jacobian(point) @ self._derivatives(point)[0])
+        return self.stored(self._plain.jacobian(point) @ self._derivatives(point)[0])
 
-    def bend(self, point: Values, slope: np.ndarray) -> Matrix:
+    def curvature(self, point: Values, slope: np.ndarray) -> Matrix:
         once, twice = self._derivatives(point)
         own = sparse.diags_array(twice * (slope @ self._plain.jacobian(point)))
-        return self.held(once @ self._plain.bend(point, slope) @ once) + self.held(own)
+        return self.stored(once @ self._plain.curvature(point, slope) @ once) + self.stored(own)
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
