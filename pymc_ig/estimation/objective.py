@@ -248,7 +248,7 @@ class State:
 
     def _plain_fisher(self) -> Matrix:
         """Use closed forms, given the data that they depend on, and otherwise simulated scores."""
-        model, n = likelihood(self.objective.reading, self.point), len(self.slope)
+        model, n = likelihood(self.objective.reading, example=self.point), len(self.slope)
         total = sparse.csr_array((n, n))
         for o in model.observations:
             if o._closed:
