@@ -11,6 +11,7 @@ from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from pymc_ig.engine.derivatives.repairs import true_derivatives
 from pymc_ig.engine.rewrite import clone
 
 _TOGETHER = 32  # groups for one call of PyMC, whose time has a fixed part and a quadratic one
@@ -33,7 +34,9 @@ def _detached(symbols: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
     copies: dict[Variable, Variable] = {}
     for node in toposort(list(symbols)):
         inputs = [symbols.get(v, copies.get(v, v)) for v in node.inputs]
-        copies.update(zip(node.outputs, clone(node, inputs).outputs, strict=True))
+        copy = clone(node, inputs)
+        repaired = true_derivatives(copy)  # before PyMC's rewrites see the node
+        copies.update(zip(node.outputs, repaired or copy.outputs, strict=True))
     return {copies[rv]: symbol for rv, symbol in symbols.items()}
 
 
