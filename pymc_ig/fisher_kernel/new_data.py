@@ -25,16 +25,19 @@ class NewData:
     ) -> None:
         self.model = snapshot(model)
         self._score, self._columns, self.scorer = score, columns, score(self.model)
-        self._held = containers(self.scorer.reading.whole)
+        self._containers = containers(self.scorer.reading.whole)
         self._design = covariates(self.scorer.reading.whole)
         self._shapes = {name: v.layout.shape for name, v in self.scorer.observed.items()}
         self._shapes |= {name: x.shape for name, x in self._design.items()}
         self._names(dict.fromkeys(columns or {}))
 
-    def noise(self) -> Self:
+    def for_variances(self) -> Self:
         """Return the same for the scores' Monte Carlo variances."""
         other = copy(self)
-        other.scorer, other._score = self.scorer.noise(), lambda model: self._score(model).noise()
+        other.scorer, other._score = (
+            self.scorer.for_variances(),
+            lambda model: self._score(model).for_variances(),
+        )
         return other
 
     def scores(self, X: Any) -> np.ndarray:
@@ -43,44 +46,39 @@ class NewData:
             return self.scorer({})[0]
         X = as_frame(X)
         if _is_ragged(X):
-            return np.array([self._one(self._read(x)) for x in X])
+            return np.array([self._as_one_unit(self._read(x)) for x in X])
         data = self._read(X)
         shapes = [(x.shape, self._shapes[name]) for name, x in data.items()]
         if data.keys() == self.scorer.observed.keys():
             if all(new == old for new, old in shapes):
                 return self.scorer({name: x[None] for name, x in data.items()})[0]
-            if (
-                all(new[1:] == old for new, old in shapes)
-                and len({new[0] for new, _ in shapes}) == 1
-            ):
+            are_data_sets = all(new[1:] == old for new, old in shapes)
+            if are_data_sets and len({new[0] for new, _ in shapes}) == 1:
                 return self.scorer(data).sum(axis=1)
         if self.scorer.n == 1 and all(len(new) > len(old) for new, old in shapes):
             each = [{name: x[i] for name, x in data.items()} for i in range(shapes[0][0][0])]
-            return np.array([self._one(one) for one in each])
+            return np.array([self._as_one_unit(one) for one in each])
         rows = all(new[1:] == old[1:] and old[:1] == (self.scorer.n,) for new, old in shapes)
-        if self.scorer.by_rows and rows and self._alike:
+        if self.scorer.by_rows and rows and self._rows_are_alike:
             return self._padded(data)
         return self._resized(data)
 
     def _names(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """Call data by their observed variable, if they came by the name of its container."""
-        owners = {container: name for name, container in self._held.items()}
+        owners = {container: name for name, container in self._containers.items()}
         data = by_name(data, "The new data")
         for name in data.keys() - owners.keys() - self._shapes.keys():
             raise unknown_name(name, [*self._shapes, *owners], "the new data")
         return {owners.get(name, name): x for name, x in data.items()}
 
     def _read(self, X: Any) -> dict[str, np.ndarray]:
-        observed, known = self.scorer.observed, {*self._shapes, *self._held.values()}
+        observed, known = self.scorer.observed, {*self._shapes, *self._containers.values()}
         if self._columns and not isinstance(X, Mapping):
             X = {name: _column(X, where) for name, where in self._columns.items()}
-        elif (
-            isinstance(X, pd.DataFrame)
-            and observed.keys()
-            <= self._names(named := {name: X[name] for name in X if name in known}).keys()
-        ):
-            X = named
-        elif not isinstance(X, Mapping):
+        elif isinstance(X, pd.DataFrame):
+            named = {name: X[name] for name in X if name in known}
+            X = named if observed.keys() <= self._names(named).keys() else X
+        if not isinstance(X, Mapping):
             if len(observed) > 1:
                 raise ValueError(
                     f"The model observes {listing(map(repr, observed))}. Pass the new data as a "
@@ -88,7 +86,8 @@ class NewData:
                 )
             X = dict.fromkeys(observed, X)
         data = {name: self._array(name, x) for name, x in self._names(X).items()}
-        if missing := [name for name in (*observed, *self._by_row) if name not in data]:
+        missing = [name for name in (*observed, *self._by_row) if name not in data]
+        if missing:
             raise ValueError(
                 f"The new data have no values for {listing(map(repr, missing))}. Pass a dict, or "
                 "say with columns= where each is in X."
@@ -112,7 +111,7 @@ class NewData:
         layout = self.scorer.reading.layout(name, self._shapes[name])
         what, new_rows = f"The new value of {name!r}", self.scorer.by_rows and self.scorer.n > 1
         values = aligned_data(layout, x, what, new_rows)
-        if new_rows and _is_shuffled(layout, x) and not self._alike:
+        if new_rows and _is_shuffled(layout, x) and not self._rows_are_alike:
             raise ValueError(
                 f"{what} has the labels of {layout.dims[0]!r} in another order, and the model's "
                 "rows are not alike. Put them in the order of the model's coords."
@@ -127,8 +126,8 @@ class NewData:
         return {name: x for name, x in self._design.items() if several and x.shape[:1] in rows}
 
     @cached_property
-    def _alike(self) -> bool:
-        """Whether rows differ only in their data and in covariates that do not tie them."""
+    def _rows_are_alike(self) -> bool:
+        """Whether rows differ only in their data and in covariates that keep them independent."""
         same = {name: np.repeat(x[:1], len(x), 0) for name, x in self._by_row.items()}
         scorer = self._score(with_arrays(self.model, same)) if same else self.scorer
         return scorer.by_rows and scorer.rows_are_alike()
@@ -142,22 +141,24 @@ class NewData:
         if data.keys() == self.scorer.observed.keys():
             scores = self.scorer({name: x[index] for name, x in data.items()})
         else:
-            scores = np.array(
-                [self._moved({name: x[i] for name, x in data.items()}) for i in index]
-            )
+            fills = ({name: x[i] for name, x in data.items()} for i in index)
+            scores = np.array([self._with_new_containers(fill) for fill in fills])
         return scores.reshape(index.size, -1)[:m]
 
-    def _moved(self, data: Arrays) -> np.ndarray:
+    def _with_new_containers(self, data: Arrays) -> np.ndarray:
         """Score data of the model's shapes, with new values in some pm.Data."""
         observed = self.scorer.observed
         design = {name: x for name, x in data.items() if name not in observed}
-        design |= {self._held[name]: x for name, x in data.items() if name in self._held}
+        design |= {
+            self._containers[name]: x for name, x in data.items() if name in self._containers
+        }
         scorer = self._score(with_arrays(self.model, design))
-        if changed := [n for n in observed if scorer.observed[n].layout.shape != data[n].shape]:
-            raise ValueError(f"{changed[0]!r} keeps its shape")
+        for name in observed:
+            if scorer.observed[name].layout.shape != data[name].shape:
+                raise ValueError(f"{name!r} keeps its shape")
         return scorer({name: data[name][None] for name in observed})[0]
 
-    def _one(self, data: Arrays) -> np.ndarray:
+    def _as_one_unit(self, data: Arrays) -> np.ndarray:
         """Score all of these data as one unit."""
         rows = {
             name: x[None] if x.ndim < len(self._shapes[name]) else x for name, x in data.items()
@@ -168,8 +169,10 @@ class NewData:
         try:
             if 1 in (x.shape[0] for x in data.values() if x.ndim) and self.scorer.by_rows:
                 # One row would broadcast against constants of any length.
-                self._moved({name: np.concatenate([x] * 2) for name, x in data.items()})
-            return self._moved(data)
+                self._with_new_containers(
+                    {name: np.concatenate([x] * 2) for name, x in data.items()}
+                )
+            return self._with_new_containers(data)
         except (ValueError, IndexError, TypeError, AssertionError) as error:
             shapes = listing(
                 f"{x.shape} for {name!r}, not {self._shapes[name]}" for name, x in data.items()

@@ -105,7 +105,7 @@ class FisherKernel(Picklable):
     @cached_property
     def information(self) -> Information:
         """The Fisher information in all the model's units. F is its mean per unit."""
-        found = fisher_information(
+        fisher = fisher_information(
             self._data.model,
             self.at,
             self.marginalize,
@@ -118,8 +118,8 @@ class FisherKernel(Picklable):
         )
         # Imputed values on which nothing depends have no score, and no information.
         kept = {one.name for one in chart(self._data.scorer.reading, self.space).layouts}
-        unused = [name for name in found.blocks if name not in kept]
-        return found.given(unused) if unused else found
+        unused = [name for name in fisher.blocks if name not in kept]
+        return fisher.given(unused) if unused else fisher
 
     @cached_property
     @public("Fisher kernel")
@@ -130,21 +130,18 @@ class FisherKernel(Picklable):
         scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
         if self.metric == "diagonal":
             return sparse.diags_array(scale, format="csr")
+        blocks = information.blocks.values() if self.metric == "block" else [slice(None)]
         roots = []
-        for block in information.blocks.values() if self.metric == "block" else [slice(None)]:
+        for block in blocks:
             s = scale[block, None]
             require_memory(48 * len(s) ** 2, "The inverse of F", "Use metric='diagonal'.")
-            values, vectors = np.linalg.eigh(
-                s * information.matrix[block, block].toarray() * s.T / n
-            )
-            roots.append(
-                s * (vectors * np.where(values > _NULL, values, np.inf) ** -0.5) @ vectors.T
-            )
-        return (
-            roots[0]
-            if len(roots) == 1
-            else sparse.block_diag([*map(sparse.csr_array, roots)], "csr")
-        )
+            unit_diagonal = s * information.matrix[block, block].toarray() * s.T / n
+            values, vectors = np.linalg.eigh(unit_diagonal)
+            inverse_roots = np.where(values > _NULL, values, np.inf) ** -0.5
+            roots.append(s * (vectors * inverse_roots) @ vectors.T)
+        if len(roots) == 1:
+            return roots[0]
+        return sparse.block_diag([*map(sparse.csr_array, roots)], "csr")
 
     @public("Scores")
     def scores(self, X: Any = None) -> np.ndarray:
@@ -154,7 +151,7 @@ class FisherKernel(Picklable):
     @public("Scores")
     def scores_mcse(self, X: Any = None) -> np.ndarray:
         """Return the Monte Carlo standard error of each score: 0 unless the latents are sampled."""
-        return np.sqrt(_possible(self._data.noise().scores(X)))
+        return np.sqrt(_possible(self._data.for_variances().scores(X)))
 
     def transform(self, X: Any = None) -> Any:
         """Return features whose dot products are the kernel: a row per unit."""
@@ -191,7 +188,8 @@ class FisherKernel(Picklable):
             raise unknown_name(name, self.get_params(), "set_params")
         only_metric = params.keys() <= {"metric"}
         changed = copy(self)
-        for name in ["_root"] if only_metric else ["_root", "_data", "labels", "information"]:
+        stale = ["_root"] if only_metric else ["_root", "_data", "labels", "information"]
+        for name in stale:
             vars(changed).pop(name, None)
         vars(changed).update(params)
         changed._check()
@@ -228,7 +226,8 @@ class FisherKernel(Picklable):
 
 
 def _possible(scores: np.ndarray) -> np.ndarray:
-    if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
+    bad = np.flatnonzero(~np.isfinite(scores).all(axis=1))
+    if len(bad):
         raise ValueError(
             f"The model gives zero density to unit {listing(map(str, bad))} of the data, so "
             "there is no score. Check that the values lie in the distribution's support."

@@ -25,9 +25,9 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class Scorer:
-    """A model at a point. A unit is a row of the data, or as many rows as depend on each other."""
+    """The score of each unit at a point. A unit is a row, or all rows that depend on each other."""
 
-    _noisy = False
+    _gives_variances = False
 
     def __init__(
         self,
@@ -95,10 +95,10 @@ class Scorer:
     def _given(self, values: Values) -> Conditional:
         return self.marginal.given(values) if self.marginal else NoLatents(self.integrand, values)
 
-    def noise(self) -> Self:
+    def for_variances(self) -> Self:
         """Return a scorer of Monte Carlo variances, which add up over units as scores do."""
         other = copy(self)
-        other._noisy = True
+        other._gives_variances = True
         return other
 
     def __call__(self, data: Arrays) -> np.ndarray:
@@ -106,9 +106,9 @@ class Scorer:
 
         Each array has a leading axis of data sets. Without any, the model's own data are scored.
         """
-        return self._scores(data, self._noisy)
+        return self._scores(data, self._gives_variances)
 
-    def _scores(self, data: Arrays, noisy: bool) -> np.ndarray:
+    def _scores(self, data: Arrays, variances: bool) -> np.ndarray:
         values, out = {self.observed[name].x: x for name, x in data.items()}, []
         width = (self.marginal or self.integrand).width
         for part in passes(max(map(len, data.values()), default=1), width):
@@ -119,19 +119,19 @@ class Scorer:
                     "settle for these data. Pass method='sampling'."
                 )
             with np.errstate(all="ignore"):
-                scores = self._variances(c) if noisy else self._carried(c.unit_scores)
+                scores = self._variances(c) if variances else self._in_chart(c.unit_scores)
                 scores = np.where(c.possible[..., None], scores, np.nan)
             out.append(apply(self._grouping[0], scores.swapaxes(0, 1)).swapaxes(0, 1))
         return np.concatenate(out)
 
-    def _carried(self, scores: np.ndarray) -> np.ndarray:
-        return (scores.reshape(-1, scores.shape[-1]) @ self._tangents).reshape(
-            *scores.shape[:-1], -1
-        )
+    def _in_chart(self, scores: np.ndarray) -> np.ndarray:
+        rows = scores.reshape(-1, scores.shape[-1]) @ self._tangents
+        return rows.reshape(*scores.shape[:-1], -1)
 
     def _variances(self, c: Conditional) -> np.ndarray:
-        if len(chains := c.unit_score_batches):
-            return self._carried(chains).var(axis=0, ddof=1) / len(chains)
+        chains = c.unit_score_batches
+        if len(chains):
+            return self._in_chart(chains).var(axis=0, ddof=1) / len(chains)
         return np.zeros((*chains.shape[1:-1], self._tangents.shape[1]))
 
     def rows_are_alike(self) -> bool:
@@ -143,6 +143,6 @@ class Scorer:
             name: np.repeat(x[[0, len(x) // 2, -1], None], len(x), axis=1)
             for name, x in data.items()
         }
-        scores = self._scores(same, noisy=False)
+        scores = self._scores(same, variances=False)
         size = np.nan_to_num(abs(scores)).max(axis=(0, 1))
         return bool((np.ptp(np.nan_to_num(scores), axis=1) <= 1e-6 * size + 1e-12).all())

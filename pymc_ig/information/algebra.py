@@ -17,7 +17,7 @@ from pymc_ig.numerics.linalg.gram import product
 
 
 class Part(NamedTuple):
-    """An experiment, and its coordinates as a function of those of the whole."""
+    """One experiment's matrix. `place` is ∂ its coordinates / ∂ those of the whole."""
 
     origin: Origin
     place: sparse.csr_array
@@ -31,7 +31,7 @@ class MatrixPlan(NamedTuple):
     parts: Sequence[Part]
     layouts: Sequence[Layout]
     values: np.ndarray  # at the rows of `layouts`
-    known: frozenset[str] = frozenset()
+    known: frozenset[str] = frozenset()  # the labels that `given` dropped
 
     @classmethod
     def of(cls, title: str, notes: tuple[str, ...], origin: Origin) -> "MatrixPlan":
@@ -74,8 +74,8 @@ def marginal(plan: MatrixPlan, names: list[str]) -> MatrixPlan:
         raise ValueError("marginal() keeps no parameter. Name those to keep.")
     order = np.append(np.argsort(~kept, kind="stable"), np.arange(len(kept), plan.width))
     others = [own.name for own in restricted(plan.layouts, ~kept)]
-    notes = [f"Allows for what is unknown in the dropped rows of {listing(others)}."] * bool(others)
-    return _selected(plan, kept, order, notes)
+    note = f"Allows for what is unknown in the dropped rows of {listing(others)}."
+    return _selected(plan, kept, order, [note] if others else [])
 
 
 def _selected(
@@ -170,9 +170,9 @@ def _require_same_coordinates(a: MatrixPlan, b: MatrixPlan) -> None:
     )
     for name in first.keys() & second.keys():
         (own, v, one), (other, w, two) = first[name], second[name]
-        tied = one.is_constrained(v), two.is_constrained(w)
-        same = not any(tied) or (all(tied) and v.layout.labels == w.layout.labels)
-        if same and any(tied):
+        constrained = one.is_constrained(v), two.is_constrained(w)
+        same = not any(constrained) or (all(constrained) and v.layout.labels == w.layout.labels)
+        if same and any(constrained):
             both = [elements(x) for plan in (a, b) for x in plan.layouts if x.name == own]
             same = len(np.unique(np.concatenate(both))) <= one.size(v)
         if own != other or not same:
@@ -181,8 +181,10 @@ def _require_same_coordinates(a: MatrixPlan, b: MatrixPlan) -> None:
                 "or its constraint and elements, differ. Define it alike in both, or rename it; "
                 "and add before calling .marginal() on a constrained variable."
             )
-    for plan, rival in ((a, b), (b, a)):
-        if plan.known and (clash := [x for x in layout.labels(rival.layouts) if x in plan.known]):
+    for plan, other_plan in ((a, b), (b, a)):
+        unknown = layout.labels(other_plan.layouts) if plan.known else []
+        clash = [label for label in unknown if label in plan.known]
+        if clash:
             raise NotDefinedError(
                 f"{listing(clash)} is known in one matrix and a parameter in the other. Add the "
                 "matrices first, and then call .given()."
@@ -200,17 +202,20 @@ def _require_same_point(a: MatrixPlan, b: MatrixPlan, i: np.ndarray, j: np.ndarr
         for plan, rows in ((a, i), (b, j))
     ]
     x, y = a.values[i], b.values[j]
-    if (both := (np.isnan(x) & np.isnan(y)) | (twice[0] & twice[1])).any():
+    both = (np.isnan(x) & np.isnan(y)) | (twice[0] & twice[1])
+    if both.any():
         raise NotDefinedError(
             f"Both matrices hold the prior of {names(both)}, and their sum would count it twice. "
             "Put both data sets in one model."
         )
-    if (one := np.isnan(x) | np.isnan(y)).any():
+    one = np.isnan(x) | np.isnan(y)
+    if one.any():
         raise NotDefinedError(
             f"One matrix is an average over the prior of {names(one)} and the other holds at one "
             "value, so their sum bounds nothing. Put both data sets in one model."
         )
-    if (apart := ~np.isclose(x, y, rtol=1e-9, atol=1e-12)).any():
+    apart = ~np.isclose(x, y, rtol=1e-9, atol=1e-12)
+    if apart.any():
         raise NotDefinedError(
             f"The matrices are at different values of {names(apart)}, and information adds only at "
             "one point. Compute both with the same values in at=."

@@ -4,9 +4,9 @@ Each keeps the experiments that it came from, and the rows that `marginal` hid, 
 bounds and rank are read from that whole, so a chain of steps loses no digits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -21,17 +21,16 @@ from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information.algebra import MatrixPlan, Part
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
-from pymc_ig.information.matrix import Information
+from pymc_ig.information.matrix import Information, jackknife_shifts
 from pymc_ig.information.origin import standing_alone, with_infinities
 from pymc_ig.information.rows import elements, united
 from pymc_ig.model.inputs.arguments import known_names, selected
-from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
 from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total, product
 from pymc_ig.numerics.linalg.schur_complement import Leading, complement
 
 
 class DerivedInformation(Information):
-    """The result of `given`, `marginal` or `+`."""
+    """The result of `given`, `marginal` or `+`: a Schur complement of a sum of matrices."""
 
     def __init__(self, plan: MatrixPlan) -> None:
         self.plan, self._layouts = plan, plan.layouts
@@ -44,13 +43,17 @@ class DerivedInformation(Information):
                 mixed = abs(place).T @ abs(origin.infinite) @ abs(place)
                 infinite += mixed.sign() - 2.0 * (place.T @ origin.infinite @ place < 0)
                 vanished += origin.vanished @ abs(place)
-        self._alone, self._marks = infinite.diagonal() != 0, (infinite[:n, :n], vanished[:n] > 0)
+        self._infinite_rows, self._marks = (
+            infinite.diagonal() != 0,
+            (infinite[:n, :n], vanished[:n] > 0),
+        )
+        self._finite_rows = sparse.diags_array(1.0 * ~self._infinite_rows)
         try:
-            matrix = self._cleaned(complement(self._total, n, self._alone))
+            matrix = self._cleaned(complement(self._total, n, self._infinite_rows))
         except np.linalg.LinAlgError as error:
             raise self._no_maximum("the rows that marginal() drops") from error
         self.matrix = with_infinities(matrix, *self._marks)[1]
-        self.squares = standing_alone(matrix, self._alone[:n])
+        self.squares = standing_alone(matrix, self._infinite_rows[:n])
 
     def _plan(self) -> MatrixPlan:
         return self.plan
@@ -67,67 +70,44 @@ class DerivedInformation(Information):
         return sparse.csr_array(sparse.diags_array(keep) @ matrix @ sparse.diags_array(keep))
 
     def _whole(self, shift: sparse.csr_array | None = None) -> Total | Gram:
-        """Return the matrix in all rows, with a stand-in for the infinite ones."""
+        """Return the matrix in all rows, with those of the identity for the infinite ones."""
         total = self._total
         if shift is not None:
             total = total.shifted(shift)
-        return standing_alone(total.matrix, self._alone) if self._alone.any() else total
+        return (
+            standing_alone(total.matrix, self._infinite_rows)
+            if self._infinite_rows.any()
+            else total
+        )
 
-    @cached_property
-    def _inverse(self) -> Inverse:
-        try:
-            return Inverse(self._whole())
-        except np.linalg.LinAlgError as error:
-            raise self._no_maximum() from error
-
-    def _shifts(self) -> Iterator[list[sparse.csr_array]]:
-        """Yield the change in the whole as each batch is left out.
-
-        Experiments with as many batches go together, since they may share their random numbers.
-        """
+    def _shifts(self) -> list[list[sparse.csr_array]]:
+        """Experiments with as many batches go together: they may share their random numbers."""
+        shifts = []
         for count in sorted({len(origin.batches) for origin, _ in self.plan.parts} - {0}):
             parts = [part for part in self.plan.parts if len(part.origin.batches) == count]
             batches = [
                 sum((p.T @ o.batches[i] @ p for o, p in parts), 0 * self._total.matrix)
                 for i in range(count)
             ]
-            mean = sum(batches[1:], batches[0]) / count
-            yield [sparse.csr_array(other - mean) for other in leave_one_out(batches)]
+            shifts.append(jackknife_shifts(batches))
+        return shifts
 
     @cached_property
     def mcse(self) -> sparse.csr_array:
         """The Monte Carlo standard error of each entry; 0 where nothing was simulated."""
         n = self.matrix.shape[0]
-        variance, seen = (
-            sparse.csr_array((n, n)),
-            sparse.diags_array(self.squares.matrix.diagonal() != 0, dtype=float),
-        )
+        variance = sparse.csr_array((n, n))
+        seen = sparse.diags_array(self.squares.matrix.diagonal() != 0, dtype=float)
         for shifts in self._shifts():
-            others = [complement(self._total.shifted(s), n, self._alone) for s in shifts]
+            others = [complement(self._total.shifted(s), n, self._infinite_rows) for s in shifts]
             mean = sum(others[1:], others[0]) / len(others)
             variance = sum(((x - mean).power(2) * (1 - 1 / len(others)) for x in others), variance)
         return with_infinities(seen @ variance.sqrt() @ seen, *self._marks)[0]
 
     def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of quantities with these gradients, a row each, and their errors."""
-        return self._variances(
-            gradients @ sparse.eye_array(gradients.shape[1], self.plan.width), []
-        )
-
-    def _variances(
-        self, rows: sparse.csr_array, left_out: Sequence[sparse.csr_array]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        free = sparse.diags_array(1.0 * ~self._alone)
-        variance = self._inverse.variances(rows @ free)
-        error, groups = np.zeros(len(variance)), list(self._shifts())
-        if left_out and len(left_out) not in map(len, groups):
-            groups.append([0 * self._total.matrix] * len(left_out))
-        for shifts in groups:
-            each = left_out if len(left_out) == len(shifts) else [rows] * len(shifts)
-            pairs = zip(shifts, each, strict=True)
-            others = [Inverse(self._whole(s)).variances(g @ free) for s, g in pairs]
-            error = np.hypot(error, standard_error(np.array(others)))
-        return variance, np.where(np.isinf(variance), 0, error)
+        padded = gradients @ sparse.eye_array(gradients.shape[1], self.plan.width)
+        return self._variances(padded @ self._finite_rows, [])
 
     @public("Cramér-Rao bound")
     def crb(
@@ -148,24 +128,19 @@ class DerivedInformation(Information):
             name for origin, _ in self.plan.parts for name in known_names(origin.chart.reading)
         ]
         names = selected(var_names, default, known)
-        found = [self._quantity(name) for name in names]
-        count = max((len(q.left_out) for q in found), default=0)
-        rows, *left_out = (
-            sparse.vstack(
-                [q.left_out[i] if q.left_out and i >= 0 else q.rows for q in found], "csr"
-            )
-            for i in range(-1, count)
-        )
+        quantities = [self._quantity(name) for name in names]
+        rows, *left_out = (x @ self._finite_rows for x in _stacked(quantities))
         variance, mcse = self._variances(rows, left_out)
-        notes = [*self.notes, *(note for q in found for note in q.notes)]
+        notes = [*self.notes, *(note for q in quantities for note in q.notes)]
         notes += self._why_infinite(variance)
-        unbounded = np.concatenate([q.unbounded for q in found])
+        unbounded = np.concatenate([q.unbounded for q in quantities])
         variance[unbounded], mcse[unbounded] = np.inf, 0
-        layouts = [q.layout for q in found]
+        layouts = [q.layout for q in quantities]
         if unbounded.any():
             who = listing(np.array(layout.labels(layouts))[unbounded])
             notes.append(f"No estimator of {who} has a finite risk: the prior has no mean.")
-        if partly := [own.name for own in layouts if own.kept is not None]:
+        partly = [own.name for own in layouts if own.kept is not None]
+        if partly:
             notes.append(f"Some elements of {listing(partly)} have no row here, and are NaN.")
         datasets = [_dataset(layouts, x) for x in (variance, mcse)]
         title = f"Cramér-Rao bound from the {self.title}"
@@ -180,10 +155,7 @@ class DerivedInformation(Information):
             raise unknown_name(
                 name, dict.fromkeys(x for names in known for x in names), "var_names"
             )
-        found = [self._visible(part, name) for part in parts]
-        total = found[0]
-        for other in found[1:]:
-            total = total.joined(other)
+        total = reduce(_BoundedElements.joined, [self._visible(part, name) for part in parts])
         if not total.layout.size:
             raise NotDefinedError(
                 f"{name!r} depends on rows that marginal() dropped. Keep them too, or ask the "
@@ -192,20 +164,21 @@ class DerivedInformation(Information):
         return total
 
     def _visible(self, part: Part, name: str) -> "_BoundedElements":
+        """Return the elements of a quantity that no hidden row of one experiment moves."""
         notes: list[str] = []
         with checked_derivatives(notes):
-            found, n = part.origin.gradient(name), self.matrix.shape[0]
-        rows = product(found.rows, part.place)
-        (kept,) = np.nonzero(abs(rows[:, n:]).sum(axis=1) == 0)
+            gradient = part.origin.gradient(name)
+        rows = product(gradient.rows, part.place)
+        (kept,) = np.nonzero(abs(rows[:, self.matrix.shape[0] :]).sum(axis=1) == 0)
         unbounded = np.zeros(rows.shape[0], bool)
-        if found.steep is not None:
-            unbounded = found.steep @ (abs(part.place) @ ~self._alone) > 0
+        if gradient.steep is not None:
+            unbounded = gradient.steep @ (abs(part.place) @ ~self._infinite_rows) > 0
         return _BoundedElements(
-            found.layout if len(kept) == len(unbounded) else replace(found.layout, kept=kept),
+            gradient.layout if len(kept) == len(unbounded) else replace(gradient.layout, kept=kept),
             rows[kept],
-            [product(other[kept], part.place) for other in found.left_out],
+            [product(other[kept], part.place) for other in gradient.left_out],
             unbounded[kept],
-            [*found.notes, *notes],
+            [*gradient.notes, *notes],
         )
 
     @public("Identifiability")
@@ -215,9 +188,8 @@ class DerivedInformation(Information):
 
         def why(name: str, who: str | None) -> str:
             block, (origin, v) = self.blocks[name], self.plan.variables[name]
-            who = who or (
-                None if len(diagonal[block]) == origin.size(v) else listing(self.labels[block])
-            )
+            if not who and len(diagonal[block]) != origin.size(v):
+                who = listing(self.labels[block])
             if whole[block][diagonal[block] == 0].any():
                 return f"{who or v.name} cannot be told apart from the rows that marginal() dropped"
             return why_unseen(origin.chart.reading, v, who)
@@ -244,15 +216,16 @@ class _BoundedElements(NamedTuple):
                 "one bound. Rename it in one of them."
             )
         first = np.unique(np.append(own, theirs), return_index=True)[1]
-        count = max(len(self.left_out), len(other.left_out))
-        rows, *left_out = (
-            sparse.vstack(pair, "csr")[first]
-            for pair in zip(
-                *([q.rows, *(q.left_out or [q.rows] * count)] for q in (self, other)), strict=True
-            )
-        )
+        rows, *left_out = (x[first] for x in _stacked([self, other]))
         unbounded = np.append(self.unbounded, other.unbounded)[first]
         return _BoundedElements(whole, rows, left_out, unbounded, [*self.notes, *other.notes])
+
+
+def _stacked(quantities: Sequence[_BoundedElements]) -> list[sparse.csr_array]:
+    """Return the gradients one above the other, and then the same without each batch."""
+    count = max((len(q.left_out) for q in quantities), default=0)
+    versions = [[q.rows, *(q.left_out or [q.rows] * count)] for q in quantities]
+    return [sparse.vstack(rows, "csr") for rows in zip(*versions, strict=True)]
 
 
 def _dataset(layouts: Sequence[Layout], flat: np.ndarray) -> xr.Dataset:

@@ -57,10 +57,10 @@ class Summed:
 def summed_out(reading: Reading) -> Summed | None:
     """Return None if there are no discrete latents, or if the sum would be approximate or slow."""
     try:
-        found = Summed(reading) if discrete_latents(reading) else None
+        summed = Summed(reading) if discrete_latents(reading) else None
     except NotDefinedError:
         return None
-    return found if found and found.is_quick else None
+    return summed if summed and summed.is_quick else None
 
 
 def summed_information(
@@ -74,24 +74,25 @@ def summed_information(
     require_sampling_distribution(whole, potentials)
     m = marginal(whole, names, potentials, method="sum-product")
     require_roles(m, potentials)
-    # A scale that only multiplies its effects has no say once they are held.
+    # A scale that only multiplies its effects adds no information once the effects are centred.
     inside = [model.reading.factors[name].logp for name in m.integrand.names]
-    if both := sources(model.reading, inside, model.scales):
+    both = sources(model.reading, inside, model.scales)
+    if both:
         raise NotDefinedError(
             f"{who} cannot be summed out where {both[0].name!r} scales a non-centred level and has "
             f"another use. {GIVE_VALUES}"
         )
     point = {x: model.point[x] for x in (*whole.data, *(v.x for v in m.reading.free))}
-    found = expected_information(m, point, np.random.default_rng(0), tolerance=0.02)
+    fisher = expected_information(m, point, np.random.default_rng(0), tolerance=0.02)
     parameters, notes = m.reading.parameters, list(m.notes)
     moves = np.repeat(
         [v not in model.scales for v in parameters], [v.layout.size for v in parameters]
     )
-    if found.batches:
-        diagonals = np.array([batch.diagonal() for batch in found.batches])
+    if fisher.batches:
+        diagonals = np.array([batch.diagonal() for batch in fisher.batches])
         error = diagonals.std(axis=0, ddof=1) / np.maximum(diagonals.mean(axis=0), 1e-300)
         notes.append(
             "The data's information was simulated, with a Monte Carlo error of up to "
             f"{error.max() / np.sqrt(len(diagonals)):.1%} on its diagonal."
         )
-    return sparse.csr_array(found.matrix * np.outer(moves, moves)), m.integrand.names, notes
+    return sparse.csr_array(fisher.matrix * np.outer(moves, moves)), m.integrand.names, notes

@@ -14,7 +14,7 @@ from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information.marginal import (
-    held,
+    known_discrete_notes,
     marginal_expected,
     marginal_observed,
     reaches_data,
@@ -36,7 +36,8 @@ from pymc_ig.numerics.integration.mean import DrawSchedule
 from pymc_ig.numerics.linalg.gram import Gram
 
 Seed = int | np.random.Generator | np.random.SeedSequence | None
-_PILOT, _MOST_DRAWS = 200, 20_000
+_PILOT = 200  # simulated data sets, from which the number needed is estimated
+_MOST_DRAWS = 20_000  # enough for an error of 1% where the score is Gaussian
 
 
 @public("Fisher information")
@@ -88,7 +89,8 @@ def fisher_information(
     reading = require_parameters(read(model, backend, space))
     if draws is not None and draws < BATCHES:
         raise ValueError(f"draws must be at least {BATCHES}, got {draws}.")
-    if m := _marginal(reading, marginalize, potentials, method):
+    m = _marginal(reading, marginalize, potentials, method)
+    if m:
         require_roles(m, potentials)
         point, rng = m.reading.point(at), np.random.default_rng(random_seed)
         route = partial(marginal_expected, m) if reaches_data(m) else expected
@@ -119,7 +121,8 @@ def _marginal(
 
 def require_sampling_distribution(reading: Reading, potentials: Roles | None) -> None:
     """Refuse a likelihood that is given as a Potential."""
-    if names := potentials_with_role(reading, potentials, "likelihood"):
+    names = potentials_with_role(reading, potentials, "likelihood")
+    if names:
         raise without_distribution(names[0])
 
 
@@ -150,7 +153,7 @@ def _expected(
     model = likelihood(reading, example=point)
     size = sum(v.layout.size for v in reading.parameters)
     total, inexact = Gram([], sparse.csr_array((size, size))), []
-    notes += held(reading)
+    notes += known_discrete_notes(reading)
     tangents = None if chart.is_identity else chart.jacobian(point)
     for observation in model.observations:
         part = observation.exact(point, tangents)
@@ -167,7 +170,8 @@ def _expected(
         try:
             batches, used = _simulate(model, inexact, point, tangents, rng, draws, tolerance)
         except NotDefinedError as error:
-            if failed := [repr(o.var.name) for o in inexact if o.by_quadrature]:
+            failed = [repr(o.var.name) for o in inexact if o.by_quadrature]
+            if failed:
                 cause = f"The density of {listing(failed)} does not sum or integrate to 1 here."
                 raise NotDefinedError(f"{cause} {error}") from error
             raise
@@ -201,6 +205,7 @@ def _simulate(
             needed = used * np.nanmax(error, initial=0) ** 2 / BATCHES / tolerance**2
             schedule.require(np.floor(needed))
     score = np.mean([s for _, s in parts], axis=0)
+    # The mean score is more than seven standard errors from zero.
     if np.any(used * score**2 > 49 * diagonals.mean(axis=0)):
         raise NotDefinedError(
             f"Simulated values of {listing(repr(o.var.name) for o in observations)} do not follow "
@@ -230,7 +235,8 @@ def observed_information(
     information less the missing information (Louis, 1982).
     """
     reading = require_parameters(read(model, backend, space))
-    if m := _marginal(reading, marginalize, potentials, method):
+    m = _marginal(reading, marginalize, potentials, method)
+    if m:
         point = m.reading.point(at)
         m, conditional = m.solved(point, np.random.default_rng(random_seed), order=2)
         return marginal_observed(m, conditional, chart(m.reading, space), point)
@@ -246,7 +252,7 @@ def observed_information(
         flat = np.split(abs(total.matrix).sum(axis=1) == 0, ends)  # as where a parameter cancels
         pairs = zip(slopes, flat, strict=True)
         slopes = [np.where(f.reshape(g.shape) & (abs(g) < 1e-9), 0, g) for g, f in pairs]
-        bend = coordinates.curvature(point, slopes)
-        total = total.carried(coordinates.jacobian(point)) + Gram([], -bend)
-    notes += model.notes + held(reading)
+        chart_curvature = coordinates.curvature(point, slopes)
+        total = total.carried(coordinates.jacobian(point)) + Gram([], -chart_curvature)
+    notes += model.notes + known_discrete_notes(reading)
     return Information("observed information", coordinates, point, total, notes=notes)

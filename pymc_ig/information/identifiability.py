@@ -1,4 +1,4 @@
-"""Name what the data cannot see."""
+"""Local identifiability: the null space of an information matrix, put into words."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from pymc_ig.model.structure.dag import children, sources
 from pymc_ig.numerics.linalg.gram import Inverse
 from pymc_ig.numerics.linalg.schur_complement import Leading
 
-_MOST_FINDINGS = 12
+_MOST_FINDINGS = 12  # groups of confounded elements that are described; the rest are counted
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,24 +70,25 @@ def identify(
     if not null.shape[1]:
         return Identifiability(inverse.rank, [], [], null)
     names = np.array(labels(layouts), dtype=object)
-    findings = [
-        Note(why(name, listing(names[block][empty]) if not empty.all() else None), elements=[name])
-        for name, block in blocks(layouts).items()
-        if (empty := scale[block] == 0).any()
-    ]
+    findings = []
+    for name, span in blocks(layouts).items():
+        empty = scale[span] == 0
+        if empty.any():
+            who = None if empty.all() else listing(names[span][empty])
+            findings.append(Note(why(name, who), elements=[name]))
     sizes = [layout.size for layout in layouts]
     owners = np.repeat(np.array([layout.name for layout in layouts], object), sizes)
-    tied = sparse.csr_array(null[:, scale[inverse.dependent] > 0])
+    confounded = sparse.csr_array(null[:, scale[inverse.dependent] > 0])
     dependent = inverse.dependent[scale[inverse.dependent] > 0]
     group = np.zeros(0, int)
     if len(dependent):
-        graph = sparse.block_array([[None, tied], [tied.T, None]])
+        graph = sparse.block_array([[None, confounded], [confounded.T, None]])
         group = sparse.csgraph.connected_components(graph, directed=False)[1]
     distinct = list(dict.fromkeys(group[len(names) :]))
     for g in distinct[:_MOST_FINDINGS]:
         rows, columns = (np.flatnonzero(part == g) for part in np.split(group, [len(names)]))
         pivots = np.searchsorted(rows, dependent[columns])
-        block = tied[rows][:, columns]
+        block = confounded[rows][:, columns]
         if len(rows) * len(columns) ** 2 < 10**8:
             block, pivots = _pivot(block.toarray(), scale[rows], np.repeat(sizes, sizes)[rows])
         text = _determined(names[rows], sparse.csr_array(block), pivots)
@@ -104,7 +105,8 @@ def why_unseen(reading: Reading, v: Var, who: str | None) -> str:
         return f"{who} is imputed, and a missing value carries no information"
     if sources(reading, [reading.factors[o.name].logp for o in reading.observed], [v]):
         return f"no observation responds to {who} at this point"
-    if below := [child.name for child in children(reading, v)]:
+    below = [child.name for child in children(reading, v)]
+    if below:
         return f"{who} reaches the data only through {listing(below)}"
     return f"{who} does not reach the data"
 

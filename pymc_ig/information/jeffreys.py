@@ -70,7 +70,8 @@ def jeffreys_prior(
         _require_likelihood(reading, v)
         _require_flat(reading, v, points)
     logps = [reading.factors[v.name].logp for v in reading.observed]
-    if stepped := set(only_by_steps(reading, logps, points[0])) & {v.name for v in named}:
+    stepped = set(only_by_steps(reading, logps, points[0])) & {v.name for v in named}
+    if stepped:
         raise NotDefinedError(
             f"The likelihood is a step function of {listing(map(repr, sorted(stepped)))}, so there "
             "is no Fisher information. Leave it out of var_names, or make the step smooth."
@@ -78,7 +79,7 @@ def jeffreys_prior(
     fisher = SymbolicFisher(model, reading, named, points[0])
     others = [v for v in sources(reading, [fisher.graph], reading.free) if v not in named]
     _require_no_latent(reading, others)
-    _require_regular(fisher, points)
+    _require_nonsingular(fisher, points)
     if others:
         names = listing(repr(v.name) for v in others)
         warn(
@@ -91,10 +92,8 @@ def jeffreys_prior(
 
 def _named(reading: Reading, var_names: Any) -> list[Var]:
     default = [v.name for v in reading.parameters if not is_imputed(reading, v)]
-    names, free = (
-        selected(var_names, default, known_names(reading)),
-        {v.name: v for v in reading.free},
-    )
+    names = selected(var_names, default, known_names(reading))
+    free = {v.name: v for v in reading.free}
     if var_names is not None and not listed(var_names):
         raise ValueError("var_names is empty. Name a free variable, or leave it out for all.")
     for name in names:
@@ -116,7 +115,8 @@ def _named(reading: Reading, var_names: Any) -> list[Var]:
 def _require_plain_potentials(reading: Reading, named: list[Var], potentials: Roles | None) -> None:
     roles, marked = known_roles(reading, potentials), marked_priors(reading)
     for name in reading.potentials:
-        if twice := [repr(v.name) for v in named if v.name in marked.get(name, ())]:
+        twice = [repr(v.name) for v in named if v.name in marked.get(name, ())]
+        if twice:
             raise NotDefinedError(
                 f"The Potential {name!r} is already Jeffreys' prior for {listing(twice)}, and a "
                 "second would square it. Name all variables in one call."
@@ -130,7 +130,8 @@ def _require_plain_potentials(reading: Reading, named: list[Var], potentials: Ro
 
 
 def _require_likelihood(reading: Reading, v: Var) -> None:
-    if below := [repr(c.name) for c in children(reading, v) if c not in left_out(reading)]:
+    below = [repr(c.name) for c in children(reading, v) if c not in left_out(reading)]
+    if below:
         raise NotDefinedError(
             f"{v.name!r} is a parameter of the latent {listing(below)}. Jeffreys' prior for it "
             "needs the information with those integrated out, which has no closed form here. Write "
@@ -169,11 +170,11 @@ def _require_no_latent(reading: Reading, others: list[Var]) -> None:
             )
 
 
-def _require_regular(fisher: SymbolicFisher, points: list[Values]) -> None:
+def _require_nonsingular(fisher: SymbolicFisher, points: list[Values]) -> None:
     """Refuse a matrix that is singular at every trial point."""
     unseen = []
     for point in points:
-        unseen.append(_unseen(fisher.at(point)))
+        unseen.append(_in_null_space(fisher.at(point)))
         if not unseen[-1].any():
             return
     rows = np.flatnonzero(min(unseen, key=np.count_nonzero))
@@ -184,7 +185,7 @@ def _require_regular(fisher: SymbolicFisher, points: list[Values]) -> None:
     )
 
 
-def _unseen(matrix: np.ndarray) -> np.ndarray:
+def _in_null_space(matrix: np.ndarray) -> np.ndarray:
     """Return which rows take part in a null vector."""
     diagonal = matrix if matrix.ndim == 1 else matrix.diagonal()
     empty = ~((diagonal > 0) & np.isfinite(diagonal))

@@ -44,8 +44,8 @@ def require_roles(m: Marginal, potentials: Roles | None) -> None:
     """Refuse a Potential under the integral that is, or may be, a likelihood."""
     roles = known_roles(m.reading, potentials)
     for name in m.integral.names:
-        if name in m.reading.potentials and (role := roles.get(name)) != "prior":
-            raise without_distribution(name) if role else unsaid_role(name)
+        if name in m.reading.potentials and roles.get(name) != "prior":
+            raise without_distribution(name) if name in roles else unsaid_role(name)
 
 
 def marginal_expected(
@@ -57,13 +57,13 @@ def marginal_expected(
     tolerance: float = 0.01,
 ) -> Information:
     """Return the marginal Fisher information at a checked point."""
-    found = expected_information(m, point, rng, draws, tolerance)
+    fisher = expected_information(m, point, rng, draws, tolerance)
     tangents = m.integrand.tangents(chart, point)
-    matrix = tangents.T @ found.matrix @ tangents
-    if not found.batches:
-        matrix = _cleaned(matrix, (np.zeros(m.size) + found.cancelled) @ tangents.power(2))
-    batches = [tangents.T @ batch @ tangents for batch in found.batches]
-    return _information("marginal Fisher information", chart, point, matrix, batches, found.notes)
+    matrix = tangents.T @ fisher.matrix @ tangents
+    if not fisher.batches:
+        matrix = _cleaned(matrix, (np.zeros(m.size) + fisher.cancelled) @ tangents.power(2))
+    batches = [tangents.T @ batch @ tangents for batch in fisher.batches]
+    return _information("marginal Fisher information", chart, point, matrix, batches, fisher.notes)
 
 
 def marginal_observed(
@@ -72,29 +72,45 @@ def marginal_observed(
     """Return the marginal observed information, from the conditional at a checked point."""
     require_possible(m, conditional.score if m.is_sampled else conditional.log_likelihood)
     tangents, packing = m.integrand.tangents(chart, point), conditional.packing
-    bend = sparse.csr_array((tangents.shape[1],) * 2)
+    chart_curvature = sparse.csr_array((tangents.shape[1],) * 2)
     if not chart.is_identity:
         score = conditional.score[0] * m.integrand.active(point)
-        bend = chart.curvature(point, list(m.integrand.put("theta", score).values()))
-    matrix = tangents.T @ packing.matrix(conditional.packed_observed[0]) @ tangents - bend
-    batches = [tangents.T @ batch[0] @ tangents - bend for batch in conditional.information_batches]
+        chart_curvature = chart.curvature(point, list(m.integrand.put("theta", score).values()))
+    matrix = (
+        tangents.T @ packing.matrix(conditional.packed_observed[0]) @ tangents - chart_curvature
+    )
+    batches = [
+        tangents.T @ batch[0] @ tangents - chart_curvature
+        for batch in conditional.information_batches
+    ]
     if not batches:
-        size = abs(packing.diagonal(conditional.packed_complete[0])) @ tangents.power(2)
-        noise = size * (1 if m.method.is_exact else 1e5)
-        faint = abs(matrix.diagonal()) < 10 * _ROUNDING * noise
-        for name, block in blocks(chart.layouts).items() if faint.any() else ():
-            own = np.flatnonzero(faint[block]) + block.start
-            if len(own) and _matters(m, conditional, tangents[:, own] @ size[own] ** -0.5):
-                if (abs(matrix.diagonal()) < 10 * _ROUNDING * size)[own].any():
-                    raise _cancelled(m, name)
-                noise[own] = size[own]
-        matrix = _cleaned(matrix, noise)
+        matrix = _cleaned(matrix, _cancelling_size(m, conditional, chart, tangents, matrix))
     notes = ["Observed information estimates the Fisher information; its bounds are approximate."]
     title = "marginal observed information"
     return _information(title, chart, point, matrix, batches, notes + m.notes)
 
 
-def _matters(m: Marginal, conditional: Conditional, step: np.ndarray) -> bool:
+def _cancelling_size(
+    m: Marginal, conditional: Conditional, chart: Chart, tangents: sparse.csr_array, matrix: Matrix
+) -> np.ndarray:
+    """Return, by row, the size of the terms whose difference is the observed information.
+
+    An inexact method's error counts as a larger size, except in a row that this would wipe out
+    though the likelihood does change along it.
+    """
+    size = abs(conditional.packing.diagonal(conditional.packed_complete[0])) @ tangents.power(2)
+    noise, diagonal = size * (1 if m.method.is_exact else 1e5), abs(matrix.diagonal())
+    faint = diagonal < 10 * _ROUNDING * noise
+    for name, block in blocks(chart.layouts).items():
+        own = np.flatnonzero(faint[block]) + block.start
+        if len(own) and _changes_likelihood(m, conditional, tangents[:, own] @ size[own] ** -0.5):
+            if (diagonal < 10 * _ROUNDING * size)[own].any():
+                raise _cancelled(m, name)
+            noise[own] = size[own]
+    return noise
+
+
+def _changes_likelihood(m: Marginal, conditional: Conditional, step: np.ndarray) -> bool:
     """Say whether the likelihood changes at all over long multiples of a step."""
     f, point = m.integrand, conditional.values
     for length in np.outer([1e3, 1e5, 1e7, 1e9], [1, -1]).ravel():
@@ -125,7 +141,7 @@ def _cleaned(matrix: Matrix, cancelled: np.ndarray) -> Matrix:
         seen = sparse.diags_array(1.0 * (abs(inverse @ matrix @ inverse).sum(axis=0) > _ROUNDING))
         matrix = sparse.csr_array(seen @ matrix @ seen)
         (used,) = np.nonzero(scale * seen.diagonal() > 0)
-        if _is_clear(sparse.csr_array(inverse @ matrix @ inverse)[used][:, used]):
+        if _is_nonsingular(sparse.csr_array(inverse @ matrix @ inverse)[used][:, used]):
             return matrix
         remedy = "Remove the parameters that the data do not identify."
         require_memory(64 * len(scale) ** 2, "A singular marginal information matrix", remedy)
@@ -139,7 +155,7 @@ def _cleaned(matrix: Matrix, cancelled: np.ndarray) -> Matrix:
     return out
 
 
-def _is_clear(matrix: sparse.csr_array) -> bool:
+def _is_nonsingular(matrix: sparse.csr_array) -> bool:
     """Say, by inverse iteration, whether all eigenvalues are well away from zero."""
     from scipy.sparse.linalg import splu
 
@@ -161,18 +177,11 @@ def _information(
     batches: Sequence[Matrix],
     notes: list[str],
 ) -> Information:
-    squares = Gram([], sparse.csr_array(matrix))
-    return Information(
-        title,
-        chart,
-        point,
-        squares,
-        list(map(sparse.csr_array, batches)),
-        notes + held(chart.reading),
-    )
+    gram, notes = Gram([], sparse.csr_array(matrix)), notes + known_discrete_notes(chart.reading)
+    return Information(title, chart, point, gram, list(map(sparse.csr_array, batches)), notes)
 
 
-def held(reading: Reading) -> list[str]:
+def known_discrete_notes(reading: Reading) -> list[str]:
     """Return a note on the discrete variables that are neither parameters nor marginalised."""
     discrete = [v.name for v in reading.free if not v.continuous]
     return [f"Discrete and taken as known: {listing(discrete)}."] if discrete else []

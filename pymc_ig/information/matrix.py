@@ -1,4 +1,7 @@
-"""An information matrix with its labels."""
+"""`Information`: an information matrix with its labels, Cramér-Rao bounds and null space.
+
+`given`, `marginal` and `+` rearrange rows in `algebra.py`, and `derived.py` forms their result.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +29,7 @@ from pymc_ig.information.origin import Gradient, Origin
 from pymc_ig.information.rows import Names
 from pymc_ig.model.charts import Chart
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
-from pymc_ig.numerics.linalg.gram import Gram, Inverse
+from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total
 
 
 class Information(Shown):
@@ -98,18 +101,26 @@ class Information(Shown):
         diagonal = self.matrix.diagonal()
         scale = sparse.diags_array(np.where(diagonal > 0, diagonal, np.inf) ** -0.5)
         unit = scale @ self.matrix @ scale
-        found = sparse.csr_array(sparse.diags_array(2 * unit.diagonal()) - unit)
+        correlations = sparse.csr_array(sparse.diags_array(2 * unit.diagonal()) - unit)
         if np.isinf(self.matrix.data).any():
             undefined = self.matrix.copy()
             undefined.data = np.where(np.isinf(undefined.data), np.nan, 0)
             undefined.setdiag(1.0 * np.isinf(diagonal))
-            found = sparse.csr_array(found + undefined)
-        return found
+            correlations = sparse.csr_array(correlations + undefined)
+        return correlations
+
+    def _whole(self, shift: sparse.csr_array | None = None) -> Gram | Total:
+        """Return the matrix that is inverted for bounds, plus any shift."""
+        return self.squares if shift is None else self.squares + Gram([], shift)
+
+    def _shifts(self) -> list[list[sparse.csr_array]]:
+        """Return, for each independent simulation, the change as each batch is left out."""
+        return [jackknife_shifts(self._batches)] if self._batches else []
 
     @cached_property
     def _inverse(self) -> Inverse:
         try:
-            return Inverse(self.squares)
+            return Inverse(self._whole())
         except np.linalg.LinAlgError as error:
             raise self._no_maximum() from error
 
@@ -125,19 +136,25 @@ class Information(Shown):
 
     def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of quantities with these gradients, a row each, and their errors."""
-        variance = self._inverse.variances(gradients)
-        mcse = np.zeros_like(variance)
-        if self._batches:
-            mean = sum(self._batches[1:], self._batches[0]) / len(self._batches)
+        return self._variances(gradients, [])
+
+    def _variances(
+        self, rows: sparse.csr_array, left_out: Sequence[sparse.csr_array]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The errors are the jackknife's. `left_out` has simulated rows without each batch."""
+        variance = self._inverse.variances(rows)
+        error, simulations = np.zeros(len(variance)), self._shifts()
+        if left_out and len(left_out) not in map(len, simulations):
+            simulations.append([0 * self._whole().matrix] * len(left_out))
+        for shifts in simulations:
+            each = left_out if len(left_out) == len(shifts) else [rows] * len(shifts)
+            pairs = zip(shifts, each, strict=True)
             try:
-                others = [
-                    Inverse(self.squares + Gram([], part - mean)).variances(gradients)
-                    for part in leave_one_out(self._batches)
-                ]
+                others = [Inverse(self._whole(shift)).variances(g) for shift, g in pairs]
             except np.linalg.LinAlgError:  # the matrix is indefinite within its error
                 return variance, np.where(np.isinf(variance), 0, np.inf)
-            mcse = np.where(np.isinf(variance), 0, standard_error(np.array(others)))
-        return variance, mcse
+            error = np.hypot(error, standard_error(np.array(others)))
+        return variance, np.where(np.isinf(variance), 0, error)
 
     @public("Cramér-Rao bound")
     def crb(
@@ -178,13 +195,13 @@ class Information(Shown):
         def why(name: str, who: str | None) -> str:
             return why_unseen(reading, owners[name], who)
 
-        found = identify(self._layouts, self.squares.matrix.diagonal(), self._inverse, why)
-        if found or all(v.kept is None for v in self._layouts):
-            return found
+        result = identify(self._layouts, self.squares.matrix.diagonal(), self._inverse, why)
+        if result or all(v.kept is None for v in self._layouts):
+            return result
         # The last element of a simplex has no row of its own.
         layouts, gradients = self._chart.gradients(self._point, None)
         lost = np.isinf(self._inverse.variances(gradients))
-        return replace(found, unidentified=list(compress(layout.labels(layouts), lost)))
+        return replace(result, unidentified=list(compress(layout.labels(layouts), lost)))
 
     def given(self, names: Names) -> "Information":
         """Return the information about the other parameters when these are known.
@@ -240,16 +257,19 @@ class Information(Shown):
                 self.notes,
             )
         diagonal = self.matrix.diagonal()
-        rows = {
-            name: (len(part), part.min(), part.max())
-            for name, block in self.blocks.items()
-            if len(part := diagonal[block])
-        }
+        parts = {name: diagonal[block] for name, block in self.blocks.items()}
+        rows = {name: (len(x), x.min(), x.max()) for name, x in parts.items() if len(x)}
         table = pd.DataFrame.from_dict(rows, "index", None, ["rows", "least diagonal", "greatest"])
         return f"{heading}, {self.matrix.nnz:,} entries stored", table, self.notes
 
 
-def _formed(steps: algebra.MatrixPlan) -> Information:
-    from pymc_ig.information.derived import DerivedInformation
+def jackknife_shifts(batches: Sequence[sparse.csr_array]) -> list[sparse.csr_array]:
+    """Return the change in the batches' mean as each is left out."""
+    mean = sum(batches[1:], batches[0]) / len(batches)
+    return [sparse.csr_array(other - mean) for other in leave_one_out(batches)]
 
-    return DerivedInformation(steps)
+
+def _formed(plan: algebra.MatrixPlan) -> Information:
+    from pymc_ig.information.derived import DerivedInformation  # a subclass, so not at the top
+
+    return DerivedInformation(plan)

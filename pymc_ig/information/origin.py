@@ -27,7 +27,7 @@ class Gradient(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """One experiment's information."""
+    """One experiment's information matrix, with its point, coordinates and Monte Carlo batches."""
 
     chart: Chart
     squares: Gram  # the finite entries
@@ -76,6 +76,6 @@ def with_infinities(
 
 
 def standing_alone(matrix: sparse.csr_array, alone: np.ndarray) -> Gram:
-    """Return a stand-in for the rank and the null space: an infinite row is determined."""
+    """Put rows of the identity for the infinite rows `alone`, which then count towards the rank."""
     keep = sparse.diags_array(1.0 * ~alone)
     return Gram([], sparse.csr_array(keep @ matrix @ keep + sparse.diags_array(1.0 * alone)))

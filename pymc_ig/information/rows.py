@@ -29,11 +29,11 @@ def marked(
             rows.setdefault(label, []).append(i)
     for name in names:
         variable, bracket, index = name.partition("[")
-        found = spans.get(name) or rows.get(name)
-        found = found or rows.get(aliases.get(variable, variable) + bracket + index)
-        if found is None:
+        places = spans.get(name) or rows.get(name)
+        places = places or rows.get(aliases.get(variable, variable) + bracket + index)
+        if places is None:
             raise unknown_name(name, [*spans, *list(rows)[:10_000]], where)
-        mask[found] = True
+        mask[places] = True
     return mask
 
 

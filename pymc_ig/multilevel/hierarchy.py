@@ -14,7 +14,7 @@ from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
-from pymc_ig.information.marginal import held
+from pymc_ig.information.marginal import known_discrete_notes
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import latent_marginals
 from pymc_ig.model.cache import read
@@ -167,7 +167,12 @@ def hierarchy(
             weights = p.noise[name].traces(tangents, p.inverse.covariances)
             leverage[name] += count * weights / (weights.sum() or 1)
     factors = pd.DataFrame({"role": p.roles, "parameters": counts}, list(p.roles))
-    notes = [APPROXIMATE, *filled, *p.notes, *([] if p.model.summed else held(p.model.plain))]
+    notes = [
+        APPROXIMATE,
+        *filled,
+        *p.notes,
+        *([] if p.model.summed else known_discrete_notes(p.model.plain)),
+    ]
     exact = exact_information(model, p, potentials)
     if exact is not None:
         notes.append(

@@ -21,7 +21,7 @@ from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.terms import local_terms
 
-UNDIRECTED = -1
+UNDIRECTED = -1  # the head of a term that is no conditional density, such as a Potential's
 
 
 def read_whole(model: Any = None) -> Reading:
@@ -38,7 +38,11 @@ def read_whole(model: Any = None) -> Reading:
 
 @dataclass(frozen=True)
 class Directions:
-    """A group is known by its last element. `heads` has the group of each term, or UNDIRECTED."""
+    """The arrows of a factor graph: from each term to the group whose density it is.
+
+    `groups` has each element's group, known by its last element. `heads` has each term's, or
+    UNDIRECTED.
+    """
 
     groups: np.ndarray
     heads: np.ndarray
@@ -89,9 +93,8 @@ def _groups(
         return None
     if np.any(last > head) or np.any((head < 0) & density & (pattern.counts() > 0)):
         return None
-    if np.any(
-        ~density & (first >= 0) & (np.searchsorted(ends, first) != np.searchsorted(ends, last))
-    ):
+    spans_groups = np.searchsorted(ends, first) != np.searchsorted(ends, last)
+    if np.any(~density & (first >= 0) & spans_groups):
         return None
     groups = start + ends[np.searchsorted(ends, np.arange(size))]
     return groups, groups[head]

@@ -1,4 +1,4 @@
-"""Whether two models hold the same observed values, and which of one's is which of the other's."""
+"""Match the observed values of two models, so that `compare` knows they hold the same data."""
 
 from collections.abc import Iterator
 from itertools import islice, permutations, product
@@ -15,12 +15,16 @@ from pymc_ig.engine.program import rows
 from pymc_ig.model.density.pointwise import pointwise
 from pymc_ig.model.reading import Reading
 
-_MOST_COVARIATES = 12
+_MOST_COVARIATES = 12  # of each model: every pair of them is sorted and compared
+_MOST_ORDERS = 720  # of the observed variables: all orders of up to six
 _COINCIDENCE = 1e-6  # the chance that other outcomes match, below which they are the same
 
 
 class Pairing(NamedTuple):
-    """`order` puts a model's values in the reference's order, up to swaps within equal `ties`."""
+    """A match between two models' observed values.
+
+    `order` puts one's in the reference's order. Values with equal `ties` are interchangeable.
+    """
 
     order: np.ndarray
     ties: np.ndarray
@@ -42,21 +46,20 @@ def on_point_mass(reading: Reading, draw: Values) -> np.ndarray:
 
     A censored value has one, and a hurdle's zero. There the likelihood jumps to both sides.
     """
-    terms, found = pointwise(reading), [np.zeros(0, bool)]
-    shifted = {
-        v.x: np.stack([y, y - step, y + step])
-        for v in reading.observed
-        if v.continuous
-        for y in [np.asarray(v.data, v.x.type.dtype)]
-        for step in [np.maximum(4 * np.spacing(abs(y)), 1e-30)]
-    }
+    terms, jumps = pointwise(reading), [np.zeros(0, bool)]
+    shifted = {}
+    for v in reading.observed:
+        if v.continuous:
+            y = np.asarray(v.data, v.x.type.dtype)
+            step = np.maximum(4 * np.spacing(abs(y)), 1e-30)
+            shifted[v.x] = np.stack([y, y - step, y + step])
     results = rows(terms.program, {**reading.data, **draw, **shifted})
     for v, logp in zip(reading.observed, results, strict=True):
         if v.continuous and logp.shape == (3, v.layout.size):
-            found.append(~(abs(logp[1:] - logp[0]) < 1e-3 * (1 + abs(logp[0]))).any(axis=0))
+            jumps.append(~(abs(logp[1:] - logp[0]) < 1e-3 * (1 + abs(logp[0]))).any(axis=0))
         else:
-            found.append(np.zeros(v.layout.size, bool))
-    return np.concatenate(found)
+            jumps.append(np.zeros(v.layout.size, bool))
+    return np.concatenate(jumps)
 
 
 def _equal(a: np.ndarray, b: np.ndarray) -> bool:
@@ -123,11 +126,12 @@ def _reordered(reference: Reading, other: Reading) -> Pairing | None:
 def pair(reference: Reading, other: Reading, names: tuple[str, str]) -> Pairing:
     """Match the values of two models, or refuse them as different data."""
     ours, theirs = values(reference), values(other)
-    pieces = np.split(np.arange(len(theirs)), np.cumsum([v.layout.size for v in other.observed]))
-    by_name = {v.name: piece for v, piece in zip(other.observed, pieces, strict=False)}
+    spans = np.split(np.arange(len(theirs)), np.cumsum([v.layout.size for v in other.observed]))
+    by_name = {v.name: span for v, span in zip(other.observed, spans, strict=False)}
     named = [by_name.pop(v.name) for v in reference.observed if v.name in by_name]
-    for some in islice(permutations([*named, *by_name.values()]), 720):
-        if _equal(ours, theirs[order := np.concatenate([np.zeros(0, int), *some])]):
+    for some in islice(permutations([*named, *by_name.values()]), _MOST_ORDERS):
+        order = np.concatenate([np.zeros(0, int), *some])
+        if _equal(ours, theirs[order]):
             return Pairing(order, np.arange(len(order)))
     if len(ours) != len(theirs):
         cause = f"they hold {len(ours):,} and {len(theirs):,} values. Fit both to the same rows"
@@ -136,9 +140,10 @@ def pair(reference: Reading, other: Reading, names: tuple[str, str]) -> Pairing:
             "their values differ. Fit both to the same values, and write a transformed outcome "
             "into the likelihood, as LogNormal does for log y"
         )
-    elif found := _reordered(reference, other):
-        return found
     else:
+        pairing = _reordered(reference, other)
+        if pairing:
+            return pairing
         cause = (
             "their values are in another order, and no covariate shows that whole rows moved. If "
             "they did, sort them alike"
@@ -154,5 +159,5 @@ def is_within(part: Reading, whole: Reading) -> bool:
     """Say whether one model's observed values all occur in another's, as often."""
     some, times = np.unique(values(part), return_counts=True)
     every = np.sort(values(whole))
-    found = np.searchsorted(every, some, "right") - np.searchsorted(every, some, "left")
-    return bool((found >= times).all())
+    counts = np.searchsorted(every, some, "right") - np.searchsorted(every, some, "left")
+    return bool((counts >= times).all())

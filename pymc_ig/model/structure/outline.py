@@ -1,4 +1,4 @@
-"""Describe a model's variables and factors, so that two models can be set side by side."""
+"""An outline of a model's variables and factors, from which `diff` tells what changed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,23 +46,23 @@ class Entry:
 
 def variables(reading: Reading) -> dict[str, Entry]:
     """Describe the free and observed variables, the Deterministics and the data containers."""
-    found = {
+    entries = {
         v.name: Entry("free", v.layout, getattr(v.transform, "name", None) or "none")
         for v in reading.free
     }
-    found |= {v.name: Entry("observed", v.layout, data=_values(v.data)) for v in reading.observed}
+    entries |= {v.name: Entry("observed", v.layout, data=_values(v.data)) for v in reading.observed}
     for name in reading.deterministics:
         try:
             formula = _formula(reading, name, reading.quantity(name), "Deterministic")
         except NotDefinedError:  # it is random
             formula = None
-        found[name] = Entry("Deterministic", formula=formula)
+        entries[name] = Entry("Deterministic", formula=formula)
     for name, container in reading.data_vars.items():
         graphs = reading.freeze([container])
         if not free_inputs(graphs):
             (value,) = evaluate(graphs)
-            found[name] = Entry("data", reading.layout(name, value.shape), data=_values(value))
-    return found
+            entries[name] = Entry("data", reading.layout(name, value.shape), data=_values(value))
+    return entries
 
 
 def factors(reading: Reading) -> dict[str, Formula]:
@@ -98,7 +98,7 @@ def _distribution(rv: Variable, named: set[Variable]) -> str:
     ]
     name = getattr(op, "_print_name", ("Unknown",))[0]
     name = type(op).__name__.removesuffix("RV") if name == "Unknown" else name
-    return name + f"[{', '.join(inner)}]" * bool(inner)
+    return f"{name}[{', '.join(inner)}]" if inner else name
 
 
 def _arguments(reading: Reading, rv: Variable) -> str:
@@ -147,12 +147,8 @@ def _digest(graphs: Sequence[Variable], constants: bool, inputs: Sequence[Variab
     for node in toposort(graphs):
         op, parts = scalar_op(node), [of(v) for v in node.inputs]
         cast = isinstance(op, ps.Cast) and is_float(node.outputs[0])
-        if (
-            cast
-            or is_copy(node)
-            or isinstance(node.op, SpecifyShape)
-            or not any([*parts, constants])
-        ):
+        keeps_value = cast or is_copy(node) or isinstance(node.op, SpecifyShape)
+        if keeps_value or not any([*parts, constants]):
             known |= dict.fromkeys(node.outputs, parts[0] if parts else b"")
             continue
         name = str(node.op).encode()

@@ -1,4 +1,7 @@
-"""A posterior as a Gaussian times sites, each a function of one linear combination of `u`."""
+"""The sites of expectation propagation.
+
+A posterior is written as a Gaussian times sites, each a function of one linear combination of `u`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,10 +41,8 @@ class Sites:
     """log p(u) = −½ uᵀ precision u + shift · u + Σ fᵢ((design @ u)ᵢ) + constant."""
 
     def __init__(self, reading: Reading, density: Density) -> None:
-        wrt, self._origin = (
-            density.posterior.wrt,
-            first(density.values(np.zeros((1, density.size)))),
-        )
+        wrt = density.posterior.wrt
+        self._origin = first(density.values(np.zeros((1, density.size))))
         quadratic, self._parts = [], []
         for name, term in density.terms:
             for part in summands(term):
@@ -71,7 +72,7 @@ class Sites:
 
 
 def _as_site(name: str, term: Variable, wrt: Sequence[Variable], origin: Values) -> _SiteTerm:
-    """Cut a term at the earliest affine value of which each of its elements needs just one."""
+    """Split a term at the earliest affine value of which each of its elements needs just one."""
     varying = downstream([term], wrt)
     for v in [*wrt, *(out for node in toposort([term]) for out in node.outputs)]:
         if v not in varying or not is_float(v) or degree([v], wrt) > 1:

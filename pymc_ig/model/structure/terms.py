@@ -34,14 +34,14 @@ Point = Mapping[str, np.ndarray]
 class Term:
     """A tensor of local terms from the random variable or Potential `factor`.
 
-    All but a `density` are 0 or −inf. A `check` holds parameters in range, a `tie` is an equation
-    that the distribution's own support obeys (a zero sum), and a `constraint` is a restriction
+    All but a `density` are 0 or −inf. A `check` holds parameters in range, a `support` term is an
+    equation that the distribution itself obeys (a zero sum), and a `constraint` is a restriction
     that the user added with a transform (an order).
     """
 
     factor: str
     graph: Variable
-    kind: Literal["density", "check", "tie", "constraint"] = "density"
+    kind: Literal["density", "check", "support", "constraint"] = "density"
 
 
 class LocalTerms:
@@ -194,8 +194,10 @@ def local_terms(reading: Reading) -> LocalTerms:
         name: _drafts(reading, name, variables.get(name), example) for name in reading.factors
     }
     graphs = [t.graph for terms in drafts.values() for t in terms]
-    found = iter(dependence(graphs, list(example), example))
-    pairs = [pair for terms in drafts.values() for pair in _fold([(t, next(found)) for t in terms])]
+    patterns = iter(dependence(graphs, list(example), example))
+    pairs = []
+    for terms in drafts.values():
+        pairs += _fold([(term, next(patterns)) for term in terms])
     layouts = [v.layout for v in variables.values()]
     return LocalTerms(layouts, example, [t for t, _ in pairs], [p for _, p in pairs])
 
@@ -229,7 +231,8 @@ def _drafts(
     resized = ragged([logp, *checks])
     logp = logp.sum() if logp in resized else logp
     elementwise = v is not None and _is_elementwise(logp, v)
-    terms = [Term(name, part) for part in ([logp] if elementwise else split(logp, example))]
+    parts = [logp] if elementwise else split(logp, example)
+    terms = [Term(name, part) for part in parts]
     terms += [Term(name, c.all() if c in resized else c, "check") for c in checks]
     if v is None or v.data is not None or not v.continuous:
         return terms
@@ -237,10 +240,11 @@ def _drafts(
     if restricted:
         inside = pt.isfinite(reading.transformed(v, "forward", v.x))
         terms.append(Term(name, inside, "constraint"))
-    if found := constraint(v):
-        kept, free, x = found
+    equation = constraint(v)
+    if equation:
+        kept, free, x = equation
         holds = abs(rebuild([x], {free: v.x.ravel()[kept]})[0] - v.x) <= 1e-6 * (1 + abs(v.x))
-        terms.append(Term(name, holds, "constraint" if restricted else "tie"))
+        terms.append(Term(name, holds, "constraint" if restricted else "support"))
     return terms
 
 
@@ -251,11 +255,15 @@ def _is_elementwise(logp: Variable, v: Var) -> bool:
 
 
 def _fold(drafts: list[tuple[Term, Pattern]]) -> list[tuple[Term, Pattern]]:
-    """Move each check into a density that touches its elements already, and drop such ties."""
+    """Move each check into a density that touches its elements already.
+
+    A support term that a density covers in this way is dropped.
+    """
     densities = [(t, p) for t, p in drafts if t.kind == "density"]
     rest = []
     for term, pattern in drafts[len(densities) :]:
-        for i, (host, scope) in enumerate(densities if term.kind != "constraint" else ()):
+        hosts = [] if term.kind == "constraint" else densities
+        for i, (host, scope) in enumerate(hosts):
             holds = _within(term.graph, pattern, scope)
             if holds is not None:
                 if term.kind == "check":
@@ -269,7 +277,9 @@ def _fold(drafts: list[tuple[Term, Pattern]]) -> list[tuple[Term, Pattern]]:
 def _within(holds: Variable, pattern: Pattern, scope: Pattern) -> Variable | None:
     """Return the condition in a shape in which it touches nothing outside `scope`, or None."""
     shape, target = pattern.index.shape, scope.index.shape
-    for ndim in (min(len(shape), len(target)), 0) if scope.index.size else ():
+    if not scope.index.size:
+        return None
+    for ndim in (min(len(shape), len(target)), 0):
         kept, axes = shape[:ndim], list(range(ndim, len(shape)))
         if any(n not in (1, m) for n, m in zip(kept[::-1], target[::-1], strict=False)):
             continue
