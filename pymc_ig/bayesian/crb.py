@@ -1,4 +1,4 @@
-"""The Bayesian bound: the larger of the weighted and the textbook one."""
+"""`bayesian_crb`: the larger of the weighted bound and van Trees's textbook bound."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ig.bayesian.information import joint_distribution, marginal_of, marginalised
+from pymc_ig.bayesian.information import joint_distribution, marginal_joint, marginal_of
 from pymc_ig.bayesian.joint import JointSource, Quantities, check_draws, named
 from pymc_ig.bayesian.weighted_bound import TOLERANCE, BoundEstimate, BoundEstimator
 from pymc_ig.core import layout
@@ -69,26 +69,27 @@ def bayesian_crb(
     def joint() -> BoundEstimator:
         return estimator(joint_distribution(model, None, potentials, backend))
 
-    if (m := marginal_of(model, marginalize, potentials, backend)) is None:
-        return _alone(joint())
+    m = marginal_of(model, marginalize, potentials, backend)
+    if m is None:
+        return _run_alone(joint())
     names = selected(names, [v.name for v in m.reading.parameters], known_names(m.reading))
     for name in names:
         m.reading.quantity(name)  # refuses what is made of the latents
     try:
-        source = marginalised(m.reading, m, False)
-        return _better(estimator(source), joint, source.notes)
+        source = marginal_joint(m.reading, m, for_matrix=False)
+        return _larger_of(estimator(source), joint, source.notes)
     except Extreme as error:
         with suppress(NotDefinedError):
             note = f"The joint model's bound is given, which holds too but may be looser. {error}"
-            return _alone(joint(), note)
+            return _run_alone(joint(), note)
         raise
 
 
-def _alone(estimator: BoundEstimator, *notes: str) -> Bound:
+def _run_alone(estimator: BoundEstimator, *notes: str) -> Bound:
     return _bound(estimator.quantities, estimator.run(), notes)
 
 
-def _better(
+def _larger_of(
     marginal: BoundEstimator, make_joint: Callable[[], BoundEstimator], notes: list[str]
 ) -> Bound:
     """Give each element the marginal or the joint bound, whichever is the larger.
@@ -98,48 +99,53 @@ def _better(
     try:
         joint = make_joint()
     except (NotDefinedError, MemoryError):  # discrete latents leave no joint bound
-        return _alone(marginal, *notes)
+        return _run_alone(marginal, *notes)
     taken = joint.forecast > marginal.forecast
-    found = marginal.run(~taken)
-    taken |= joint.forecast > found.variance + found.mcse
+    estimate = marginal.run(~taken)
+    taken |= joint.forecast > estimate.variance + estimate.mcse
     if not taken.any():
-        return _bound(marginal.quantities, found, notes)
+        return _bound(marginal.quantities, estimate, notes)
     with suppress(NotDefinedError):
-        other = joint.run(taken, found.variance)
+        other = joint.run(taken, estimate.variance)
         # A tie goes to the smaller error, so that the choice adds little bias.
-        margin = np.where(taken & (other.mcse < found.mcse), -1, 1) * np.hypot(
-            found.mcse, other.mcse
-        )
-        if (taken := other.variance - found.variance > margin).any():
-            for mine, theirs in zip(found[:4], other[:4], strict=True):
+        sign = np.where(taken & (other.mcse < estimate.mcse), -1, 1)
+        taken = other.variance - estimate.variance > sign * np.hypot(estimate.mcse, other.mcse)
+        if taken.any():
+            for mine, theirs in zip(estimate[:4], other[:4], strict=True):
                 mine[taken] = theirs[taken]
             who = named(marginal.quantities.layouts, taken)
             notes = [*notes, f"The joint model's bound is no smaller for {who}, and is given."]
-    return _bound(marginal.quantities, found, notes)
+    return _bound(marginal.quantities, estimate, notes)
 
 
-def _bound(quantities: Quantities, found: BoundEstimate, notes: Sequence[str]) -> Bound:
-    variance, mcse = (layout.to_dataset(quantities.layouts, x) for x in found[:2])
-    return Bound("Bayesian Cramér-Rao bound", variance, mcse, (*notes, *_notes(quantities, found)))
+def _bound(quantities: Quantities, estimate: BoundEstimate, notes: Sequence[str]) -> Bound:
+    variance, mcse = (layout.to_dataset(quantities.layouts, x) for x in estimate[:2])
+    return Bound(
+        "Bayesian Cramér-Rao bound", variance, mcse, (*notes, *_notes(quantities, estimate))
+    )
 
 
-def _notes(quantities: Quantities, found: BoundEstimate) -> Iterator[str]:
-    if not found.draws:
+def _notes(quantities: Quantities, estimate: BoundEstimate) -> Iterator[str]:
+    if not estimate.draws:
         return
-    who, variance = partial(named, quantities.layouts), found.variance
-    error = found.mcse / np.where(variance > 0, variance, 1)
-    yield f"A Monte Carlo estimate from {found.draws:,} draws of the prior; see .mcse."
-    if found.damped.any():
-        yield f"Heavy tails were damped for {who(found.damped)}: the bound holds, but may be loose."
-    if (plain := found.failed).any():
+    who, variance = partial(named, quantities.layouts), estimate.variance
+    error = estimate.mcse / np.where(variance > 0, variance, 1)
+    yield f"A Monte Carlo estimate from {estimate.draws:,} draws of the prior; see .mcse."
+    if estimate.damped.any():
+        names = who(estimate.damped)
+        yield f"Heavy tails were damped for {names}: the bound holds, but may be loose."
+    if estimate.failed.any():
+        names = who(estimate.failed)
         yield (
-            f"The weighted bound could not be estimated for {who(plain)}, because of extreme "
+            f"The weighted bound could not be estimated for {names}, because of extreme "
             "draws or a corner. The textbook bound is given, which may be far below the risk."
         )
-    if (zero := variance == 0).any():
+    zero = variance == 0
+    if zero.any():
         yield f"The bound is 0, and so says nothing, for {who(zero)}."
-    if (rough := error > TOLERANCE).any():
+    imprecise = error > TOLERANCE
+    if imprecise.any():
         yield (
-            f"The error is above {TOLERANCE:.0%} for {who(rough)}, and at most "
+            f"The error is above {TOLERANCE:.0%} for {who(imprecise)}, and at most "
             f"{error.max():.1%}. Raise draws= to reduce it."
         )

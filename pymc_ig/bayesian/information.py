@@ -1,10 +1,10 @@
-"""Bayesian and hybrid information: local information, averaged over the prior."""
+"""`bayesian_information` and `hybrid_information`: information averaged over the prior."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymc_ig.bayesian.joint import check_draws
-from pymc_ig.bayesian.marginal_joint import Marginalised
+from pymc_ig.bayesian.marginal_joint import MarginalJoint
 from pymc_ig.bayesian.matrix import AveragedInformation
 from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError, listing
@@ -62,11 +62,12 @@ def bayesian_information(
         Compile with this PyTensor backend, such as "numba". By default nothing is compiled.
     """
     check_draws(draws)
-    source: PriorPredictive | Marginalised
-    if (m := marginal_of(model, marginalize, potentials, backend, space)) is None:
+    source: PriorPredictive | MarginalJoint
+    m = marginal_of(model, marginalize, potentials, backend, space)
+    if m is None:
         source, notes = joint_distribution(model, None, potentials, backend, space), []
     else:
-        source = marginalised(m.reading, m, True)
+        source = marginal_joint(m.reading, m, for_matrix=True)
         notes = source.notes
     return AveragedInformation(
         source, chart(source.reading, space), False, draws, random_seed, notes
@@ -102,7 +103,8 @@ def hybrid_information(
     source = joint_distribution(model, at, potentials, backend, space)
     known = [v.name for v in source.fixed if not v.continuous]
     notes = [f"Discrete and taken as known: {listing(known)}."] if known else []
-    if fixed := [v.name for v in source.fixed if v.continuous]:
+    fixed = [v.name for v in source.fixed if v.continuous]
+    if fixed:
         notes.append(
             f"Fixed and unknown: {listing(fixed)}. Bounds hold for estimators whose mean error "
             "does not vary with the fixed values."
@@ -143,6 +145,6 @@ def marginal_of(
 
 
 @per_reading
-def marginalised(_: Reading, m: Marginal, for_matrix: bool) -> Marginalised:
-    """Return its distribution, which is kept."""
-    return Marginalised(m, for_matrix)
+def marginal_joint(_: Reading, m: Marginal, for_matrix: bool) -> MarginalJoint:
+    """Return the joint distribution of the remaining parameters and the data; it is cached."""
+    return MarginalJoint(m, for_matrix)

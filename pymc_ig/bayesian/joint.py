@@ -1,7 +1,10 @@
-"""What the estimators of the Bayesian bounds need from a model.
+"""The joint distribution of parameters and data, as the Bayesian bounds see it.
 
-They see batches of draws as opaque, and everything else as arrays with the draws on the last
-axis. `model.metric.Metric` is one such source; `marginalised.Marginalised` is the other.
+Throughout this package u is the unconstrained parameters, s the joint score ∇ log p(u, y),
+J = E[s sᵀ] the Bayesian information, M(u) a smooth local metric, and ψ(u) a quantity to bound.
+
+Batches of draws are opaque, and every array has the draws on its last axis. The two sources are
+`model.local.prior_predictive.PriorPredictive` and, with latents integrated out, `MarginalJoint`.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -15,7 +18,7 @@ from pymc_ig.core.progress import stage
 from pymc_ig.engine.batches import count
 
 Draws = Mapping[Any, np.ndarray]
-_HELD = 2**22  # elements drawn at once, since a simulation may loop over time in Python
+_DRAWN_AT_ONCE = 2**22  # elements; many, since a simulation may loop over time in Python
 
 
 class Quantities(Protocol):
@@ -26,7 +29,7 @@ class Quantities(Protocol):
     rows: np.ndarray
     cols: np.ndarray
     smooth: np.ndarray  # which elements have a continuous gradient
-    gradient_inputs: set[Any]  # the blocks on which a gradient depends
+    gradient_inputs: set[Any]  # the blocks on which the gradient depends
     width: int
 
     def __call__(self, values: Draws) -> np.ndarray: ...
@@ -39,7 +42,7 @@ class JointSource(Protocol):
     layouts: list[Layout]
     size: int
     blocks: dict[Any, slice]  # the coordinates of each variable
-    keys: np.ndarray  # the pattern of J and M, as `linalg.batched.keys` numbers it
+    keys: np.ndarray  # the pattern of J and M, as `batched_ldl.keys` numbers it
     centre: np.ndarray  # of each coordinate's prior
     spread: np.ndarray
     varying: set[Any]  # what J's integrand depends on; empty if it is J itself
@@ -87,10 +90,10 @@ def stream(
     source: JointSource, n: int, rng: np.random.Generator, width: int = 0
 ) -> Iterator[Draws]:
     """Yield `n` new draws, a few at a time."""
-    held = max(_HELD // source.width, 16)
+    at_once = max(_DRAWN_AT_ONCE // source.width, 16)
     with stage("Prior draws", n) as advance:
-        for start in range(0, n, held):
-            for values in source.in_passes(source.draw(min(held, n - start), rng), width):
+        for start in range(0, n, at_once):
+            for values in source.in_passes(source.draw(min(at_once, n - start), rng), width):
                 yield values
                 advance(count(values))
 

@@ -1,4 +1,4 @@
-"""The joint distribution of parameters and data with latents integrated out, as a `Source`.
+"""The joint distribution of parameters and data with latents integrated out, as a `JointSource`.
 
 The score is the prior's plus the marginal likelihood's, which has mean zero given the parameters.
 So J's integrand is the prior's local information plus the units' squared marginal scores. M adds to
@@ -15,31 +15,34 @@ import numpy as np
 from pymc_ig.bayesian.joint import Draws, Quantities, stream
 from pymc_ig.bayesian.marginal_scores import MarginalScores
 from pymc_ig.bayesian.metric_network import MetricNetwork, log_linear
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import count, select
 from pymc_ig.latent import Marginal
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.local.generative import Generative
-from pymc_ig.numerics.integration import pareto
+from pymc_ig.numerics.integration import stein
 from pymc_ig.numerics.linalg.batched_ldl import keys
 from pymc_ig.numerics.passes import passes
 
-_TRAINING = 2e7  # array elements over the draws to which M is fitted
-_DEPTH = 6.0  # of the rays: further out, a marginal score is lost in rounding
-_COPIES = 16  # of the data at each end of a ray
+_DEPTH = 6.0  # of the tail probes: further out, a marginal score is lost in rounding
+_COPIES = 16  # of the data at each end of a tail probe
 
 
 class _MarginalLocal(NamedTuple):
+    """J's integrand and M at some draws, and the prior's own part of them."""
+
     information: np.ndarray
     metric: np.ndarray
     prior: Any
 
 
-class Marginalised:
-    """The parameters that `m` leaves, and the data. M is fitted on draws from a fixed seed.
+class MarginalJoint:
+    """The joint distribution of the data and of the parameters that the marginal `m` leaves.
 
-    `for_matrix` says that J itself is wanted, where a bound would do with one that is too large.
+    M is fitted on draws from a fixed seed. `for_matrix` says that J itself is wanted, whereas a
+    bound would still hold with a J that is too large.
     """
 
     def __init__(self, m: Marginal, for_matrix: bool) -> None:
@@ -60,7 +63,7 @@ class Marginalised:
         self.width = max(prior.width, scores.width, self.size**2)
         self.overhead, self.notes = prior.overhead + scores.overhead, scores.notes
         self._last: tuple[Draws, np.ndarray] = {}, np.zeros(0)
-        self._training = self._train(m.integrand.names, 0 if for_matrix else _TRAINING)
+        self._training = self._train(m.integrand.names, 0 if for_matrix else budget.METRIC_TRAINING)
 
     def draw(self, n: int, rng: np.random.Generator) -> Draws:
         return self._prior.with_data(self._prior.draw(n, rng), n, rng)
@@ -72,15 +75,17 @@ class Marginalised:
         return self._prior.targets(names)
 
     def _squares(self, values: Draws) -> np.ndarray:
+        """Return the squared marginal scores (draw, row, row). The last batch is cached."""
         if self._last[0] is not values:
-            self._last = (
-                values,
-                np.concatenate([self._scores(x)[1] for x in self.in_passes(values)]),
-            )
+            parts = [self._scores(x)[1] for x in self.in_passes(values)]
+            self._last = values, np.concatenate(parts)
         return self._last[1]
 
     def _train(self, factors: Sequence[str], work: float) -> tuple[np.ndarray, ...]:
-        """Return features, what the prior's metric lacks, and that metric. Scores must centre."""
+        """Return the training set of M: features, what the prior's metric lacks, and that metric.
+
+        A model whose marginal scores do not have mean zero is refused.
+        """
         n = int(np.clip(work / (self.width + self.overhead), 500, 6000))
         rng, parts = np.random.default_rng(0), []
         for values in stream(self, n, rng):
@@ -90,11 +95,13 @@ class Marginalised:
             rest = squares + (self._dense(prior.information, len(scores)) - base)
             parts.append((self._prior.features(values), scores, rest, base))
         x, scores, rest, base = map(np.concatenate, zip(*parts, strict=True))
-        if (bad := ~np.isfinite(rest.diagonal(0, 1, 2)).all(axis=0)).any():
+        bad = ~np.isfinite(rest.diagonal(0, 1, 2)).all(axis=0)
+        if bad.any():
             raise self.overflow(bad)
         white = scores / log_linear(x, rest, base)
         terms = np.stack([white.T, (white * np.tanh(x[:, : self.size])).T])
-        if (failed := pareto.off_zero(terms.sum(axis=2), np.vecdot(terms, terms) + 1e-6 * n)).any():
+        failed = stein.off_zero(terms.sum(axis=2), np.vecdot(terms, terms) + 1e-6 * n)
+        if failed.any():
             raise bayesian.mismatch(factors, self._prior.names(failed))
         return x, rest, base
 
@@ -141,9 +148,8 @@ class Marginalised:
         if inputs <= self.metric_inputs:
             yield from self._prior.tail_probes(inputs, depth)
             return
-        for name, values, log_mass in self._prior.tail_probes(
-            self.metric_inputs, min(depth, _DEPTH)
-        ):
+        probes = self._prior.tail_probes(self.metric_inputs, min(depth, _DEPTH))
+        for name, values, log_mass in probes:
             with suppress(NotDefinedError):  # nothing can be simulated or integrated that far out
                 values = self._prior.ends_with_data(values, _COPIES)
                 self._squares(values)

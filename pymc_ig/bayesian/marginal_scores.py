@@ -1,8 +1,8 @@
 """The marginal likelihood's score at draws of the prior, by the cheapest method that is accurate.
 
-Gaussian latents and sum-product are exact. Others go to `latent.anchored`, whose chains can only
-overstate the squared score. They are lengthened until that excess is slight, and where they cannot
-be, quadrature takes over if it applies.
+Gaussian latents and sum-product are exact. Other latents get Markov chains that start at the
+simulated values (`anchored_chains.py`), which can only overstate the squared score. The chains are
+lengthened until that excess is slight. Where they cannot be, quadrature takes over if it applies.
 """
 
 from dataclasses import replace
@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_ig.bayesian.joint import Draws
-from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.errors import MethodFailed, listing
 from pymc_ig.engine.batches import count, select, thinned
 from pymc_ig.latent import Conditional, Marginal
-from pymc_ig.latent.methods.anchored_chains import Anchor, Anchored
+from pymc_ig.latent.methods.anchored_chains import Anchored, AnchoredSampler
 from pymc_ig.model.checks.bayesian import Extreme
 from pymc_ig.model.checks.marginal import (
     require_derivative,
@@ -25,21 +25,23 @@ from pymc_ig.model.local.generative import Generative
 from pymc_ig.numerics.passes import passes
 
 _CHECKED = 4  # draws at which the density's regularity is tested
-_UNSETTLED = 0.01  # in a unit's log likelihood
-_LENGTHS, _LONG = (1, 2, 4, 8, 16, 32), 16  # from which on quadrature goes first
-_EXCESS, _NOISE = 0.01, 0.5  # of the chains' product and of one chain, relative to the information
+_UNSETTLED = 0.01  # the error in a unit's log likelihood beyond which a rule is not used
+_LENGTHS = (1, 2, 4, 8, 16, 32)  # of the chains, tried in turn
+_LONG = 16  # the length from which on quadrature is tried first
+_EXCESS = 0.01  # by which the chains may overstate the information, relative to it
+_NOISE = 0.5  # the variance allowed in one chain's score, relative to the information
 
 
 class MarginalScores:
     """Scores at draws that hold the data and the latents behind them.
 
-    `width` and `overhead` are as in `Source`.
+    `width` and `overhead` are as in `JointSource`.
     """
 
     def __init__(self, m: Marginal, prior: Generative, for_matrix: bool) -> None:
         self._m, self._prior, f = m, prior, m.integrand
         self._names = listing(repr(v.name) for v in m.reading.latents)
-        self._anchor: Anchor | None = None
+        self._anchor: AnchoredSampler | None = None
         self._rule: Conditional | None = None
         self.width, self.overhead, self.notes = m.width, 0, m.notes[:1]
         rng, exact = np.random.default_rng(0), m.method.is_exact
@@ -56,22 +58,27 @@ class MarginalScores:
             self._choose(values, started, for_matrix)
 
     def _choose(self, values: Draws, started: np.ndarray, for_matrix: bool) -> None:
-        """Without a start at some draws, the chains have to mix from afar."""
+        """Choose the chains' length, or quadrature. Draws not `started` force the longest."""
         m, points = self._m, self._prior.on_user_scale(values)
         usable = (
             thinned(select(points, started), 32) if m.integrand.real and started.any() else None
         )
-        found = usable and roughness(m.integrand, usable)
-        anchor = Anchor(m.integrand, smooth=not (found and (found.kinked or found.broken)))
-        for length in _LENGTHS[for_matrix:] if started.all() else _LENGTHS[-1:]:
+        faults = usable and roughness(m.integrand, usable)
+        anchor = AnchoredSampler(
+            m.integrand, smooth=not (faults and (faults.kinked or faults.broken))
+        )
+        shortest = 1 if for_matrix else 0
+        lengths = _LENGTHS[shortest:] if started.all() else _LENGTHS[-1:]
+        for length in lengths:
             if length >= _LONG and self._take_quadrature(points):
                 return
             anchor = replace(anchor, length=length)
             excess, error, noise = self._test(replace(anchor, chains=4), values)
-            if mixed := ((excess < _EXCESS + error.clip(max=_EXCESS)) & (noise < _NOISE)).all():
+            mixed = ((excess < _EXCESS + error.clip(max=_EXCESS)) & (noise < _NOISE)).all()
+            if mixed:
                 break
         if not mixed and for_matrix:
-            raise NotDefinedError(
+            raise MethodFailed(
                 f"No exact method fits {self._names}, and Markov chains do not mix on them, so the "
                 "marginal information would be overstated. Marginalise fewer, write the latents "
                 "non-centred, or use ig.bayesian_crb, which holds however they mix."
@@ -86,22 +93,23 @@ class MarginalScores:
         ]
 
     def _take_quadrature(self, points: Draws) -> bool:
+        """Switch to a coarse quadrature rule if one applies and settles, and say whether so."""
         if not self._m.method.is_refined or self._rule is not None:
             return False
-        rough = self._m.coarse()
-        self._rule = rough.given(thinned(points, 16))
+        coarse = self._m.coarse()
+        self._rule = coarse.given(thinned(points, 16))
         if self._rule.error <= _UNSETTLED:
-            self._m, self.width = rough, rough.width_like(self._rule)
-        return self._m is rough
+            self._m, self.width = coarse, coarse.width_like(self._rule)
+        return self._m is coarse
 
-    def _chains(self, anchor: Anchor, values: Draws, tangents: np.ndarray) -> Anchored:
-        """Each batch gets new random numbers, yet the same for a seed."""
+    def _chains(self, anchor: AnchoredSampler, values: Draws, tangents: np.ndarray) -> Anchored:
+        """Run the chains. The draws seed them, so each batch gets new random numbers."""
         seed = int(self._prior.flatten(values)[0, 0].view(np.uint64))
         scales = abs(tangents) @ np.minimum(self._prior.spread, 1)
         return replace(anchor, seed=seed).run(self._prior.on_user_scale(values), scales)
 
     @np.errstate(all="ignore")
-    def _test(self, anchor: Anchor, values: Draws) -> tuple[np.ndarray, ...]:
+    def _test(self, anchor: AnchoredSampler, values: Draws) -> tuple[np.ndarray, ...]:
         """Return excess, its error, and noise. Chains a and b are anchored, c and d fresh."""
         prior, parts = self._prior, []
         for part in passes(count(values), anchor.width // 4):
@@ -121,16 +129,18 @@ class MarginalScores:
     def __call__(self, values: Draws) -> tuple[np.ndarray, np.ndarray]:
         """Return the likelihood's score in u, and an estimate of its covariance."""
         tangents = self._prior.tangents(values)
-        found: Conditional
+        conditional: Conditional
         if self._anchor:
-            found = self._chains(self._anchor, values, tangents)
-        elif (found := self._m.given(self._prior.on_user_scale(values))).error > _UNSETTLED:
-            raise Extreme(
-                f"At some prior draws the integral over {self._names} does not settle, and an "
-                "inexact score gives no bound. Narrow the priors, or marginalise fewer."
-            )
-        elif found.integrand.units.n == 1:  # one reverse pass is enough
-            score = found.score[:, None] @ tangents
-            return score[:, 0], score.mT @ score
-        score = found.unit_scores.sum(axis=1, keepdims=True) @ tangents
-        return score[:, 0], tangents.mT @ found.squared_scores @ tangents
+            conditional = self._chains(self._anchor, values, tangents)
+        else:
+            conditional = self._m.given(self._prior.on_user_scale(values))
+            if conditional.error > _UNSETTLED:
+                raise Extreme(
+                    f"At some prior draws the integral over {self._names} does not settle, and an "
+                    "inexact score gives no bound. Narrow the priors, or marginalise fewer."
+                )
+            if conditional.integrand.units.n == 1:  # one reverse pass is enough
+                score = conditional.score[:, None] @ tangents
+                return score[:, 0], score.mT @ score
+        score = conditional.unit_scores.sum(axis=1, keepdims=True) @ tangents
+        return score[:, 0], tangents.mT @ conditional.squared_scores @ tangents

@@ -27,9 +27,11 @@ from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out
 from pymc_ig.numerics.integration.mean import BatchMean, DrawSchedule
 from pymc_ig.numerics.linalg.gram import Gram, congruent, product
 
-_TOLERANCE = 0.01
-_UNRELIABLE, _HOPELESS = 0.7, 1.5  # Pareto k̂
+_TOLERANCE = 0.01  # the relative error of the diagonal that the default draws aim at
+_UNRELIABLE = 0.7  # the Pareto k̂ above which a mean and its error are too small (Vehtari et al.)
+_HOPELESS = 1.5  # the k̂ above which the mean is taken as infinite: well clear of 1
 _SURE = 4000  # draws, before a tail is called heavy
+_MOST_KEPT = 2e7  # values stored for k̂
 
 
 class AveragedInformation(Information):
@@ -47,14 +49,16 @@ class AveragedInformation(Information):
     ) -> None:
         rng = np.random.default_rng(random_seed)
         self._source, self._draws, self._seed = source, draws, rng.integers(2**63)
-        self._slopes: dict[Quantities, tuple[BatchMean, np.ndarray, list[str]]] = {}
-        self._mean, self._infinite, found = _information(source, draws, rng)
+        self._jacobians: dict[Quantities, tuple[BatchMean, np.ndarray, list[str]]] = {}
+        self._mean, self._infinite, own_notes = _information(source, draws, rng)
         self._known = self._infinite[van_trees.diagonal(source)]
         self._textbook = VanTrees(source, self._mean, self._known, hybrid)
         carries, vanished = self._changes_of_scale(chart)
-        found += self._slope(source.targets(None))[2] if chart.space == "user" else []
-        matrix = _changed(van_trees.symmetric(source, self._mean.value), carries[0])
-        infinite = _changed(van_trees.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
+        own_notes += self._mean_jacobian(source.targets(None))[2] if chart.space == "user" else []
+        matrix = _transformed(van_trees.symmetric(source, self._mean.value), carries[0])
+        infinite = (
+            _transformed(van_trees.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
+        )
         self._alone, self._carries = infinite.diagonal(), carries
         signs = sparse.csr_array(infinite - 2.0 * infinite.multiply(matrix < 0))
 
@@ -64,13 +68,13 @@ class AveragedInformation(Information):
         batches = []
         if self._mean.draws or len(carries) > 1:
             for i, entries in enumerate(leave_one_out(list(self._mean.batches))):
-                without = _changed(
+                without = _transformed(
                     van_trees.symmetric(source, entries), carries[(i + 1) % len(carries)]
                 )
                 batches.append(finite(BATCHES * matrix - (BATCHES - 1) * without))
         title = "hybrid information" if hybrid else "Bayesian information"
         squares = standing_alone(matrix, self._alone)
-        super().__init__(title, chart, fixed or {}, squares, batches, [*notes, *found])
+        super().__init__(title, chart, fixed or {}, squares, batches, [*notes, *own_notes])
         self._finite, self._marks = Gram([], finite(matrix)), (signs, vanished)
         self.matrix = with_infinities(matrix, *self._marks)[1]
 
@@ -87,7 +91,7 @@ class AveragedInformation(Information):
         """Return E[∇ψ] in the matrix's coordinates."""
         free = name in [v.name for v in self._chart.reading.parameters]
         quantities = self._source.targets(None if free else [name])
-        mean, steep, notes = self._slope(quantities)
+        mean, diverges, notes = self._mean_jacobian(quantities)
         block, carries = layout.blocks(quantities.layouts)[name], self._carries
 
         def carried(entries: np.ndarray, carry: sparse.csr_array) -> sparse.csr_array:
@@ -99,17 +103,17 @@ class AveragedInformation(Information):
             next(own for own in quantities.layouts if own.name == name),
             carried(mean.value, carries[0]),
             [carried(x, carries[(i + 1) % len(carries)]) for i, x in enumerate(others)],
-            carried(1.0 * steep, abs(carries[0])),
+            carried(1.0 * diverges, abs(carries[0])),
             notes,
         )
 
     def _changes_of_scale(self, chart: Chart) -> tuple[list[sparse.csr_array], np.ndarray]:
-        """Return A⁻¹, then the same without each batch; and which rows of A are infinite."""
+        """Return A⁻¹ for A = E[∂θ/∂u], then the same without each batch; and A's infinite rows."""
         source = self._source
         if chart.space != "user":
             return [sparse.eye_array(source.size, format="csr")], np.zeros(source.size, bool)
         quantities = source.targets(None)
-        mean, steep, _ = self._slope(quantities)
+        mean, diverges, _ = self._mean_jacobian(quantities)
         starts = layout.blocks(quantities.layouts).values()
         kept = np.concatenate(
             [
@@ -120,25 +124,26 @@ class AveragedInformation(Information):
         means = [mean.value, *(leave_one_out(list(mean.batches)) if mean.draws else ())]
         places, shape = (quantities.rows, quantities.cols), (quantities.size, source.size)
         inverses = _invert([sparse.csr_array((x, places), shape)[kept] for x in means])
-        return inverses, np.isin(kept, quantities.rows[steep])
+        return inverses, np.isin(kept, quantities.rows[diverges])
 
-    def _slope(self, quantities: Quantities) -> tuple[BatchMean, np.ndarray, list[str]]:
+    def _mean_jacobian(self, quantities: Quantities) -> tuple[BatchMean, np.ndarray, list[str]]:
         """Return the mean of the Jacobian's entries, which of them are infinite, and notes."""
-        if quantities not in self._slopes:
+        if quantities not in self._jacobians:
             source, f, inputs = self._source, quantities.gradient, quantities.gradient_inputs
-            steep = diverging(source, f, inputs, len(quantities.rows), 100) != ""
+            diverges = diverging(source, f, inputs, len(quantities.rows), 100) != ""
             # An entry's error matters in so far as it moves the element.
-            watched = ~steep & (np.bincount(quantities.rows)[quantities.rows] == 1)
+            watched = ~diverges & (np.bincount(quantities.rows)[quantities.rows] == 1)
             rng = np.random.default_rng(self._seed)
             mean, shape, _ = _average(
                 source, f, bool(inputs), watched, self._draws, rng, quantities.width
             )
             names = np.array(layout.labels(quantities.layouts) if mean.draws else [], object)
             notes = []
-            if (heavy := quantities.rows[watched][shape > _UNRELIABLE]).size:
+            heavy = quantities.rows[watched][shape > _UNRELIABLE]
+            if heavy.size:
                 notes.append(f"{listing(names[heavy])}: heavy tails make .mcse too small.")
-            self._slopes[quantities] = mean, steep, notes
-        return self._slopes[quantities]
+            self._jacobians[quantities] = mean, diverges, notes
+        return self._jacobians[quantities]
 
     def variances(self, gradients: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds of quantities with these constant gradients, and their errors."""
@@ -159,10 +164,11 @@ class AveragedInformation(Information):
             Whether to show progress once the call has run for two seconds.
         """
         quantities = self._source.targets(listed(var_names, "var_names") or None)
-        mean, steep, notes = self._slope(quantities)
+        mean, diverges, notes = self._mean_jacobian(quantities)
         variance, mcse = (f(quantities, mean) for f in (self._textbook.value, self._textbook.error))
         notes = [*self.notes, *notes, *self._why_infinite(variance)]
-        if (unbounded := np.unique(quantities.rows[steep & ~self._known[quantities.cols]])).size:
+        unbounded = np.unique(quantities.rows[diverges & ~self._known[quantities.cols]])
+        if unbounded.size:
             variance[unbounded] = np.inf
             names = listing(np.array(layout.labels(quantities.layouts))[unbounded])
             notes.append(
@@ -194,23 +200,21 @@ def _information(
         van_trees.require_finite(source, entries)
         return entries
 
-    mean, found, largest = _average(source, information, bool(source.varying), watched, draws, rng)
+    mean, watched_shape, largest = _average(
+        source, information, bool(source.varying), watched, draws, rng
+    )
     shape, most = np.zeros(size), np.full(size, np.inf)
-    shape[watched], most[watched] = found, largest
+    shape[watched], most[watched] = watched_shape, largest
     van_trees.require_seen(source, most[own])
     hopeless = (shape[own] > _HOPELESS) & (shape[own] > 1 + 4 * pareto.shape_error(mean.draws))
     i, j = np.divmod(source.keys, source.size)
     infinite = (causes != "") | (hopeless[i] & hopeless[j])
     # An entry is at most the geometric mean of its two diagonal entries.
     infinite &= infinite[own][i] | infinite[own][j]
-    error = mean.mcse[own] / np.where(
-        infinite[own] | (mean.value[own] == 0), np.inf, mean.value[own]
-    )
-    return (
-        mean,
-        infinite,
-        list(_notes(source, mean.draws, causes[own], shape[own], hopeless, error)),
-    )
+    ignored = infinite[own] | (mean.value[own] == 0)
+    error = mean.mcse[own] / np.where(ignored, np.inf, mean.value[own])
+    notes = _notes(source, mean.draws, causes[own], shape[own], hopeless, error)
+    return mean, infinite, list(notes)
 
 
 def _notes(
@@ -235,14 +239,16 @@ def _notes(
             f"The information about {who(hopeless)} is taken as infinite: its draws have no mean "
             f"(Pareto k̂ up to {shape.max():.1f}), {advice}"
         )
-    if (heavy := (shape > _UNRELIABLE) & ~hopeless).any():
+    heavy = (shape > _UNRELIABLE) & ~hopeless
+    if heavy.any():
         yield (
             f"A few draws dominate the information about {who(heavy)} (Pareto k̂ up to "
             f"{shape[heavy].max():.1f}): it and its .mcse are probably too small. Use "
             "ig.bayesian_crb."
         )
-    if (rough := (error > 2 * _TOLERANCE) & (shape <= _UNRELIABLE)).any():
-        yield f"The error is up to {error[rough].max():.0%} for {who(rough)}. Raise draws=."
+    imprecise = (error > 2 * _TOLERANCE) & (shape <= _UNRELIABLE)
+    if imprecise.any():
+        yield f"The error is up to {error[imprecise].max():.0%} for {who(imprecise)}. Raise draws=."
 
 
 def _average(
@@ -268,7 +274,7 @@ def _average(
     for more in schedule:
         for values in stream(source, more, rng, width):
             x = f(values)
-            if mean.draws * n < 2e7:
+            if mean.draws * n < _MOST_KEPT:
                 kept.append(abs(x[watched]))
             largest = np.maximum(largest, abs(x[watched]).max(axis=1))
             mean.add(x.T)
@@ -282,7 +288,7 @@ def _average(
     return mean, shape, largest
 
 
-def _changed(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:
+def _transformed(matrix: sparse.csr_array, change: sparse.sparray) -> sparse.csr_array:
     changed = congruent(matrix, change)
     return sparse.csr_array(changed + changed.T) / 2
 

@@ -1,5 +1,6 @@
-"""A smooth, positive semidefinite function of a vector, fitted to noisy matrices.
+"""A small neural network that regresses noisy information matrices on the parameters.
 
+It gives the smooth metric M where latents are integrated out, and no formula does.
 F(x) = R Rᵀ with R = diag(exp a) (I + B) and B strictly lower. A network with one softplus layer
 gives a and B, so far from the data log F is linear, as information is in the log of a scale.
 """
@@ -7,8 +8,12 @@ gives a and B, so far from the data log F is linear, as information is in the lo
 import numpy as np
 from scipy import special
 
-_HIDDEN, _STEPS, _BATCH = 24, 700, 128
-_RATE, _DECAY = 0.03, 0.02  # Adam's first step, and the pull of the weights to zero
+# Any M gives a valid bound, so these settings affect only its tightness and the time.
+_HIDDEN = 24  # softplus units
+_STEPS = 700  # of Adam
+_BATCH = 128  # draws in one step
+_RATE = 0.03  # Adam's first step size, which falls linearly to zero
+_DECAY = 0.02  # the weight decay
 _CLIP = 30.0  # the most that one draw's gradient counts, per row
 
 
@@ -34,7 +39,7 @@ class MetricNetwork:
         means, squares = ([np.zeros_like(w) for w in weights] for _ in range(2))
         for step in range(1, _STEPS + 1):
             rows, rate = rng.integers(n, size=_BATCH), _RATE * (1 - step / _STEPS)
-            slopes = self._slopes(x[rows], noisy[rows], base[rows])
+            slopes = self._gradients(x[rows], noisy[rows], base[rows])
             for w, slope, mean, square in zip(weights, slopes, means, squares, strict=True):
                 mean += 0.1 * (slope - mean)
                 square += max(0.01, 1 / step) * (slope**2 - square)
@@ -51,7 +56,7 @@ class MetricNetwork:
         root[:, *self._below] = out[:, self._size :] / np.sqrt(self._size)
         return inner, features, scale, scale[..., None] * root
 
-    def _slopes(self, x: np.ndarray, noisy: np.ndarray, base: np.ndarray) -> list[np.ndarray]:
+    def _gradients(self, x: np.ndarray, noisy: np.ndarray, base: np.ndarray) -> list[np.ndarray]:
         """Return the gradient of tr(M⁻¹ S) + log det M, with S = `base` + `noisy`."""
         inner, features, scale, root = self._forward(x)
         fitted = root @ root.mT
@@ -82,5 +87,5 @@ def _log_roots(noisy: np.ndarray, base: np.ndarray) -> np.ndarray:
 
 
 def _inputs(x: np.ndarray) -> np.ndarray:
-    """Draw in heavy tails, and add a constant."""
+    """Compress heavy tails, and add a column for the intercept."""
     return np.hstack([8 * np.arcsinh(x / 8), np.ones((len(x), 1))])

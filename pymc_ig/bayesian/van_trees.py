@@ -21,7 +21,11 @@ _RIDGES = (1e-14, 1e-11)  # outweigh rounding, which could otherwise raise a bou
 def diverging(
     source: JointSource, f: Callable[[Draws], np.ndarray], inputs: set, size: int, depth: float
 ) -> np.ndarray:
-    """Return, for each entry of `f`, a variable in whose tail its mean diverges, or ""."""
+    """Return, for each entry of `f`, a variable in whose tail its mean diverges, or "".
+
+    The mean diverges where `f` grows, from a near point to a far one,
+    as fast as the prior's mass falls.
+    """
     causes = np.full(size, "", object)
     for name, values, log_mass in source.tail_probes(inputs, depth):
         with np.errstate(all="ignore"):
@@ -43,7 +47,8 @@ def require_seen(source: JointSource, largest: np.ndarray) -> None:
     """Refuse a prior so wide that its draws miss the middle, where the data are informative."""
     with np.errstate(all="ignore"):
         middle = source.middle()[diagonal(source)]
-    if (missed := np.isfinite(middle) & (middle > 1e3 * largest)).any():
+    missed = np.isfinite(middle) & (middle > 1e3 * largest)
+    if missed.any():
         names = named(source.layouts, missed)
         raise NotDefinedError(
             f"The prior is so wide that its draws miss the values at which the data say most about "
@@ -79,6 +84,7 @@ class VanTrees:
     def _variances(
         self, entries: np.ndarray, quantities: Quantities, slopes: np.ndarray
     ) -> np.ndarray:
+        """Return gᵀ J⁻¹ g for each quantity, given J's entries and the mean Jacobian's."""
         if not len(self._free):
             return np.zeros(quantities.size)
         matrix = symmetric(self._source, entries)[self._free][:, self._free]

@@ -18,41 +18,41 @@ _STEP = 1e-5  # of the differences, in prior spreads
 _RIDGE = 1e-10  # part of M's definition: it keeps extreme draws within working precision
 
 
-class Terms(NamedTuple):
+class FieldTerms(NamedTuple):
     """The field's terms at some draws. The last two axes of each are (element, draw)."""
 
     slope: np.ndarray  # c·∇ψ
-    g: np.ndarray  # two independent estimates, less the integrated data's part
-    bend: np.ndarray  # the same of c·∇ log(slope), which damping needs
-    rest: np.ndarray  # the variance of the integrated data's part, which has mean zero
+    g: np.ndarray  # two independent estimates of c·s + div c, with the data integrated out
+    slope_change: np.ndarray  # two of c·∇ log(slope), which damping needs
+    data_variance: np.ndarray  # of the data's part of g, which has mean zero
 
     @property
     def square(self) -> np.ndarray:
         """An unbiased estimate of g²."""
-        return self.g[0] * self.g[1] + self.rest
+        return self.g[0] * self.g[1] + self.data_variance
 
-    def of(self, elements: np.ndarray) -> "Terms":
-        return Terms(*(x[..., elements, :] for x in self))
+    def of(self, elements: np.ndarray) -> "FieldTerms":
+        return FieldTerms(*(x[..., elements, :] for x in self))
 
-    def damped(self, cap: np.ndarray) -> "Terms":
+    def damped(self, cap: np.ndarray) -> "FieldTerms":
         """Return the terms of c / √(1 + (c·∇ψ / cap)²), which keeps c·∇ψ below each cap."""
         if np.isinf(cap).all():
             return self
         weight = 1 / np.hypot(1, self.slope / cap[:, None])
-        g = weight * (self.g - (1 - weight**2) * self.bend)
-        return Terms(weight * self.slope, g, self.bend, weight**2 * self.rest)
+        g = weight * (self.g - (1 - weight**2) * self.slope_change)
+        return FieldTerms(weight * self.slope, g, self.slope_change, weight**2 * self.data_variance)
 
 
-class Batch(NamedTuple):
+class FieldBatch(NamedTuple):
     """The terms, with J's integrand and ∇ψ for the textbook bound."""
 
-    terms: Terms
+    terms: FieldTerms
     information: np.ndarray
     gradient: np.ndarray
 
 
-class Field:
-    """One field for each element of the quantities."""
+class VectorField:
+    """The field c = M⁻¹∇ψ for each element of ψ. A call gives its terms at some draws."""
 
     def __init__(self, source: JointSource, quantities: Quantities) -> None:
         self.source, self.quantities = source, quantities
@@ -66,15 +66,16 @@ class Field:
         self._plan = Elimination(source.keys, n, also=wanted)
         self._slots, self._to_form = self._plan.slots(wanted), adder(rows[self._a], quantities.size)
         self._long_rows, self._column = np.unique(rows[self._long], return_inverse=True)
-        self.split(careful=False)
+        self.choose_directions(careful=False)
         self.width = max(
             source.width, self._plan.width, quantities.width, len(wanted), n * len(self._long_rows)
         )
 
-    def split(self, careful: bool) -> None:
-        """Choose the coordinates to take one by one, and those to probe. c ignores the others.
+    def choose_directions(self, careful: bool) -> None:
+        """Choose how to take div c: exactly along some coordinates, by probes for the rest.
 
-        Two probes serve for all, but add noise. If `careful`, scalars and short vectors go alone.
+        Two Hutchinson probes serve for all, but add noise. If `careful`, scalars and short vectors
+        are taken exactly. Coordinates on which c does not depend need neither.
         """
         inputs = self.source.metric_inputs | self.quantities.gradient_inputs
         blocks = [block for symbol, block in self.source.blocks.items() if symbol in inputs]
@@ -115,8 +116,8 @@ class Field:
             slope[self._long_rows] = (b * factors.solve(b)).sum(axis=0)
         return slope
 
-    def __call__(self, values: Draws, rng: np.random.Generator, bends: bool) -> Batch:
-        """Return the terms of c. Without `bends` they cannot be damped."""
+    def __call__(self, values: Draws, rng: np.random.Generator, dampable: bool) -> FieldBatch:
+        """Return the terms of c. If `dampable`, also what damping needs, which costs more."""
         source, quantities = self.source, self.quantities
         local, gradient = source.local(values), quantities.gradient(values)
         require_finite(source, local.information)
@@ -128,19 +129,22 @@ class Field:
 
         slope = np.broadcast_to(self._slope(factors, gradient), (quantities.size, n))
 
-        g, bend = np.stack([project(score[:, None])[:, 0]] * 2), np.zeros((2, *slope.shape))
+        g, slope_change = np.stack([project(score[:, None])[:, 0]] * 2), np.zeros((2, *slope.shape))
         for i, z in enumerate(self._directions(n, rng), -len(self._exact)):
             there, moved = source.moved(values, _STEP * z * spread)
             metric = source.metric_after(local, there, moved)
             new = factors if metric is None else self._plan.factorise(metric, _RIDGE)
-            turned = quantities.gradient(there) if moved & quantities.gradient_inputs else gradient
+            new_gradient = gradient
+            if moved & quantities.gradient_inputs:
+                new_gradient = quantities.gradient(there)
             w, copies = (z / spread)[:, None], slice(None) if i < 0 else i
             solved = factors.solve(w)
             before = self._along(gradient, solved)[:, 0]
-            after = self._along(turned, solved if metric is None else new.solve(w))[:, 0]
+            after = self._along(new_gradient, solved if metric is None else new.solve(w))[:, 0]
             g[copies] += (after - before) / _STEP
-            if bends:
-                change = (self._slope(new, turned) - slope) / np.where(slope > 0, slope, np.inf)
-                bend[copies] += before * change / _STEP
-        terms = Terms(slope, g, bend, source.data_variance(values, rng, project))
-        return Batch(terms, local.information, gradient)
+            if dampable:
+                change = self._slope(new, new_gradient) - slope
+                change = change / np.where(slope > 0, slope, np.inf)
+                slope_change[copies] += before * change / _STEP
+        terms = FieldTerms(slope, g, slope_change, source.data_variance(values, rng, project))
+        return FieldBatch(terms, local.information, gradient)

@@ -18,7 +18,7 @@ from pymc_ig.model.inputs.draws import OTHER_MODEL, read_draws
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.integration.chain_diagnostics import effective_size, split_rhat
 from pymc_ig.numerics.integration.gaussian import Gaussian
-from pymc_ig.numerics.integration.pareto import centre_and_spread, off_zero, stein_terms
+from pymc_ig.numerics.integration.stein import centre_and_spread, off_zero, stein_terms
 
 _CHAIN_STATS = {"diverging", "accept", "accepted", "nstep_in", "beta", "energy", "p_jump", "tune"}
 _LEAST_DRAWS, _MOST_CHECKED = 100, 300

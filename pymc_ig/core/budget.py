@@ -16,7 +16,9 @@ BAYESIAN_INFORMATION_MOST = 1e8  # and however large it still is
 BAYESIAN_BOUND_LEAST = 2e7  # all prior draws, however small the error already is
 BAYESIAN_BOUND_AMPLE = 1e8  # beyond which heavy tails may leave a larger error
 BAYESIAN_BOUND_MOST = 1e9  # at most
+METRIC_TRAINING = 2e7  # the prior draws to which a marginal model's metric is fitted
 SCORE_SUM = 5 * 10**7  # the terms of a sum over the values of a count
+SCORE_SUM_SEARCH = 10**6  # the terms spent looking for a distant mode of it
 
 # Latent variables
 DATA_ENUMERATION = 2e7  # all possible data, for an exact marginal Fisher matrix
@@ -24,6 +26,7 @@ MARGINAL_FISHER_LITTLE = 3e6  # simulation below which no variance reduction pay
 MARGINAL_FISHER_MOST = 1e8  # all simulated data sets
 CLIQUE_TABLES = 2**25  # the tables of all cliques in exact sum-product
 DISCRETE_TABLES = 2**26  # the density's terms at all states of the latents
+LATENT_CHAINS = 2**26  # Markov chains on the latents, beyond which they are not lengthened
 QUADRATURE_WEIGHTS = 2**27  # the weights of one refined rule
 
 # fit

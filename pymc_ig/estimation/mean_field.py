@@ -51,7 +51,7 @@ class _Independent(GaussianConditional):
     def missing_information(self) -> np.ndarray:
         curvature, diagonal = self.curvature, self.curvature.probes.diagonal
         slopes, changes = curvature.changes(self.values, self.mean, self._whole, self.packing)
-        involved = curvature.movers(self.packing)
+        involved = curvature.varying_slots(self.packing)
         total = slopes[:, 0] @ self._whole.solve(slopes)[:, 0].T
         relative = changes[:, 0, diagonal] / self._whole.entries[0, diagonal]
         total[np.ix_(involved, involved)] += relative @ relative.T / 2

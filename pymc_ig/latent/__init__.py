@@ -9,13 +9,13 @@ reading. It picks its method from the graph:
   `chart(m.reading, space)` gives coordinates for the remaining parameters.
 - `m.size`: the number of elements of `m.reading.parameters`. All derivatives are in those elements,
   flattened and joined, on the user's scale; `chart.jacobian` and `chart.curvature` carry them on.
-- `m.width`: the array elements that one batch member needs, for `engine.program.passes`.
+- `m.width`: the array elements that one batch member needs, for `numerics.passes`.
 - `m.integrand.names`: the factors under the integral. They are the latents' own, the observed
   ones, the Potentials that touch a latent and those called "likelihood". With `posterior=True` they
   are the observed ones and all that touch a latent, exactly as written, whatever their roles; the
   other factors then make up the posterior.
 - `m.integrand.units`: the parts that are independent given the parameters, in the order of the
-  data. `.n` counts them, and `.y` gives the unit of each observed element.
+  data. `.n` counts them, and `.data` gives the unit of each observed element.
 - `m.checked(point, rng, order=1)`: `m`, or its replacement by sampling where its method is not
   accurate at this point, for derivatives up to `order`. It refuses densities that have no such
   derivatives. Call it at the point of any result that is reported, with `value=False` if the log

@@ -6,6 +6,7 @@ from pymc_ig.latent.conditional import Conditional
 from pymc_ig.latent.methods.sampling import Sampled
 
 _SHIFT = 0.05  # in standard errors: how far an approximation may move an estimate
+_RELATIVE = 0.03  # the error allowed in the information, and in a latent's mean relative to its sd
 
 
 def agrees(approximate: Conditional, sampled: Sampled, order: int, value: bool) -> bool:
@@ -28,7 +29,7 @@ def _derivatives(approximate: Conditional, sampled: Sampled, order: int) -> bool
         return True
     mcse = sampled.information_batches.std(axis=0) / np.sqrt(sampled.sampler.chains - 1)
     gap = abs(approximate.observed_information - sampled.observed_information) - 3 * mcse
-    return bool((gap <= 0.03 * se[:, None] * se[..., None]).all())
+    return bool((gap <= _RELATIVE * se[:, None] * se[..., None]).all())
 
 
 def _moments(approximate: Conditional, sampled: Sampled) -> bool:
@@ -36,7 +37,7 @@ def _moments(approximate: Conditional, sampled: Sampled) -> bool:
     for name, mean in theirs["mean"].items():
         sd, mcse = theirs["sd"][name], theirs["mcse"][name]
         gap = np.maximum(abs(ours["mean"][name] - mean), abs(ours["sd"][name] - sd) / 2)
-        if (gap > 5 * mcse + (0.03 * sd if sampled.integrand.real else 0.005)).any():
+        if (gap > 5 * mcse + (_RELATIVE * sd if sampled.integrand.real else 0.005)).any():
             return False
     return True
 

@@ -18,7 +18,7 @@ Moments = dict[str, dict[str, np.ndarray]]
 
 
 def chunks(n: int, width: int) -> Iterator[slice]:
-    """Cut `n` evaluations, each `width` elements wide, into passes."""
+    """Split `n` evaluations, each `width` elements wide, into passes."""
     return passes(n, width // 2)
 
 
@@ -58,11 +58,12 @@ class Conditional(ABC):
 
     @cached_property
     def packing(self) -> Packing:
-        """How all that is `packed` is held."""
+        """How the `packed` scores and matrices are stored."""
         return (whole_of if self._is_whole else packing_of)(self.integrand)
 
     @property
     def _is_whole(self) -> bool:
+        """Whether the method gives `missing_information` itself, which is dense."""
         return type(self).missing_information is not Conditional.missing_information
 
     @cached_property
@@ -94,9 +95,9 @@ class Conditional(ABC):
     def unit_log_likelihood(self) -> np.ndarray:
         """log p(data | parameters) of each unit; −inf where a parameter is out of range."""
         with np.errstate(all="ignore"):
-            found = np.fmax(self._unit_log_likelihood(), -np.inf)
+            logp = np.fmax(self._unit_log_likelihood(), -np.inf)
         allowed = np.broadcast_to(self.integrand.allowed(self.values), self.batch)
-        return np.where(allowed[:, None], found, -np.inf)
+        return np.where(allowed[:, None], logp, -np.inf)
 
     @property
     def possible(self) -> np.ndarray:
@@ -186,14 +187,16 @@ class Conditional(ABC):
     def expected_gradient(self, other: Values) -> np.ndarray:
         """Return the gradient of `expected_log_density`."""
         f, total = self.integrand, np.zeros((self.batch, self.size))
-        for latents, weights in self.nodes() if self.size else ():
+        if not self.size:
+            return total
+        for latents, weights in self.nodes():
             values = {**self.values, **other, **latents}
             if f.forward:
                 slopes = f.second("theta", np.eye(self.size)[:, None, None], "terms", values)
                 total = total + weighted(weights, padded(slopes, 4)).sum(axis=(1, 3)).T
             else:
-                found = f.gradient("theta", values | f.put("terms", weights))
-                total = total + padded(found, 3).sum(axis=0)
+                gradient = f.gradient("theta", values | f.put("terms", weights))
+                total = total + padded(gradient, 3).sum(axis=0)
         return total
 
     def expected_hessian(self, other: Values) -> np.ndarray:
@@ -224,8 +227,8 @@ class Conditional(ABC):
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some tangents in the parameters, and derivatives (tangent, node, batch, ...)."""
         for part in chunks(len(tangents), self.integrand.width * self.batch):
-            found = self.integrand.second("theta", tangents[part, None, None], group, values)
-            yield part, padded(found, 4)
+            derivatives = self.integrand.second("theta", tangents[part, None, None], group, values)
+            yield part, padded(derivatives, 4)
 
 
 def padded(x: np.ndarray, ndim: int) -> np.ndarray:

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
+from pymc_ig.core.errors import MethodFailed, NotDefinedError, listing, unknown_name
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.agreement import agrees
 from pymc_ig.latent.conditional import Conditional
 from pymc_ig.latent.fisher.gaussian import JointCurvature, joint_curvature
-from pymc_ig.latent.method import ConditionalSolver, Method
+from pymc_ig.latent.method import ConditionalSolver, LatentMethod, Method
 from pymc_ig.latent.methods.registry import METHODS
 from pymc_ig.latent.methods.sampling import SAMPLING, Sampler
 from pymc_ig.latent.normalised import Normalised
@@ -31,7 +31,7 @@ from pymc_ig.model.density.integral import LatentIntegral, likelihood_integral, 
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
 
-_UNSETTLED = 2e-3  # in a unit's log likelihood, beyond which sampling does better
+_UNSETTLED = 2e-3  # the error in a unit's log likelihood beyond which sampling does better
 
 
 class Marginal:
@@ -44,12 +44,14 @@ class Marginal:
         self.prior: Marginal | None = None
         if integral.normaliser:
             self.prior = _marginal(reading, integral.normaliser, None)
-        for self.method in METHODS:
-            wanted = method in (None, self.method.name) and self.method.applies(self.integrand)
-            if wanted and (solver := self.method.build(self.integrand)):
-                self._solver: ConditionalSolver = solver
-                return
-        raise NotDefinedError(
+        for candidate in METHODS:
+            if method in (None, candidate.name) and candidate.applies(self.integrand):
+                solver = candidate.build(self.integrand)
+                if solver:
+                    self.method: LatentMethod = candidate
+                    self._solver: ConditionalSolver = solver
+                    return
+        raise MethodFailed(
             f"method={method!r} does not fit {self._names}. Leave it out, and one is chosen."
         )
 
@@ -63,7 +65,7 @@ class Marginal:
 
     @property
     def joint_curvature(self) -> JointCurvature | None:
-        """That of the latents and the data together, if they are Gaussian."""
+        """The precision of the latents and the data together, if they are jointly Gaussian."""
         return (
             joint_curvature(self.reading, self.integrand) if self.method.exactly_gaussian else None
         )
@@ -102,7 +104,8 @@ class Marginal:
                 f"The density of {self.prior._names} is written without its normaliser, which was "
                 f"found {self.prior.method.wording}."
             )
-        if written := self.integral.as_written:
+        written = self.integral.as_written
+        if written:
             notes.append(f"Taken as written, with no normaliser: {listing(map(repr, written))}.")
         return notes
 
@@ -157,6 +160,7 @@ class Marginal:
     def checked(
         self, point: Values, rng: np.random.Generator, order: int = 1, *, value: bool = True
     ) -> Self:
+        """Return this marginal, or the same by sampling if its method is not accurate here."""
         return self.solved(point, rng, order, value=value)[0]
 
     def solved(
@@ -180,24 +184,27 @@ class Marginal:
         self, point: Values, rng: np.random.Generator, order: int, value: bool
     ) -> tuple[Self, Conditional]:
         """Return a copy and its conditional, by sampling if this method is not accurate."""
-        this, found = copy(self), None if self.is_sampled else self._solver(point)
-        if found and found.error > _UNSETTLED:
+        this = copy(self)
+        conditional = None if self.is_sampled else self._solver(point)
+        if conditional and conditional.error > _UNSETTLED:
             if not self.automatic:
-                raise NotDefinedError(
+                raise MethodFailed(
                     f"method={self.method.name!r} does not settle for {self._names} at this point. "
                     "Leave it out, and one is chosen."
                 )
-            if found.obstacle:
-                raise NotDefinedError(found.obstacle)
-            found = None
-        if found and not self.on_trial:
+            if conditional.obstacle:
+                raise MethodFailed(conditional.obstacle)
+            conditional = None
+        if conditional and not self.on_trial:
             if self.method.is_refined:
-                this.findings = [f"Its error is below {max(found.error, 1e-6):.0e} in each unit."]
-            return this, found
+                this.findings = [
+                    f"Its error is below {max(conditional.error, 1e-6):.0e} in each unit."
+                ]
+            return this, conditional
         sample = self.sampler.until_mixed(point, rng)
-        if found and agrees(found, sample, order, value):
+        if conditional and agrees(conditional, sample, order, value):
             this.findings = ["It agreed with a sample of the latents at this point."]
-            return this, found
+            return this, conditional
         this.sampler = sample.sampler
         return this.sampled(), sample
 
@@ -216,7 +223,8 @@ def marginal(
     posterior: bool = False,
 ) -> Marginal:
     """Return the reading with these variables integrated out."""
-    if method not in (None, *(known := [each.name for each in METHODS])):
+    known = [each.name for each in METHODS]
+    if method not in (None, *known):
         raise unknown_name(method, known, "method=")
     view = reduced(reading, names)
     integral = posterior_integral(view) if posterior else likelihood_integral(view, potentials)

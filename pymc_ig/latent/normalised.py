@@ -78,8 +78,8 @@ class Normalised(Conditional):
             c.information_batches if len(c.information_batches) else c.observed_information
             for c in (self.joint, self.prior)
         ]
-        found = parts[0] - parts[1]
-        return found if found.ndim == 4 else super().information_batches
+        difference = parts[0] - parts[1]
+        return difference if difference.ndim == 4 else super().information_batches
 
     def _at(self, other: Values) -> Conditional:
         return self.prior if other is self.values else self._given({**self.values, **other})

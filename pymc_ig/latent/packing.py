@@ -1,7 +1,7 @@
-"""How scores and matrices in the parameters are held: whole, or only what each unit touches.
+"""Dense and sparse storage for the units' scores and for matrices in the parameters.
 
 A unit's scores lie in `k` slots, and a matrix is an array of some `shape`, on which sums and
-multiples work as usual. Held whole, a slot is a parameter and the shape is square.
+multiples work as usual. In dense storage a slot is a parameter and the shape is square.
 """
 
 from functools import cached_property
@@ -20,11 +20,11 @@ from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Structur
 from pymc_ig.numerics.linalg.colouring import colour_columns
 
 _MANY = 32  # parameters, below which whole matrices are the faster
-_MOST_SLOTS = 48
+_MOST_SLOTS = 48  # memory grows as their square, for every unit
 
 
 class Packing:
-    """Whole matrices. `slots` gives each parameter's slot."""
+    """Dense storage, and the interface of both kinds. `slots` gives each parameter's slot."""
 
     def __init__(self, f: Integrand) -> None:
         self.integrand, self.size = f, f.size["theta"]
@@ -51,9 +51,9 @@ class Packing:
         self, precision: BatchedPrecision, changes: np.ndarray, slots: np.ndarray, unit: np.ndarray
     ) -> np.ndarray:
         """Return `precision.traces` of the changes in some slots, given the unit of each row."""
-        found = precision.traces(changes)
-        total = np.zeros((len(found), *self.shape))
-        total[:, slots[:, None], slots] = found
+        traces = precision.traces(changes)
+        total = np.zeros((len(traces), *self.shape))
+        total[:, slots[:, None], slots] = traces
         return total
 
     def filled(self, probes: Structure, entries: np.ndarray) -> np.ndarray:
@@ -87,8 +87,8 @@ class Packing:
         return (x @ dense * dense).sum(axis=1)
 
 
-class Sparse(Packing):
-    """Parameters that share no unit share a slot, and a matrix is the entries of one triangle."""
+class SparsePacking(Packing):
+    """Sparse storage: parameters with no unit in common share a slot; a matrix is a triangle."""
 
     def __init__(self, f: Integrand, reach: sparse.csr_array, slots: np.ndarray) -> None:
         super().__init__(f)
@@ -132,9 +132,8 @@ class Sparse(Packing):
 
     def filled(self, probes: Structure, entries: np.ndarray) -> np.ndarray:
         total = np.zeros((len(entries), *self.shape))
-        total[:, np.searchsorted(self._keys, keys(probes.rows, probes.cols, self.size + 1))] = (
-            entries
-        )
+        places = np.searchsorted(self._keys, keys(probes.rows, probes.cols, self.size + 1))
+        total[:, places] = entries
         return total
 
     def spread(self, scores: np.ndarray) -> np.ndarray:
@@ -176,8 +175,10 @@ def _packing(reading: Any, f: Integrand, whole: bool) -> Packing:
     if size > _MANY and f.units.n > 1:
         terms, most = f.moved, min(size // 4, _MOST_SLOTS)
         reach = terms.collect(f.units.terms, (f.units.n,)).sets[1:]
-        if np.diff(reach.indptr).max() <= most and (slots := colour_columns(reach)).max() < most:
-            return Sparse(f, reach, slots.clip(0))
+        if np.diff(reach.indptr).max() <= most:
+            slots = colour_columns(reach)
+            if slots.max() < most:
+                return SparsePacking(f, reach, slots.clip(0))
     return whole_of(f)
 
 

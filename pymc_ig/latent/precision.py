@@ -15,9 +15,9 @@ from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Probes
 from pymc_ig.numerics.optimize.line_search import backtrack_batch
 
 _SETTLED = 1e-14  # the gain in log density below which a Newton step is the last
-_WORTH_CUTTING = 2**13  # array elements in a batch
+_WORTH_SPLITTING = 2**13  # array elements in a batch, above which its slow members go on alone
 
-Mode = tuple[np.ndarray, BatchedPrecision, np.ndarray]
+Mode = tuple[np.ndarray, BatchedPrecision, np.ndarray]  # z, the precision, the settled units
 
 
 class LatentPrecision:
@@ -38,8 +38,8 @@ class LatentPrecision:
         f, seeds, values = self.integrand, self.probes.seeds(), self.at(values, z)
         products = []
         for part in chunks(len(seeds), f.width * count(values)):
-            found = padded(f.second(self.group, seeds[part], self.group, values), 3)
-            products.append(np.broadcast_to(found, (len(seeds[part]), *found.shape[1:])))
+            product = padded(f.second(self.group, seeds[part], self.group, values), 3)
+            products.append(np.broadcast_to(product, (len(seeds[part]), *product.shape[1:])))
         return -self.probes.read(np.concatenate(products))
 
     @np.errstate(all="ignore")
@@ -55,12 +55,12 @@ class LatentPrecision:
         return z, precision
 
     @cached_property
-    def _movers(self) -> np.ndarray:
+    def _varying_parameters(self) -> np.ndarray:
         return self.integrand.movers(self.group)
 
-    def movers(self, packing: Packing) -> np.ndarray:
+    def varying_slots(self, packing: Packing) -> np.ndarray:
         """Return the slots of the parameters on which the entries may depend."""
-        return np.unique(packing.slots[self._movers])
+        return np.unique(packing.slots[self._varying_parameters])
 
     def _mixed(
         self, values: Values, z: np.ndarray, packing: Packing, which: np.ndarray
@@ -84,14 +84,14 @@ class LatentPrecision:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the derivatives of a quadratic's slope at its mean, and of its entries.
 
-        The first has a row for each slot, the second for each of `movers`.
+        The first has a row for each slot, the second for each of `varying_slots`.
         """
         slopes = self._mixed(values, mean[None], packing, np.arange(packing.k))[:, 0]
-        movers = self.movers(packing)
+        varying = self.varying_slots(packing)
         # The slope is linear, so differences are exact at any step. A long one rounds least.
         step = 1024 * precision.entries[:, self.probes.diagonal] ** -0.5 + abs(mean)
-        beside = self._mixed(values, mean + step * self.probes.seeds(), packing, movers)
-        products = beside.swapaxes(0, 1) - slopes[movers]
+        beside = self._mixed(values, mean + step * self.probes.seeds(), packing, varying)
+        products = beside.swapaxes(0, 1) - slopes[varying]
         return slopes, -self.probes.read(products) / step[:, self.probes.cols]
 
     def steps(self, values: Values, z: np.ndarray) -> np.ndarray:
@@ -129,9 +129,9 @@ class LatentPrecision:
             gain = units.sum("continuous", step * slope)
             settled = gain < _SETTLED
             (slow,) = np.nonzero(~(settled | stuck).all(axis=1))
-            if not len(slow) or (2 * len(slow) <= len(z) and f.width * len(z) > _WORTH_CUTTING):
-                found = z + step * settled[:, units.continuous], precision, settled & ~damped
-                return self._finished(values, found, slow, steps - done) if len(slow) else found
+            if not len(slow) or (2 * len(slow) <= len(z) and f.width * len(z) > _WORTH_SPLITTING):
+                result = z + step * settled[:, units.continuous], precision, settled & ~damped
+                return self._finished(values, result, slow, steps - done) if len(slow) else result
             # Where the curvature had to be made up, the step's length is learnt from success.
             length = np.where(stuck, 0.0, np.where(damped, 2 * reach, 1.0))
             length, new = self._line_search(values, z, level, step, gain, length)
@@ -164,9 +164,9 @@ class LatentPrecision:
 
         return backtrack_batch(rises, gain, length, sufficient=0.1, shrink=0.25), new
 
-    def _finished(self, values: Values, found: Mode, slow: np.ndarray, steps: int) -> Mode:
+    def _finished(self, values: Values, result: Mode, slow: np.ndarray, steps: int) -> Mode:
         """Go on with the slow members of the batch alone."""
-        z, precision, settled = found
+        z, precision, settled = result
         own = {x: v for x, v in values.items() if count({x: v}) > 1}
         z[slow], rest, settled[slow] = self.mode({**values, **select(own, slow)}, z[slow], steps)
         entries = np.array(np.broadcast_to(precision.entries, (len(z), len(self.probes.rows))))

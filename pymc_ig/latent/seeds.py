@@ -1,4 +1,4 @@
-"""Derivatives in many parameters from few passes: those that share no term move together."""
+"""Compressed Jacobians in the parameters: those with no term in common share one pass."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,9 +16,10 @@ _FEW = 8  # parameters, for which a pass each costs less than the analysis
 
 
 class Seeds:
-    """The parameters' `colours`, of which there are `n`.
+    """The seed vectors of a graph colouring of the parameters, with `n` colours.
 
-    With `reach`, the terms' elements, a pass is sorted back into its colour's parameters.
+    `reach` says which parameters each term depends on. With it, the result of a pass is sorted back
+    into its colour's parameters.
     """
 
     def __init__(self, f: Integrand, colours: np.ndarray, reach: Pattern | None = None) -> None:
@@ -42,14 +43,14 @@ class Seeds:
     def _adders(self) -> list[tuple[np.ndarray, sparse.csr_array]]:
         """For each colour, its parameters and the matrix from terms to (parameter, unit)."""
         assert self._reach
-        columns, units, found = self._reach.matrix().tocsc(), self._f.units, []
+        columns, units, adders = self._reach.matrix().tocsc(), self._f.units, []
         for colour in range(self.n):
             (members,) = np.nonzero(self.colours == colour)
             term, member = columns[:, members].tocoo().coords
             places = member.astype(int) * units.n + units.terms[term], term
             shape = len(members) * units.n, len(units.terms)
-            found.append((members, sparse.csr_array((np.ones(len(term)), places), shape)))
-        return found
+            adders.append((members, sparse.csr_array((np.ones(len(term)), places), shape)))
+        return adders
 
     def by_unit(
         self, part: slice, slopes: np.ndarray

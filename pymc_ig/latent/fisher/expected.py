@@ -20,12 +20,12 @@ from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.simulate import Simulator
 
-_PILOT = 100
+_PILOT = 100  # data sets, at most, that show where the data lie
 Draw = Callable[[int], dict]
 
 
 @dataclass
-class Expected:
+class MarginalFisher:
     """A Fisher matrix, with the means of equal batches where it was simulated.
 
     `cancelled` is the size of the terms whose difference each diagonal entry is.
@@ -43,23 +43,23 @@ def expected_information(
     rng: np.random.Generator,
     draws: int | None = None,
     tolerance: float = 0.01,
-) -> Expected:
+) -> MarginalFisher:
     """Return the covariance of the marginal score over data drawn at `point`."""
     for v in m.reading.observed:
         require_known_censoring(m.reading, v)
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
         require_derivative(m.integrand, point)
-        packed, size, held = joint_information(m.joint_curvature, point)
+        packed, size, n_diffuse = joint_information(m.joint_curvature, point)
         require_possible(m, packed)
         matrix = packing_of(m.integrand).matrix(packed)
         lost = matrix.diagonal() < 1e-10 * size
-        notes = m.notes + ["The latents have a diffuse level, so only contrasts inform."] * bool(
-            held
-        )
-        if not lost.any() or _unseen(m, point, rng, lost, size):
+        notes = list(m.notes)
+        if n_diffuse:
+            notes.append("The latents have a diffuse level, so only contrasts inform.")
+        if not lost.any() or _is_truly_zero(m, point, rng, lost, size):
             kept = sparse.diags_array(1.0 * ~lost, format="csr")
-            return Expected(kept @ matrix @ kept, notes, cancelled=size)
+            return MarginalFisher(kept @ matrix @ kept, notes, cancelled=size)
     draw = simulator(m, point, rng)
     pilot = draw(int(np.clip(2**20 // m.integrand.size["data"], 8, _PILOT)))
     order = 1 if m.exact else 1 + m.has_hessian(point)
@@ -67,10 +67,10 @@ def expected_information(
     require_possible(m, near.score if m.is_sampled else near.log_likelihood)
     exact = summed(m, point, pilot, near) if m.exact else None
     if exact is not None:
-        return Expected(exact, [*m.notes, "Summed over all possible data, to about 1e-6."])
+        return MarginalFisher(exact, [*m.notes, "Summed over all possible data, to about 1e-6."])
     m, matrix, batches, n = SimulatedScores(m, point, draw, rng, near.packing).run(draws, tolerance)
     note = f"A Monte Carlo mean over {n:,} simulated data sets; see .mcse."
-    return Expected(matrix, [*m.notes, note], batches)
+    return MarginalFisher(matrix, [*m.notes, note], batches)
 
 
 def require_possible(m: Marginal, result: np.ndarray) -> None:
@@ -84,7 +84,7 @@ def require_possible(m: Marginal, result: np.ndarray) -> None:
         )
 
 
-def _unseen(
+def _is_truly_zero(
     m: Marginal, point: Values, rng: np.random.Generator, lost: np.ndarray, size: np.ndarray
 ) -> bool:
     """Say whether information that cancelled is truly zero. Scores keep twice the digits."""
@@ -119,7 +119,7 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
         return {v.x: values[v.x] for v in reading.observed}
 
     handwritten = [v for v in reading.observed if is_handwritten(v.rv) and v.layout.size]
-    if handwritten:  # nothing else ties its `random` to its `logp`
+    if handwritten:  # nothing else checks that its `random` and its `logp` agree
         n = int(np.clip(2**18 // m.integrand.size["data"], 32, 1000))
         sample = complete(n, np.random.default_rng(0))
         units = {v.x: sample[v.x].std(axis=0) for v in m.integral.latents if v.continuous}

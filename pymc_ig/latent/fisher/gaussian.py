@@ -50,15 +50,15 @@ class JointCurvature(LatentPrecision):
         packing: Packing,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return tr(C ∂ᵢP C ∂ⱼP) + tr(Σ ∂ᵢP Σ ∂ⱼP), and 2 tr(C ∂ᵢP Σ ∂ⱼP)."""
-        units, movers = self.integrand.units, self.movers(packing)
+        units, varying = self.integrand.units, self.varying_slots(packing)
         unit = np.concatenate([units.continuous, units.data, units.continuous])
-        own = packing.traces(whole, changes, movers, unit)
-        own += packing.traces(latents, changes[..., self.inner], movers, unit)
+        own = packing.traces(whole, changes, varying, unit)
+        own += packing.traces(latents, changes[..., self.inner], varying, unit)
         blocks = np.hstack([whole.entries, latents.entries])
         between = np.concatenate([changes[..., self._below], changes[..., self._above]], axis=-1)
         both = BatchedPrecision(self._both, np.pad(blocks, [(0, 0), (0, between.shape[-1])]))
         between = np.pad(between, [(0, 0), (0, 0), (blocks.shape[-1], 0)])
-        return own[0], packing.traces(both, between, movers, unit)[0]
+        return own[0], packing.traces(both, between, varying, unit)[0]
 
 
 @per_reading
@@ -68,7 +68,7 @@ def joint_curvature(reading: Reading, integrand: Integrand) -> JointCurvature | 
 
 
 def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return F packed, the size of the terms that cancel in its diagonal, and the data held.
+    """Return F packed, the size of what cancels in its diagonal, and the diffuse dimension.
 
     Where the latents have a diffuse direction, so have the data, and F is that of their contrasts.
     It is NaN where the integral does not exist.
@@ -109,7 +109,7 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     )[0]
     size = packing.diagonal(total).copy()
     total -= packing.gram(inside[:, None], latents.solve(inside)[:, None], units.continuous)[0]
-    if len(joint.movers(packing)):
+    if len(joint.varying_slots(packing)):
         own, mixed = joint.traces(whole, latents, changes, packing)
         total += (own - mixed) / 2
         size += packing.diagonal(own)

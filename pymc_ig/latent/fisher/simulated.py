@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.errors import MethodFailed, NotDefinedError, listing
 from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.latent.conditional import Conditional, chunks
 from pymc_ig.latent.marginal import Marginal
-from pymc_ig.latent.packing import Packing, Sparse, whole_of
+from pymc_ig.latent.packing import Packing, SparsePacking, whole_of
 from pymc_ig.model.charts import chart
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.numerics.integration.control_variates import draws_needed, slopes
@@ -26,10 +26,11 @@ from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.integration.mean import BatchMean, DrawSchedule
 from pymc_ig.numerics.linalg import factorise_semidefinite
 
-_MOST_DRAWS = 20_000
-_ROUGHNESS = (2e-4, 1e-5)  # allowed in a unit's log likelihood
-_FINEST, _SLIGHT = 2e-5, 1e-3  # errors of a rule, relative to the diagonal
-_BIAS = 0.02  # of an approximation, relative to the diagonal
+_MOST_DRAWS = 20_000  # data sets, however cheap they are
+_RULE_TOLERANCES = (2e-4, 1e-5)  # in a unit's log likelihood, the cheaper first
+_FINEST = 2e-5  # the error of the finest quadrature rule, relative to the diagonal
+_SLIGHT = 1e-3  # the same error that a coarser rule may leave
+_BIAS = 0.02  # allowed in an approximation, relative to the diagonal
 
 
 class SimulatedScores:
@@ -44,11 +45,9 @@ class SimulatedScores:
         packing: Packing,
     ) -> None:
         self.m, self.point, self.draw, self.rng, self._own = m, point, draw, rng, packing
-        self.tangents, self.by_hessian = (
-            m.integrand.tangents(chart(m.reading, "user"), point),
-            False,
-        )
-        self.width, self.roughness = m.width, _ROUGHNESS[0]
+        self.tangents = m.integrand.tangents(chart(m.reading, "user"), point)
+        self.by_hessian = False
+        self.width, self.rule_tolerance = m.width, _RULE_TOLERANCES[0]
 
     def _packing(self, m: Marginal) -> Packing:
         return whole_of(m.integrand) if m.is_sampled else self._own
@@ -59,15 +58,15 @@ class SimulatedScores:
         return entries
 
     def _conditionals(self, m: Marginal, data: Values) -> Iterator[Conditional]:
-        m, near = m.coarse(self.roughness), None
+        m, near = m.coarse(self.rule_tolerance), None
         width = max(m.width if m.is_sampled else self.width, self._entries(m))
         for part in chunks(count(data), width // 2):
             source = m.sampled(seed=int(self.rng.integers(2**63))) if m.is_sampled else m
-            found = source.given({**self.point, **select(data, part)}, near)
-            if found.error > 0.01:
+            conditional = source.given({**self.point, **select(data, part)}, near)
+            if conditional.error > 0.01:
                 raise _unsettled(m)
-            near = found if m.exact else None
-            yield found
+            near = conditional if m.exact else None
+            yield conditional
 
     def _estimate(self, c: Conditional) -> tuple[np.ndarray, np.ndarray]:
         """Return each data set's matrix and score."""
@@ -120,7 +119,7 @@ class SimulatedScores:
         )
 
     def _refine(self, data: Values, summaries: np.ndarray, n: int) -> float:
-        """Take the roughest rule that suits a mean of `n` data sets. Return its relative error."""
+        """Take the coarsest rule that suits a mean of `n` data sets. Return its relative error."""
         diagonals, scores = summaries
         size = np.maximum(abs(diagonals.mean(axis=0)), 1e-300)
         error = (diagonals - scores @ slopes(*summaries)).std(axis=0) / np.sqrt(n) / size
@@ -129,13 +128,14 @@ class SimulatedScores:
         def mean() -> np.ndarray:
             return self._summaries(list(self._conditionals(self.m, few)))[0].mean(axis=0)
 
-        self.roughness = 0.0
+        self.rule_tolerance = 0.0
         best = mean()
-        for self.roughness in _ROUGHNESS:
+        for self.rule_tolerance in _RULE_TOLERANCES:
             gap = abs(mean() - best) / size
-            if (left := gap[gap > 0.3 * error].max(initial=_FINEST)) < _SLIGHT:
+            left = gap[gap > 0.3 * error].max(initial=_FINEST)
+            if left < _SLIGHT:
                 return float(left)
-        self.roughness = 0.0
+        self.rule_tolerance = 0.0
         return _FINEST
 
     def _plan(self, data: Values, tolerance: float) -> tuple[np.ndarray, float]:
@@ -149,7 +149,8 @@ class SimulatedScores:
             return summaries, cost
         if self.by_hessian:  # an approximation's scores can be good where its Hessian is not
             self.by_hessian = False
-            if self._accurate(summaries := self._summaries(pilot), sample):
+            summaries = self._summaries(pilot)
+            if self._accurate(summaries, sample):
                 return summaries, self.width
         self.m = self.m.sampled()
         return self._choose(sample, tolerance)
@@ -180,7 +181,7 @@ class SimulatedScores:
         if m.exact:
             _require_centred(m, np.concatenate(scores) @ self.tangents)
         batches = average.batches.reshape(BATCHES, *packing.shape)
-        if self.by_hessian and average.draws > m.size and not isinstance(packing, Sparse):
+        if self.by_hessian and average.draws > m.size and not isinstance(packing, SparsePacking):
             batches = _within(np.concatenate(scores), batches)
         # The batches spread by the rule's error too, so that the standard errors cover it.
         mean, spread = batches.mean(axis=0), np.sqrt(BATCHES - 1) * rule_error
@@ -193,11 +194,10 @@ def _needed(summaries: np.ndarray, tolerance: float) -> float:
 
 
 def _require_centred(m: Marginal, scores: np.ndarray) -> None:
+    """Refuse data whose mean score is more than seven standard errors from zero."""
     squares = (scores**2).sum(axis=0)
-    if (
-        scores.sum(axis=0) ** 2
-        > min(49, 0.9 * len(scores)) * squares + 1e-16 * squares.max() * len(scores)
-    ).any():
+    rounding = 1e-16 * squares.max() * len(scores)
+    if (scores.sum(axis=0) ** 2 > min(49, 0.9 * len(scores)) * squares + rounding).any():
         raise NotDefinedError(
             f"Simulated values of {listing(map(repr, m.integrand.names))} do not follow the log "
             "density: their mean score is not zero. Make `random` and `logp` agree, or use "
@@ -207,7 +207,8 @@ def _require_centred(m: Marginal, scores: np.ndarray) -> None:
 
 def _is_sparse_and_singular(pilot: list[Conditional]) -> bool:
     """Say whether Hessians would need `_within`, which would fill them."""
-    if not isinstance(packing := pilot[0].packing, Sparse):
+    packing = pilot[0].packing
+    if not isinstance(packing, SparsePacking):
         return False
     squares = packing.matrix(np.sum([c.packed_squares.sum(axis=0) for c in pilot], axis=0))
     return factorise_semidefinite(squares, rounding=1e-12).rank < packing.size
@@ -223,8 +224,8 @@ def _within(scores: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return projection @ matrices @ projection.T
 
 
-def _unsettled(m: Marginal) -> NotDefinedError:
-    return NotDefinedError(
+def _unsettled(m: Marginal) -> MethodFailed:
+    return MethodFailed(
         f"For some simulated data, the method {m.method.name!r} does not settle or the density "
         "overflows. Pass method='sampling', or choose another point for at=."
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.latent.conditional import padded
-from pymc_ig.latent.methods.sampling import Sampled, Sampler
+from pymc_ig.latent.methods.sampling import BaseMotion, Sampled, Sampler
 from pymc_ig.latent.methods.tables import States
 from pymc_ig.latent.methods.weighted_points import WeightedPoints
 from pymc_ig.latent.precision import LatentPrecision
@@ -25,8 +25,8 @@ _STEP = 2e-5  # in a parameter, relative to its scale
 
 
 @dataclass(frozen=True)
-class Anchor(Sampler):
-    """The first two chains are anchored. Any others start afresh, as a check on them."""
+class AnchoredSampler(Sampler):
+    """A sampler whose first two chains start at given latents. Others start afresh, as a check."""
 
     chains: int = 2
     length: int = 1
@@ -52,9 +52,9 @@ class Anchor(Sampler):
 class Anchored(Sampled):
     """The last draws of the chains. The base and the step sizes never see the start."""
 
-    sampler: Anchor
+    sampler: AnchoredSampler
 
-    def __init__(self, sampler: Anchor, values: Values, scales: np.ndarray) -> None:
+    def __init__(self, sampler: AnchoredSampler, values: Values, scales: np.ndarray) -> None:
         f = sampler.integrand
         theta = f.take("theta", values)
         self._steps = (theta + np.maximum(_STEP * scales, 4 * np.spacing(abs(theta)))) - theta
@@ -65,8 +65,9 @@ class Anchored(Sampled):
         self.sampler, self.states = sampler, _around(States(f), k)
         self._rng, self._base = np.random.default_rng(sampler.seed), None
         if sampler.curvature:
-            self._held = {**values, **f.put("discrete", self.states.low + self.states.sizes // 2)}
-            mode, precision, self._settled = _near_mode(sampler.curvature, self._held)
+            middle = self.states.low + self.states.sizes // 2
+            self._base_values = {**values, **f.put("discrete", middle)}
+            mode, precision, self._settled = _near_mode(sampler.curvature, self._base_values)
             self._base = mode, precision
         self._chains = chains = self._new_chains()
         chains.step *= np.minimum(20 / f.units.counts("continuous").clip(1), 1) ** 0.25
@@ -81,7 +82,7 @@ class Anchored(Sampled):
         self.weights = np.broadcast_to(1 / len(self._k), (len(self._k), self.batch, f.units.n))
 
     def _anchor(self, z: np.ndarray, k: np.ndarray) -> None:
-        """A latent that has rounded onto the edge of its range gives no start."""
+        """Move the first two chains to z and k, except where z has rounded onto an edge."""
         chains = self._chains
         chains.k[:2], move = k, np.zeros_like(chains.white[:2])
         if self._base:
@@ -91,13 +92,13 @@ class Anchored(Sampled):
         chains.shift(move)
 
     @cached_property
-    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, BatchedPrecision, np.ndarray]]:
+    def _motion(self) -> list[BaseMotion]:
         """As in `Sampled`, from a base that is only near the mode."""
         f, curvature = self.integrand, self.sampler.curvature
         if not (curvature and self._base and self.sampler.smooth) or f.discrete:
             return []
         centre, precision = self._base
-        theta, there, found = f.take("theta", self.values), curvature.at(self.values, centre), []
+        theta, there, motions = f.take("theta", self.values), curvature.at(self.values, centre), []
         limit = np.where(self._near_fold(), _FOLDING * _STEP, 0.1)[:, f.units.continuous]
         for axis, step in zip(np.eye(self.size), self._steps.T[..., None], strict=True):
             values = {**self.values, **f.put("theta", theta + step * axis)}
@@ -105,12 +106,8 @@ class Anchored(Sampled):
             moved = centre + step * precision.solve(
                 padded(f.second("theta", axis, "continuous", there), 2)
             )
-            after = BatchedPrecision(curvature.probes, curvature.entries(values, moved))
-            stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
-            sound = self._settled & (f.units.sum("continuous", ~(abs(stretch) < limit) * 1.0) == 0)
-            rate = sound[:, f.units.continuous] / step
-            found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
-        return found
+            motions.append(self._base_motion(values, moved, step, limit))
+        return motions
 
     def _near_fold(self) -> np.ndarray:
         """Mark the units whose mode is about to vanish: the base is too wide, and moves wildly."""
@@ -128,14 +125,15 @@ def _near_mode(
 ) -> tuple[np.ndarray, BatchedPrecision, np.ndarray]:
     """Return a point near the mode, the precision there, and the units where that is its own.
 
-    Any base is valid, so the search is rough, and each member leaves it once it has arrived.
+    Any base is valid, so the search is short, and each member leaves it once it has arrived.
     """
     z, left = curvature.mode(values, None, 1)[0], np.arange(count(values))
     for steps in _NEWTON_STEPS:
         new, precision, _ = curvature.mode(select(values, left), z[left], steps)
         moves = (new - z[left]) ** 2 * precision.entries[:, curvature.probes.diagonal]
         z[left] = new
-        if not len(left := left[moves.max(axis=1) > _ARRIVED]):
+        left = left[moves.max(axis=1) > _ARRIVED]
+        if not len(left):
             break
     precision, damped = curvature._definite(curvature.entries(values, z))
     return z, precision, ~damped
@@ -144,6 +142,8 @@ def _near_mode(
 def _around(states: States, k: np.ndarray) -> States:
     """Widen the windows of unbounded latents until these values lie well inside."""
     far, empty = 2 * np.atleast_2d(k)[None], np.zeros(len(states.sizes), bool)
-    while wider := states.widened(partial(states.histogram, far, np.ones(())), empty):
+    while True:
+        wider = states.widened(partial(states.histogram, far, np.ones(())), empty)
+        if wider is None:
+            return states
         states = wider
-    return states

@@ -16,11 +16,12 @@ from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.linalg.batched_ldl import apply
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
-_MOST_LEAPS = 24
+_TRAJECTORY = 1.7  # about a quarter turn, after which a Gaussian's draw is independent
+_MOST_LEAPFROGS = 24  # in one trajectory, however small the step size gets
 
 
 class Chains:
-    """Chains that start as draws of the base. At `heat` 1 they follow the conditional."""
+    """Tempered chains: at inverse temperature `beta` 0 they follow the base, at 1 the target."""
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class Chains:
                 self._volume + f.units.sum("continuous", np.log(2 * np.pi) - base[1].log_pivots) / 2
             )
         self.terms = self._terms(self.white, self.k)
-        self._push: np.ndarray | None = None  # the force where the chains are, if it is known
+        self._force: np.ndarray | None = None  # the force where the chains are, if it is known
 
     def z(self, white: np.ndarray) -> np.ndarray:
         return self.base[0] + self.base[1].colour(white) if self.base else white
@@ -61,7 +62,7 @@ class Chains:
     def shift(self, white: np.ndarray) -> None:
         """Move the first chains by this much."""
         self.white[: len(white)] += white
-        self.terms, self._push = self._terms(self.white, self.k), None
+        self.terms, self._force = self._terms(self.white, self.k), None
 
     def _excess(self, white: np.ndarray, terms: np.ndarray) -> np.ndarray:
         return self.f.units.sum("terms", terms) + self.f.units.sum("continuous", white**2) / 2
@@ -70,16 +71,16 @@ class Chains:
         """Return each unit's log density less that of the base."""
         return self._excess(self.white, self.terms) + self._volume
 
-    def sweep(self, heat: float, tune: float = 0.0) -> None:
+    def sweep(self, beta: float, tune: float = 0.0) -> None:
         """Move every latent once. `tune` is the rate at which the step sizes adapt."""
         with np.errstate(all="ignore"):
             if self.base:
-                self._glide(heat, tune)
+                self._hamiltonian_step(beta, tune)
             for colour in np.unique(self.states.colours):
-                self._hop(heat, self.states.colours == colour)
+                self._discrete_step(beta, self.states.colours == colour)
 
-    def _glide(self, heat: float, tune: float) -> None:
-        """Rotate exactly under the base, with kicks from the rest of the density."""
+    def _hamiltonian_step(self, beta: float, tune: float) -> None:
+        """Take a split HMC step: exact rotation under the base, kicks from the rest."""
         assert self.base
         f, units, rng = self.f, self.f.units, self.rng
 
@@ -87,32 +88,33 @@ class Chains:
             slope = np.broadcast_to(f.gradient("continuous", self._at(white, self.k)), white.shape)
             return precision.whiten(np.nan_to_num(slope, posinf=0, neginf=0)) + white
 
-        def energy(white: np.ndarray, speed: np.ndarray, terms: np.ndarray) -> np.ndarray:
-            return units.sum("continuous", white**2 + speed**2) / 2 - heat * self._excess(
-                white, terms
-            )
+        def energy(white: np.ndarray, momentum: np.ndarray, terms: np.ndarray) -> np.ndarray:
+            gaussian = units.sum("continuous", white**2 + momentum**2) / 2
+            return gaussian - beta * self._excess(white, terms)
 
-        leaps = int(np.clip(np.ceil(1.7 / np.quantile(self.step, 0.1)), 2, _MOST_LEAPS))
-        size = np.minimum(self.step, 1.7 / leaps) * rng.uniform(0.5, 1.5, (len(self.white), 1, 1))
+        short_step = np.quantile(self.step, 0.1)
+        leapfrogs = int(np.clip(np.ceil(_TRAJECTORY / short_step), 2, _MOST_LEAPFROGS))
+        jitter = rng.uniform(0.5, 1.5, (len(self.white), 1, 1))
+        size = np.minimum(self.step, _TRAJECTORY / leapfrogs) * jitter
         size = size[..., units.continuous if units.n > 1 else slice(None)]
-        white, speed = self.white, rng.standard_normal(self.white.shape)
-        before, cos, sin = energy(white, speed, self.terms), np.cos(size), np.sin(size)
-        kick = heat * size / 2
-        push = first = force(white) if self._push is None else self._push
-        for _ in range(leaps):
-            speed = speed + kick * push
-            white, speed = cos * white + sin * speed, cos * speed - sin * white
+        white, momentum = self.white, rng.standard_normal(self.white.shape)
+        before, cos, sin = energy(white, momentum, self.terms), np.cos(size), np.sin(size)
+        kick = beta * size / 2
+        push = first = force(white) if self._force is None else self._force
+        for _ in range(leapfrogs):
+            momentum = momentum + kick * push
+            white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
             push = force(white)
-            speed = speed + kick * push
+            momentum = momentum + kick * push
         terms = self._terms(white, self.k)
-        chance = np.nan_to_num(np.exp(np.minimum(before - energy(white, speed, terms), 0)))
+        chance = np.nan_to_num(np.exp(np.minimum(before - energy(white, momentum, terms), 0)))
         accept = rng.random(chance.shape) < chance
         self.white = np.where(accept[..., units.continuous], white, self.white)
-        self._push = None if f.discrete else np.where(accept[..., units.continuous], push, first)
+        self._force = None if f.discrete else np.where(accept[..., units.continuous], push, first)
         self.terms = np.where(accept[..., units.terms], terms, self.terms)
         self.step = np.minimum(self.step * np.exp(tune * (chance.mean(axis=0) - 0.85)), 0.9)
 
-    def _hop(self, heat: float, moving: np.ndarray) -> None:
+    def _discrete_step(self, beta: float, moving: np.ndarray) -> None:
         """Propose another state for the latents of one colour, and accept by Barker's rule."""
         sizes, rng, shape = self.states.sizes[moving], self.rng, (*self.k.shape[:2], moving.sum())
         # Jumps have any length on a short range, and lengths of every scale on a long one.
@@ -124,15 +126,15 @@ class Chains:
         # A chain outside the support finds its way in, by the number of terms that forbid it.
         change = np.maximum(terms, -1e12) - np.maximum(self.terms, -1e12)
         gain = apply(blankets, change.transpose(2, 0, 1)).transpose(1, 2, 0)
-        accept = heat * gain > rng.logistic(size=shape)
+        accept = beta * gain > rng.logistic(size=shape)
         self.k[..., moving] = np.where(accept, new[..., moving], self.k[..., moving])
         changed = apply(blankets.T, accept.transpose(2, 0, 1)).transpose(1, 2, 0)
         self.terms = np.where(changed > 0, terms, self.terms)
 
-    def anneal(self, heats: np.ndarray) -> np.ndarray:
-        """Move along the path, and return the sum of the log ratio over the changes of heat."""
+    def anneal(self, betas: np.ndarray) -> np.ndarray:
+        """Run annealed importance sampling along `betas`, and return the log weights."""
         work = np.zeros((*self.white.shape[:2], self.f.units.n))
-        for before, heat in pairwise(heats):
-            work += abs(heat - before) * self.log_ratio()
-            self.sweep(heat)
+        for before, beta in pairwise(betas):
+            work += abs(beta - before) * self.log_ratio()
+            self.sweep(beta)
         return work

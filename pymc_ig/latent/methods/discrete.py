@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.errors import MethodFailed, listing
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.conditional import Conditional, Moments, Nodes, chunks
@@ -18,7 +18,7 @@ from pymc_ig.model.density.complete_data import Integrand
 
 
 class Messages(ConditionalSolver):
-    """The tables of a density, and a plan for them: `SumProduct` or `Loopy`."""
+    """The solver for discrete latents: the density's tables, and a `SumProduct` or `Loopy` plan."""
 
     def __init__(self, integrand: Integrand, planner: Callable[..., Any]) -> None:
         super().__init__(integrand)
@@ -44,23 +44,23 @@ class Messages(ConditionalSolver):
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Discrete":
         while True:
-            found = Discrete(self, values)
-            wider = self.states.widened(lambda: found.beliefs.states, found.empty())  # noqa: B023
+            conditional = Discrete(self, values)
+            wider = self.states.widened(lambda: conditional.beliefs.states, conditional.empty())  # noqa: B023
             if wider is None:
-                return found
+                return conditional
             before, self.states = self.states, wider
             try:
                 self._plan()
             except TooWideError:
                 self.states = before
-                raise NotDefinedError(
+                raise MethodFailed(
                     f"The sum over {listing(repr(v.name) for v in self.integrand.discrete)} does "
                     f"not settle within {before.sizes.max():,} values. Truncate it to a range."
                 ) from None
 
 
 class Discrete(Conditional):
-    """The beliefs that the messages give."""
+    """The conditional of discrete latents, from the beliefs that message passing gives."""
 
     def __init__(self, messages: Messages, values: Values) -> None:
         super().__init__(messages.integrand, values)
@@ -108,10 +108,9 @@ class Discrete(Conditional):
         slopes = np.zeros((packing.k, *entries.shape))
         axes = (packing.slots == np.arange(packing.k)[:, None]).astype(float)
         for latents, gather, n in self._passes(packing.k):
-            for part, found in self.along(axes, "terms", {**self.values, **latents}):
-                for i, one in enumerate(
-                    np.broadcast_to(found, (len(slopes[part]), *found.shape[1:]))
-                ):
+            for part, derivatives in self.along(axes, "terms", {**self.values, **latents}):
+                shape = len(slopes[part]), *derivatives.shape[1:]
+                for i, one in enumerate(np.broadcast_to(derivatives, shape)):
                     slopes[part.start + i] += gather @ self._columns(one, n)
         slopes[:, entries == 0] = 0
         responses = np.array([self.beliefs.response(change) for change in slopes])

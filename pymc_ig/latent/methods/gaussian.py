@@ -68,8 +68,9 @@ class GaussianConditional(Conditional):
         packing, unit = self.packing, self.integrand.units.continuous
         slopes, changes = self.curvature.changes(self.values, self.mean, self.precision, packing)
         total = packing.gram(slopes[:, None], self.precision.solve(slopes)[:, None], unit)
-        if len(movers := self.curvature.movers(packing)):
-            total += packing.traces(self.precision, changes, movers, unit) / 2
+        varying = self.curvature.varying_slots(packing)
+        if len(varying):
+            total += packing.traces(self.precision, changes, varying, unit) / 2
         return total
 
     def _latents(self, z: np.ndarray) -> dict[str, np.ndarray]:
@@ -112,8 +113,8 @@ class GaussianConditional(Conditional):
         return self.mean
 
 
-class Quadratic(ConditionalSolver):
-    """Solves for the mean."""
+class GaussianSolver(ConditionalSolver):
+    """Finds the mean and the precision of a quadratic log density, by one linear solve."""
 
     def __call__(self, values: Values, near: Conditional | None = None) -> GaussianConditional:
         curvature = curvature_of(self.integrand)
@@ -125,7 +126,7 @@ GAUSSIAN = LatentMethod(
     wording="exactly, being Gaussian given the rest",
     accuracy="exact",
     applies=lambda f: not f.discrete and f.is_quadratic("continuous"),
-    build=Quadratic,
+    build=GaussianSolver,
     relative_cost=1,
     gaussian_conditional=True,
 )

@@ -18,7 +18,7 @@ class Laplace(GaussianConditional):
     identity gives the gradient of the Laplace log likelihood itself.
     """
 
-    reach = 2e-3
+    reach = 2e-3  # so near the mode that differences between nodes are derivatives
 
     def __init__(
         self, curvature: LatentPrecision, values: Values, near: Conditional | None
@@ -38,6 +38,7 @@ class Laplace(GaussianConditional):
 
     @cached_property
     def _shift(self) -> np.ndarray:
+        """The mean less the mode, to first order."""
         f, total = self.integrand, np.zeros_like(self.mean)
         for latents, weights in super().nodes():
             total += f.gradient(
@@ -60,9 +61,11 @@ class Laplace(GaussianConditional):
         for growth in (300, 3, 3, 3):
             size = abs(rows.diagonal(0, 1, 2)).clip(1e-300)
             longer = 0.01 * np.minimum(size**-0.5, 1 + abs(theta))
-            if not (short := longer > growth * steps).any():
+            short = longer > growth * steps
+            if not short.any():
                 break
-            new = self._differences(steps := np.where(short, longer, steps))
+            steps = np.where(short, longer, steps)
+            new = self._differences(steps)
             rows = np.where(np.isfinite(new), new, rows)
         return complete + (rows + rows.mT) / 2
 
@@ -72,7 +75,8 @@ class Laplace(GaussianConditional):
         theta, width = f.take("theta", self.values), f.whole_width * self.curvature.probes.n_colours
         moves = np.multiply.outer([1, -1], np.eye(self.size)[:, None] * steps)
         moves = moves.reshape(-1, self.batch, self.size)
-        for part in moves if self.batch > 1 else (moves[p, 0] for p in chunks(len(moves), width)):
+        parts = list(moves) if self.batch > 1 else [moves[p, 0] for p in chunks(len(moves), width)]
+        for part in parts:
             moved = Laplace(self.curvature, {**self.values, **f.put("theta", theta + part)}, self)
             scores.append(
                 np.where(np.reshape(f.allowed(moved.values), (-1, 1)), moved.score, np.nan)
@@ -88,8 +92,8 @@ class Laplace(GaussianConditional):
         return super().moments() | {"mean": self._latents(self.centre)}
 
 
-class AtMode(ConditionalSolver):
-    """Searches for the mode."""
+class LaplaceSolver(ConditionalSolver):
+    """Finds the mode by Newton's method, from that of `near` if it is given."""
 
     def __call__(self, values: Values, near: Conditional | None = None) -> Laplace:
         return Laplace(curvature_of(self.integrand), values, near)
@@ -100,7 +104,7 @@ LAPLACE = LatentMethod(
     wording="by the Laplace approximation",
     accuracy="approximate",
     applies=lambda f: not f.discrete,
-    build=AtMode,
+    build=LaplaceSolver,
     relative_cost=6,
     gaussian_conditional=True,
     searches_mode=True,

@@ -1,4 +1,4 @@
-"""Iterative sum-product, for graphs too wide to eliminate. It gives Bethe's approximation."""
+"""Loopy belief propagation, for graphs too wide to eliminate: Bethe's approximation."""
 
 from functools import cached_property
 
@@ -6,14 +6,16 @@ import numpy as np
 import scipy
 from scipy import sparse
 
-from pymc_ig.core.errors import NotDefinedError
+from pymc_ig.core.errors import MethodFailed
 from pymc_ig.latent.method import LatentMethod
 from pymc_ig.latent.methods.discrete import planned
 from pymc_ig.latent.methods.sum_product import segment_max
 from pymc_ig.latent.methods.tables import runs, strides
 from pymc_ig.numerics.linalg.batched_ldl import adder
 
-_SWEEPS, _SETTLED, _FLOOR = 1000, 1e-11, -700.0
+_SWEEPS = 1000  # of damped message passing, before it is given up
+_SETTLED = 1e-11  # a change in probability; small, since derivatives are taken by differences
+_FLOOR = -700.0  # of a log message, just above where its exponential underflows
 
 
 class _Segments:
@@ -102,7 +104,7 @@ class LoopyBeliefs:
         return (up - down) / (2 * step)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        raise NotDefinedError("Iterative sum-product has no joint draws. Use method='sampling'.")
+        raise MethodFailed("Iterative sum-product has no joint draws. Use method='sampling'.")
 
 
 LOOPY = LatentMethod(

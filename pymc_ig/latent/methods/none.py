@@ -17,7 +17,10 @@ _integrand = per_reading(Integrand)  # type: ignore[arg-type]
 
 
 class NoLatents(Conditional):
-    """One node, of weight 1. The total needs no units, which cost an analysis of the graph."""
+    """The trivial conditional: one node, of weight 1.
+
+    Its total log likelihood avoids the units, which cost an analysis of the graph.
+    """
 
     def _unit_log_likelihood(self) -> np.ndarray:
         f = self.integrand
@@ -55,8 +58,9 @@ def factors(reading: Reduced, names: tuple[str, ...]) -> Integrand:
 
 
 def require_continuous(reading: Reduced, known: Sequence[str] = ()) -> None:
-    """Refuse what is left, unless it is parameters alone, and at least one."""
-    if names := [v.name for v in reading.free if not v.continuous and v.name not in known]:
+    """Refuse a reading with a discrete variable that is not `known`, or with no parameter."""
+    names = [v.name for v in reading.free if not v.continuous and v.name not in known]
+    if names:
         raise NotDefinedError(
             f"{listing(map(repr, names))}: discrete, with no gradient to follow. Sum it out with "
             f"marginalize={[v.name for v in reading.latents] + names!r}, or fix it with pm.do."

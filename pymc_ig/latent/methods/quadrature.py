@@ -2,7 +2,7 @@
 
 Each block's rule is centred at its mode and scaled by the curvature there, once for each state of
 its discrete latents. Rules grow until two agree. Past the last Gauss-Hermite rule, and wherever
-there is a second mode, come trapezoid rules on a stretched axis, which reach far.
+there is a second mode, come trapezoid rules on a sinh axis, which reach far.
 """
 
 from copy import copy
@@ -31,7 +31,7 @@ _RULES = {
     3: ((5, 7, 9, 13, 19, 27), ()),
     4: ((5, 7, 9, 11, 13), ()),
 }
-_MOST_STATES = 64
+_MOST_STATES = 64  # joint states of a block's discrete latents, each of which needs a rule
 _NEGLIGIBLE = 25.0  # below the main mode, in log mass
 _AGREED = 1e-6  # between two rules, in every unit's log likelihood
 
@@ -49,13 +49,13 @@ def _has_small_blocks(f: Integrand) -> bool:
     return bool(few and not (states.open_above | states.open_below).any())
 
 
-class Blocks(ConditionalSolver):
+class QuadratureSolver(ConditionalSolver):
     """The blocks of a density, and the joint states of their discrete latents."""
 
-    tolerance = 0.0  # for the mean over units, where that is enough
+    tolerance = 0.0  # for the mean error over units; 0 asks for `_AGREED`, ∞ for a single rule
 
-    def __init__(self, integrand: Integrand) -> None:
-        super().__init__(f := integrand)
+    def __init__(self, f: Integrand) -> None:
+        super().__init__(f)
         self.curvature, self.states = curvature_of(f), States(f)
         self.dims, self.axis, places = (
             f.units.counts("continuous"),
@@ -83,14 +83,14 @@ class Blocks(ConditionalSolver):
 
 
 class Quadrature(WeightedPoints):
-    """The nodes of the last rule. `error` is its difference from the one before."""
+    """The conditional on the nodes of the last rule. `error` is its change from the one before."""
 
-    lost = 0.0  # the share of a unit's mass that may lie where a latent rounds to its edge
-    far: float
-    level: int
-    modes: np.ndarray
+    lost = 0.0  # the fraction of a unit's mass that may lie where a latent rounds to its edge
+    far: float  # the distance to a second mode, in standard deviations; 0 if there is none
+    level: int  # the last rule's place in `_RULES`
+    modes: np.ndarray  # (discrete state, batch, latent)
 
-    def __init__(self, blocks: Blocks, values: Values, near: "Quadrature | None") -> None:
+    def __init__(self, blocks: QuadratureSolver, values: Values, near: "Quadrature | None") -> None:
         super().__init__(blocks.integrand, values)
         self.blocks, self.states, self._d = blocks, blocks.states, int(blocks.dims.max())
         smooth = self._adapt(near if near and near.batch in (1, self.batch) else None)
@@ -139,10 +139,12 @@ class Quadrature(WeightedPoints):
                 f"Given the data, {names} has mass so near the edge of its range that it rounds "
                 "onto it. Write the latent on a log or logit scale, or choose another point."
             )
+        if not self.far or self._d >= 3:
+            return ""
         return (
             f"Given the data, {names} has modes too narrow and far apart to integrate over. Make "
             "the choice between them a discrete latent, and marginalise that too."
-        ) * bool(self.far and self._d < 3)
+        )
 
     def _adapt(self, near: "Quadrature | None") -> bool:
         """Find the modes and scales, and say whether all that matter were found."""
@@ -170,7 +172,7 @@ class Quadrature(WeightedPoints):
             z += self._grid[node, axis, None, None] * self._columns[state, axis]
         return z, self.blocks.k[state, None]
 
-    def _heights(self, grid: np.ndarray) -> np.ndarray:
+    def _log_densities(self, grid: np.ndarray) -> np.ndarray:
         """Move to these standard nodes, and return the log density (state, node, batch, unit)."""
         f, self._grid = self.integrand, grid
         out = np.empty((len(self.modes) * len(grid), self.batch, f.units.n))
@@ -188,33 +190,31 @@ class Quadrature(WeightedPoints):
         """
         distance, far, matters = np.append(0, 1.5 ** np.arange(-1, 18)), 0.0, False
         for direction in np.vstack([np.eye(self._d), -np.eye(self._d)]):
-            heights = self._heights(distance[:, None] * direction)
-            self.lost = max(self.lost, self._beyond_rounding(heights, distance))
+            logp = self._log_densities(distance[:, None] * direction)
+            self.lost = max(self.lost, self._beyond_rounding(logp, distance))
             with np.errstate(invalid="ignore"):
-                rises = np.diff(heights, axis=1) > 1e-6 * (1 + abs(heights[:, :-1]))
+                rises = np.diff(logp, axis=1) > 1e-6 * (1 + abs(logp[:, :-1]))
             far = max(far, distance[1:][rises.any(axis=(0, 2, 3))].max(initial=0))
             peaks = rises & np.diff(rises, axis=1, append=False)
             for s in np.flatnonzero(peaks.any(axis=(1, 2, 3))).tolist():
-                matters = matters or self._has_mass(s, heights[s], peaks[s])
+                matters = matters or self._has_mass(s, logp[s], peaks[s])
         return max(far * matters, self._mirrored())
 
-    def _beyond_rounding(self, heights: np.ndarray, distance: np.ndarray) -> float:
-        """Return about what share of the mass is cut off on one axis, far out in a transform."""
+    def _beyond_rounding(self, logp: np.ndarray, distance: np.ndarray) -> float:
+        """Return about what fraction of the mass is cut off on one axis, far out in a transform."""
         f = self.integrand
         moved = np.repeat(
             [v.transform is not None for v in f.real], np.diff(f.starts["continuous"])
         )
-        cut = np.isinf(heights[:, 1:]) & np.isfinite(heights[:, :-1])
-        if not (moved.any() and cut.any()):
+        ends = np.isinf(logp[:, 1:]) & np.isfinite(logp[:, :-1])
+        if not (moved.any() and ends.any()):
             return 0.0
-        z = self.locate(np.arange(len(heights) * len(distance)))[0]
-        cut &= (
-            f.units.sum("continuous", 1.0 * (moved & (abs(z) > 30))).reshape(heights.shape)[:, 1:]
-            > 0
-        )
+        z = self.locate(np.arange(len(logp) * len(distance)))[0]
+        far_out = f.units.sum("continuous", 1.0 * (moved & (abs(z) > 30))).reshape(logp.shape)
+        ends &= far_out[:, 1:] > 0
         with np.errstate(all="ignore"):
-            share = np.exp(heights - heights[:, :1].max(axis=0)) * (1 + distance[:, None, None])
-        return float(share[:, :-1][cut].max(initial=0)) / 4
+            fraction = np.exp(logp - logp[:, :1].max(axis=0)) * (1 + distance[:, None, None])
+        return float(fraction[:, :-1][ends].max(initial=0)) / 4
 
     def _mirrored(self) -> float:
         """Return how far off a mode's mirror image is, if it has mass and a valley lies between.
@@ -225,17 +225,17 @@ class Quadrature(WeightedPoints):
         for mode, columns, k in zip(self.modes, self._columns, self.blocks.k, strict=True):
             line = self._latents(np.array([1.0, 0, -1])[:, None, None] * mode, k)
             top, middle, image = f.units.sum("terms", f.terms({**self.values, **line}))
-            rival = (image > middle + 1e-6 * (1 + abs(top))) & (image > top - _NEGLIGIBLE)
+            second = (image > middle + 1e-6 * (1 + abs(top))) & (image > top - _NEGLIGIBLE)
             with np.errstate(all="ignore"):
                 distance = 2 * abs(mode) / np.linalg.norm(columns, axis=0)
-            far = max(far, distance[rival[:, f.units.continuous]].max(initial=0))
+            far = max(far, distance[second[:, f.units.continuous]].max(initial=0))
         return far
 
-    def _has_mass(self, state: int, heights: np.ndarray, peaks: np.ndarray) -> bool:
+    def _has_mass(self, state: int, logp: np.ndarray, peaks: np.ndarray) -> bool:
         """Climb from the peaks (node, batch, unit) along one axis, and weigh what is found."""
         f, curvature, rising = self.integrand, self.blocks.curvature, peaks.any(axis=0)
-        floor = heights[0] - _NEGLIGIBLE
-        if peaks.sum(axis=0).max() > 1 or (peaks & (heights[1:] > floor)).any():
+        floor = logp[0] - _NEGLIGIBLE
+        if peaks.sum(axis=0).max() > 1 or (peaks & (logp[1:] > floor)).any():
             return True
         z = self.locate(state * len(self._grid) + np.arange(len(self._grid)))[0]
         start = np.take_along_axis(
@@ -243,12 +243,13 @@ class Quadrature(WeightedPoints):
         )[0]
         values = {**self.values, **f.put("discrete", self.blocks.k[state])}
         mode, precision, settled = curvature.mode(values, start, steps=30)
-        height = f.units.sum("terms", f.terms(curvature.at(values, mode)))
+        new_logp = f.units.sum("terms", f.terms(curvature.at(values, mode)))
         wider = -f.units.sum("continuous", precision.log_pivots) / 2 - self._volume[state]
         apart = f.units.sum("continuous", 1.0 * (abs(mode - z[0]) > 0.01 * precision.sd)) > 0
-        return bool((rising & ~(settled & (~apart | (height + wider < floor)))).any())
+        return bool((rising & ~(settled & (~apart | (new_logp + wider < floor)))).any())
 
     def _integrate(self, x: np.ndarray, log_w: np.ndarray) -> np.ndarray:
+        """Set the weights of this rule's tensor product, and return each unit's log integral."""
         size = len(x) ** self._d * self.blocks.repeated.size * self.batch
         require_memory(32 * size, "Quadrature", "Use fewer groups, or method='laplace'.")
         index = np.indices((len(x),) * self._d).reshape(self._d, -1).T
@@ -256,7 +257,7 @@ class Quadrature(WeightedPoints):
         by_dim = [
             log_w[index[:, :d]].sum(1) + spare[index[:, d:]].sum(1) for d in range(self._d + 1)
         ]
-        weights = self._heights(x[index])
+        weights = self._log_densities(x[index])
         weights += np.transpose(by_dim)[:, None, self.blocks.dims]
         weights += self._volume[:, None]
         weights = weights.reshape(-1, *weights.shape[2:])
@@ -274,7 +275,7 @@ class Quadrature(WeightedPoints):
         return super().remote(nodes) | beyond[:, None, None]
 
     def moments(self) -> Moments:
-        """A transform can put a moment far out in the tail, so it gets a rule that gets there."""
+        """Use a far-reaching rule where a transform can put a moment far out in the tail."""
         if all(v.transform is None for v in self.integrand.real):
             return super().moments()
         hermite, trapezoid = _RULES[self._d]
@@ -290,16 +291,14 @@ class Quadrature(WeightedPoints):
         f, units = self.integrand, self.integrand.units
         values = {**self.values, **self.resample(n, rng)}
         z = f.take("continuous", values)
-        level = units.sum("terms", f.terms(values))
+        logp = units.sum("terms", f.terms(values))
         spread = np.sqrt((self._columns**2).sum(axis=1)).mean(axis=0)
         for scale in np.tile([1.5, 0.5, 0.2], 10):
             new = z + scale * spread * rng.standard_normal(z.shape)
-            height = units.sum("terms", f.terms(values | f.put("continuous", new)))
-            accept = height > level - rng.exponential(size=level.shape)
-            z, level = (
-                np.where(accept[..., units.continuous], new, z),
-                np.where(accept, height, level),
-            )
+            new_logp = units.sum("terms", f.terms(values | f.put("continuous", new)))
+            accept = new_logp > logp - rng.exponential(size=logp.shape)
+            z = np.where(accept[..., units.continuous], new, z)
+            logp = np.where(accept, new_logp, logp)
         return f.latents(values | f.put("continuous", z))
 
 
@@ -308,7 +307,7 @@ QUADRATURE = LatentMethod(
     wording="by adaptive quadrature",
     accuracy="refined",
     applies=_has_small_blocks,
-    build=Blocks,
+    build=QuadratureSolver,
     relative_cost=16,
     searches_mode=True,
 )

@@ -1,16 +1,17 @@
 """Any other latents, by Markov chains. Errors come from the spread between the chains.
 
-Derivatives are taken with ε held still, not z = mode(θ) + R(θ) ε. That leaves their expectations
+Derivatives are taken with ε fixed, not z = mode(θ) + R(θ) ε. That leaves their expectations
 as they are, and takes out all the noise that a Gaussian conditional would have.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core import budget
+from pymc_ig.core.errors import MethodFailed, listing
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent.conditional import Conditional, Moments, chunks
@@ -25,7 +26,16 @@ from pymc_ig.numerics.integration.bridge import annealed_bridge
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
-_MIXED = 1.2  # the greatest `discord`
+_MIXED = 1.2  # the R̂² below which chains count as mixed, about R̂ = 1.1
+
+
+class BaseMotion(NamedTuple):
+    """How the Laplace base z = mode + R ε moves over a small step in one parameter."""
+
+    rate: np.ndarray  # 1 / step; 0 in the units where the base stays still
+    mode: np.ndarray  # after the step
+    precision: BatchedPrecision  # after the step
+    log_scale_slope: np.ndarray  # ∂ log diag R
 
 
 @dataclass(frozen=True)
@@ -51,27 +61,29 @@ class Sampler(ConditionalSolver):
     def until_mixed(self, point: Values, rng: np.random.Generator) -> "Sampled":
         """Run the chains for longer, twice if need be, until they agree."""
         sampler = replace(self, seed=int(rng.integers(2**63)))
-        found = sampler(point)
+        sample = sampler(point)
         for hopeless in (10, 2.5):
-            if found.mixed or found.discord > hopeless or sampler.width * sampler.length > 2**26:
+            costly = sampler.width * sampler.length > budget.LATENT_CHAINS
+            if sample.mixed or sample.rhat_squared > hopeless or costly:
                 break
             sampler = replace(sampler, length=4 * sampler.length)
-            found = sampler(point)
-        return found.require_mixed()
+            sample = sampler(point)
+        return sample.require_mixed()
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Sampled":
         states: States | None = near.states if isinstance(near, Sampled) else States(self.integrand)
         while states:
-            found = Sampled(self, states, values)
-            states = states.widened(found.histogram, np.zeros(len(states.sizes), bool))
-        return found
+            sample = Sampled(self, states, values)
+            states = states.widened(sample.histogram, np.zeros(len(states.sizes), bool))
+        return sample
 
 
 class Sampled(WeightedPoints):
-    """The draws of all chains, in order of time."""
+    """The conditional as the draws of all chains, in order of time and equally weighted."""
 
     def __init__(self, sampler: Sampler, states: States, values: Values) -> None:
-        super().__init__(f := sampler.integrand, values)
+        f = sampler.integrand
+        super().__init__(f, values)
         self.sampler, self.states = sampler, states
         n = sampler.chains * sampler.length
         require_memory(
@@ -82,40 +94,41 @@ class Sampled(WeightedPoints):
         self._rng, self._base = np.random.default_rng(sampler.seed), None
         self._settled = np.zeros((self.batch, f.units.n), bool)
         if sampler.curvature:
-            self._held = {**values, **f.put("discrete", states.low + states.sizes // 2)}
-            mode, precision, self._settled = sampler.curvature.mode(self._held, None)
+            self._base_values = {**values, **f.put("discrete", states.low + states.sizes // 2)}
+            mode, precision, self._settled = sampler.curvature.mode(self._base_values, None)
             self._base = mode, precision
         self._chains = chains = self._new_chains()
         if sampler.curvature and self.batch == 1 and sampler.chains >= BATCHES:
             self._start_at_other_modes(sampler.curvature)
         warm_up = max(sampler.length // 2, 20)
-        for heat in np.linspace(0, 1, warm_up + 1)[1:] ** 2 if f.discrete else [1.0] * 10:
-            chains.sweep(heat, tune=1.0)
+        betas = np.linspace(0, 1, warm_up + 1)[1:] ** 2 if f.discrete else np.ones(10)
+        for beta in betas:
+            chains.sweep(beta, tune=1.0)
         for i in range(warm_up):
             chains.sweep(1.0, tune=2 / (2 + i) ** 0.6)
         white, k = [], []
-        self._levels = np.empty((sampler.length, sampler.chains, self.batch))
-        for level in self._levels:
+        self._logp_trace = np.empty((sampler.length, sampler.chains, self.batch))
+        for logp in self._logp_trace:
             chains.sweep(1.0)
             white.append(chains.white)
             k.append(chains.k.astype(np.int32))
-            level[:] = chains.terms.sum(axis=-1)
+            logp[:] = chains.terms.sum(axis=-1)
         self._white, self._k = np.concatenate(white), np.concatenate(k)
         self.weights = np.broadcast_to(1 / n, (n, self.batch, f.units.n))
 
     def _start_at_other_modes(self, curvature: LatentPrecision) -> None:
-        """Search from afar, and move a chain to each mode found, so that `discord` sees them."""
+        """Search from afar, and move a chain to each other mode, so that R̂ shows them."""
         assert self._base
         (mode, precision), chains, f = self._base, self._chains, self.integrand
         scales = np.array([4.0, -4, 30, -30, 300, -300])[:, None, None]
         starts = (mode + precision.colour(scales * np.repeat(chains.white[:3], 2, axis=0)))[:, 0]
-        starts, held = np.vstack([starts, -mode]), first(self._held)
-        others, _, settled = curvature.mode(held, starts, steps=30)
-        heights = f.units.sum("terms", f.terms(curvature.at(held, np.vstack([mode, others]))))
+        starts, values = np.vstack([starts, -mode]), first(self._base_values)
+        others, _, settled = curvature.mode(values, starts, steps=30)
+        logp = f.units.sum("terms", f.terms(curvature.at(values, np.vstack([mode, others]))))
         white = precision.whiten(precision.times((others - mode)[:, None]))
         apart = f.units.sum("continuous", 1.0 * (abs(others - mode) > precision.sd))
-        rival = settled & (apart > 0) & (heights[1:] > heights[0] - 5 - 5 * apart)
-        chains.shift(np.where(rival[:, None, f.units.continuous], white, 0))
+        distinct = settled & (apart > 0) & (logp[1:] > logp[0] - 5 - 5 * apart)
+        chains.shift(np.where(distinct[:, None, f.units.continuous], white, 0))
 
     def _new_chains(self) -> Chains:
         shape = self.sampler.chains, self.batch
@@ -132,15 +145,15 @@ class Sampled(WeightedPoints):
 
     @property
     def mixed(self) -> bool:
-        return self.discord < _MIXED
+        return self.rhat_squared < _MIXED
 
     @cached_property
-    def discord(self) -> float:
+    def rhat_squared(self) -> float:
         """The variance over all chains relative to that within them, for the worst quantities."""
-        if not np.isfinite(self._levels).all():
+        if not np.isfinite(self._logp_trace).all():
             return np.inf
         ratios = []
-        for x in self._levels[..., None], *map(self._by_chain, (self._white, self._k)):
+        for x in self._logp_trace[..., None], *map(self._by_chain, (self._white, self._k)):
             total = x.var(axis=(0, 1))
             # A rare state says nothing about mixing.
             counted = total > (0.02 if x.dtype.kind == "i" else 1e-12)
@@ -150,7 +163,7 @@ class Sampled(WeightedPoints):
     def require_mixed(self) -> "Sampled":
         if not self.mixed:
             names = listing(repr(v.name) for v in self.integrand.real + self.integrand.discrete)
-            raise NotDefinedError(
+            raise MethodFailed(
                 f"No exact method fits {names}, and Markov chains of {self.sampler.length:,} draws "
                 "do not agree on them: the conditional has separate modes, a funnel or hard "
                 "constraints. Marginalise fewer variables, or write the latents non-centred."
@@ -159,53 +172,62 @@ class Sampled(WeightedPoints):
 
     @cached_property
     def _bridge(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's log likelihood and its variance, by annealing in both directions."""
         steps = self.sampler.length * (3 if self.integrand.discrete else 1)
-        heats, fresh = np.linspace(0, 1, steps + 1) ** 2, self._new_chains()
+        betas, fresh = np.linspace(0, 1, steps + 1) ** 2, self._new_chains()
         fresh.step = self._chains.step
         with np.errstate(all="ignore"):
-            return annealed_bridge(fresh.anneal(heats), self._chains.anneal(heats[::-1]))
+            return annealed_bridge(fresh.anneal(betas), self._chains.anneal(betas[::-1]))
 
     def _unit_log_likelihood(self) -> np.ndarray:
         return self._bridge[0]
 
     @property
     def possible(self) -> np.ndarray:
-        """The chains tell, without the annealing that the likelihood takes."""
+        """Read it off the chains, without the annealing that the likelihood takes."""
         f = self.integrand
-        found = np.isfinite(f.units.sum("terms", self._chains.terms)).all(axis=0)
-        return found & np.reshape(f.allowed(self.values), (-1, 1))
+        finite = np.isfinite(f.units.sum("terms", self._chains.terms)).all(axis=0)
+        return finite & np.reshape(f.allowed(self.values), (-1, 1))
 
     @property
     def log_likelihood_mcse(self) -> np.ndarray:
         return np.sqrt(self._bridge[1].sum(axis=-1))
 
     @cached_property
-    def _motion(self) -> list[tuple[np.ndarray, np.ndarray, BatchedPrecision, np.ndarray]]:
-        """For each parameter: 1 / step, the base after that step, and ∂ log diag R.
-
-        Any base would do, so it stays still in the units where it is in doubt.
-        """
+    def _motion(self) -> list[BaseMotion]:
+        """The base's motion in each parameter; none if there is no base, or it is not smooth."""
         f, curvature = self.integrand, self.sampler.curvature
-        if not (curvature and self._base) or f.discrete or self._is_rough():
+        if not (curvature and self._base) or f.discrete or self._has_kinks():
             return []
-        (mode, precision), found = self._base, []
+        (mode, precision), motions = self._base, []
         theta, steps = f.take("theta", self.values), curvature.steps(self.values, mode)
         for axis, step in zip(np.eye(self.size), steps.T[..., None], strict=True):
             values = {**self.values, **f.put("theta", theta + step * axis)}
             moved = mode + precision.solve(curvature.slope(values, mode))
-            after = BatchedPrecision(curvature.probes, curvature.entries(values, moved))
-            stretch = np.expm1((precision.log_pivots - after.log_pivots) / 2)
-            sound = self._settled & (f.units.sum("continuous", ~(abs(stretch) < 0.1) * 1.0) == 0)
-            rate = sound[:, f.units.continuous] / step
-            found.append((rate, moved, after, np.nan_to_num(stretch) * rate))
-        return found
+            motions.append(self._base_motion(values, moved, step, limit=0.1))
+        return motions
 
-    def _is_rough(self) -> bool:
+    def _base_motion(
+        self, values: Values, mode: np.ndarray, step: np.ndarray, limit: np.ndarray | float
+    ) -> BaseMotion:
+        """Return the motion to `mode`. Any base is valid, so it stays still where in doubt.
+
+        That is where its scale would change by more than `limit`, or its mode was not found.
+        """
+        units, curvature = self.integrand.units, self.sampler.curvature
+        assert curvature and self._base
+        after = BatchedPrecision(curvature.probes, curvature.entries(values, mode))
+        change = np.expm1((self._base[1].log_pivots - after.log_pivots) / 2)
+        sound = self._settled & (units.sum("continuous", ~(abs(change) < limit) * 1.0) == 0)
+        rate = sound[:, units.continuous] / step
+        return BaseMotion(rate, mode, after, np.nan_to_num(change) * rate)
+
+    def _has_kinks(self) -> bool:
         z = self._chains.z(self._white[-32:])[:, 0]
-        found = roughness(
+        faults = roughness(
             self.integrand, {**first(self.values), **self.integrand.put("continuous", z)}
         )
-        return bool(found.kinked or found.broken)
+        return bool(faults.kinked or faults.broken)
 
     def _velocities(self, nodes: np.ndarray, z: np.ndarray) -> np.ndarray:
         """Return ∂z/∂θ at fixed ε: (parameter, node, batch, element)."""
@@ -218,12 +240,14 @@ class Sampled(WeightedPoints):
         if self._motion:
             z = self.locate(nodes)[0]
             slope = f.gradient("continuous", {**self.values, **f.put("continuous", z)})
-            stretch = np.array([one[-1] for one in self._motion])[:, None]
-            scores += f.units.sum("continuous", slope * self._velocities(nodes, z) + stretch)
+            log_scale_slope = np.array([one.log_scale_slope for one in self._motion])[:, None]
+            scores += f.units.sum(
+                "continuous", slope * self._velocities(nodes, z) + log_scale_slope
+            )
         return scores
 
     def _in_time(self, copies: int) -> list[np.ndarray]:
-        """Cut the nodes into passes that each hold whole sweeps."""
+        """Split the nodes into passes that each hold whole sweeps."""
         n, sampler = self.sampler.chains, self.sampler
         parts = chunks(sampler.length, sampler.width * self.batch * copies)
         return [np.arange(part.start * n, part.stop * n) for part in parts]
@@ -238,7 +262,9 @@ class Sampled(WeightedPoints):
             np.zeros((n, self.batch, self.integrand.units.n, p)),
             np.zeros((n, self.batch, p, p)),
         )
-        for nodes in self._in_time(p) if p else ():
+        if not p:
+            return mean, square
+        for nodes in self._in_time(p):
             scores = np.moveaxis(self.complete_scores(nodes), 0, -1).reshape(-1, *mean.shape)
             mean += scores.sum(axis=0) / length
             square += (scores.mT @ scores).sum(axis=0) / length
@@ -290,9 +316,9 @@ class Sampled(WeightedPoints):
             forms = np.broadcast_to(self._hessians(nodes), (len(nodes), self.batch, p, p))
             hessian += forms.reshape(-1, *hessian.shape).sum(axis=0) / self.sampler.length
         if self._motion:
-            stretch = np.array([one[-1] for one in self._motion]).swapaxes(0, 1)
-            hessian -= stretch @ stretch.mT
-        # A chain enters the product twice, so its share of the error is twice its own term.
+            log_scale_slope = np.array([one.log_scale_slope for one in self._motion]).swapaxes(0, 1)
+            hessian -= log_scale_slope @ log_scale_slope.mT
+        # A chain enters the product twice, so its part of the error is twice its own term.
         products = 2 * self._products - self.squared_scores
         return products - self._score_sums[1] - (hessian + hessian.mT) / 2
 
@@ -305,19 +331,21 @@ class Sampled(WeightedPoints):
         return self.complete_information - self.observed_information
 
     def moments(self) -> Moments:
-        f, n, found = self.integrand, self.sampler.chains, super().moments()
-        sums = {name: np.zeros((2, n, *x.shape)) for name, x in found["mean"].items()}
+        f, n, moments = self.integrand, self.sampler.chains, super().moments()
+        sums = {name: np.zeros((2, n, *x.shape)) for name, x in moments["mean"].items()}
         for nodes in self._in_time(1):
             for name, x in f.latents({**self.values, **self._latents(*self.locate(nodes))}).items():
-                offsets = (x - found["mean"][name]).reshape(-1, *sums[name].shape[1:])
+                offsets = (x - moments["mean"][name]).reshape(-1, *sums[name].shape[1:])
                 sums[name] += np.array([offsets.sum(axis=0), (offsets**2).sum(axis=0)])
         errors = {name: _mcse(x.swapaxes(0, 1) / self.sampler.length) for name, x in sums.items()}
-        found["mcse"] = {name: x[0] for name, x in errors.items()}
-        found["sd_mcse"] = {k: x[1] / 2 / found["sd"][k].clip(1e-300) for k, x in errors.items()}
+        moments["mcse"] = {name: x[0] for name, x in errors.items()}
+        moments["sd_mcse"] = {
+            k: x[1] / 2 / moments["sd"][k].clip(1e-300) for k, x in errors.items()
+        }
         weight, chains = np.array(1 / self.sampler.length), self._by_chain(self._k).swapaxes(0, 1)
         histograms = np.array([self.states.histogram(k, weight) for k in chains])
-        found["probability_mcse"] = self.states.moments(f, _mcse(histograms))["probability"]
-        return found
+        moments["probability_mcse"] = self.states.moments(f, _mcse(histograms))["probability"]
+        return moments
 
 
 def _mcse(by_chain: np.ndarray) -> np.ndarray:

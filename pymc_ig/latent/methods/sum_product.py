@@ -1,4 +1,4 @@
-"""Exact sum-product, by rounds that each eliminate latents that do not touch each other.
+"""Exact sum-product (variable elimination), in rounds that each remove non-adjacent latents.
 
 Independent labels take one round and a chain log n. Tables lie end to end in one array with the
 batch on its last axis, and the messages of each round are appended to it.
@@ -54,7 +54,7 @@ class SumProduct:
         self.length, self.width = self.n_given, self.n_given
         latent_units, table_units = units
         starts = starts[:-1]
-        for pivots, others in _order(sizes, scopes):
+        for pivots, others in _elimination_order(sizes, scopes):
             place = np.full(len(sizes) + 1, -1)
             place[pivots] = np.arange(len(pivots))
             owner = place[scopes].max(axis=1)
@@ -181,6 +181,7 @@ class Beliefs:
 
 
 def segment_max(x: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the maximum of each run of rows. For short equal runs, slices beat `reduceat`."""
     size = len(x) // len(starts)
     if size <= 16 and len(x) == size * len(starts) and (np.diff(starts) == size).all():
         top = x[::size].copy()
@@ -198,7 +199,9 @@ def _stacked(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     )
 
 
-def _order(sizes: np.ndarray, scopes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _elimination_order(
+    sizes: np.ndarray, scopes: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return each round's pivots and their neighbours, the smallest cliques first."""
     n, rounds, total = len(sizes), [], 0.0
     table, axis = np.nonzero(scopes >= 0)
@@ -211,7 +214,7 @@ def _order(sizes: np.ndarray, scopes: np.ndarray) -> list[tuple[np.ndarray, np.n
         cost, degree = graph @ np.log(sizes[names]), np.diff(graph.indptr) - 1
         # Taking links out of the middle of a chain costs more than from its ends, in fewer rounds.
         link = (degree <= 2) & (cost <= np.log(min(2**13, budget.CLIQUE_TABLES / 2 / n)))
-        chosen = _apart(graph, link | (cost < cost.min() + 1e-9), cost)
+        chosen = _independent_set(graph, link | (cost < cost.min() + 1e-9), cost)
         total += np.exp(np.minimum(cost[chosen], 100)).sum()
         if total > budget.CLIQUE_TABLES:
             raise TooWideError
@@ -223,13 +226,13 @@ def _order(sizes: np.ndarray, scopes: np.ndarray) -> list[tuple[np.ndarray, np.n
     return rounds
 
 
-def _apart(graph: sparse.csr_array, free: np.ndarray, cost: np.ndarray) -> np.ndarray:
+def _independent_set(graph: sparse.csr_array, free: np.ndarray, cost: np.ndarray) -> np.ndarray:
     """Mark free nodes of which no two are adjacent, the cheapest first."""
     scatter = np.arange(len(cost)) * 0.618034 % 1
     priority = np.argsort(np.lexsort((scatter, cost.round(6))))
     chosen = np.zeros(len(cost), bool)
     for _ in range(3):
-        rivals = np.where(free, priority, len(cost))[graph.indices]
-        chosen |= free & (priority == np.minimum.reduceat(rivals, graph.indptr[:-1]))
+        neighbours = np.where(free, priority, len(cost))[graph.indices]
+        chosen |= free & (priority == np.minimum.reduceat(neighbours, graph.indptr[:-1]))
         free = free & ~(graph @ chosen)
     return chosen

@@ -6,6 +6,7 @@ colours fills all the tables at once.
 
 from collections.abc import Callable
 from copy import copy
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,8 @@ from pymc_ig.model.distributions.ranges import value_range
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.colouring import colour_columns
 
-_FIRST_WINDOW, _LAST_WINDOW = 32, 2**15
+_FIRST_WINDOW = 32  # values of an unbounded latent that are tried first
+_LAST_WINDOW = 2**15  # beyond which a window that holds no mass stops growing
 _NEGLIGIBLE = 1e-15  # probability at the edge of a window
 
 
@@ -45,7 +47,7 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class States:
     """The values `low`, …, `low + sizes − 1` of each discrete latent, and a colouring of them.
 
-    A range without a known end is cut to a window, which grows until it holds all the mass.
+    A range without a known end is limited to a window, which grows until it holds all the mass.
     """
 
     def __init__(self, integrand: Integrand) -> None:
@@ -54,11 +56,8 @@ class States:
             low, high = (end.ravel() for end in value_range(reading, v))
             # A number of trials that is itself data changes when the data do.
             moves = bool(sources(reading, [reading.factors[v.name].logp], reading.observed))
-            ends.append(
-                np.array(
-                    [low, high, moves & (high > 1) & ("binomial" in str(v.rv.owner.op).lower())]
-                )
-            )
+            binomial = "binomial" in str(v.rv.owner.op).lower()
+            ends.append(np.array([low, high, (high > 1) & (moves and binomial)]))
         low, high, moves = np.hstack(ends)
         self.open_below, self.open_above = np.isinf(low), np.isinf(high) | (moves > 0)
         self.low = np.where(self.open_below, np.minimum(high, 0) - _FIRST_WINDOW, low).astype(int)
@@ -107,19 +106,17 @@ class States:
     def moments(self, f: Integrand, probabilities: np.ndarray) -> Moments:
         """Return the marginals, given the probability of each state (state, batch)."""
         latent, state = runs(self.sizes)
-        value, found = self.low[latent] + state, Moments(mean={}, sd={}, probability={}, state={})
-        for v, start, stop in zip(
-            f.discrete, f.starts["discrete"], f.starts["discrete"][1:], strict=False
-        ):
+        value, moments = self.low[latent] + state, Moments(mean={}, sd={}, probability={}, state={})
+        for v, (start, stop) in zip(f.discrete, pairwise(f.starts["discrete"]), strict=True):
             mine = (start <= latent) & (latent < stop)
             axis = np.arange(value[mine].min(), value[mine].max() + 1)
             p = np.zeros((probabilities.shape[1], stop - start, len(axis)))
             p[:, latent[mine] - start, value[mine] - axis[0]] = probabilities[mine].T
             p = p.reshape(len(p), *v.layout.shape, len(axis))
-            found["probability"][v.name], found["state"][v.name] = p, axis
-            found["mean"][v.name] = mean = p @ axis
-            found["sd"][v.name] = np.sqrt((p * (axis - mean[..., None]) ** 2).sum(axis=-1))
-        return found
+            moments["probability"][v.name], moments["state"][v.name] = p, axis
+            moments["mean"][v.name] = mean = p @ axis
+            moments["sd"][v.name] = np.sqrt((p * (axis - mean[..., None]) ** 2).sum(axis=-1))
+        return moments
 
 
 class Tables:

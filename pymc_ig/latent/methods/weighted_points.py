@@ -15,7 +15,7 @@ _FEW = 8  # parameters, up to which the scores' covariance costs little beside t
 
 
 class WeightedPoints(Conditional):
-    """What quadrature and sampling share. `weights` is (node, batch, unit), and sums to 1."""
+    """The base of quadrature and sampling. `weights` is (node, batch, unit), and sums to 1."""
 
     weights: np.ndarray
     states: States
@@ -62,13 +62,13 @@ class WeightedPoints(Conditional):
         total = np.zeros((self.batch, *packing.shape))
         for part in self._passes(self._copies):
             weights, scores = self.weights[part], self.complete_scores(part)
-            share = weights.sum(axis=0)
-            own = weighted(weights, scores).sum(axis=1) / share.clip(1e-300)
-            gain = share / (mass + share).clip(1e-300)
+            new_mass = weights.sum(axis=0)
+            own = weighted(weights, scores).sum(axis=1) / new_mass.clip(1e-300)
+            gain = new_mass / (mass + new_mass).clip(1e-300)
             within = weighted(np.sqrt(weights), scores - own[:, None])
             between = weighted(np.sqrt(mass * gain), (own - mean)[:, None])
             total += packing.gram(within, within) + packing.gram(between, between)
-            mass, mean = mass + share, mean + gain * (own - mean)
+            mass, mean = mass + new_mass, mean + gain * (own - mean)
         return mean, total
 
     @property
@@ -89,11 +89,12 @@ class WeightedPoints(Conditional):
     def moments(self) -> Moments:
         f, units = self.integrand, self.integrand.latent_units()
         probabilities = np.zeros((self.states.sizes.sum(), self.batch))
-        for part in self._passes() if f.discrete else ():
-            weights = self.weights[part][..., f.units.discrete]
-            probabilities += self.states.histogram(self.locate(part)[1], weights)
-        found = self.states.moments(f, probabilities)
-        mean, sd = found["mean"], found["sd"]
+        if f.discrete:
+            for part in self._passes():
+                weights = self.weights[part][..., f.units.discrete]
+                probabilities += self.states.histogram(self.locate(part)[1], weights)
+        moments = self.states.moments(f, probabilities)
+        mean, sd = moments["mean"], moments["sd"]
 
         def average(name: str, centre: np.ndarray | float, power: int) -> np.ndarray:
             total, size, tail = np.zeros((3, self.batch, *units[name].shape))
@@ -109,7 +110,7 @@ class WeightedPoints(Conditional):
             with np.errstate(all="ignore"):
                 mean[v.name] = average(v.name, 0.0, 1)
                 sd[v.name] = np.sqrt(average(v.name, mean[v.name], 2))
-        return found
+        return moments
 
     def resample(self, n: int, rng: np.random.Generator) -> dict:
         """Return `n` nodes, drawn for each unit by its weights."""

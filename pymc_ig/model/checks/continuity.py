@@ -20,7 +20,7 @@ from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions import families
 from pymc_ig.model.local.joint import JointDistribution
 from pymc_ig.model.reading import Var, stabilise
-from pymc_ig.numerics.integration import pareto
+from pymc_ig.numerics.integration import stein
 
 _STEP = 1e-4  # of the differences, in prior spreads
 
@@ -100,8 +100,8 @@ def require_true_draws(
     random = np.zeros((joint.size, 1))
     for v in joint.random:
         random[joint.blocks[v.u]] = 1
-    terms = pareto.stein_terms(score, random, u, *pareto.centre_and_spread(u))
-    if (failed := coordinates & pareto.off_zero(terms.sum(axis=2), np.vecdot(terms, terms))).any():
+    terms = stein.stein_terms(score, random, u, *stein.centre_and_spread(u))
+    if (failed := coordinates & stein.off_zero(terms.sum(axis=2), np.vecdot(terms, terms))).any():
         raise bayesian.mismatch([v.name for v in suspects], joint.names(failed))
 
 
@@ -130,7 +130,7 @@ def require_true_spread(
         parts.append([(squares + curvature).sum(axis=1), floor])
     excess, floor = np.nan_to_num(np.hstack(parts), posinf=0, neginf=0)
     total, noise = excess.sum(), excess @ excess + floor.sum() ** 2 / 300
-    if pareto.off_zero(np.atleast_1d(total), np.atleast_1d(noise)):
+    if stein.off_zero(np.atleast_1d(total), np.atleast_1d(noise)):
         raise NotDefinedError(
             f"Draws of {name!r} do not have the spread that its log density describes: `random` "
             "and `logp` disagree, or `logp` is tempered or lacks part of its normaliser. Make the "

@@ -40,7 +40,7 @@ from pymc_ig.model.local.tail_probes import TailProbe, rays
 from pymc_ig.model.quantities import Targets
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import has_custom_transform
-from pymc_ig.numerics.integration import pareto
+from pymc_ig.numerics.integration import stein
 from pymc_ig.numerics.passes import passes
 
 _BYTES = 64  # for each element of each draw in the fixed sample
@@ -75,7 +75,7 @@ class PriorPredictive(JointDistribution):
             select(self._sample, slice(count(self._sample) // 4)),
             first(self._sample),
         )
-        self.centre, self.spread = pareto.centre_and_spread(self.flatten(self._sample))
+        self.centre, self.spread = stein.centre_and_spread(self.flatten(self._sample))
         self.units = {  # the spreads, by symbol
             u: self.spread[block].reshape(self._point[u].shape) for u, block in self.blocks.items()
         }

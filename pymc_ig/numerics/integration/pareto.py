@@ -1,4 +1,4 @@
-"""Judge Monte Carlo means: how heavy their tails are, and whether they can be zero."""
+"""Heavy tails of Monte Carlo draws: the Pareto shape k̂, and Pareto-smoothed weights (PSIS)."""
 
 import numpy as np
 from scipy import special
@@ -29,7 +29,8 @@ def pareto_shape(draws: np.ndarray) -> np.ndarray:
     gets 0, whatever its shape.
     """
     n, k = draws.shape[1], np.zeros(len(draws))
-    if (size := _tail_size(n)) < 4:
+    size = _tail_size(n)
+    if size < 4:
         return k
     top = np.sort(np.partition(draws, n - size - 1, axis=1)[:, -size - 1 :], axis=1)
     excess = top[:, 1:] - top[:, :1]
@@ -54,37 +55,11 @@ def pareto_smooth(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[np.n
     weights = np.exp(log_ratios - log_ratios.max(axis=1, keepdims=True))
     top = np.argpartition(log_ratios, -size - 1, axis=1)[:, -size - 1 :]
     top = np.take_along_axis(top, np.take_along_axis(log_ratios, top, 1).argsort(axis=1), 1)
-    cut, tail = np.split(np.take_along_axis(weights, top, 1), [1], axis=1)
-    k, scale = _pareto_fit(tail - cut, points=30 + int(np.sqrt(size)))
+    threshold, tail = np.split(np.take_along_axis(weights, top, 1), [1], axis=1)
+    k, scale = _pareto_fit(tail - threshold, points=30 + int(np.sqrt(size)))
     k = (size * k + 5) / (size + 10)  # the paper's weak prior
     depth = -np.log1p(-(np.arange(size) + 0.5) / size)
-    smooth = cut + scale[:, None] * depth * special.exprel(k[:, None] * depth)
+    smooth = threshold + scale[:, None] * depth * special.exprel(k[:, None] * depth)
     fitted = np.isfinite(k) & (tail[:, int(size / 4 - 0.5)] > tail[:, 0])
     np.put_along_axis(weights, top[:, 1:], np.where(fitted[:, None], smooth.clip(max=1), tail), 1)
     return weights, np.where(fitted, k, np.where(weights.sum(axis=1) >= 2, 0, np.inf))
-
-
-def centre_and_spread(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's median, and a spread that heavy tails leave alone; 1 if it is constant."""
-    low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=1)
-    return middle, np.where(high > low, (high - low) / 2, 1.0)
-
-
-def stein_terms(
-    score: np.ndarray,
-    slope: np.ndarray | float,
-    x: np.ndarray,
-    centre: np.ndarray,
-    unit: np.ndarray,
-) -> np.ndarray:
-    """Return score · t + slope · t′ for t = 1 and a bounded t(x): (test, row, draw).
-
-    By parts, both have mean zero where `score` is div(c p)/p and `slope` is c·∇x.
-    """
-    z = ((x - centre[:, None]) / unit[:, None]).clip(-1e100, 1e100)
-    return np.stack([score, score * np.arctan(z) + slope / unit[:, None] / (1 + z * z)])
-
-
-def off_zero(total: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Say which rows' `stein_terms`, given their sums and sums of squares, rule out mean zero."""
-    return (total**2 > (30 + 2 * np.log(total.size + 1)) * squares).any(axis=0)

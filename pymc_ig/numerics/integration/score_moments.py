@@ -1,7 +1,7 @@
-"""Moments of the score of many scalar distributions at once, from their log densities.
+"""The Fisher information of many scalar distributions at once, by summing or by quadrature.
 
-Arrays of points are (point, distribution). A result of None means no convergence. The caller
-checks that the mass is 1, which shows that no part of a distribution was missed.
+It is the covariance of the score. Arrays of points are (point, distribution), and None means no
+convergence. The caller checks that the mass is 1, which shows that no part was missed.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,7 @@ from pymc_ig.numerics.integration.rules import exp_sinh, tanh_sinh
 Support = tuple[float, float]
 Substitution = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # t to y and dy/dt
 
-_PASS_SIZE = 2**19
-_SEARCH = 10**6  # terms to spend looking for a distant mode
+_PASS_SIZE = 2**19  # array elements in one evaluation of the densities
 
 
 class ScoredDensity(NamedTuple):
@@ -52,25 +51,27 @@ def _add_up(
     density: ScoredDensity, rule: Substitution, t: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sums over the rule's points at `t`, and the most mass that each point holds."""
-    sums, held = np.zeros((1, 1, 1)), []
+    sums, largest = np.zeros((1, 1, 1)), []
     size = max(1, _PASS_SIZE // density.width)
     with np.errstate(all="ignore"):
         for start in range(0, len(t), size):
             y, weight = rule(t[start : start + size, None])
             mass = np.exp(density.logp(y)) * weight
             mass[~(mass > 1e-200)] = 0
-            held.append(mass.max(axis=1))
-            if (live := held[-1] > 0).any():
+            largest.append(mass.max(axis=1))
+            live = largest[-1] > 0
+            if live.any():
                 y, mass = y[live], mass[live, None]
                 scores = density.scores(y)
                 terms = np.ones((len(y), 1 + scores.shape[1], y.shape[1]))
                 # Where the mass is negligible, a score that overflowed is left out.
                 terms[:, 1:] = np.where((mass > 1e-14) | (abs(scores) < 1e100), scores, 0)
                 sums = sums + np.einsum("qin,qjn->ijn", terms * mass, terms)
-    return sums, np.concatenate([np.zeros(0), *held])
+    return sums, np.concatenate([np.zeros(0), *largest])
 
 
 def _settled(change: np.ndarray, sums: np.ndarray, tolerance: float) -> bool:
+    """Say whether the last change in the mass and in each squared score is negligible."""
     scale = np.einsum("iin->in", sums)
     floor = 1e-6 * scale.mean(axis=1, keepdims=True) * (np.arange(len(scale)) > 0)[:, None]
     small = abs(np.einsum("iin->in", change)) <= tolerance * (scale + floor)
@@ -91,17 +92,18 @@ def total(density: ScoredDensity, start: np.ndarray, support: Support) -> ScoreM
         more, _ = _add_up(density, rule, np.concatenate([steps, -steps]))
         sums, reach = sums + more, steps[-1]
         # With mass missing, look further for another mode before giving up.
-        done = np.all(abs(sums[0, 0] - 1) < 1e-6) or reach * len(start) > _SEARCH
+        done = np.all(abs(sums[0, 0] - 1) < 1e-6) or reach * len(start) > budget.SCORE_SUM_SEARCH
         if done and _settled(more, sums, 1e-11):
             return ScoreMoments(sums)
     return None
 
 
 def _best(density: ScoredDensity, y: np.ndarray, support: Support, bonus: np.ndarray) -> np.ndarray:
+    """Return the row of `y` with the greatest log density plus `bonus`, for each distribution."""
     with np.errstate(all="ignore"):
-        height = density.logp(y) + bonus
-    usable = np.isfinite(height) & (support[0] < y) & (y < support[1])
-    return np.where(usable, height, -np.inf).argmax(axis=0)
+        logp = density.logp(y) + bonus
+    usable = np.isfinite(logp) & (support[0] < y) & (y < support[1])
+    return np.where(usable, logp, -np.inf).argmax(axis=0)
 
 
 def _mode(density: ScoredDensity, start: np.ndarray, support: Support) -> np.ndarray:
@@ -134,18 +136,18 @@ def integrate(
 ) -> ScoreMoments | None:
     """Integrate by double-exponential rules (Takahasi and Mori 1974), and add the atoms.
 
-    The line is cut at the mode and at the landmarks: edges, kinks and centres. The rules crowd
+    The line is split at the mode and at the landmarks: edges, kinks and centres. The rules crowd
     their points there at every scale, so they need to know neither location nor width.
     """
     mode = _mode(density, start, support)
-    cuts = np.vstack(
+    breaks = np.vstack(
         [landmarks, atoms, mode, np.zeros_like(mode), *np.outer(support, 1 + 0 * mode)]
     )
-    cuts = np.sort(np.clip(np.where(np.isfinite(cuts), cuts, mode), *support), axis=0)
+    breaks = np.sort(np.clip(np.where(np.isfinite(breaks), breaks, mode), *support), axis=0)
     rules: list[Substitution] = [
-        partial(tanh_sinh, low=a, high=b) for a, b in pairwise(cuts) if np.any(a < b)
+        partial(tanh_sinh, low=a, high=b) for a, b in pairwise(breaks) if np.any(a < b)
     ]
-    for end, limit, sign in ((cuts[0], support[0], -1), (cuts[-1], support[1], 1)):
+    for end, limit, sign in ((breaks[0], support[0], -1), (breaks[-1], support[1], 1)):
         if np.isinf(limit):
             rules.append(_beyond(density, end, sign, support))
 
@@ -159,11 +161,11 @@ def integrate(
     step, coarse = 0.5, np.arange(-6, 6.1, 0.5)
     sums, ranges = np.zeros((1, 1, 1)), []
     for rule in rules:
-        part, held = _add_up(density, rule, coarse)
-        if np.isinf(held).any() or max(held[0], held[-1]) > 1e-8 * held.max() > 1e-30:
+        part, largest = _add_up(density, rule, coarse)
+        if np.isinf(largest).any() or max(largest[0], largest[-1]) > 1e-8 * largest.max() > 1e-30:
             return None  # the integral diverges
         sums = sums + step * part
-        live = coarse[held > 1e-18]
+        live = coarse[largest > 1e-18]
         ranges.append((live[0] - step, live[-1] + step) if len(live) else (0, 0))
     for _ in range(7):
         step /= 2
