@@ -40,6 +40,7 @@ from pymc_ig.numerics.integration.bridge import (
 )
 from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.importance import FEW_COORDINATES, importance_sample
+from pymc_ig.numerics.integration.mean import DrawSchedule
 from pymc_ig.numerics.integration.proposal import MIXTURE_COORDINATES, adapt_mixture
 
 _GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
@@ -334,8 +335,14 @@ class Integrator:
         if self.draws:
             return proposal.draw(max(self.draws // 2, 50), self.rng)
         most = _pairs(proposal.target.cost)
-        drawn = proposal.draw(min(most, int(np.clip(most // 8, 300, 1000))), self.rng)
-        wanted = min(most, len(drawn.log) * min(method(drawn).mcse / _GOAL, 100) ** 2)
-        if (more := int(wanted) - len(drawn.log)) > 100:
-            return drawn.joined(proposal.draw(more, self.rng))
+        first = min(most, np.clip(most // 8, 300, 1000))
+        schedule, drawn = DrawSchedule(first, most, rounds=2, batched=False), None
+        for n in schedule:
+            new = proposal.draw(n, self.rng)
+            drawn = drawn.joined(new) if drawn else new
+            if schedule.can_grow:
+                needed = int(min(most, n * min(method(drawn).mcse / _GOAL, 100) ** 2))
+                if needed > n + 100:  # fewer would not repay another pass
+                    schedule.require(needed)
+        assert drawn
         return drawn

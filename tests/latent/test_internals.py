@@ -94,7 +94,9 @@ def test_a_far_mode_without_mass_costs_nothing():
 
 
 def is_sparse(model):
-    return isinstance(packing.packing_of(marginal(read(model), "z").integrand), packing.SparsePacking)
+    return isinstance(
+        packing.packing_of(marginal(read(model), "z").integrand), packing.SparsePacking
+    )
 
 
 @pytest.mark.parametrize("build", [slopes_model, labels_model, trials_model])
