@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 
 from pymc_ig.model.sampling import nuts
-from pymc_ig.studies.estimators import registry
+from pymc_ig.studies.estimators import bayes
 from pymc_ig.studies.sample_size import bracket, error_of_n, rises, search
 from tests.studies.models import beta_binomial, study
 from tests.studies.test_estimators import compiled_once, successes
@@ -30,9 +30,9 @@ def test_a_posterior_that_one_mode_does_not_describe_goes_to_nuts(shape, monkeyp
 
 
 def test_one_replicate_falls_back_alone(monkeypatch):
-    real, calls = registry.weighted_draws, count()
+    real, calls = bayes.weighted_draws, count()
     failing = lambda *args: None if next(calls) == 6 else real(*args)  # noqa: E731
-    monkeypatch.setattr(registry, "weighted_draws", failing)
+    monkeypatch.setattr(bayes, "weighted_draws", failing)
     found = study(compiled_once(), ["posterior_mean", successes], {"p": 0.6}, 10)
     assert (found["replicates"]["method"].values[0] == "NUTS").nonzero()[0].tolist() == [2]
     estimate, y = found["estimate"]["p"].values

@@ -73,7 +73,7 @@ class RatioSampler:
 
 def _control_variates(controls: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """Return a function that takes from a sample what the controls explain, and keeps its mean."""
-    regression = np.linalg.pinv(controls - controls.mean(axis=0), rtol=None)
+    regression = np.linalg.pinv(controls - controls.mean(axis=0), rtol=1e-12)
     return lambda x: x - controls @ (regression @ (x - x.mean()))
 
 
