@@ -24,6 +24,7 @@ from pymc_ig.approximation.verdict import Quality, judge
 from pymc_ig.core import budget
 from pymc_ig.core.errors import MethodFailed, NotDefinedError
 from pymc_ig.core.layout import listed
+from pymc_ig.model.density.posterior_draws import locate
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.funnels import evident_latents
 from pymc_ig.model.structure.sites import sites
@@ -198,7 +199,7 @@ class Fitter:
         if not target.size:
             return self.judged(target, None, draw_latents(target, self.draws, self.rng))
         if self.given is not None:
-            u = target.density.flatten(target.density.posterior.locate(self.given)[0])
+            u = target.density.vector.rows(locate(target.reading, self.given)[0])
             return self._draw(target, Projector(target, self.family, self.rng).from_draws(u))
         *_, last = self.e_projections(target)
         return self.finish(target, last)

@@ -234,7 +234,7 @@ def scan_axes(reading: Reading, draws: Values) -> DistantMass:
     distant = DistantMass(density.layouts, np.zeros(size), np.zeros(size))
     if not (size and target.exact and target.cost <= budget.AXIS_SCAN // 16):
         return distant
-    u = density.flatten(thinned(draws, max(200, budget.AXIS_SCAN // size)))
+    u = density.vector.rows(thinned(draws, max(200, budget.AXIS_SCAN // size)))
     mean, sd = u.mean(axis=0), u.std(axis=0)
     axes = np.flatnonzero(~circular_coordinates(target) & (sd > 0))
     if not len(axes):

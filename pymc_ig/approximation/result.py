@@ -15,7 +15,7 @@ from pymc_ig.core.notes import Code
 from pymc_ig.core.storable import storable
 from pymc_ig.engine.batches import select
 from pymc_ig.model import bambi
-from pymc_ig.model.density.posterior import posterior
+from pymc_ig.model.density.log_density import log_density
 from pymc_ig.model.sampling.outputs import data_groups, posterior_group
 from pymc_ig.model.sampling.start import nuts_arguments
 
@@ -55,7 +55,7 @@ def fit_group(
     attrs: Mapping[str, str],
 ) -> xr.Dataset:
     """Return the Gaussian and the figures that describe it."""
-    whole, ratios = posterior(target.reading), drawn.log_p - drawn.log_q
+    whole, ratios = log_density(target.reading), drawn.log_p - drawn.log_q
     where, mean, sd = blocks(whole.layouts), np.empty(whole.size), np.empty(whole.size)
     in_gaussian = np.zeros(whole.size, bool)
     for v in target.reading.parameters:

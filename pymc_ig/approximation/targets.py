@@ -9,7 +9,8 @@ from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent import Conditional, marginal
 from pymc_ig.latent.method import NO_LATENTS
 from pymc_ig.latent.methods.gaussian import GaussianConditional
-from pymc_ig.model.density.flat import density
+from pymc_ig.model.density.log_density import log_density
+from pymc_ig.model.density.posterior_draws import locate
 from pymc_ig.model.inputs.points import left_out
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator
@@ -49,7 +50,7 @@ class JointPosterior:
         self, reading: Reading, last: list[Var], latents: Sequence[Var], inside: Sequence[str]
     ) -> None:
         self.reading, self._last = reading, last
-        self.density = density(reading, (*latents, *last), (*inside, *(v.name for v in last)))
+        self.density = log_density(reading, (*latents, *last), (*inside, *(v.name for v in last)))
         self.size = self.density.size
 
     @property
@@ -86,10 +87,10 @@ class JointPosterior:
         """Draw the missing values given all else. Return all coordinates, and log p."""
         if self._last:
             point = {**point, **Simulator(self.reading, self._last)(point, len(u), rng)}
-        whole = density(self.reading, (), ())
-        values = whole.posterior.locate(point)[0] if whole.size else point
-        values = {v.u: values[v.u] for v in self.reading.free} | self.density.values(u, held=False)
-        return values, whole.joint(values)
+        whole = log_density(self.reading)
+        values = locate(self.reading, point)[0] if whole.size else point
+        values = {v.u: values[v.u] for v in self.reading.free} | self.density.vector.split(u)
+        return values, whole.logp_of(values)
 
 
 class MarginalPosterior(JointPosterior):
@@ -148,7 +149,7 @@ class MarginalPosterior(JointPosterior):
         for part, conditional in self._conditionals(u[allowed]):
             at = allowed[part]
             logp[at] += conditional.log_likelihood
-            score[at] += self.density.pull(u[at], conditional.score)
+            score[at] += self.density.pullback(u[at], conditional.score)
         return np.where(np.isfinite(logp + score.sum(axis=1)), logp, -np.inf), score
 
     def _latents(self, u: np.ndarray, rng: np.random.Generator) -> tuple[Values, np.ndarray]:
@@ -180,8 +181,8 @@ class MarginalPosterior(JointPosterior):
 
     def log_missing(self, values: Values, joint: np.ndarray) -> np.ndarray | float:
         """Return the log density of the missing values, which are drawn from their own factors."""
-        rest = density(self.reading, (), tuple(v.name for v in self._last))
-        return joint - rest.joint(values) if self._last else 0.0
+        rest = log_density(self.reading, (), tuple(v.name for v in self._last))
+        return joint - rest.logp_of(values) if self._last else 0.0
 
     def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
         point = first(self.density.point(np.median(u, axis=0)[None]))

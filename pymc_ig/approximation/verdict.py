@@ -16,7 +16,7 @@ from pymc_ig.core import budget
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import labels, worst_elements
 from pymc_ig.core.notes import Code, Note
-from pymc_ig.model.density.flat import Density
+from pymc_ig.model.density.log_density import LogDensity
 from pymc_ig.numerics.integration.importance import (
     FEW_COORDINATES,
     K_LIMIT,
@@ -194,7 +194,7 @@ def _judge_latents(
     """Judge an approximate marginal. Only Laplace's draws have a density to weigh them by."""
     if target.method.approximately_gaussian and k <= K_LIMIT and weights @ weights < 1 / 400:
         whole = JointPosterior(target.reading).density
-        u = whole.flatten(drawn.values)
+        u = whole.vector.rows(drawn.values)
         return _compare(whole, u, u, weights)
     if target.is_accurate(drawn.u, rng):
         return []
@@ -212,7 +212,7 @@ def _reference(
 
 
 def _compare(
-    density: Density, u: np.ndarray, reference: np.ndarray, weights: np.ndarray
+    density: LogDensity, u: np.ndarray, reference: np.ndarray, weights: np.ndarray
 ) -> list[str]:
     """Set the means and sds of the user's variables against those of weighted draws."""
     ours, theirs = density.elements(u), density.elements(reference[weights > 0])

@@ -12,8 +12,8 @@ from pymc_ig.approximation.methods.m_projection import match_draws
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.engine.batches import Values, thinned
 from pymc_ig.engine.derivatives.reverse import NoGradientError
-from pymc_ig.model.density.flat import density
-from pymc_ig.model.density.posterior import posterior
+from pymc_ig.model.density.log_density import log_density
+from pymc_ig.model.density.posterior_draws import irregularities, locate, require_possible
 from pymc_ig.model.inputs.draws import OTHER_MODEL, read_draws
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.integration.chain_diagnostics import effective_size, split_rhat
@@ -55,7 +55,7 @@ class FittedModel:
         """The same in the sampling coordinates."""
         if not self.reading.parameters:
             return self.draws
-        return posterior(self.reading).locate(self.draws)[0]
+        return locate(self.reading, self.draws)[0]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -81,16 +81,16 @@ class FittedModel:
         _ = self.draws
         if (n := int(np.prod(self.shape))) < _LEAST_DRAWS:
             raise ValueError(f"{n} draws are too few to compare by. Make at least {_LEAST_DRAWS}.")
-        posterior(self.reading).require_possible(thinned(self.located, 16))
+        require_possible(self.reading, thinned(self.located, 16))
         if self.fit is not None:
             stored = self._stats["log_p"].to_numpy().ravel()[[0, -1]]
-            own = density(self.reading, (), ()).joint(thinned(self.located, 2))
+            own = log_density(self.reading).logp_of(thinned(self.located, 2))
             if not np.allclose(own, stored, rtol=1e-5, atol=1e-3):
                 raise ValueError(f"The fit's log_p is not this model's. {OTHER_MODEL}")
 
     def coordinates(self, target: JointPosterior) -> np.ndarray:
         """Return the draws of a target's coordinates, a row each."""
-        return target.density.flatten(self.located)
+        return target.density.vector.rows(self.located)
 
     @cached_property
     def _chains(self) -> np.ndarray:
@@ -126,7 +126,7 @@ class FittedModel:
         return np.inf if np.isnan(rhat).all() else float(np.nanmax(rhat))
 
     def _mismatch(self) -> bool:
-        found = posterior(self.reading)
+        found = log_density(self.reading)
         if not found.size:
             return False
         some = thinned(self.located, 400 if found.size < 2000 else 100)
@@ -134,11 +134,13 @@ class FittedModel:
             score = found.score(some)
         except NoGradientError:
             return False
-        u = found.flatten(some).T
+        u = found.vector.rows(some).T
         terms = stein_terms(score.T, 1.0, u, *centre_and_spread(u))
         off = off_zero(terms.sum(axis=-1), (terms**2).sum(axis=-1))
         # Where the density has an edge or a jump, true draws fail them too.
-        return bool(off.any() and (off & (found.irregularities(thinned(some, 32))[1] == "")).any())
+        return bool(
+            off.any() and (off & (irregularities(self.reading, thinned(some, 32))[1] == "")).any()
+        )
 
     @cached_property
     def approximation(self) -> Approximation | None:
@@ -148,9 +150,9 @@ class FittedModel:
         if self.is_chain or len(self.reading.parameters) < len(self.reading.free):
             return None
         native = self.reading.native  # in whose coordinates a mean-field fit is independent
-        whole = density(native, (), ())
-        u = whole.flatten(
-            self.located if native is self.reading else posterior(native).locate(self.draws)[0]
+        whole = log_density(native)
+        u = whole.vector.rows(
+            self.located if native is self.reading else locate(native, self.draws)[0]
         )
         if (found := _gaussian(u)) is None:
             return None

@@ -19,7 +19,14 @@ from pymc_ig.engine.batches import count, thinned
 from pymc_ig.information.fisher import Seed
 from pymc_ig.model.cache import read
 from pymc_ig.model.checks.regularity import require_parameters
-from pymc_ig.model.density.posterior import Quantity, posterior
+from pymc_ig.model.density.log_density import log_density
+from pymc_ig.model.density.posterior_draws import (
+    beside_discrete,
+    irregularities,
+    locate,
+    require_possible,
+)
+from pymc_ig.model.density.quantity import Quantity
 from pymc_ig.model.inputs.arguments import as_fit, known_names, selected
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.potentials import Roles, known_roles
@@ -72,11 +79,11 @@ def diagnose(
     n = count(draws)
     if n < _LEAST_DRAWS:
         raise ValueError(f"diagnose needs at least {_LEAST_DRAWS} draws, and there are {n}.")
-    density = posterior(reading)
-    sample, _ = density.locate(thinned(draws, _SAMPLE))
-    density.require_possible(sample)
+    density = log_density(reading)
+    sample, _ = locate(reading, thinned(draws, _SAMPLE))
+    require_possible(reading, sample)
     quantities = [Quantity(density, name, sample) for name in names]
-    kinked, excluded = density.irregularities(sample)
+    kinked, excluded = irregularities(reading, sample)
     moments = posterior_moments(density, quantities, draws, sample, kinked)
     excluded[moments.edge] = "Some draws were rounded onto the edge of the support."
     keep = excluded == ""
@@ -84,7 +91,7 @@ def diagnose(
 
     unchecked = np.concatenate([q.unchecked(excluded) for q in quantities])
     # What is taken as known, being discrete or excluded, hides its part of the uncertainty.
-    known = ~keep | (not figures.summed and density.beside_discrete(sample)) | figures.one_by_one
+    known = ~keep | (not figures.summed and beside_discrete(reading, sample)) | figures.one_by_one
     loose = np.isin(figures.component, figures.component[known])
     coordinates = sparse.vstack([q.coordinates for q in quantities], format="csr")
     fit = idata["fit"].attrs if "fit" in idata.children else {}

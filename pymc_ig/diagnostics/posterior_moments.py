@@ -12,7 +12,9 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.information.discrete_latents import summed_out
-from pymc_ig.model.density.posterior import Posterior, Quantity
+from pymc_ig.model.density.log_density import LogDensity
+from pymc_ig.model.density.posterior_draws import locate, require_possible
+from pymc_ig.model.density.quantity import Quantity
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.passes import grouped_passes
 
@@ -44,7 +46,7 @@ class PosteriorMoments:
 
 
 def posterior_moments(
-    density: Posterior,
+    density: LogDensity,
     quantities: Sequence[Quantity],
     draws: Values,
     sample: Values,
@@ -56,12 +58,12 @@ def posterior_moments(
     as the covariance of ∇t with the whole score.
     """
     n, size = count(draws), density.size
-    by_scores = kinked | density.without_hessian(density.all - kinked, sample)
+    by_scores = kinked | density.without_hessian(density.all_terms - kinked, sample)
     many_draws = n >= _DRAWS_PER_DIMENSION * size
-    smooth = frozenset() if by_scores and many_draws else density.all - by_scores
+    smooth = frozenset() if by_scores and many_draws else density.all_terms - by_scores
     hessian = density.hessian(smooth, sample) if smooth else None
     pairs = density.coupling(by_scores, sample).tocoo() if by_scores and not many_draws else None
-    u0 = density.flatten(sample).mean(axis=0)
+    u0 = density.vector.rows(sample).mean(axis=0)
     q0 = np.concatenate([q(sample).mean(axis=0) for q in quantities])
     require_memory(200 * BATCHES * (size + len(q0)), "Diagnosing this posterior", "Use var_names.")
 
@@ -81,10 +83,10 @@ def posterior_moments(
     batches, total = [], [0.0] * 10
     passes = list(grouped_passes(n, BATCHES, (size + len(q0)) // 16))
     for part, segments in counted("Scores of the draws", passes):
-        values, rounded = density.locate(select(draws, part))
+        values, rounded = locate(density.reading, select(draws, part))
         edge |= rounded
-        density.require_possible(values)
-        u, s = density.flatten(values) - u0, density.score(values)
+        require_possible(density.reading, values)
+        u, s = density.vector.rows(values) - u0, density.score(values)
         t = s if pairs is None else density.score(values, by_scores)
         for at, weight, is_last in segments:
             segment = means(select(values, at), u[at], s[at], t[at])
@@ -110,7 +112,7 @@ def posterior_moments(
     ]
     if hessian:
         hessians = hessian.group_means(
-            density.locate(select(draws, np.concatenate(few)))[0], BATCHES
+            locate(density.reading, select(draws, np.concatenate(few)))[0], BATCHES
         )
         curvature = [a + b for a, b in zip(curvature, hessians, strict=True)]
     missing = [summed.missing(select(draws, at)) for at in few] if summed else []

@@ -21,6 +21,7 @@ from pymc_ig.engine.derivatives.reverse import pullback
 from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import require_differentiable
+from pymc_ig.model.flat_vector import FlatVector
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.numerics.linalg.gram import product
@@ -68,6 +69,8 @@ class Chart:
         anywhere = {v.x: np.ones(v.layout.shape, v.x.type.dtype) for v in reading.free}
         for v, u in zip(reading.parameters, reading.forward(anywhere | reading.data), strict=True):
             self._add(v, u.shape)
+        shapes = [own.shape if own.kept is None else (own.size,) for own in self.layouts]
+        self.vector = FlatVector(self.symbols, shapes)
         self._slopes = [e.type() for e in self.elements]
         self.is_identity = self.symbols == self.elements
 

@@ -18,12 +18,11 @@ from pymc_ig.model import bambi
 from pymc_ig.model.cache import read
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At, is_imputed, left_out, read_point
-from pymc_ig.model.reading import Reading, Var
+from pymc_ig.model.reading import Arrays, Reading, Var
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.structure.dag import children, sources, with_ancestors
 
 Kind = Literal["standard", "hybrid", "bayesian"]
-Arrays = dict[str, np.ndarray]
 
 
 def read_fixed(reading: Reading, at: At | None) -> tuple[dict[Var, np.ndarray], Kind]:

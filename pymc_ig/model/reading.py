@@ -40,6 +40,8 @@ from pymc_ig.model import zero_sum
 from pymc_ig.model.checks.finite import finite_density, suspects
 from pymc_ig.model.density.logps import log_densities
 
+Arrays = dict[str, np.ndarray]  # values by the variable's name
+
 
 @dataclass(eq=False)
 class Var:

@@ -56,7 +56,7 @@ class _Integrals:
         density = self.target.density
         logp, score = density(u[None])
         given = self._marginal.given(density.point(u[None]), self._near)
-        logp, score = logp + given.log_likelihood, score + density.pull(u[None], given.score)
+        logp, score = logp + given.log_likelihood, score + density.pullback(u[None], given.score)
         count_iteration()
         if not np.isfinite(logp + score.sum()).all():
             return -np.inf, np.zeros(len(u)), given
@@ -72,7 +72,7 @@ class _Integrals:
         sampler = self.target.marginal.with_sampler(length=_CHAIN).sampler
         sample = sampler.until_mixed(first(density.point(u[None])), rng)
         gap, mcse = (
-            density.pull(u[None], x)[0] for x in (sample.score - given.score, sample.score_mcse)
+            density.pullback(u[None], x)[0] for x in (sample.score - given.score, sample.score_mcse)
         )
         return gap, abs(mcse), _resembles(given, sample)
 
@@ -249,7 +249,7 @@ def applies(target: MarginalPosterior) -> bool:
 def start_from(joint: JointPosterior, q: Gaussian, target: MarginalPosterior) -> Gaussian:
     """Return the marginal, for the target's coordinates, of a Gaussian q for the joint's."""
     every = np.arange(joint.size)
-    index = target.density.flatten(joint.density.values(every[None]))[0].astype(int)
+    index = target.density.vector.rows(joint.density.values(every[None]))[0].astype(int)
     columns = (every[:, None] == index).astype(float)
     return Gaussian.of_covariance(q.mean[index], q.factor.solve(columns)[index])
 

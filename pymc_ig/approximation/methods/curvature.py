@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ig.core.memory import require_memory
-from pymc_ig.model.density.flat import Density
+from pymc_ig.model.density.log_density import LogDensity
 from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, diagonal, held
 from pymc_ig.numerics.linalg.sparse_regression import most_slopes, symmetric_slopes
 from pymc_ig.numerics.optimize.damping import least_ridge, reflected_root
@@ -39,7 +39,7 @@ def stein(sample: Sample) -> np.ndarray:
 class Hessians:
     """From sparse Hessians; for terms with a kink, from regressions of their gradients."""
 
-    def __init__(self, density: Density, rough: frozenset[int]) -> None:
+    def __init__(self, density: LogDensity, rough: frozenset[int]) -> None:
         self._density, self._rough = density, rough
         self._pattern, self.least_pairs = None, 4
         if rough:
@@ -50,14 +50,16 @@ class Hessians:
         u = sample.q.mean + sample.offsets[sample.inside]
         total = self._density.curvature(u, without=self._rough)
         if self._pattern is not None:
-            total -= symmetric_slopes(self._pattern, u, self._density.score(u, self._rough))
+            total -= symmetric_slopes(
+                self._pattern, u, self._density.score(self._density.values(u), self._rough)
+            )
         return held(total)
 
 
 class Chooser:
     """Picks the cheaper estimator that is sound near q, with the pairs of draws that it needs."""
 
-    def __init__(self, density: Density, family: str | None, rng: np.random.Generator) -> None:
+    def __init__(self, density: LogDensity, family: str | None, rng: np.random.Generator) -> None:
         self._density, self._family, self._rng = density, family, rng
         self._rough = frozenset[int]()
 
@@ -65,7 +67,7 @@ class Chooser:
         size, may_fill = self._density.size, self._family != "sparse"
         if may_fill and (size <= _FEW or self._family == "dense"):
             return from_gradients(q)
-        self._rough |= self._density.rough(q.sample(16, self._rng)[0])
+        self._rough |= self._density.nonsmooth(q.sample(16, self._rng)[0])
         if may_fill and self._rough and size <= DENSE:
             return from_gradients(q)
         hessians = Hessians(self._density, self._rough)

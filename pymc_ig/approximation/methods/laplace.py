@@ -65,7 +65,7 @@ def newton_from_draws(
     """
     mean, sd = draws.mean(axis=0), draws.std(axis=0)
     few = bool(target.latents) or target.size <= _FEW
-    by_differences = few or bool(target.density.rough(draws[:: max(1, len(draws) // 16)]))
+    by_differences = few or bool(target.density.nonsmooth(draws[:: max(1, len(draws) // 16)]))
     u, q = mean, Gaussian.of(mean, diagonal(np.maximum(sd, 1e-100) ** -2))
     for _ in range(60):
         (logp,), (score,) = target(u[None])
@@ -91,7 +91,7 @@ def laplace(target: JointPosterior, draws: np.ndarray) -> Gaussian:
     density = target.density
     kinked = density.kinked(draws[:: max(1, len(draws) // 16)])
     if kinked:
-        names = listing(dict.fromkeys(repr(density.posterior.names[i]) for i in sorted(kinked)))
+        names = listing(dict.fromkeys(repr(density.terms[i].name) for i in sorted(kinked)))
         raise NotDefinedError(
             f"The density of {names} has a corner, where there is no curvature for Laplace's "
             "method. Use log_evidence."

@@ -73,7 +73,10 @@ def _stand_in(density: Refit) -> tuple[pm.Model, dict[str, Any]]:
     with pm.Model(model=None) as model:
         inputs = {v.x: pt.specify_shape(x, v.layout.shape) for v, x in shared.items()}
         u = pm.Flat("u", shape=(density.size,), dtype="float64")
-        pm.Potential("logp", rebuild([density.logp], inputs | {density.u: u})[0])
+        vector = density.vector
+        for symbol, block, shape in zip(vector.symbols, vector.blocks, vector.shapes, strict=True):
+            inputs[symbol] = u[block].reshape(shape)
+        pm.Potential("logp", rebuild([density.total], inputs)[0])
     return model, {v.name: x for v, x in shared.items()}
 
 

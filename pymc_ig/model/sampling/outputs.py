@@ -11,7 +11,7 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.density.posterior import posterior
+from pymc_ig.model.density.log_density import in_coordinates
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.passes import passes
@@ -19,7 +19,7 @@ from pymc_ig.numerics.passes import passes
 
 @per_reading
 def _quantities(reading: Reading, names: tuple[str, ...]) -> Program:
-    return Program(posterior(reading).on_u([reading.quantity(name) for name in names]))
+    return Program(in_coordinates(reading, [reading.quantity(name) for name in names]))
 
 
 def posterior_group(reading: Reading, names: tuple[str, ...], values: Values, n: int) -> xr.Dataset:

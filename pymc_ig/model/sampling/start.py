@@ -19,7 +19,7 @@ from pymc_ig.engine.queries import scalar_op
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.cache import read
 from pymc_ig.model.checks.regularity import require_parameters
-from pymc_ig.model.density.flat import density
+from pymc_ig.model.density.log_density import log_density
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.reading import Reading, Var
 
@@ -78,7 +78,7 @@ def nuts_arguments(
     model = pymc_model(model)
     for reading in (require_parameters(read(model)), read(model).native):
         discrete = tuple(v for v in reading.free if not v.continuous)
-        found = density(reading, discrete, ())
+        found = log_density(reading, discrete, ())
         if names == labels(found.layouts):
             break
     else:

@@ -8,7 +8,7 @@ from pytensor.tensor.math import Dot
 from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.queries import downstream, scalar_op
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.density.posterior import posterior
+from pymc_ig.model.density.log_density import log_density, posterior_terms
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import factors_using, users
 from pymc_ig.model.structure.effects import random_effects
@@ -20,7 +20,7 @@ _LONG = 100  # elements, beyond which a vector is too costly to leave in a dense
 def evident_latents(reading: Reading) -> list[str]:
     """Name a set that is Gaussian given the rest, or else Gaussian effects with a free scale."""
     ordered = sorted(reading.parameters, key=lambda v: -v.layout.size)
-    exact = _jointly_gaussian(posterior(reading).terms, ordered)
+    exact = _jointly_gaussian([term.logp for term in posterior_terms(reading)], ordered)
     effects = _gaussian_effects(reading, ordered)
     chosen = exact if set(effects[:1]) <= set(exact) else effects
     # A marginal posterior is fitted densely, so other long vectors, as of nuisances, go too.
@@ -49,12 +49,12 @@ def _jointly_gaussian(terms: list[Variable], ordered: list[Var]) -> list[Var]:
 
 def _gaussian_effects(reading: Reading, ordered: list[Var]) -> list[Var]:
     """Return the vectors with Gaussian priors that are random effects or latent factors."""
-    density, effects = posterior(reading), random_effects(reading)
+    density, effects = log_density(reading), random_effects(reading)
     with_hyperparameters = {v for v, effect in effects.items() if effect.parents or effect.scales}
     scales = {scale for effect in effects.values() for scale in effect.scales}
     chosen = list[Var]()
     for v in ordered:
-        prior = density.terms[density.names.index(v.name)]
+        prior = next(term.logp for term in density.terms.values() if term.name == v.name)
         if v.layout.size <= 1 or degree([prior], [v.u]) > 2:
             continue
         if v in with_hyperparameters or (v not in scales and _has_loading(reading, v, chosen)):

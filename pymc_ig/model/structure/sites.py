@@ -22,7 +22,7 @@ from pymc_ig.engine.program import Program, evaluate, rows
 from pymc_ig.engine.queries import depends, downstream, is_float
 from pymc_ig.engine.rewrite import rebuild, summands
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.density.flat import Density
+from pymc_ig.model.density.log_density import LogDensity
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.passes import passes
 
@@ -40,16 +40,16 @@ class _SiteTerm(NamedTuple):
 class Sites:
     """log p(u) = −½ uᵀ precision u + shift · u + Σ fᵢ((design @ u)ᵢ) + constant."""
 
-    def __init__(self, reading: Reading, density: Density) -> None:
-        wrt = density.posterior.wrt
-        self._origin = first(density.values(np.zeros((1, density.size))))
+    def __init__(self, reading: Reading, density: LogDensity) -> None:
+        wrt = density.wrt
+        self._origin = first(density.origin)
         quadratic, self._parts = [], []
-        for name, term in density.terms:
-            for part in summands(term):
+        for term in density.terms.values():
+            for part in summands(term.logp):
                 if degree([part], wrt) <= 2:
                     quadratic.append(part)
                 else:
-                    self._parts.append(_as_site(name, part, wrt, self._origin))
+                    self._parts.append(_as_site(term.name, part, wrt, self._origin))
         self.precision = sparse.csr_array((density.size,) * 2)
         if quadratic:
             self.precision = Hessian(quadratic, wrt, self._origin).negated(self._origin).matrix

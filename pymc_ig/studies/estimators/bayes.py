@@ -51,7 +51,7 @@ class _Given:
         return max(self.size, *(np.size(x) for x in self.data.values()))
 
     def logp(self, u: np.ndarray) -> np.ndarray:
-        return self.density.heights(u, self.data)
+        return self.density.logp(u, self.data)
 
     def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logp, score = self.density(u, self.data)

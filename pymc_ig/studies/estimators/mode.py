@@ -29,7 +29,7 @@ def posterior_mode(problem: EstimationProblem, data: Arrays, seeds: Seeds) -> li
     start = np.tile(centre, (n, 1))
     jittered = start + 0.01 * np.array([seeds(i).uniform(-1, 1, len(centre)) for i in range(n)])
     with np.errstate(invalid="ignore"):
-        plain, moved = density.heights(start, data), density.heights(jittered, data)
+        plain, moved = density.logp(start, data), density.logp(jittered, data)
         start = np.where((moved < plain - 10 - 0.1 * abs(plain))[:, None], start, jittered)
     for i in np.flatnonzero(~np.isfinite(plain)).tolist():
         allowed = allowed_starts(density, centre, data_set(data, i), seeds(i))
@@ -56,7 +56,7 @@ def scattered_modes(
     moves = np.hstack([moves, -moves]).reshape(-1, len(centre))
     repeated = {name: np.repeat(x, _STARTS, axis=0) for name, x in data.items()}
     for _ in range(3):
-        outside = np.isinf(density.heights(centre + moves, repeated))
+        outside = np.isinf(density.logp(centre + moves, repeated))
         if not outside.any():
             break
         moves[outside] /= 10
@@ -72,4 +72,6 @@ def find_modes(density: Refit, start: np.ndarray, data: Arrays, **options: int) 
 
     # On a log scale, one long step can land where the gradient has vanished.
     longest = np.where(density.bounded, 2.0, np.inf)
-    return Modes(*maximise(on_rows(density), on_rows(density.curvature), start, longest, **options))
+    return Modes(
+        *maximise(on_rows(density), on_rows(density.precision_diagonal), start, longest, **options)
+    )

@@ -1,0 +1,75 @@
+"""Posterior draws in unconstrained coordinates, and where the density is irregular near them."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_ig.engine.analysis.dependence import dependence
+from pymc_ig.engine.batches import Values, count
+from pymc_ig.engine.program import Program, rows
+from pymc_ig.engine.queries import depends
+from pymc_ig.model.cache import per_reading
+from pymc_ig.model.density.log_density import log_density, posterior_branches, posterior_terms
+from pymc_ig.model.inputs.draws import OTHER_MODEL
+from pymc_ig.model.reading import Reading
+
+_EDGE = 30  # stands for an infinite log or logit: e⁻³⁰ from the edge, which doubles still resolve
+_NEAR_PI = 2.5  # an angle with draws beyond this may wrap around
+
+
+def locate(reading: Reading, draws: Values) -> tuple[dict[Variable, np.ndarray], np.ndarray]:
+    """Return draws in `u`, and which coordinates have a draw that was rounded onto an edge."""
+    located = {v.x: draws[v.x] for v in reading.free if not v.continuous}
+    results = rows(reading.forward, {**reading.data, **draws})
+    shapes = log_density(reading).vector.shapes
+    for v, shape, u in zip(reading.parameters, shapes, results, strict=True):
+        if np.isnan(u).any():
+            raise _outside(v.name)
+        inside = np.where(np.isinf(u), np.sign(u) * _EDGE, u) if np.isinf(u).any() else u
+        located[v.u] = inside.reshape(count(draws), *shape)
+    return located, np.hstack([np.isinf(u).any(axis=0) for u in results])
+
+
+def require_possible(reading: Reading, values: Values) -> None:
+    """Refuse draws at which the model has no density."""
+    passed = log_density(reading).run(_possible(reading), values, derivatives=True).all(axis=0)
+    if not passed.all():
+        raise _outside(posterior_terms(reading)[np.argmin(passed)].name)
+
+
+@per_reading
+def _possible(reading: Reading) -> Program:
+    tests = [[term.logp > -np.inf, *term.checks] for term in posterior_terms(reading)]
+    return Program([pt.all([pt.all(test) for test in own]) for own in tests])
+
+
+def _outside(name: str) -> ValueError:
+    return ValueError(f"Some draws are outside the support of {name!r}. {OTHER_MODEL}")
+
+
+def irregularities(reading: Reading, sample: Values) -> tuple[frozenset[int], np.ndarray]:
+    """Return the terms with a kink, and for each coordinate why the bound fails ("" if not)."""
+    density = log_density(reading)
+    nearby = posterior_branches(reading).near(sample)
+    why = np.full(density.size, "", object)
+    for i, coordinates in nearby.broken.items():
+        why[coordinates] = (
+            f"The density of {density.terms[i].name!r} jumps or drops to zero within reach of the "
+            "draws. Write a limit as a bounded prior, and a step as a sigmoid."
+        )
+    for v, block in zip(reading.parameters, density.vector.blocks, strict=True):
+        if v.transform is None and v.support is not None:
+            why[block] = f"{v.name!r} is bounded and has no transform. Restore the default one."
+        elif getattr(v.transform, "name", None) == "circular":
+            wraps = (abs(sample[v.u]) > _NEAR_PI).any(axis=0).ravel()
+            why[block][wraps] = f"{v.name!r} wraps around at ±π. Rotate it away from there."
+    return frozenset(nearby.kinked), why
+
+
+def beside_discrete(reading: Reading, example: Values) -> np.ndarray:
+    """Return which coordinates share a term with a discrete variable."""
+    density = log_density(reading)
+    discrete = [v.x for v in reading.free if not v.continuous]
+    graphs = [term.logp for term in density.terms.values() if depends([term.logp], discrete)]
+    counts = [pattern.column_counts() for pattern in dependence(graphs, density.wrt, example)]
+    return sum(counts, np.zeros(density.size)) > 0
