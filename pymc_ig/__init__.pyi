@@ -34,7 +34,7 @@ from .information.matrix import Information as Information
 from .latent import latent_marginals as latent_marginals
 from .model.distributions.convert import from_pymc as from_pymc
 from .model.distributions.convert import to_pymc as to_pymc
-from .model.distributions.families import register_information as register_information
+from .model.distributions.registry import register_information as register_information
 from .multilevel.hierarchy import Hierarchy as Hierarchy
 from .multilevel.hierarchy import hierarchy as hierarchy
 from .plots.compare import plot_compare as plot_compare

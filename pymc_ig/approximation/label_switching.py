@@ -15,14 +15,14 @@ from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import blocks
-from pymc_ig.model.distributions.components import component_counts, transform_names
+from pymc_ig.model.distributions.components import component_counts
+from pymc_ig.model.distributions.transforms import is_in_interval, is_permutable, is_simplex
 from pymc_ig.model.reading import Var
 
 NEGLIGIBLE = 8.0  # a fall in log density that leaves a mode under a thousandth of the mass
 VALLEY = 3.0  # a dip in log density that makes two points belong to different modes
 _MOST_LABELS = 12  # a longer axis is tried only if a Mixture has that many components
 _MOST_TRIED = 255  # sets of axes: all those of eight
-_ELEMENTWISE = {"log", "logodds", "interval", "simplex"}  # transforms that commute with reordering
 
 
 def evenly_spaced(u: np.ndarray, n: int) -> np.ndarray:
@@ -43,7 +43,7 @@ class LabelAxis(NamedTuple):
     def read(self, u: np.ndarray) -> np.ndarray:
         """Return the coordinates in the variable's shape, with a simplex's last one restored."""
         x = u[:, self.at].reshape(len(u), *self.variable.layout.shape[:-1], -1)
-        simplex = "simplex" in transform_names(self.variable)
+        simplex = is_simplex(self.variable)
         return np.concatenate([x, -x.sum(axis=-1, keepdims=True)], axis=-1) if simplex else x
 
     def moved(self, u: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -96,10 +96,9 @@ def _candidates(target: JointPosterior, k: int) -> Iterator[Relabelling]:
     """Yield the whole set of axes that could run over k labels, and then its subsets."""
     density, axes, odds = target.density, list[LabelAxis](), list[LabelAxis]()
     for v, at in zip(density.variables, blocks(density.layouts).values(), strict=True):
-        kinds = transform_names(v)
-        if set(kinds) <= _ELEMENTWISE:
+        if is_permutable(v):
             axes += [LabelAxis(v, at, i) for i, n in enumerate(v.layout.shape) if n == k]
-        if k == 2 and v.layout.size == 1 and kinds in (["logodds"], ["interval"]):
+        if k == 2 and v.layout.size == 1 and is_in_interval(v):
             odds.append(LabelAxis(v, at, None))
     every = [*axes, *odds] if axes else []
     for size in sorted(range(1, len(every) + 1), key=lambda n: min(n, len(every) - n)):

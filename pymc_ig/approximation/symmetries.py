@@ -14,14 +14,14 @@ from pymc_ig.approximation.label_switching import (
 )
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError
-from pymc_ig.model.distributions.components import transform_names
+from pymc_ig.model.distributions.transforms import is_angle
 
 _MOST_LABELS = 5  # whose orders are all evaluated, where the priors tell them apart
 
 
 def circular_coordinates(target: JointPosterior) -> np.ndarray:
     """Say which coordinates are angles."""
-    circular = np.array(["circular" in transform_names(v) for v in target.density.variables], bool)
+    circular = np.array([is_angle(v) for v in target.density.variables], bool)
     return np.repeat(circular, [layout.size for layout in target.density.layouts])
 
 

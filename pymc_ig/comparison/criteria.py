@@ -20,11 +20,11 @@ from pymc_ig.information.marginal import marginal_expected
 from pymc_ig.latent import marginal
 from pymc_ig.latent.methods.none import without_latents
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.regularity import Roles, potentials_with_role
 from pymc_ig.model.density.pointwise import pointwise
-from pymc_ig.model.distributions.components import transform_names
+from pymc_ig.model.distributions.transforms import is_angle, is_cholesky
 from pymc_ig.model.inputs.points import read_point
 from pymc_ig.model.local.prior import prior_information
+from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reduced import Reduced, reduced
 from pymc_ig.model.structure.effects import latent_levels
 from pymc_ig.model.structure.funnels import evident_latents
@@ -77,10 +77,9 @@ class Criteria:
         point = density.point(u[:: max(1, len(u) * u.shape[1] // 2**22)])
         centre = density.point(u.mean(axis=0)[None])
         # A mean of correlation factors or of angles need not be one.
-        odd = ("cholesky", "circular")
         return {
             v.name: centre[v.x][0]
-            if getattr(v.transform, "name", "").startswith(odd)
+            if is_cholesky(v.transform) or is_angle(v)
             else point[v.x].mean(axis=0)
             for v in self._reading.parameters
             if v.x in point
@@ -88,7 +87,7 @@ class Criteria:
 
     @property
     def _has_angles(self) -> bool:
-        return any("circular" in transform_names(v) for v in self._reading.parameters)
+        return any(is_angle(v) for v in self._reading.parameters)
 
     def laplace(self) -> float:
         """Return Laplace's approximation to the integral of the density as it is written."""

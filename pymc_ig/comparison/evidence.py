@@ -27,7 +27,7 @@ from pymc_ig.core.layout import labels, worst_elements
 from pymc_ig.core.notes import Code
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.latent.methods.registry import draws_have_density
-from pymc_ig.model.distributions.components import transform_names
+from pymc_ig.model.distributions.transforms import is_angle
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.structure.dag import children
 from pymc_ig.model.structure.funnels import evident_latents
@@ -81,7 +81,7 @@ def elbo(source: FittedModel, rng: np.random.Generator) -> tuple[float, float]:
             "Gaussian that they determine. Use ig.fit, or more draws of an ADVI fit."
         )
     for v in source.reading.parameters:
-        angles = "circular" in transform_names(v)
+        angles = is_angle(v)
         if angles and abs(np.exp(1j * source.draws[v.x]).mean(axis=0)).min() < _ONE_TURN:
             raise NotDefinedError(
                 f"The Gaussian for the angle {v.name!r} spans several turns, so its ELBO is no "

@@ -17,12 +17,12 @@ from pymc_ig.latent.fisher.gaussian import joint_information
 from pymc_ig.latent.methods.none import NoLatents, factors, likelihood_terms, require_continuous
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.coordinates import Coordinates, coordinates
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.density.likelihood import likelihood_curvature
 from pymc_ig.model.local.likelihood import likelihood
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.dag import sources
@@ -251,10 +251,10 @@ class State:
         model, n = likelihood(self.objective.reading, example=self.point), len(self.slope)
         total = sparse.csr_array((n, n))
         for o in model.observations:
-            if o._closed:
-                total += o._closed(self.point).matrix
+            if o.closed_form:
+                total += o.closed_form.at(self.point).matrix
                 continue
-            draws = _draws(n, o.var.layout.size if o._separate else 1)
+            draws = _draws(n, o.var.layout.size if o.has_independent_rows else 1)
             try:
                 total += model.simulated([o], self.point, draws, self.objective.rng)[0]
             except NotDefinedError:

@@ -19,7 +19,7 @@ from pymc_ig.estimation.steps import (
     is_usable,
     line_search,
 )
-from pymc_ig.model.distributions.mixtures import has_components
+from pymc_ig.model.distributions.components import has_components
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At
 from pymc_ig.numerics.linalg.arrays import plus_diagonal

@@ -11,7 +11,9 @@ from pymc_ig.core.layout import listed
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import only_by_steps, require_parameters
+from pymc_ig.model.checks.regularity import require_parameters
+from pymc_ig.model.checks.smoothness import only_by_steps
+from pymc_ig.model.distributions.transforms import is_cholesky
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.points import is_imputed, left_out
 from pymc_ig.model.local.symbolic import SymbolicFisher, trial_points
@@ -152,7 +154,7 @@ def _require_flat(reading: Reading, v: Var, points: list[Values]) -> None:
             "not replace it. Declare it with pm.Flat, pm.HalfFlat, pm.Uniform or a Dirichlet of "
             "ones, or leave it out of var_names."
         )
-    if getattr(v.support, "name", "").startswith("cholesky"):
+    if is_cholesky(v.support):
         raise NotDefinedError(
             f"Jeffreys' prior for the constrained matrix {v.name!r} is not available. Build the "
             "matrix from flat scales and correlations, or leave it out of var_names."

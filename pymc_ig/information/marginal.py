@@ -14,9 +14,9 @@ from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Conditional, Marginal, expected_information
 from pymc_ig.latent.fisher.expected import require_possible
 from pymc_ig.model.charts import Chart
-from pymc_ig.model.checks.regularity import Roles, known_roles
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.density.integral import unsaid_role
+from pymc_ig.model.potentials import Roles, known_roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.gram import Gram

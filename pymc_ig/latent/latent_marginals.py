@@ -13,9 +13,9 @@ from pymc_ig.latent.fisher.expected import require_possible
 from pymc_ig.latent.marginal import marginal
 from pymc_ig.latent.method import Method
 from pymc_ig.model.cache import read
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At
+from pymc_ig.model.potentials import Roles
 from pymc_ig.numerics.integration.jackknife import BATCHES
 
 

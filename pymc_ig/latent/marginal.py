@@ -25,9 +25,9 @@ from pymc_ig.model.checks.marginal import (
     require_inside,
     require_regular,
 )
-from pymc_ig.model.checks.regularity import Roles
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.density.integral import LatentIntegral, likelihood_integral, posterior_integral
+from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.reduced import Reduced, reduced
 

@@ -8,9 +8,9 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.notes import Code
 from pymc_ig.engine.batches import Values, count, first
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.model.checks.continuity import roughness
 from pymc_ig.model.checks.regularity import require_differentiable
-from pymc_ig.model.local.by_draw import Slopes
+from pymc_ig.model.checks.smoothness import nonsmooth_under_prior
+from pymc_ig.model.local.by_draw import CachedJacobian
 from pymc_ig.model.local.joint import JointDistribution
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.assembly import flat
@@ -40,7 +40,9 @@ class Targets:
             require_differentiable(reading, name, graph, joint.on_user_scale(point))
         graphs = reading.unconstrained(quantities)
         derived = [i for i, name in enumerate(names) if name in reading.deterministics]
-        found = roughness([graphs[i] for i in derived], [v.u for v in joint.random], sample)
+        found = nonsmooth_under_prior(
+            [graphs[i] for i in derived], [v.u for v in joint.random], sample
+        )
         self._program = Program(graphs, reading.backend)
         undefined = [i for i, x in enumerate(self._program(sample)) if not np.isfinite(x).all()]
         for i in [derived[i] for i in found.broken] + undefined:
@@ -50,8 +52,8 @@ class Targets:
                 Code.QUANTITY_REFUSED,
                 [names[i]],
             )
-        self._slopes = [Slopes(reading, [graph], point) for graph in graphs]
-        shapes = [slopes.jacobian.shapes[0] for slopes in self._slopes]
+        self._slopes = [CachedJacobian(reading, [graph], point) for graph in graphs]
+        shapes = [slopes.shapes[0] for slopes in self._slopes]
         self.layouts = [reading.layout(*pair) for pair in zip(names, shapes, strict=True)]
         sizes = [layout.size for layout in self.layouts]
         self.size, starts = sum(sizes), np.cumsum([0, *sizes])
@@ -62,7 +64,7 @@ class Targets:
         self.cols = np.concatenate([e.cols for e in self._entries])
         kinked = {derived[i] for i in found.kinked}
         self.smooth = np.repeat([i not in kinked for i in range(len(names))], sizes)
-        self.gradient_inputs = set().union(*(s.movers for s in self._slopes)) & {
+        self.gradient_inputs = set().union(*(s.inputs for s in self._slopes)) & {
             v.u for v in joint.random
         }
         self.width = max(len(self.rows), *(slopes.width for slopes in self._slopes))
@@ -75,7 +77,7 @@ class Targets:
         """Return the Jacobian's entries: (entry, draw), with one column if they do not vary."""
         n = count(values) if self.gradient_inputs else 1
         parts = [
-            (flat(slopes(values)) if slopes.movers else entries).values.T
+            (flat(slopes(values)) if slopes.inputs else entries).values.T
             for slopes, entries in zip(self._slopes, self._entries, strict=True)
         ]
         return np.concatenate([np.broadcast_to(x, (len(x), n)) for x in parts])

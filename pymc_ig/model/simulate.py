@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import ICARRV
-from pymc.distributions.transforms import Ordered, _default_transform
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
@@ -15,61 +12,19 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.kernels import Stream
 from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, Watched
-from pymc_ig.engine.program import Program, evaluate
-from pymc_ig.engine.queries import free_inputs, is_copy
+from pymc_ig.engine.program import Program
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.checks.bayesian import Extreme
-from pymc_ig.model.checks.regularity import require_known_censoring
-from pymc_ig.model.reading import Reading, Var, lower
+from pymc_ig.model.checks.sampling_distribution import require_sampling_distribution
+from pymc_ig.model.distributions.registry import rules
+from pymc_ig.model.distributions.transforms import has_custom_transform, is_exchangeable
+from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import sources
 
 Drawn = dict[Variable, np.ndarray]
 _RANDOM = "Give the distribution a `random` method, or use ig.observed_information."
 _RANGE = "Choose priors or values that keep its parameters in range."
 _NARROW = "Its mean is too large for a 64-bit count. Narrow the priors, or choose smaller values."
-
-
-def has_custom_transform(v: Var) -> bool:
-    """Say whether the user gave the variable a transform, which may cut its support."""
-    if v.transform is None:
-        return False
-    if hasattr(v.rv.type, "dims"):
-        return _is_cut_with_dims(v)
-    default = _default_transform(v.rv.owner.op, v.rv)
-    codes = [getattr(getattr(t, "args_fn", None), "__code__", None) for t in (v.transform, default)]
-    return type(v.transform) is not type(default) or codes[0] is not codes[1]
-
-
-def _is_cut_with_dims(v: Var) -> bool:
-    """`pymc.dims` has transforms of its own: compare with that of the plain distribution."""
-    (rv,) = lower([v.rv.values])
-    while isinstance(rv.owner.op, DimShuffle) or is_copy(rv.owner):
-        rv = rv.owner.inputs[0]
-    default = _default_transform(rv.owner.op, rv)
-    if getattr(default, "name", None) != v.transform.name:
-        return True
-    if v.transform.name != "interval":
-        return False
-    ends = zip(default.args_fn(*rv.owner.inputs), (-np.inf, np.inf), strict=True)
-    own = [pt.as_tensor(far if end is None else end) for end, far in ends]
-    if free_inputs(own):  # the transform's ends are constants
-        return True
-    given = v.transform.lower.data, v.transform.upper.data
-    pairs = zip(evaluate(own), given, strict=True)
-    return not all(np.array_equal(np.unique(a), np.unique(b)) for a, b in pairs)
-
-
-def is_exchangeable(v: Var) -> bool:
-    """Say whether this is an ordered run of like, independent elements, which sorting draws."""
-    last = getattr(v.transform, "transform_list", [v.transform])[-1]
-    node = v.rv.owner
-    return (
-        isinstance(last, Ordered)
-        and last.ascending
-        and isinstance(node.op, RandomVariable)
-        and node.op.ndim_supp == 0
-        and all(all(p.type.broadcastable[-1:]) for p in node.op.dist_params(node))
-    )
 
 
 def _require_untilted(reading: Reading, latent: list[Var]) -> None:
@@ -80,8 +35,10 @@ def _require_untilted(reading: Reading, latent: list[Var]) -> None:
                 f"The Potential {name!r} changes the distribution of {tilted[0].name!r}, which "
                 "therefore cannot be simulated. Write that prior as a distribution."
             )
-    for v in (v for v in latent if isinstance(v.rv.owner.op, ICARRV)):
-        if tilted := sources(reading, reading.on_values([v.rv.owner.inputs[3]], v.name), latent):
+    for v in latent:
+        omitted = rules(v.rv).log_normaliser
+        tilted = sources(reading, [omitted(reading, v)], latent) if omitted else []
+        if tilted:
             raise NotDefinedError(
                 f"PyMC leaves out the normaliser of {v.name!r}, which changes the prior of "
                 f"{tilted[0].name!r}, so that cannot be simulated. Give the ICAR sigma=1 and "
@@ -110,8 +67,7 @@ class Simulator:
         latent = [v for v in variables if v.data is None]
         _require_untilted(reading, latent)
         for v in variables:
-            if v.data is not None:
-                require_known_censoring(reading, v)
+            require_sampling_distribution(reading, v)
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
         graphs = reading.draws_of(variables, self._looped)
         self._program = Program(_sort(graphs, {v.name for v in latent if is_exchangeable(v)}))

@@ -14,11 +14,10 @@ from pymc_ig.core.layout import Layout, labels, to_dataset
 from pymc_ig.engine.batches import Values
 from pymc_ig.information.discrete_latents import summed_information
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import Roles, known_roles, potentials_with_role
 from pymc_ig.model.density.likelihood import potential_information
-from pymc_ig.model.local.by_observation import Itemised
-from pymc_ig.model.local.likelihood import Observation, likelihood
+from pymc_ig.model.local.likelihood import Itemised, Observation, likelihood
 from pymc_ig.model.local.prior import prior_information
+from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.model.structure.levels import Level, Levels

@@ -5,14 +5,14 @@ import pymc as pm
 import pytest
 
 import pymc_ig as ig
-from pymc_ig.model.distributions import families
+from pymc_ig.model.distributions import registry
 from tests.information.test_closed_forms import CASES, assert_close, information, multivariate
 
 
 @pytest.mark.parametrize(("distribution", "value", "at"), CASES)
 def test_closed_form_equals_general_path(distribution, value, at, monkeypatch):
     closed = information(distribution, value, at)
-    monkeypatch.setattr(families, "pieces", lambda rv, value: None)
+    monkeypatch.setattr(registry, "closed_forms", lambda rv, value: None)
     general = information(distribution, value, at)
     assert not closed.notes
     assert "quadrature" in general.notes[-1]
@@ -22,7 +22,7 @@ def test_closed_form_equals_general_path(distribution, value, at, monkeypatch):
 @pytest.mark.parametrize("kind", ["categorical", "multinomial", "dirichlet", "mvnormal"])
 def test_multivariate_closed_form_equals_general_path(kind, monkeypatch):
     closed = ig.fisher_information(*multivariate(kind))
-    monkeypatch.setattr(families, "pieces", lambda rv, value: None)
+    monkeypatch.setattr(registry, "closed_forms", lambda rv, value: None)
     general = ig.fisher_information(*multivariate(kind), draws=40_000, random_seed=1)
     assert not closed.notes
     assert general.notes
@@ -32,7 +32,7 @@ def test_multivariate_closed_form_equals_general_path(kind, monkeypatch):
 
 
 def test_registered_form_is_used_and_checked(monkeypatch):
-    monkeypatch.setattr(families, "REGISTERED", {})
+    monkeypatch.setattr(registry, "REGISTERED", {})
     at = {"mu": [1.0, 2.0], "beta": [2.0, 0.5]}
     general = information(pm.Gumbel, 1.0, at)
     c = 1 - np.euler_gamma
@@ -52,7 +52,7 @@ def test_registered_form_is_used_and_checked(monkeypatch):
 
 
 def test_registering_one_custom_variable_leaves_others_alone(monkeypatch):
-    monkeypatch.setattr(families, "REGISTERED", {})
+    monkeypatch.setattr(registry, "REGISTERED", {})
     with pm.Model() as model:
         t = pm.Flat("t")
         y = pm.CustomDist("y", t, logp=lambda y, t: -0.5 * (y - t) ** 2, observed=[0.3])

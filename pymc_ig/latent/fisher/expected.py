@@ -13,9 +13,9 @@ from pymc_ig.latent.fisher.gaussian import joint_information
 from pymc_ig.latent.fisher.simulated import SimulatedScores
 from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.packing import packing_of
-from pymc_ig.model.checks.continuity import require_true_spread
+from pymc_ig.model.checks.draws import require_true_spread
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
-from pymc_ig.model.checks.regularity import require_known_censoring
+from pymc_ig.model.checks.sampling_distribution import require_sampling_distribution
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.simulate import Simulator
@@ -46,7 +46,7 @@ def expected_information(
 ) -> MarginalFisher:
     """Return the covariance of the marginal score over data drawn at `point`."""
     for v in m.reading.observed:
-        require_known_censoring(m.reading, v)
+        require_sampling_distribution(m.reading, v)
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
         require_derivative(m.integrand, point)

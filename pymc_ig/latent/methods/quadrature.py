@@ -22,6 +22,7 @@ from pymc_ig.latent.methods.tables import States, strides
 from pymc_ig.latent.methods.weighted_points import WeightedPoints
 from pymc_ig.latent.precision import curvature_of
 from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.model.distributions.transforms import is_angle
 from pymc_ig.numerics.integration.rules import Rule, gauss_hermite, sinh_trapezoid
 
 # Nodes along each axis, by the dimension of the largest block: Gauss-Hermite, then trapezoid.
@@ -129,7 +130,7 @@ class Quadrature(WeightedPoints):
     def obstacle(self) -> str:
         f = self.integrand
         names = listing(repr(v.name) for v in f.real + f.discrete)
-        if self.far and any(getattr(v.transform, "name", "") == "circular" for v in f.real):
+        if self.far and any(is_angle(v) for v in f.real):
             return (
                 f"{names}: an angle's coordinate goes round for ever, and so would the integral. "
                 "Give it default_transform=pm.distributions.transforms.Interval(-np.pi, np.pi)."

@@ -1,1 +1,6 @@
-"""Whether a result exists for a model, and the refusal if it does not."""
+"""Whether a result exists for a model, and the refusal if it does not.
+
+When a model is read: `finite` and `sizes`. For information at a point: `regularity`, which
+`marginal` applies under an integral over latents. For an expectation over new data:
+`sampling_distribution`. For a mean over the prior: `bayesian`, `continuity` and `draws`.
+"""

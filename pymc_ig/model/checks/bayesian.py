@@ -7,10 +7,11 @@ at its edges, and the draws must come from it.
 from collections.abc import Sequence
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.model.distributions.registry import rules
+from pymc_ig.model.distributions.transforms import wraps_around
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import children, sources
 
@@ -26,8 +27,7 @@ def random_variables(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
     random = [v for v in reading.free if v not in fixed]
     likelihood = [reading.factors[v.name].logp for v in reading.observed]
     for v in random:
-        op = getattr(v.rv.owner.op, "core_op", v.rv.owner.op)
-        if isinstance(op, pm.Flat.rv_type | pm.HalfFlat.rv_type):
+        if rules(v.rv).is_flat:
             raise NotDefinedError(
                 f"{v.name!r} has a flat prior, which cannot be averaged over, so there is no "
                 f"Bayesian information. For the hybrid bound, {HOLD}; or give it a proper prior."
@@ -44,7 +44,8 @@ def random_variables(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
                 "the Bayesian bounds fail. Restore its default transform."
             )
     for v in fixed:
-        if v.continuous and (ends := sources(reading, _coordinates(reading, v), random)):
+        ends = sources(reading, _coordinates(reading, v), random) if v.continuous else []
+        if ends:
             raise NotDefinedError(
                 f"The range or origin of {v.name!r} moves with {listing(e.name for e in ends)}, so "
                 "it cannot be fixed while that is random. Fix both in at=, or neither."
@@ -58,17 +59,17 @@ def _coordinates(reading: Reading, v: Var) -> list[Variable]:
 
 def require_unwrapped(v: Var, u: np.ndarray) -> None:
     """Refuse an angle whose prior reaches ±π, where its value jumps."""
-    if getattr(v.transform, "name", None) == "circular" and (abs(u) > 2.5).any():
+    if wraps_around(v, u).any():
         raise NotDefinedError(
             f"{v.name!r} wraps around at ±π, where its error jumps, so it has no Bayesian bound. "
             f"Rotate its prior away from there, or {HOLD}."
         )
 
 
-def jump(name: str, movers: Sequence[str]) -> Exception:
+def jump(name: str, parameters: Sequence[str]) -> Exception:
     """Return the refusal of a density that is not continuous."""
     return NotDefinedError(
-        f"The density of {name!r} jumps or drops to zero as {listing(movers)} moves, so the "
+        f"The density of {name!r} jumps or drops to zero as {listing(parameters)} moves, so the "
         "Bayesian bounds fail. Write a limit as a bounded prior, and a step as a sigmoid."
     )
 
@@ -81,12 +82,12 @@ def out_of_range(name: str, parents: Sequence[str]) -> Exception:
     )
 
 
-def mismatch(names: Sequence[str], movers: Sequence[str]) -> Exception:
+def mismatch(names: Sequence[str], parameters: Sequence[str]) -> Exception:
     """Return the refusal of draws whose score does not integrate by parts."""
     return NotDefinedError(
         f"Draws of {listing(map(repr, names))} do not follow the log density along "
-        f"{listing(movers)}: it has an edge without a transform, lacks part of its normaliser, or "
-        "disagrees with `random`. Give it a transform for its support, and make the two agree."
+        f"{listing(parameters)}: it has an edge without a transform, lacks part of its normaliser, "
+        "or disagrees with `random`. Give it a transform for its support, and make the two agree."
     )
 
 

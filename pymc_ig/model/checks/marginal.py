@@ -8,34 +8,29 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.engine.analysis.branches import Branches, Roughness
+from pymc_ig.engine.analysis.branches import Roughness
 from pymc_ig.engine.analysis.dependence import STEPS
 from pymc_ig.engine.batches import Values, count, first
-from pymc_ig.engine.queries import INEQUALITIES, depends, downstream, scalar_op
+from pymc_ig.engine.queries import INEQUALITIES, downstream, scalar_op
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import only_by_steps, require_no_corner, singular_cases
-from pymc_ig.model.checks.support import SupportEdges
+from pymc_ig.model.checks.regularity import Regularity
+from pymc_ig.model.checks.smoothness import nonsmooth_terms, singular_cases
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.reading import Reading
 
 _BRANCHES = (INEQUALITIES, STEPS, ps.Abs, ps.Maximum, ps.Minimum, ps.Clip)
+_STEP = (
+    "The density is a step function of {}, so no gradient shows how the data bear on it. Replace "
+    "the step by a smooth one, such as a sigmoid."
+)
 
 
 def require_regular(f: Integrand, point: Values, order: int) -> None:
     """Refuse edges, steps and, for second derivatives, corners that move with a parameter."""
-    reading, point = f.reading, {**f.example, **first(point)}
-    for v in f.observed + [v for v in f.real if v.transform is None]:
-        edges, latents = SupportEdges(reading, v, point), [w.x for w in f.real + f.discrete]
-        if depends(list(edges.moving), latents):
-            edges.require_fixed()
-        edges.require_gentle(point, simulated=bool(latents))
-    if stepped := only_by_steps(reading, f.graphs, point):
-        raise NotDefinedError(
-            f"The density is a step function of {listing(map(repr, stepped))}, so no gradient "
-            "shows how the data bear on it. Replace the step by a smooth one, such as a sigmoid."
-        )
-    for name, graph in zip(f.owners, f.graphs, strict=True) if order > 1 else ():
-        require_no_corner(reading, name, graph)
+    variables = f.observed + [v for v in f.real if v.transform is None]
+    terms = list(zip(f.owners, f.graphs, strict=True))
+    point = {**f.example, **first(point)}
+    Regularity(f.reading, variables, terms, point, max(order, 1), f.real + f.discrete, _STEP)
 
 
 @per_reading
@@ -56,7 +51,7 @@ def roughness(f: Integrand, points: Values) -> Roughness:
             f.gradient("continuous", values), (count(values), f.size["continuous"])
         )
 
-    return Branches(f.graphs, [[]] * len(f.graphs), f.groups["continuous"], slope).near(points)
+    return nonsmooth_terms(f.graphs, f.groups["continuous"], points, slope)
 
 
 def moving_branches(f: Integrand) -> set[int]:
@@ -72,21 +67,25 @@ def moving_branches(f: Integrand) -> set[int]:
 
 def require_inside(f: Integrand, points: Values, order: int) -> None:
     """Refuse walls among draws of the latents, and jumps or kinks that a parameter moves there."""
-    if names := f.out_of_range(points):
+    names = f.out_of_range(points)
+    if names:
         raise NotDefinedError(
             f"Likely values of {listing(repr(v.name) for v in f.real)} put a parameter of "
             f"{names[0]!r} outside its range. Use a link or a prior that keeps it inside."
         )
-    if not (order and (moving := moving_branches(f))):
+    moving = moving_branches(f) if order else set()
+    if not moving:
         return
-    found = roughness(f, points)
-    if jumps := sorted(moving & set(found.broken)):
+    nonsmooth = roughness(f, points)
+    jumps = sorted(moving & set(nonsmooth.broken))
+    if jumps:
         raise NotDefinedError(
             f"The density of {f.owners[jumps[0]]!r} jumps at a value of the latents that moves "
             "with the parameters, which its gradient misses. Make the quantity that is compared a "
             "latent itself (centred), or replace the step by a sigmoid."
         )
-    if order > 1 and (kinks := sorted(moving & found.kinked)):
+    kinks = sorted(moving & nonsmooth.kinked)
+    if order > 1 and kinks:
         raise NotDefinedError(
             f"The density of {f.owners[kinks[0]]!r} has a corner that moves with the parameters, "
             "and a Hessian misses the curvature there. Use ig.fisher_information."

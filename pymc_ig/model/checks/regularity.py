@@ -1,34 +1,85 @@
-"""Refuse the likelihoods for which there is no Cramér-Rao bound."""
+"""The regularity conditions of the Cramér-Rao theory. `Regularity` is their one entry point.
 
-from collections.abc import Callable
+It asks `support.py` about moving edges, and `smoothness.py` about steps, corners and 0/0.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 
-import numpy as np
-import pytensor.scalar as ps
-import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort, walk
+from pytensor.graph.traversal import toposort
 
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.notes import Code
-from pymc_ig.engine.analysis.dependence import STEPS, dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.guard import is_suspect
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.derivatives.reverse import NoGradientError
-from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import (
-    affine,
-    downstream,
-    free_inputs,
+    depends,
     is_float,
-    scalar_op,
-    value_inputs,
 )
 from pymc_ig.model.cache import per_reading
+from pymc_ig.model.checks.smoothness import only_by_steps, require_no_corner, singular_cases
+from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role  # noqa: F401
 from pymc_ig.model.reading import Reading, Var
-from pymc_ig.model.structure.dag import sources
+
+STEP_IN_LIKELIHOOD = (
+    "The likelihood is a step function of {}: the data do bear on it, but no gradient shows how, "
+    "so there is no Fisher information. Replace the step by a smooth one, such as a sigmoid."
+)
+
+
+class Regularity:
+    """Refuses log density terms that cannot be differentiated under the integral sign.
+
+    `terms` are named graphs, among them the densities of `variables`. The edges of their supports
+    are always checked; from `order` 1, steps too; and from 2, corners. Making one checks what holds
+    at all points, and `require_at` checks another point.
+    """
+
+    def __init__(
+        self,
+        reading: Reading,
+        variables: Sequence[Var],
+        terms: Sequence[tuple[str, Variable]],
+        point: Values,
+        order: int,
+        latents: Sequence[Var] = (),
+        step_refusal: str = STEP_IN_LIKELIHOOD,
+    ) -> None:
+        self._reading, self._graphs = reading, [graph for _, graph in terms]
+        self._edges = [SupportEdges(reading, v, point) for v in variables]
+        for edges in self._edges:
+            if depends(list(edges.moving), [v.x for v in latents]):
+                edges.require_fixed()
+            edges.require_gentle(point, simulated=bool(latents))
+        if order >= 1:
+            require_no_steps(reading, self._graphs, point, step_refusal)
+        if order >= 2:
+            for name, graph in terms:
+                require_no_corner(reading, name, graph)
+
+    @cached_property
+    def _singular_cases(self) -> Callable[[Values], None]:
+        return singular_cases(self._reading, self._graphs)
+
+    def require_at(self, point: Values, simulated: bool = False) -> None:
+        """Refuse a point with no derivative, or none that can be averaged over `simulated` data."""
+        self._singular_cases(point)
+        for edges in self._edges:
+            edges.require_gentle(point, simulated)
+
+
+def require_no_steps(
+    reading: Reading, graphs: list[Variable], point: Values, refusal: str = STEP_IN_LIKELIHOOD
+) -> None:
+    """Refuse a density that a parameter reaches only through comparisons or rounding."""
+    stepped = only_by_steps(reading, graphs, point)
+    if stepped:
+        raise NotDefinedError(refusal.format(listing(map(repr, stepped))))
 
 
 def require_parameters(reading: Reading) -> Reading:
@@ -54,83 +105,6 @@ def require_sound_gradients(reading: Reading) -> None:
             Jacobian(logps, [v.x for v in reading.parameters], values).guard.wrong_rows(values)
 
 
-def require_known_censoring(reading: Reading, v: Var) -> None:
-    """Refuse limits that were copied from the outcomes: they do not describe other data sets."""
-    for node in toposort([reading.factors[v.name].logp]):
-        if not (isinstance(scalar_op(node), ps.EQ) and node.inputs[0] is v.x):
-            continue
-        if free_inputs(node.inputs[1:]):
-            continue
-        limit, y = np.broadcast_arrays(evaluate(node.inputs[1:])[0], np.asarray(v.data))
-        finite = np.isfinite(limit)
-        if finite.any() and not finite.all() and np.all(limit[finite] == y[finite]):
-            raise NotDefinedError(
-                f"{v.name!r} has censoring limits only where it was censored, so when the other "
-                "rows would have been is unknown, and so is the expected information. Give every "
-                "row its limit, or use ig.observed_information."
-            )
-
-
-def singular_cases(reading: Reading, graphs: list[Variable]) -> Callable[[Values], None]:
-    """Return a check that refuses a point at which a special case stands in for 0/0."""
-    direct = affine(graphs, [v.x for v in reading.parameters])
-    cases = {}
-    for node in toposort(graphs):
-        if isinstance(scalar_op(node), ps.Switch):
-            for test in walk(node.inputs[:1], logic):
-                equal = isinstance(scalar_op(test.owner), ps.EQ | ps.NEQ)
-                if equal and not direct.isdisjoint(test.owner.inputs):
-                    undefined = pt.isnan(node.inputs[1]) | pt.isnan(node.inputs[2])
-                    cases[test] = pt.eq(*test.owner.inputs) & undefined
-                elif _is_close(test, direct):
-                    cases[test] = test
-    program = Program(list(cases.values()))
-
-    def check(point: Values) -> None:
-        for test, hit in zip(cases, program(point), strict=True):
-            if hit.any():
-                names = listing(repr(v.name) for v in sources(reading, [test]))
-                raise NotDefinedError(
-                    f"At this value of {names} the model is 0/0, and the special case that stands "
-                    "in for it has no derivative. Move at= slightly, such as from 0 to 1e-5."
-                )
-
-    return check
-
-
-def _is_close(test: Variable, direct: set[Variable]) -> bool:
-    """Say whether this is `isclose` of a parameter and a constant, as in GenExtreme at ξ = 0."""
-    if not isinstance(scalar_op(test.owner), ps.LE | ps.LT):
-        return False
-    gap, tolerance = test.owner.inputs
-    if not isinstance(scalar_op(gap.owner), ps.Abs) or gap.owner.inputs[0] not in direct:
-        return False
-    return not free_inputs([tolerance]) and bool(np.all(evaluate([tolerance])[0] <= 1e-6))
-
-
-def logic(v: Variable) -> list[Variable]:
-    """Return the inputs of a comparison or a logical Op."""
-    return v.owner.inputs if v.owner and not is_float(v) else []
-
-
-def require_no_corner(reading: Reading, name: str, logp: Variable) -> None:
-    """Refuse a likelihood with a corner in its residuals, as Laplace's has."""
-
-    def as_is(v: Variable) -> list[Variable]:
-        smoothed = isinstance(scalar_op(v.owner), ps.Pow | ps.Sqr | ps.Log)
-        return list(value_inputs(v.owner)) if v.owner and is_float(v) and not smoothed else []
-
-    for v in walk([logp], as_is):
-        if isinstance(scalar_op(v.owner), ps.Abs | ps.Sign | ps.Maximum | ps.Minimum):
-            per_datum = name in reading.potentials and not all(v.type.broadcastable)
-            movers = sources(reading, [v])
-            if movers and (per_datum or sources(reading, [v], reading.observed)):
-                raise NotDefinedError(
-                    f"The likelihood {name!r} has corners in {listing(m.name for m in movers)}, "
-                    "and a Hessian misses the curvature there. Use ig.fisher_information."
-                )
-
-
 def require_differentiable(reading: Reading, name: str, graph: Variable, point: Values) -> None:
     """Refuse a graph that a parameter reaches by steps alone, or one that holds integers."""
     if not is_float(graph):
@@ -140,26 +114,11 @@ def require_differentiable(reading: Reading, name: str, graph: Variable, point: 
             Code.QUANTITY_REFUSED,
             [name],
         )
-    if stepped := only_by_steps(reading, [graph], point):
+    stepped = only_by_steps(reading, [graph], point)
+    if stepped:
         raise NotDefinedError(
             f"{name!r} is a step function of {listing(stepped)}, so it has no Cramér-Rao bound. "
             "Leave it out of var_names.",
             Code.QUANTITY_REFUSED,
             [name],
         )
-
-
-def only_by_steps(reading: Reading, graphs: list[Variable], point: Values) -> list[str]:
-    """Return the parameters that the graphs depend on, but only through comparisons or rounding."""
-    used = sources(reading, graphs)
-    varying = downstream(graphs, [v.x for v in used])
-    if all(is_float(v) and not isinstance(scalar_op(v.owner), STEPS) for v in varying):
-        return []
-    wrt, splits = [v.x for v in used], np.cumsum([v.layout.size for v in used])[:-1]
-    any_path, smooth_path = (
-        sum(p.column_counts() for p in dependence(graphs, wrt, point, smooth)) > 0
-        for smooth in (False, True)
-    )
-    lost = np.split(any_path & ~smooth_path, splits)
-    kept = np.split(smooth_path, splits)
-    return [v.name for v, a, b in zip(used, lost, kept, strict=True) if a.any() and not b.any()]

@@ -9,13 +9,16 @@ from pymc_ig.core.errors import listing
 from pymc_ig.engine.program import evaluate
 from pymc_ig.model.reading import Reading
 
+# NumPy and PyTensor have no error class for shapes that do not fit.
 _MISMATCH = re.compile("broadcast|mismatch|reshape|SpecifyShape")
 
 
 def require_matching(reading: Reading) -> None:
     """Run the densities that use a pm.Data of another length than their own observed values."""
     shapes = {v: np.shape(c.data) for v, c in reading.snapshot.items() if v.name and c.type.ndim}
-    for v in reading.observed if shapes else ():
+    if not shapes:
+        return
+    for v in reading.observed:
         used = [x for x in ancestors([v.rv]) if x in shapes]
         if all(set(shapes[x]) & set(v.layout.shape) for x in used):
             continue

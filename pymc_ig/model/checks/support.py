@@ -13,11 +13,11 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import INEQUALITIES, affine, depends, is_impossible, scalar_op
-from pymc_ig.model.checks.regularity import logic
+from pymc_ig.model.checks.smoothness import logical_inputs
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import sources
 
-_LEAST_POWER = 1.1
+_LEAST_POWER = 1.1  # the theory needs more than 1, and the power is measured roughly
 _LEAST_SIMULATED = 3.5  # up to 3, a squared score has no variance
 
 
@@ -33,24 +33,24 @@ class SupportEdges:
             for node in toposort([self._logp])
             if isinstance(scalar_op(node), ps.Switch) and any(map(is_impossible, node.inputs[1:]))
         ]
-        for test in walk(conditions, logic):
+        for test in walk(conditions, logical_inputs):
             if not isinstance(scalar_op(test.owner), INEQUALITIES):
                 continue
             margin = test.owner.inputs[0] - test.owner.inputs[1]
             # The imputed part of the same distribution sits beside the data and moves nothing.
-            movers = [m for m in sources(reading, [margin]) if m.rv.owner is not v.rv.owner]
-            if not movers or not depends([margin], [v.x]) or test in checks:
+            parents = [m for m in sources(reading, [margin]) if m.rv.owner is not v.rv.owner]
+            if not parents or not depends([margin], [v.x]) or test in checks:
                 continue
             # A scale leaves an edge at zero where it is.
-            nudged = {m.x: point[m.x] * 1.01 + 0.01 for m in movers} | {v.x: 0 * point[v.x]}
+            nudged = {m.x: point[m.x] * 1.01 + 0.01 for m in parents} | {v.x: 0 * point[v.x]}
             if np.any(evaluate([margin], {**point, **nudged})[0]):
-                self.moving[margin] = listing(m.name for m in movers)
+                self.moving[margin] = listing(m.name for m in parents)
 
     def require_fixed(self, draws: Values | None = None) -> None:
         """Refuse an edge that moves, unless it lies outside the support at all these draws."""
         for margin in self.moving:
             if draws is not None and all(
-                np.isneginf(self._beside(margin, select(draws, i))).all()
+                np.isneginf(self._logp_near_edge(margin, select(draws, i))).all()
                 for i in range(count(draws))
             ):
                 continue
@@ -85,12 +85,12 @@ class SupportEdges:
     @np.errstate(all="ignore")
     def _power(self, margin: Variable, point: Values) -> float:
         """Return the least k over the elements. An edge with no density beside it has k = ∞."""
-        far, near = self._beside(margin, point)
+        far, near = self._logp_near_edge(margin, point)
         power = np.where(near == -np.inf, np.inf, (far - near) / np.log(100))
         return float(power.min(initial=np.inf))
 
     @np.errstate(all="ignore")
-    def _beside(self, margin: Variable, point: Values) -> np.ndarray:
+    def _logp_near_edge(self, margin: Variable, point: Values) -> np.ndarray:
         """Return the log density near each edge and 100 times nearer; 0 if it cannot be measured.
 
         A count's density is read between the integers, which shows how a count's probability

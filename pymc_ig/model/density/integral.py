@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import pymc as pm
-
 from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.model.distributions.registry import rules
+from pymc_ig.model.distributions.transforms import has_custom_transform
 from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role
 from pymc_ig.model.reading import Var
 from pymc_ig.model.reduced import Reduced
-from pymc_ig.model.simulate import has_custom_transform
 from pymc_ig.model.structure.dag import sources, with_ancestors
 
 
@@ -29,14 +28,9 @@ def _touching(reading: Reduced, names: list[str], latents: list[Var]) -> list[st
     return [name for name in names if sources(reading, [reading.factors[name].logp], latents)]
 
 
-def _is(v: Var, *distributions: type) -> bool:
-    op = getattr(v.rv.owner.op, "core_op", v.rv.owner.op)
-    return isinstance(op, tuple(d.rv_type for d in distributions))  # type: ignore[attr-defined]
-
-
 def without_constants(reading: Reduced) -> list[str]:
     """Name the observed variables from whose densities PyMC leaves constant terms out."""
-    return [v.name for v in reading.observed if _is(v, pm.ICAR, pm.CAR)]
+    return [v.name for v in reading.observed if rules(v.rv).lacks_normaliser]
 
 
 def posterior_integral(reading: Reduced) -> LatentIntegral:
@@ -62,9 +56,9 @@ def likelihood_integral(reading: Reduced, roles: Roles | None) -> LatentIntegral
         above = _latent_ancestry(reading, [name])
         if sources(reading, [reading.factors[v.name].logp for v in above]):
             raise unsaid_role(name)
-    partial = [v for v in latents if _is(v, pm.ICAR, pm.CAR) or has_custom_transform(v)]
+    partial = [v for v in latents if rules(v.rv).lacks_normaliser or has_custom_transform(v)]
     reached = _latent_ancestry(reading, priors + [v.name for v in partial])
-    if not reached or any(_is(v, pm.Flat, pm.HalfFlat) for v in reached):
+    if not reached or any(rules(v.rv).is_flat for v in reached):
         return LatentIntegral(reading.latents, tuple(names), None, (*unsaid, *priors))
     normaliser = LatentIntegral(tuple(reached), (*(v.name for v in reached), *priors))
     return LatentIntegral(reading.latents, tuple(names), normaliser, tuple(unsaid))

@@ -1,10 +1,8 @@
 """The observed information: minus the Hessian of the log likelihood of the data at hand."""
 
 import numpy as np
-from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives import hessian_by_differences
 from pymc_ig.engine.derivatives.hessian import Hessian
@@ -12,13 +10,9 @@ from pymc_ig.engine.derivatives.repairs import uses_differences
 from pymc_ig.engine.derivatives.reverse import NoGradientError, grad
 from pymc_ig.engine.program import Program
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import (
-    only_by_steps,
-    require_no_corner,
-    singular_cases,
-)
+from pymc_ig.model.checks.regularity import Regularity
 from pymc_ig.model.checks.rounding import only_rounding
-from pymc_ig.model.checks.support import SupportEdges
+from pymc_ig.model.checks.smoothness import require_no_corner
 from pymc_ig.model.distributions.missing import observed_logp
 from pymc_ig.model.reading import Reading, stabilise
 from pymc_ig.numerics.linalg.gram import Gram
@@ -29,33 +23,18 @@ DIFFERENCES = (
 )
 
 
-def require_no_steps(reading: Reading, graphs: list[Variable], point: Values) -> None:
-    """Refuse a likelihood that a parameter reaches only through comparisons or rounding."""
-    if stepped := only_by_steps(reading, graphs, point):
-        raise NotDefinedError(
-            f"The likelihood is a step function of {listing(map(repr, stepped))}: the data do bear "
-            "on it, but no gradient shows how, so there is no Fisher information. Replace the step "
-            "by a smooth one, such as a sigmoid."
-        )
-
-
 class LikelihoodCurvature:
     """The gradient and Hessian of the log likelihood of the data at hand."""
 
     def __init__(self, reading: Reading, *potentials: str, example: Values) -> None:
         self._wrt = wrt = [v.x for v in reading.parameters]
-        self._edges = [SupportEdges(reading, v, example) for v in reading.observed]
-        for edges in self._edges:
-            edges.require_gentle(example)
         self.names = [*(v.name for v in reading.observed), *potentials]
         terms = [observed_logp(reading, v) for v in reading.observed]
         self.terms = stabilise(terms + [reading.factors[name].logp for name in potentials])
-        require_no_steps(reading, self.terms, example)
-        for name, term in zip(self.names, self.terms, strict=True):
-            require_no_corner(reading, name, term)
+        named = list(zip(self.names, self.terms, strict=True))
+        self._regularity = Regularity(reading, reading.observed, named, example, order=2)
         self._logp = Program(self.terms, reading.backend)
         self.gradient = Program(grad(self.terms, wrt), reading.backend)
-        self._check = singular_cases(reading, self.terms)
         self.notes = [DIFFERENCES] if uses_differences(self.terms, wrt) else []
         self._hessian: Hessian | hessian_by_differences.DifferencedHessian
         try:
@@ -72,9 +51,7 @@ class LikelihoodCurvature:
                     f"The data {name!r} have zero density at this point, so there is no curvature. "
                     "Choose values for at= under which they are possible."
                 )
-        self._check(point)
-        for edges in self._edges:
-            edges.require_gentle(point)
+        self._regularity.require_at(point)
         found = self._hessian.negated(point)
 
         def sizes(near: Values) -> np.ndarray:

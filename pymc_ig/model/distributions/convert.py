@@ -17,7 +17,8 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, scalar_op
 from pymc_ig.geometry.distribution import Distribution, require_one_family
-from pymc_ig.model.distributions.families import from_lower_triangle, parameters
+from pymc_ig.model.distributions.closed_form import parameters
+from pymc_ig.model.distributions.multivariate import from_lower_triangle
 from pymc_ig.model.local.symbolic import simplified
 
 # From the parameters of the Op, which holds scales where the user gave rates.

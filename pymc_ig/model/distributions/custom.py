@@ -1,9 +1,10 @@
-"""Integrate the densities that users write themselves, which may lack their normalisers."""
+"""Densities that users write themselves, which may carry weights or lack their normalisers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import permutations
 
 import numpy as np
-import pymc as pm
+import pytensor.scalar as ps
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -11,7 +12,9 @@ from scipy import special
 
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values
-from pymc_ig.engine.program import Program, rows
+from pymc_ig.engine.program import Program, evaluate, rows
+from pymc_ig.engine.queries import free_inputs, is_copy, scalar_op
+from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.integration.rules import log_trapezoid
@@ -28,6 +31,27 @@ def is_handwritten(rv: Variable) -> bool:
     return symbolic or isinstance(op, CustomDistRV)
 
 
+def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
+    """Split a log density that is multiplied by an array of weights, which count as frequencies."""
+    while is_copy(logp.owner):
+        logp = logp.owner.inputs[0]
+    if isinstance(scalar_op(logp.owner), ps.Mul) and len(logp.owner.inputs) == 2:
+        for weights, rest in permutations(logp.owner.inputs):
+            if not free_inputs([weights]):
+                (values,) = evaluate([weights])
+                if values.size > 1 and values.min() >= 0:
+                    return values.astype(float), rest
+    return np.ones(()), logp
+
+
+def frequencies(reading: Reading, observed: Sequence[Var]) -> dict[Var, np.ndarray]:
+    """Return the weights of the hand-written densities that have them."""
+    all_weights = {
+        v: unweighted(reading.factors[v.name].logp)[0] for v in observed if is_handwritten(v.rv)
+    }
+    return {v: weights for v, weights in all_weights.items() if weights.ndim}
+
+
 def parts(reading: Reading, v: Var) -> list[Variable]:
     """Return the variable and all that it is built of, short of the model's other variables."""
     others = {w.rv for w in (*reading.free, *reading.observed) if w is not v}
@@ -36,14 +60,14 @@ def parts(reading: Reading, v: Var) -> list[Variable]:
 
 def with_insides(outer: list[Variable]) -> list[Variable]:
     """Add to some parts those inside each `CustomDist(dist=...)` among them."""
-    found = list(outer)
-    for x in found:
+    every = list(outer)
+    for x in every:
         if isinstance(x.owner.op, CustomSymbolicDistRV) and not is_handwritten(x):
-            found += [y for y in ancestors(x.owner.op.inner_outputs[:1]) if y.owner]
-    return found
+            every += [y for y in ancestors(x.owner.op.inner_outputs[:1]) if y.owner]
+    return every
 
 
-def _integral(
+def _log_integral(
     program: Program, x: Variable, values: Values, nodes: np.ndarray, log_widths: np.ndarray
 ) -> np.ndarray:
     """Return the log of Σ width · density, for each element."""
@@ -58,14 +82,15 @@ def _integral(
     return total
 
 
-def _line(n: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _half_line(n: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Return nodes on the positive half line and their log widths, for every element."""
     nodes, log_widths = (x.reshape(n, *[1] * len(shape)) for x in log_trapezoid(n, _REACH))
     return np.broadcast_to(nodes, (n, *shape)), log_widths
 
 
-def _both(n: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    nodes, widths = _line(n, shape)
+def _whole_line(n: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same on the whole real line."""
+    nodes, widths = _half_line(n, shape)
     return np.concatenate([-nodes, nodes]), np.concatenate([widths, widths])
 
 
@@ -77,10 +102,10 @@ def log_prior_mass(reading: Reading, v: Var) -> float:
     scalar = scalar and not getattr(v.transform, "ndim_supp", 0)
     if scalar and sources(reading, graphs, reading.free) == [v]:
         program = Program(stabilise(reading.unconstrained(graphs)))
-        nodes, widths = _both(int(np.clip(2**22 // v.layout.size, 2**10, 2**17)), shape)
+        nodes, widths = _whole_line(int(np.clip(2**22 // v.layout.size, 2**10, 2**17)), shape)
         near = abs(nodes.reshape(len(nodes), -1)[:, 0]) < np.exp(_REACH / 2)
         whole, coarse, inner = (
-            _integral(program, v.u, reading.data, nodes[at], widths[at])
+            _log_integral(program, v.u, reading.data, nodes[at], widths[at])
             for at in (slice(None), slice(None, None, 2), near)
         )
         if abs(whole - coarse - np.log(2)).sum() + abs(whole - inner).sum() < 2e-3:
@@ -101,13 +126,13 @@ def _supports(y: np.ndarray, discrete: bool) -> Iterator[tuple[np.ndarray, np.nd
             yield np.broadcast_to(counts, (top, *y.shape)), np.zeros(top)
     if discrete:
         return
-    nodes, widths = _both(n, y.shape)
+    nodes, widths = _whole_line(n, y.shape)
     yield y + nodes, widths
     if y.min() >= 0:
         yield (y + nodes), np.where(y + nodes > 0, widths, -np.inf)
-        yield _line(2 * n, y.shape)
+        yield _half_line(2 * n, y.shape)
     if y.min() >= 0 and y.max() <= 1:
-        odds, widths = _line(2 * n, y.shape)
+        odds, widths = _half_line(2 * n, y.shape)
         yield odds / (1 + odds), np.where(odds < 1e15, widths - 2 * np.log1p(odds), -np.inf)
 
 
@@ -115,9 +140,8 @@ def require_normalised(reading: Reading, point: Values) -> list[str]:
     """Refuse a likelihood that does not integrate to 1 over the data; note one that is untested."""
     notes = []
     for v in reading.observed:
-        improper = (pm.Flat.rv_type, pm.HalfFlat.rv_type, pm.ICAR.rv_type, pm.CAR.rv_type)
         built_of = with_insides(parts(reading, v))
-        if any(isinstance(x.owner.op, improper) for x in built_of):
+        if any(rules(x).is_flat or rules(x).lacks_normaliser for x in built_of):
             raise NotDefinedError(
                 f"The likelihood {v.name!r} is not a normalised density of all its data, having a "
                 "flat, CAR or ICAR part. Give it a proper init_dist, or write it as an MvNormal."
@@ -129,7 +153,7 @@ def require_normalised(reading: Reading, point: Values) -> list[str]:
         if v.rv.owner.op.ndim_supp or program(values)[0].shape != y.shape:
             notes.append(f"The hand-written logp of {v.name!r} is taken to be normalised.")
         elif not any(
-            (abs(_integral(program, v.x, values, *rule)) < _SLACK).mean() > 0.95
+            (abs(_log_integral(program, v.x, values, *rule)) < _SLACK).mean() > 0.95
             for rule in _supports(y, not v.continuous)
         ):
             raise NotDefinedError(

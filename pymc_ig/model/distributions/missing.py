@@ -1,4 +1,7 @@
-"""The marginal density of what was observed of a multivariate variable with missing values."""
+"""Variables with missing values: the density and the information of the part that was observed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -9,8 +12,23 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.program import evaluate
-from pymc_ig.model.distributions.families import parameters
+from pymc_ig.model.distributions.closed_form import ClosedForms, InformationRule, parameters
 from pymc_ig.model.reading import Reading, Var
+
+
+def partial_fisher(of_part: InformationRule, rv: Variable, value: Variable) -> ClosedForms:
+    """Return the information in the observed elements of a scalar distribution, or the missing."""
+    whole, missing = rv.owner.inputs
+    chosen = missing if rv.index else ~missing
+    filled = pt.zeros(chosen.shape, value.dtype)[chosen].set(value)
+    forms = None if rv.owner.op.ndim_supp else of_part(whole, filled)
+    if forms is None or any(form.over is not filled for form in forms):
+        return None
+
+    def select(params: Sequence[Variable]) -> list[Variable]:
+        return [pt.broadcast_to(p, chosen.shape)[chosen] for p in params]
+
+    return [replace(form, params=select(form.params), over=value) for form in forms]
 
 
 def observed_part(rv: Variable, value: Variable) -> tuple[Variable, Variable] | None:
@@ -20,7 +38,7 @@ def observed_part(rv: Variable, value: Variable) -> tuple[Variable, Variable] | 
     whole, missing = rv.owner.inputs
     if not isinstance(whole.owner.op, pm.MvNormal.rv_type):
         return None
-    filled, mean, cov = _standing_in(value, *parameters(whole), missing=missing)
+    filled, mean, cov = _filled(value, *parameters(whole), missing=missing)
     return pm.MvNormal.dist(mean, cov), filled
 
 
@@ -30,9 +48,10 @@ def observed_logp(reading: Reading, v: Var) -> Variable:
     if not (isinstance(op, PartialObservedRV) and op.ndim_supp):
         return reading.factors[v.name].logp
     whole, missing = v.rv.owner.inputs
-    if marginal := observed_part(v.rv, v.x):
-        stand_ins = missing.sum(axis=-1) * (-0.5 * np.log(2 * np.pi))
-        return reading.density(v.name, pm.logp(*marginal) - stand_ins).logp
+    marginal = observed_part(v.rv, v.x)
+    if marginal:
+        filled_logp = missing.sum(axis=-1) * (-0.5 * np.log(2 * np.pi))
+        return reading.density(v.name, pm.logp(*marginal) - filled_logp).logp
     (mask,) = evaluate(reading.freeze([missing]))
     events = mask.reshape(*mask.shape[: mask.ndim - op.ndim_supp], -1)
     if np.array_equal(events.any(axis=-1), events.all(axis=-1)):
@@ -47,7 +66,7 @@ def observed_logp(reading: Reading, v: Var) -> Variable:
     )
 
 
-def _standing_in(
+def _filled(
     value: Variable, mean: Variable, scale: Variable, *, missing: Variable
 ) -> tuple[Variable, Variable, Variable]:
     """Make the missing elements uncorrelated, of unit scale and at their mean of 0."""
@@ -61,7 +80,7 @@ def _student_logp(
     value: Variable, nu: Variable, mean: Variable, scale: Variable, *, missing: Variable
 ) -> Variable:
     """Some elements of a multivariate t are a multivariate t with the same degrees of freedom."""
-    distance, half_logdet, _ = quaddist_chol(*_standing_in(value, mean, scale, missing=missing))
+    distance, half_logdet, _ = quaddist_chol(*_filled(value, mean, scale, missing=missing))
     k = (~missing).sum(axis=-1)
     constant = pt.gammaln((nu + k) / 2) - pt.gammaln(nu / 2) - k / 2 * pt.log(nu * np.pi)
     return constant - half_logdet - (nu + k) / 2 * pt.log1p(distance / nu)

@@ -4,11 +4,8 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.censored import CensoredRV
-from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import BaseSubtensor
@@ -16,10 +13,10 @@ from pytensor.tensor.subtensor import BaseSubtensor
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import depends, free_inputs, is_copy, scalar_op
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.distributions.families import parameters
+from pymc_ig.model.distributions.discrete import Range
+from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.reading import Reading, Var
 
-Range = tuple[Any, Any]  # the least and greatest values; either may be infinite
 _ANY: Range = (-np.inf, np.inf)
 
 
@@ -27,7 +24,7 @@ _ANY: Range = (-np.inf, np.inf)
 def value_range(reading: Reading, v: Var) -> tuple[np.ndarray, np.ndarray]:
     """Return bounds on each element of a discrete variable, whatever the other variables are."""
     rv = reading.distribution(v)
-    low, high = _Ranges(reading, v.name).of(rv)
+    low, high = IntervalAnalysis(reading, v.name).of_distribution(rv)
     low, high = np.floor(low), np.ceil(high)
     try:
         return np.broadcast_to(low, v.layout.shape), np.broadcast_to(high, v.layout.shape)
@@ -43,9 +40,9 @@ def element_ranges(
     `starts` numbers the first element of each variable, the free ones first.
     """
     whole, high = np.zeros(len(elements), bool), np.full(len(elements), np.inf)
-    low, cuts = -high, np.searchsorted(elements, starts)
+    low, firsts = -high, np.searchsorted(elements, starts)
     for v, start, i, j in zip(
-        reading.free + reading.observed, starts, cuts, cuts[1:], strict=False
+        reading.free + reading.observed, starts, firsts, firsts[1:], strict=False
     ):
         if i < j and not v.continuous:
             whole[i:j] = True
@@ -53,51 +50,24 @@ def element_ranges(
     return whole, low, np.maximum(low, high)
 
 
-class _Ranges:
-    """The ranges of distributions by their kind. An unknown kind has no bounds."""
+class IntervalAnalysis:
+    """Bounds on the variable `name` and its parameters, by interval arithmetic."""
 
     def __init__(self, reading: Reading, name: str) -> None:
         self.reading, self.name = reading, name
 
-    def of(self, rv: Variable) -> Range:
-        op, inputs = rv.owner.op, rv.owner.inputs
-        kind = type(op).__name__
-        if isinstance(op, pm.Bernoulli.rv_type):
-            return 0, 1
-        if isinstance(op, pm.Categorical.rv_type):
-            return 0, self._length(parameters(rv)[0]) - 1
-        if kind == "DiscreteMarkovChainRV":
-            return 0, self._length(inputs[0]) - 1
-        if isinstance(op, pm.Binomial.rv_type | pm.BetaBinomial.rv_type):
-            return 0, self._extremes(parameters(rv)[0])[1]
-        if isinstance(op, pm.Multinomial.rv_type | pm.DirichletMultinomial.rv_type):
-            return 0, np.expand_dims(self._extremes(parameters(rv)[0])[1], -1)
-        if isinstance(op, pm.HyperGeometric.rv_type):
-            return 0, self._extremes(parameters(rv)[2])[1]
-        if isinstance(op, pm.DiscreteUniform.rv_type):
-            return self._between(*parameters(rv))
-        if isinstance(op, pm.DiracDelta.rv_type):
-            return self._extremes(inputs[-1])
-        if isinstance(op, CensoredRV):
-            low, high = self._between(*inputs[1:3])
-            return tuple(np.clip(end, low, high) for end in self.of(inputs[0]))
-        if isinstance(op, TruncatedRV):
-            return self._between(*[x for x in inputs if hasattr(x.type, "ndim")][-2:])
-        if isinstance(op, pm.Mixture.rv_type):
-            ranges = [self.of(component) for component in inputs[2:]]
-            return min(np.min(r[0]) for r in ranges), max(np.max(r[1]) for r in ranges)
-        if isinstance(op, pm.Geometric.rv_type):
-            return 1, np.inf
-        counts = pm.Poisson.rv_type | pm.NegativeBinomial.rv_type | pm.DiscreteWeibull.rv_type
-        return 0 if isinstance(op, counts) else -np.inf, np.inf
+    def of_distribution(self, rv: Variable) -> Range:
+        rule = rules(rv).value_range
+        return rule(self, rv) if rule else _ANY
 
-    def _between(self, lower: Variable, upper: Variable) -> Range:
-        return self._extremes(lower)[0], self._extremes(upper)[1]
+    def between(self, lower: Variable, upper: Variable) -> Range:
+        return self.of_parameter(lower)[0], self.of_parameter(upper)[1]
 
-    def _length(self, p: Variable) -> float:
-        return p.type.shape[-1] or self._extremes(p.shape[-1])[1]
+    def length(self, p: Variable) -> float:
+        """Return the greatest length of the last axis."""
+        return p.type.shape[-1] or self.of_parameter(p.shape[-1])[1]
 
-    def _extremes(self, graph: Variable) -> Range:
+    def of_parameter(self, graph: Variable) -> Range:
         return self._interval(self.reading.on_values([pt.as_tensor(graph)], self.name)[0])
 
     def _interval(self, x: Variable) -> Range:

@@ -1,11 +1,9 @@
 """The joint distribution of the parameters and the data, in the coordinates `u`."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import ICARRV
 from pytensor.graph.basic import Variable
 
 from pymc_ig.core.layout import blocks
@@ -16,28 +14,14 @@ from pymc_ig.engine.queries import depends
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks import bayesian
 from pymc_ig.model.checks.regularity import require_sound_gradients
-from pymc_ig.model.distributions import families
-from pymc_ig.model.distributions.custom import is_handwritten
-from pymc_ig.model.distributions.families import Piece
-from pymc_ig.model.distributions.prior_information import (
-    beta_tails,
-    logit_beta,
-    logit_beta_logp,
-    own_pieces,
-)
-from pymc_ig.model.local.likelihood import unweighted
+from pymc_ig.model.checks.sampling_distribution import require_symmetric_precision
+from pymc_ig.model.distributions.custom import frequencies, unweighted
+from pymc_ig.model.distributions.prior_information import prior_forms
+from pymc_ig.model.distributions.registry import closed_forms, rules
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.structure.dag import factors_using, sources, with_ancestors
 from pymc_ig.numerics.formulas import fisher
-
-
-def frequencies(reading: Reading, observed: Sequence[Var]) -> dict[Var, np.ndarray]:
-    """Return the weights of the hand-written densities that have them."""
-    found = {
-        v: unweighted(reading.factors[v.name].logp)[0] for v in observed if is_handwritten(v.rv)
-    }
-    return {v: weights for v, weights in found.items() if weights.ndim}
 
 
 class JointDistribution:
@@ -55,49 +39,48 @@ class JointDistribution:
         self.fixed = [v for v in reading.free if v.x in fixed]
         self.random = bayesian.random_variables(reading, self.fixed)
         self._given = {**reading.data, **fixed}
-        self.pieces: dict[Var, list[Piece] | None] = {
-            v: own_pieces(reading, v) for v in self.random
-        }
+        self.forms = {v: prior_forms(reading, v) for v in self.random}  # and those of the data
         self.integrated: list[Var] = []
         self.simulated: list[Var] = []
         for v in reading.observed:
             self._classify(v)
         self.drawn = self.random + self.simulated
         self._simulator = Simulator(reading, self.drawn) if self.drawn else None
-        self._betas = {
-            v: Program(reading.on_values(pieces[0].params[1:], v.name))
-            for v in self.random
-            if (pieces := self.pieces[v]) and pieces[0].form is logit_beta
+        self._stabilised = {  # the parameters of those whose tails PyMC computes badly
+            v: Program(reading.on_values(forms[0].params[1:], v.name))
+            for v, forms in self.forms.items()
+            if forms and v in self.random and rules(v.rv).stable_logp
         }
         self.frequencies = frequencies(reading, self.simulated)
         self.logp = {v: self._logp(v) for v in self.drawn}
         self._checks = {
             v: Program([c for c in reading.factors[v.name].checks if not depends([c], [v.x])])
-            for v in self.pieces
+            for v in self.forms
         }
 
     def _classify(self, v: Var) -> None:
+        """File an observed variable as integrated or simulated, if it matters."""
         reading = self.reading
         is_parent = bool(factors_using(reading, v))
         if not v.layout.size or not (is_parent or sources(reading, [reading.factors[v.name].logp])):
             return
-        pieces = self.pieces[v] = families.pieces(reading.distribution(v), v.x)
-        params = reading.on_values([p for piece in pieces or () for p in piece.params], v.name)
-        known = pieces and not is_parent and not sources(reading, params, reading.observed)
+        require_symmetric_precision(reading, v)
+        forms = self.forms[v] = closed_forms(reading.distribution(v), v.x)
+        params = reading.on_values([p for form in forms or () for p in form.params], v.name)
+        known = forms and not is_parent and not sources(reading, params, reading.observed)
         # The Dirichlet's form is a difference, so it has no root element by element.
-        rooted = all(piece.form is not fisher.dirichlet for piece in pieces or ())
+        rooted = all(form.formula is not fisher.dirichlet for form in forms or ())
         (self.integrated if known and rooted else self.simulated).append(v)
 
     def _logp(self, v: Var) -> Variable:
         """Return the log density in `u`, with as many independent rows as its transform allows."""
-        logp = self.reading.factors[v.name].logp
+        logp, known = self.reading.factors[v.name].logp, rules(v.rv)
         if v in self.frequencies:  # the root gives the score the variance that so many copies have
             logp = unweighted(logp)[1] * np.sqrt(self.frequencies[v])
-        elif v in self._betas:
-            logp = logit_beta_logp(v.u, *self._betas[v].outputs)
-        elif v in self.random and isinstance(v.rv.owner.op, ICARRV):  # PyMC omits the normaliser
-            (sigma,) = self.reading.on_values([v.rv.owner.inputs[3]], v.name)
-            logp = logp - (v.layout.shape[-1] - 1) * pt.log(sigma)
+        elif v in self._stabilised and known.stable_logp:
+            logp = known.stable_logp(v.u, *self._stabilised[v].outputs)
+        elif v in self.random and known.log_normaliser:
+            logp = logp - known.log_normaliser(self.reading, v)
         elif v.transform is not None:
             jacobian = self.reading.transformed(v, "log_jac_det", v.u)
             ndim = min(logp.ndim, jacobian.ndim)
@@ -105,13 +88,15 @@ class JointDistribution:
         return self.reading.unconstrained([logp])[0]
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[Variable, np.ndarray]:
-        """Return `n` draws of `u` and of the simulated data, with everything that is held."""
+        """Return `n` draws of `u` and of the simulated data, with the fixed values and the data."""
         values = self._given | (self._simulator(self._given, n, rng) if self._simulator else {})
         located = self.locate(values)
-        for v, shapes in self._betas.items():
-            a, b = shapes(values)
-            located[v.u] = beta_tails(located[v.u], a, b, rng)
-        if bad := [v.name for v in self.drawn if not np.isfinite(located[v.u]).all()]:
+        for v, params in self._stabilised.items():
+            redraw = rules(v.rv).redraw_tails
+            if redraw:
+                located[v.u] = redraw(rng, located[v.u], *params(values))
+        bad = [v.name for v in self.drawn if not np.isfinite(located[v.u]).all()]
+        if bad:
             raise bayesian.overflow(bad[:1])
         for v, checks in self._checks.items():
             if not all(map(np.all, checks(values))):

@@ -1,12 +1,9 @@
-"""The likelihood's Fisher information, factor by factor."""
+"""The likelihood's Fisher information, observed variable by observed variable."""
 
 from collections.abc import Sequence
-from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
-import pytensor.scalar as ps
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pytensor.graph.basic import Variable
 from scipy import sparse
 
 from pymc_ig.core.errors import NotDefinedError
@@ -14,21 +11,17 @@ from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values, select
 from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
-from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.queries import free_inputs, is_copy, scalar_op
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.regularity import (
-    require_known_censoring,
-    require_no_corner,
-    singular_cases,
-)
+from pymc_ig.model.checks.regularity import Regularity, require_no_steps
 from pymc_ig.model.checks.rounding import only_rounding
-from pymc_ig.model.checks.support import SupportEdges
-from pymc_ig.model.density.likelihood import DIFFERENCES, require_no_steps
-from pymc_ig.model.distributions import families
+from pymc_ig.model.checks.sampling_distribution import require_sampling_distribution
+from pymc_ig.model.checks.smoothness import require_no_corner
+from pymc_ig.model.density.likelihood import DIFFERENCES
+from pymc_ig.model.distributions import registry
+from pymc_ig.model.distributions.custom import is_handwritten, unweighted
 from pymc_ig.model.distributions.missing import observed_logp, observed_part
-from pymc_ig.model.local.by_observation import Itemised, ItemisedForm, ItemisedScalar, owners
-from pymc_ig.model.local.term import Scores
+from pymc_ig.model.local.numerical import ScalarFactor, SimulatedScores
+from pymc_ig.model.local.term import LocalInformation, LocalTerm, ObservationTerm
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.structure.dag import sources, with_ancestors
@@ -36,80 +29,74 @@ from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
 
-def unweighted(logp: Variable) -> tuple[np.ndarray, Variable]:
-    """Split a log density that is multiplied by an array of weights, which count as frequencies."""
-    while is_copy(logp.owner):
-        logp = logp.owner.inputs[0]
-    if isinstance(scalar_op(logp.owner), ps.Mul) and len(logp.owner.inputs) == 2:
-        for weights, rest in permutations(logp.owner.inputs):
-            if not free_inputs([weights]):
-                (values,) = evaluate([weights])
-                if values.size > 1 and values.min() >= 0:
-                    return values.astype(float), rest
-    return np.ones(()), logp
+class Itemised(NamedTuple):
+    """Information Dᵀ W D, and the terms of W by observation if they are known."""
+
+    squares: Gram
+    terms: Sequence[ObservationTerm] | None
 
 
 class Observation:
-    """The Fisher information in one observed variable, by the best method that applies."""
+    """The Fisher information in one observed variable, by the best method that applies.
+
+    That is a closed form; else quadrature, for independent scalars; else simulated scores.
+    """
 
     def __init__(self, reading: Reading, v: Var, point: Values) -> None:
         self.reading, self.var = reading, v
         self._wrt = [p.x for p in reading.parameters]
-        self._closed: ItemisedForm | None = None
-        self._scalar: ItemisedScalar | None = None
-        self._scores: Scores | None = None
-        self._logp = observed_logp(reading, v)
-        self._edges = SupportEdges(reading, v, point)
-        self._edges.require_gentle(point)
-        require_known_censoring(reading, v)
-        op = v.rv.owner.op
-        self._handwritten = isinstance(op, CustomDistRV) or (
-            isinstance(op, CustomSymbolicDistRV) and not op.inline_logprob
-        )
-        self._frequencies = np.ones(())
+        self.closed_form: LocalInformation | None = None
+        self._scalar: ScalarFactor | None = None
+        self._scores: SimulatedScores | None = None
+        self._handwritten = is_handwritten(v.rv)
+        self._frequencies, logp = np.ones(()), observed_logp(reading, v)
         if self._handwritten:
-            self._frequencies, self._logp = unweighted(self._logp)
+            self._frequencies, logp = unweighted(logp)
         rv, value = observed_part(v.rv, v.x) or (reading.distribution(v), v.x)
-        self._pieces = families.pieces(rv, value) or []
-        if self._pieces:
-            self._closed = ItemisedForm(reading, self._pieces, v.name, point)
-            self.graphs = self._closed.graphs
+        terms = [
+            LocalTerm(reading, f, v.name, point) for f in registry.closed_forms(rv, value) or ()
+        ]
+        self.graphs = [graph for term in terms for graph in term.params] or stabilise([logp])
+        # Steps are judged in `Likelihood`: another variable may depend smoothly on the parameter.
+        named = [(v.name, graph) for graph in self.graphs]
+        self._regularity = Regularity(reading, [v], named, point, order=0)
+        require_sampling_distribution(reading, v)
+        if terms:
+            self.closed_form = LocalInformation(terms, point)
         else:
-            self.graphs = stabilise([self._logp])
-            (rows,) = dependence(self.graphs, [v.x], point)
-            matrix = rows.matrix()
-            self._separate = matrix.sum(axis=0).max(initial=0) <= 1
-            own = rows.index.shape == v.layout.shape and np.array_equal(
-                matrix.indices, np.arange(v.layout.size)
-            )
-            if own and sources(reading, self.graphs, reading.observed) == [v]:
-                self._scalar = ItemisedScalar(
-                    self.graphs[0], v.x, self._wrt, point, reading.backend
-                )
-                self._scalar.frequencies = (self._frequencies * np.ones(v.layout.shape)).ravel()
-        self._check = singular_cases(reading, self.graphs)
-        self._random = bool(sources(reading, self.graphs, reading.observed))
+            self._plan_without_closed_form(point)
+        self._depends_on_data = bool(sources(reading, self.graphs, reading.observed))
         self.notes = [DIFFERENCES] if uses_differences(self.graphs, self._wrt) else []
+
+    def _plan_without_closed_form(self, point: Values) -> None:
+        reading, v = self.reading, self.var
+        (pattern,) = dependence(self.graphs, [v.x], point)
+        uses = pattern.matrix()
+        self.has_independent_rows = uses.sum(axis=0).max(initial=0) <= 1
+        same_shape = pattern.index.shape == v.layout.shape
+        elementwise = same_shape and np.array_equal(uses.indices, np.arange(v.layout.size))
+        if elementwise and sources(reading, self.graphs, reading.observed) == [v]:
+            self._scalar = ScalarFactor(self.graphs[0], v.x, self._wrt, point, reading.backend)
+            self._scalar.frequencies = (self._frequencies * np.ones(v.layout.shape)).ravel()
 
     def exact(self, point: Values, tangents: sparse.csr_array | None) -> Gram | None:
         """Return the information, or None if it has to be averaged over simulated data."""
-        self._check(point)
-        self._edges.require_gentle(point)
-        found = self._exact(point, tangents)
-        if found is None or not found.parts:
-            return found
+        self._regularity.require_at(point)
+        information = self._exact(point, tangents)
+        if information is None or not information.parts:
+            return information
 
         def norms(near: Values) -> np.ndarray | None:
             other = self._exact(near, tangents)
             return None if other is None else other.parts[0][0].column_norms()
 
-        ((jacobian, weights),) = found.parts
+        ((jacobian, weights),) = information.parts
         idle = only_rounding(jacobian.column_norms(), norms, point, self._wrt, 1e-7)
-        return Gram.of(jacobian.keeping(~idle), weights) if idle.any() else found
+        return Gram.of(jacobian.keeping(~idle), weights) if idle.any() else information
 
     def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Gram | None:
-        if self._closed:
-            return None if self._random else self._closed(point)
+        if self.closed_form:
+            return None if self._depends_on_data else self.closed_form.at(point)
         return self._scalar(point, self._handwritten, tangents) if self._scalar else None
 
     def itemised(self, point: Values, tangents: sparse.csr_array | None) -> Itemised:
@@ -117,13 +104,12 @@ class Observation:
 
         Where only simulation would give that, return the observed information, undivided.
         """
-        found = self.exact(point, tangents)
-        if self._closed:
-            pairs = zip(self._pieces, self._closed.shapes, strict=True)
-            owner = [owners(self.reading, p, self.var.x, shape, point) for p, shape in pairs]
-            return Itemised(found or self._closed(point), self._closed.terms(owner, point))
-        if self._scalar and found:
-            return Itemised(found, self._scalar.terms(found))
+        exact = self.exact(point, tangents)
+        if self.closed_form:
+            terms = self.closed_form.by_observation(self.var.x, point)
+            return Itemised(exact or self.closed_form.at(point), terms)
+        if self._scalar and exact:
+            return Itemised(exact, self._scalar.by_observation(exact))
         require_no_corner(self.reading, self.var.name, self.graphs[0])
         logp = self.graphs[0] * self._frequencies
         return Itemised(Hessian([logp], self._wrt, point).negated(point), None)
@@ -134,20 +120,21 @@ class Observation:
 
     def width(self, point: Values) -> int:
         """Return the array elements that one simulated data set needs."""
-        self._edges.require_gentle(point, simulated=True)
-        if not self._closed and not self._scores:
+        self._regularity.require_at(point, simulated=True)
+        if not self.closed_form and not self._scores:
             if self._handwritten and self._scalar:
                 raise NotDefinedError("Write a normalised `logp`, or use ig.observed_information.")
             logp = self.graphs[0] * np.sqrt(self._frequencies)
-            self._scores = Scores(self.reading, logp if self._separate else logp.sum(), point)
-        source = self._closed or self._scores
+            rows = logp if self.has_independent_rows else logp.sum()
+            self._scores = SimulatedScores(self.reading, rows, point)
+        source = self.closed_form or self._scores
         assert source is not None
         return source.jacobian.width(point)
 
     def averaged(self, values: Values) -> tuple[sparse.csr_array, np.ndarray | float]:
         """Return the information averaged over simulated data, and the mean score."""
-        if self._closed:
-            return self._closed(values).matrix, 0.0
+        if self.closed_form:
+            return self.closed_form.at(values).matrix, 0.0
         assert self._scores is not None
         return self._scores(values)
 

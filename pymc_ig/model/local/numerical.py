@@ -1,4 +1,4 @@
-"""The general path for a scalar distribution: its own log density, summed or integrated."""
+"""Local information without a closed form: by quadrature or a sum, or from simulated scores."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,19 +21,34 @@ from pymc_ig.engine.queries import (
     value_inputs,
 )
 from pymc_ig.engine.rewrite import rebuild
+from pymc_ig.model.local.term import ObservationTerm, unit_weights
+from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.integration.score_moments import ScoredDensity, ScoreMoments, integrate, total
 from pymc_ig.numerics.linalg.batch_jacobian import BatchJacobian, Entries
 from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
+# Those that are tried for a hand-written density, which need not say which it means.
 _SUPPORTS = [(-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0), (-np.pi, np.pi)]
+
+
+class SimulatedScores:
+    """The mean over simulated data of the scores' outer products, summed over independent rows."""
+
+    def __init__(self, reading: Reading, rows: Variable, point: Values) -> None:
+        self.jacobian = Jacobian([rows], [v.x for v in reading.parameters], point, reading.backend)
+
+    def __call__(self, values: Values) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the information, and the mean score, which is zero for true draws."""
+        scores = self.jacobian(values)
+        return scores.gram(unit_weights(self.jacobian.shape[0])), scores.mean().sum(axis=0)
 
 
 class ScalarFactor:
     """Information of a log density whose element i depends on element i of `value` alone.
 
-    The density is cut at the values c that the parameters fix before the data enter. The few c
-    that an element uses have a small score covariance I, and the information is Σ Dᵀ I D.
+    Its local parameters φ are the values that the model's parameters fix before the data enter.
+    The few that an element uses have a small score covariance I, and the information is Σ Dᵀ I D.
     """
 
     def __init__(
@@ -46,23 +61,25 @@ class ScalarFactor:
     ) -> None:
         self.value, self.graphs = value, [logp]
         self.frequencies: np.ndarray | float = 1.0  # how often each element counts
-        heads = downstream([logp], wrt) - (data := downstream([logp], [value]))
-        used = [v for n in toposort([logp]) if n.outputs[0] in data for v in value_inputs(n)]
-        cuts = {v: v.type() for v in used if v in heads and is_float(v)}
-        (local,) = rebuild([logp], cuts)
-        self._cuts, self._heads = list(cuts.values()), Program(list(cuts), backend)
-        self._jacobian = Jacobian(list(cuts), wrt, point, backend)
+        with_data = downstream([logp], [value])
+        without_data = downstream([logp], wrt) - with_data
+        used = [v for n in toposort([logp]) if n.outputs[0] in with_data for v in value_inputs(n)]
+        symbols = {v: v.type() for v in used if v in without_data and is_float(v)}
+        (local,) = rebuild([logp], symbols)
+        self._phi_symbols, self._phi = list(symbols.values()), Program(list(symbols), backend)
+        self._jacobian = Jacobian(list(symbols), wrt, point, backend)
         self._logp = Program([local], backend)
-        example = self._with_cuts(point)
-        self._scores = Coloured([local], self._cuts, example, backend)
+        example = self._with_phi(point)
+        self._scores = Coloured([local], self._phi_symbols, example, backend)
         rows, cols = self._scores.pattern.matrix().tocoo().coords
+        # The elements of φ that each element of the density uses, padded with −1.
         self._slots = np.full((self._scores.n_colours, self._scores.shape[0]), -1)
         self._slots[self._scores.colours[cols], rows] = cols
         special = _special_points(local, value) if is_float(value) else ([], [])
         self._landmarks, self._atoms = (_Breakpoints(graphs, value, example) for graphs in special)
 
-    def _with_cuts(self, point: Values) -> dict[Variable, np.ndarray]:
-        return {**point, **dict(zip(self._cuts, self._heads(point), strict=True))}
+    def _with_phi(self, point: Values) -> dict[Variable, np.ndarray]:
+        return {**point, **dict(zip(self._phi_symbols, self._phi(point), strict=True))}
 
     def _density(self, values: Values) -> ScoredDensity:
         shape, dtype = np.shape(values[self.value]), self.value.type.dtype
@@ -89,7 +106,7 @@ class ScalarFactor:
         """
         if not self._scores.n_colours:
             return Gram([], sparse.csr_array((self._jacobian.shape[1],) * 2))
-        values = self._with_cuts(point)
+        values = self._with_phi(point)
         density, y = self._density(values), np.ravel(point[self.value]).astype(float)
         supports = [s for s in _SUPPORTS if np.all((s[0] <= y) & (y <= s[1]))]
         supports = supports if handwritten else supports[:1]
@@ -97,21 +114,28 @@ class ScalarFactor:
         if is_float(self.value):
             marks, atoms = self._landmarks(values), self._atoms(values)
             for support in supports:
-                for points in [atoms, atoms[:0]] if len(atoms) else [atoms]:
-                    attempts.append((integrate, (marks, points, support)))
+                attempts.append((integrate, (marks, atoms, support)))
+                if len(atoms):  # they may be special cases that hold no mass
+                    attempts.append((integrate, (marks, atoms[:0], support)))
         if not is_float(self.value) or (handwritten and np.all(y == np.round(y))):
             attempts += [(total, (support,)) for support in supports[:3]]
         jacobian, unnormalised = self._jacobian(point), None
         for method, arguments in attempts:
             moments = method(density, y, *arguments)
-            information = self._carry(moments, jacobian, tangents) if moments else None
+            information = self._information(moments, jacobian, tangents) if moments else None
             if moments and information is not None:
                 if np.all(abs(moments.mass - 1) < 1e-6):
                     return information
                 unnormalised = information if unnormalised is None else unnormalised
         return unnormalised if handwritten else None
 
-    def _carry(
+    def by_observation(self, information: Gram) -> list[ObservationTerm]:
+        """Return the weights of the information that a call returned, by observation."""
+        used = self._slots >= 0
+        owner = np.nonzero(used[:, None] & used)[-1]
+        return [ObservationTerm(owner, w.rows, w.cols, w.values[0]) for _, w in information.parts]
+
+    def _information(
         self, moments: ScoreMoments, jacobian: BatchJacobian, tangents: sparse.csr_array | None
     ) -> Gram | None:
         """Return Σ Dᵀ I D, provided that the score has mean zero, as a regular density's has."""
@@ -121,6 +145,7 @@ class ScalarFactor:
         counted = (covariance * self.frequencies)[None, used]
         weights = Entries(rows[used], cols[used], counted, (n, n))
         information = Gram.of(jacobian, weights)
+        # The mean is tested along one generic direction in which the parameters can move.
         free = information if tangents is None else information.carried(tangents)
         spread = np.sqrt(np.maximum(free.matrix.diagonal(), 0))
         direction = np.cos(np.arange(len(spread))) / np.where(spread > 0, spread, 1)
@@ -139,7 +164,9 @@ class _Breakpoints:
         self._program, self._value = Program(graphs), value
         # For each function, its entries that test each element: (root, element), padded with −1.
         self._tables = []
-        for pattern in dependence(graphs, [value], example) if graphs else ():
+        if not graphs:
+            return
+        for pattern in dependence(graphs, [value], example):
             uses = pattern.matrix().tocsc()
             counts = np.diff(uses.indptr)
             element = np.repeat(np.arange(len(counts)), counts)

@@ -1,4 +1,4 @@
-"""A smooth, positive definite replacement for a share of the metric that jumps or may vanish."""
+"""A smooth, positive definite replacement for a term of the metric that jumps or may vanish."""
 
 from collections.abc import Sequence
 
@@ -7,36 +7,38 @@ from pytensor.graph.basic import Variable
 
 from pymc_ig.engine.batches import Values, count
 from pymc_ig.engine.kernels import spread
-from pymc_ig.model.local.by_draw import ClosedShare, Share
+from pymc_ig.model.local.by_draw import BatchTerm, ClosedFormTerm
 
 
 class SmoothMetric:
-    """A robust mean of a share over batches of draws, times a level that varies smoothly.
+    """A robust mean of a term over batches of draws, times a level that varies smoothly.
 
     The weights of a closed form are continuous even at a kink, so their mean is its level. That of
     any other is a product of whole powers of the `scales`, which are symbols for logarithms.
     """
 
     def __init__(
-        self, share: Share, batches: Sequence[Values], size: int, scales: Sequence[Variable]
+        self, term: BatchTerm, batches: Sequence[Values], size: int, scales: Sequence[Variable]
     ) -> None:
-        self.keys, self._share, self._scales = share.keys, share, list(scales)
-        self._weighted = isinstance(share, ClosedShare) and len(share.group) == 1
+        self.keys, self._term, self._scales = term.keys, term, list(scales)
+        self._weighted = isinstance(term, ClosedFormTerm) and len(term.group) == 1
         diagonal = self.keys % (size + 1) == 0
         if self._scales:
             logs = np.hstack([self._logs(values) for values in batches])
             own = np.zeros((size, len(logs)))
             own[self.keys[diagonal] // size] = _powers(
-                logs, np.hstack([share(values)[diagonal] for values in batches])
+                logs, np.hstack([term(values)[diagonal] for values in batches])
             )
             self._powers = (own[self.keys // size] + own[self.keys % size]) / 2
-            self._scales *= bool(own.any())
-        self.movers = share.movers if self._weighted else set(self._scales)
+            if not own.any():
+                self._scales = []
+        self.inputs = term.inputs if self._weighted else set(self._scales)
 
         # Two passes, since all entries of all draws may not fit in memory.
         sizes = [self._levelled(values)[diagonal] for values in batches]
         usual = np.quantile(np.hstack(sizes), 0.8, axis=1, keepdims=True)
         excess = [(x / np.where(usual > 0, usual, np.inf)).mean(axis=0) for x in sizes]
+        # Draws that are over ten times the usual size count for less.
         pairs, n = zip(batches, excess, strict=True), sum(map(len, excess))
         mean = sum(self._levelled(values) @ (1 / np.maximum(x / 10, 1)) for values, x in pairs) / n
         # Few draws of many coordinates would leave it singular.
@@ -49,11 +51,11 @@ class SmoothMetric:
 
     def _level(self, values: Values) -> np.ndarray | float:
         if self._weighted:
-            return self._share.weights(values).values.mean(axis=1) + 1e-300
+            return self._term.weights(values).values.mean(axis=1) + 1e-300
         return np.exp(self._powers @ self._logs(values)) if self._scales else 1.0
 
     def _levelled(self, values: Values) -> np.ndarray:
-        return np.nan_to_num(self._share(values) / self._level(values), posinf=0, neginf=0)
+        return np.nan_to_num(self._term(values) / self._level(values), posinf=0, neginf=0)
 
     def __call__(self, values: Values) -> np.ndarray:
         return self._mean * self._level(values)

@@ -1,6 +1,6 @@
 """The Fisher matrix as a PyTensor graph of the model's own variables and data containers.
 
-It is Σ Dᵀ I(φ) D over the pieces of the local information, with D symbolic. Where no term joins
+It is Σ Dᵀ I(φ) D over the likelihood's closed forms, with D symbolic. Where no term joins
 two elements, only the diagonal is built.
 """
 
@@ -33,9 +33,11 @@ from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import depends, downstream, free_inputs, scalar_op, value_inputs
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.charts import constraint
+from pymc_ig.model.checks.sampling_distribution import require_symmetric_precision
 from pymc_ig.model.checks.support import SupportEdges
-from pymc_ig.model.distributions import families
+from pymc_ig.model.distributions.closed_form import ClosedForm
 from pymc_ig.model.distributions.missing import observed_part
+from pymc_ig.model.distributions.registry import closed_forms
 from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.potentials import PriorTerm
 from pymc_ig.model.reading import Reading, Var
@@ -76,13 +78,14 @@ class SymbolicFisher:
         for v in reading.observed:
             if sources(reading, [reading.factors[v.name].logp], list(named)):
                 SupportEdges(reading, v, point).require_fixed()
+                require_symmetric_precision(reading, v)
                 entries += self._entries(v)
         self.params = list(dict.fromkeys(v for e in entries for v in (e.left, e.right)))
         self._layouts = [replace(v.layout, kept=(constraint(v) or [None])[0]) for v in named]
         self._order = list(range(len(named)))
         plain = all(layout.kept is None for layout in self._layouts)
-        separate = plain and self._separate(entries, point)
-        graph = self._diagonal(entries) if separate else self._dense(entries, point)
+        is_diagonal = plain and self._is_diagonal(entries, point)
+        graph = self._diagonal(entries) if is_diagonal else self._dense(entries, point)
         (self.graph,) = simplified(rebuild([graph], visit=_differentiable))
 
     def _entries(self, v: Var) -> Iterator[SymbolicTerm]:
@@ -90,32 +93,32 @@ class SymbolicFisher:
         live = {s: s for s in free_inputs([v.rv]) if isinstance(s, SharedVariable)}
         others = [other for other in reading.free + reading.observed if other is not v]
         (rv,) = reading.freeze([v.rv], live | reading.values_of(others))
-        pieces = families.pieces(*(observed_part(rv, v.x) or (rv, v.x)))
-        if pieces is None:
+        forms = closed_forms(*(observed_part(rv, v.x) or (rv, v.x)))
+        if forms is None:
             raise NotDefinedError(
                 f"The likelihood {v.name!r} has no Fisher information in closed form, and a prior "
                 "needs one that can be differentiated. Give one with ig.register_information, or "
                 "choose a proper prior."
             )
-        for piece in pieces:
-            if sources(reading, list(piece.params), reading.observed):
+        for form in forms:
+            if sources(reading, list(form.params), reading.observed):
                 raise NotDefinedError(
                     f"The distribution of {v.name!r} depends on observed values, as a series on "
                     "its past does, so its Fisher information is an average over data sets with no "
                     "closed form. To condition on those values, pass them as pm.Data."
                 )
-            ndim = max(x.ndim for x in (piece.over, *piece.params))
-            over, *params = (pt.atleast_Nd(x, n=ndim) for x in (piece.over, *piece.params))
+            ndim = max(x.ndim for x in (form.over, *form.params))
+            over, *params = (pt.atleast_Nd(x, n=ndim) for x in (form.over, *form.params))
             params = [x.astype("float64") for x in params]
             varying = downstream(params, self._wrt)
             active = [i for i, x in enumerate(params) if x in varying]
-            matrix = _form_of_tensors(piece, params, v.name) if active else []
+            matrix = _symbolic_matrix(form, params, v.name) if active else []
             for i, j in product(active, repeat=2):
                 if isinstance(matrix[i][j], Variable) or np.any(matrix[i][j]):
                     weight, *_ = pt.broadcast_arrays(matrix[i][j], params[i], params[j], over)
                     yield SymbolicTerm(params[i], weight, params[j])
 
-    def _separate(self, entries: Sequence[SymbolicTerm], point: Values) -> bool:
+    def _is_diagonal(self, entries: Sequence[SymbolicTerm], point: Values) -> bool:
         """Say whether each term touches one element at most, whatever the containers hold."""
         used = {
             v
@@ -126,9 +129,9 @@ class SymbolicFisher:
         open_ = {s: s.type() for s in shared if s in used}  # indices only move elements
         values = {**point, **{symbol: s.get_value() for s, symbol in open_.items()}}
         graphs = self.reading.freeze(self.params, open_)
-        found = dict(zip(self.params, dependence(graphs, self._wrt, values, True), strict=True))
+        patterns = dict(zip(self.params, dependence(graphs, self._wrt, values, True), strict=True))
         for entry in entries:
-            left, right = found[entry.left], found[entry.right]
+            left, right = patterns[entry.left], patterns[entry.right]
             shape = np.broadcast_shapes(left.index.shape, right.index.shape)
             if (left.broadcast(shape) | right.broadcast(shape)).counts().max(initial=0) > 1:
                 return False
@@ -137,8 +140,8 @@ class SymbolicFisher:
     def _diagonal(self, entries: Sequence[SymbolicTerm]) -> Variable:
         """Return F·1."""
         ones = [pt.ones_like(x) for x in self._wrt]
-        slopes = dict(zip(self.params, pushforward(self.params, self._wrt, ones), strict=True))
-        weights = [_onto(e.weight * slopes[e.right], e.left) for e in entries]
+        derivatives = dict(zip(self.params, pushforward(self.params, self._wrt, ones), strict=True))
+        weights = [_sum_like(e.weight * derivatives[e.right], e.left) for e in entries]
         parts = pullback([e.left for e in entries], self._wrt, weights)
         return pt.concatenate([part.ravel() for part in parts])
 
@@ -153,16 +156,20 @@ class SymbolicFisher:
         for k, x in enumerate(self._wrt):
             groups.setdefault(tuple(p for p in self.params if depends([p], [x])), []).append(k)
         self._order = [k for members in groups.values() for k in members]
-        slopes = [self._slopes(params, members) for params, members in groups.items()]
-        sizes = [next(iter(s.values())).shape[0] for s in slopes]
+        derivatives = [self._derivatives(params, members) for params, members in groups.items()]
+        sizes = [next(iter(s.values())).shape[0] for s in derivatives]
         blocks = [[pt.zeros((m, n), "float64") for n in sizes] for m in sizes]
-        for e, (a, left), (b, right) in product(entries, enumerate(slopes), enumerate(slopes)):
+        for e, (a, left), (b, right) in product(
+            entries, enumerate(derivatives), enumerate(derivatives)
+        ):
             if e.left in left and e.right in right:
                 plain = pt.broadcast_arrays(left[e.left], e.weight)[0].flatten(2)
                 blocks[a][b] += plain @ (right[e.right] * e.weight).flatten(2).T
         return pt.concatenate([pt.concatenate(row, axis=1) for row in blocks])
 
-    def _slopes(self, params: Sequence[Variable], members: list[int]) -> dict[Variable, Variable]:
+    def _derivatives(
+        self, params: Sequence[Variable], members: list[int]
+    ) -> dict[Variable, Variable]:
         """Return the parameters' derivatives, along a new first axis of free elements."""
         parts: dict[Variable, list[Variable]] = {p: [] for p in params}
         for k in members:
@@ -193,11 +200,11 @@ class SymbolicFisher:
         originals = {
             x: getattr(v, "values", v).astype(x.type.dtype) for x, v in self._originals.items()
         }
-        return _Watchful(self._model, self.named)(rebuild([term], originals)[0])
+        return _JeffreysMark(self._model, self.named)(rebuild([term], originals)[0])
 
 
-class _Watchful(PriorTerm):
-    """Warns of data that were declared after it, once a sampler or optimiser needs its gradient."""
+class _JeffreysMark(PriorTerm):
+    """The mark of Jeffreys' prior. Its gradient warns of data that were declared after it."""
 
     def __init__(self, model: Any, named: Sequence[Var]) -> None:
         super().__init__(tuple(v.name for v in named))
@@ -207,10 +214,12 @@ class _Watchful(PriorTerm):
         return PriorTerm, (self.names,)
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
-        if model := self._model():
+        model = self._model()
+        if model:
             named = {rv for rv in model.free_RVs if rv.name in self.names}
             new = [rv for rv in model.observed_RVs if rv.name not in self._seen]
-            if late := [repr(rv.name) for rv in new if named.intersection(ancestors([rv]))]:
+            late = [repr(rv.name) for rv in new if named.intersection(ancestors([rv]))]
+            if late:
                 warnings.warn(
                     f"Jeffreys' prior for {listing(map(repr, self.names))} leaves out the "
                     f"information in {listing(late)}, declared after it. Call jeffreys_prior last.",
@@ -231,9 +240,9 @@ def _half_log_determinant(matrix: Variable) -> Variable:
     return OpFromGraph([x], [value], inline=True, pullback=gradient)(matrix)
 
 
-def _form_of_tensors(piece: families.Piece, params: list[Variable], name: str) -> Any:
+def _symbolic_matrix(form: ClosedForm, params: list[Variable], name: str) -> Any:
     try:
-        return piece.form(*params)
+        return form.formula(*params)
     except (TypeError, ValueError) as error:
         raise NotDefinedError(
             f"The information registered for {name!r} does not take PyTensor variables, so it "
@@ -241,15 +250,16 @@ def _form_of_tensors(piece: families.Piece, params: list[Variable], name: str) -
         ) from error
 
 
-def _onto(x: Variable, like: Variable) -> Variable:
+def _sum_like(x: Variable, like: Variable) -> Variable:
     """Add up the axes along which `like` was broadcast."""
     return x.sum([a for a, single in enumerate(like.type.broadcastable) if single], keepdims=True)
 
 
 def _basis(v: Var) -> Variable:
     """Return how the elements move with each free one: (free element, *shape)."""
-    if found := constraint(v):
-        kept, free, x = found
+    constrained = constraint(v)
+    if constrained:
+        kept, free, x = constrained
         (moved,) = evaluate([x], {free: np.eye(len(kept) + 1, len(kept), -1)})
         return pt.constant(moved[1:] - moved[0])
     if None not in v.x.type.shape:

@@ -14,6 +14,7 @@ from pytensor.graph.basic import Variable
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
+from pymc_ig.model.distributions.transforms import is_log_scale
 from pymc_ig.model.local.joint import JointDistribution
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.simulate import Simulator
@@ -21,7 +22,7 @@ from pymc_ig.numerics.passes import passes
 
 _DISTANCES = 2.0 ** np.arange(-1, 40, 0.25)  # in prior spreads
 _COPIES = 8  # simulations of what lies below the variable
-_MOST_ELEMENTS = 8
+_MOST_ELEMENTS = 8  # of a variable whose elements are probed one by one
 
 
 class TailProbe(NamedTuple):
@@ -32,32 +33,36 @@ class TailProbe(NamedTuple):
     log_mass: float
 
 
-def rays(
+def tail_probes(
     joint: JointDistribution,
     point: Values,
     centre: np.ndarray,
     spread: np.ndarray,
-    movers: set[Variable],
+    inputs: set[Variable],
     depth: float,
 ) -> Iterator[TailProbe]:
-    """Yield points where the log density has fallen by `depth` and by twice that."""
-    behind = {a for v in joint.drawn if v.u in movers for a in joint.ancestors(v)}
+    """Yield points where a prior behind `inputs` has fallen by `depth`, and by twice that."""
+    behind = {a for v in joint.drawn if v.u in inputs for a in joint.ancestors(v)}
     for v in filter(behind.__contains__, joint.random):
         block, shape = joint.blocks[v.u], point[v.u].shape
         size, density = block.stop - block.start, Program(stabilise([joint.logp[v]]))
         below = [w for w in joint.drawn if w in behind and v in joint.ancestors(w)[1:]]
         if size <= _MOST_ELEMENTS:
             steps = np.eye(size)
-        elif getattr(v.transform, "name", None) == "log":  # many scales: move them all
+        elif is_log_scale(v):  # many scales: move them all
             steps = np.ones((1, size))
         else:
             continue
         for step in (sign * step for step in steps for sign in (1, -1)):
             start = np.where(step, centre[block], point[v.u].ravel()).reshape(shape)
             step = (step * spread[block]).reshape(shape)
-            if found := _descend(density, v, {**point, v.u: start}, step, depth):
+            descent = _descend(density, v, {**point, v.u: start}, step, depth)
+            if descent:
+                ends, log_mass = descent
                 with suppress(NotDefinedError):  # nothing can be simulated that far out
-                    yield TailProbe(v.name, _follow(joint, point, v, found[0], below), found[1])
+                    yield TailProbe(
+                        v.name, _with_descendants(joint, point, v, ends, below), log_mass
+                    )
 
 
 def _descend(
@@ -82,7 +87,7 @@ def _descend(
     return at(ends), falls[near] - falls[far] + np.log(ends[1] / ends[0])
 
 
-def _follow(
+def _with_descendants(
     joint: JointDistribution, point: Values, v: Var, ends: np.ndarray, below: list[Var]
 ) -> Values:
     """Return the two points, with the variables `below` drawn anew."""

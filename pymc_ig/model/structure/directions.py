@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.model.transform import remove_minibatched_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -18,6 +17,7 @@ from pymc_ig.core.layout import Layout
 from pymc_ig.engine.analysis.pattern import Pattern, concatenate
 from pymc_ig.engine.ragged import ragged
 from pymc_ig.model.cache import per_reading, read
+from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.terms import local_terms
 
@@ -85,7 +85,7 @@ def _groups(
     batch = v.layout.shape[: reading.factors[v.name].logp.type.ndim]
     event = size // int(np.prod(batch))
     ends, head = np.arange(event - 1, size, event), last.copy()
-    if _is_series(v):
+    if rules(v.rv).is_series:
         ends = np.union1d(last[density & (last >= 0)], ends)
     elif patterns[0].index.shape == batch and density.sum() == len(ends):
         head[density] = ends  # one term for each event, which may lean on earlier events
@@ -108,15 +108,9 @@ def _own_span(pattern: Pattern, start: int, stop: int) -> tuple[np.ndarray, np.n
     return first[pattern.index], last[pattern.index]
 
 
-def _is_series(v: Var) -> bool:
-    op = v.rv.owner.op
-    known = isinstance(op, AutoRegressiveRV | RandomWalkRV | GARCH11RV | EulerMaruyamaRV)
-    return known or type(op).__name__ == "DiscreteMarkovChainRV"
-
-
 def is_normalised(v: Var) -> bool:
     """Say whether the density's integral is the same for all values of its parameters."""
-    return not isinstance(v.rv.owner.op, pm.ICAR.rv_type)
+    return rules(v.rv).log_normaliser is None
 
 
 def distribution_name(reading: Reading, v: Var) -> str:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
@@ -25,14 +24,14 @@ from pymc_ig.engine.program import Program
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
-from pymc_ig.model.distributions import families
-from pymc_ig.model.distributions.families import Piece
-from pymc_ig.model.distributions.prior_information import own_pieces
+from pymc_ig.model.distributions.closed_form import ClosedForm, parameters
+from pymc_ig.model.distributions.prior_information import prior_forms
 from pymc_ig.model.distributions.ranges import example_values
+from pymc_ig.model.distributions.registry import is_multivariate_normal, rules, scale_place, split
+from pymc_ig.model.distributions.transforms import is_unbounded
 from pymc_ig.model.inputs.points import is_imputed
-from pymc_ig.model.local.by_observation import owners
 from pymc_ig.model.local.prior import own_information
-from pymc_ig.model.local.term import form_at, grids, on_values
+from pymc_ig.model.local.term import LocalInformation, LocalTerm
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.dag import sources
@@ -188,10 +187,10 @@ class Levels:
         names = {level.variable for level in self.levels}
         for v in [*(v for v in self.blocks if v.name in names), *reading.observed]:
             rv = reading.distribution(v)
-            for part, _ in families.split(rv.owner.op, rv, v.x):
-                if not isinstance(part.owner.op, pm.Normal.rv_type | pm.MvNormal.rv_type):
+            for part, _ in split(rv, v.x):
+                if not rules(part).is_normal:
                     return False
-                means += reading.on_values(families.parameters(part)[:1], v.name)
+                means += reading.on_values(parameters(part)[:1], v.name)
         return bool(names) and not self.summed and degree(means, [v.x for v in self.blocks]) > 1
 
     def gradients(self, v: Var) -> sparse.csr_array:
@@ -221,14 +220,14 @@ class Levels:
             if v.transform:  # each coordinate takes the scale of the element that it moves most
                 rows = rows[abs(self.elements(v)[:, self.blocks[v]]).argmax(axis=0)]
             log_scale = rows @ self.tangents
-        rv, pieces = self.reading.distribution(v), own_pieces(self.reading, v)
-        if isinstance(rv.owner.op, pm.MvNormal.rv_type) and v.transform is None:
+        rv, closed_forms = self.reading.distribution(v), prior_forms(self.reading, v)
+        if is_multivariate_normal(rv) and v.transform is None:
             factor = self._correlated(v, rv)
             factor.sd_slopes = [] if log_scale is None else [np.sqrt(2) * log_scale]
         else:
-            factor = (pieces and self._independent(v, pieces, log_scale)) or self._joint(
-                v, pieces, log_scale
-            )
+            factor = (
+                closed_forms and self._independent(v, closed_forms, log_scale)
+            ) or self._joint(v, closed_forms, log_scale)
         layout, above = v.layout, list(effect.parents)
         if form:
             above += effect.scales
@@ -239,19 +238,17 @@ class Levels:
                 layout = named_layout(self.plain, v, self.point)
             if layout is not v.layout:
                 above = sources(self.plain, [self.plain.quantity(layout.name)])
-        can_uncentre = getattr(v.support, "name", None) in (None, "zerosum") or isinstance(
-            rv.owner.op, pm.LogNormal.rv_type
-        )
+        can_uncentre = is_unbounded(v) or rules(rv).of_log
         names = [p.name for p in self.plain.parameters if p in above and p is not v]
         return Level(
             v.name, layout, not form, names, can_uncentre, is_imputed(self.plain, v), factor
         )
 
     def _independent(
-        self, v: Var, pieces: Sequence[Piece], log_scale: sparse.csr_array | None
+        self, v: Var, closed_forms: Sequence[ClosedForm], log_scale: sparse.csr_array | None
     ) -> LevelFactor | None:
         """Complete the square in each element's own coordinate."""
-        parts = [self._completed(v, piece, log_scale) for piece in pieces]
+        parts = [self._completed(v, closed, log_scale) for closed in closed_forms]
         completed = [part for part in parts if part]
         owner = np.concatenate([part[0] for part in completed] or [np.zeros(0)])
         each_once = np.array_equal(np.sort(owner), np.arange(self.point[v.u].size))
@@ -265,26 +262,26 @@ class Levels:
         )
         same = len(order) == v.layout.size
         residuals = whitened if same else self.elements(v)
-        normal = all(piece.form is fisher.normal for piece in pieces)
+        normal = all(closed.formula is fisher.normal for closed in closed_forms)
         return LevelFactor(
             whitened.T.tocsr() @ whitened, residuals, whitened, sd_slopes, normal=normal
         )
 
     def _completed(
-        self, v: Var, piece: Piece, log_scale: sparse.csr_array | None
+        self, v: Var, closed: ClosedForm, log_scale: sparse.csr_array | None
     ) -> tuple[np.ndarray, list[sparse.csr_array]] | None:
-        """Return the elements that a piece covers, and its rows by a Cholesky factorisation."""
-        graphs, shape = on_values(self.reading, piece, v.name, self.point, in_u=True)
-        owner = owners(self.reading, piece, v.u, shape, self.point)
-        own = [i for i, graph in enumerate(graphs) if depends([graph], [v.u])]
+        """Return the elements that a closed form covers, and the rows of its Cholesky factor."""
+        term = LocalTerm(self.reading, closed, v.name, self.point, in_u=True)
+        owner = term.owners(v.u, self.point).ravel()
+        own = [i for i, graph in enumerate(term.params) if depends([graph], [v.u])]
         if len(own) != 1 or len(owner) > self.point[v.u].size:
             return None
-        values, rows, form = self._terms(v, piece, graphs, shape)
-        scale = next((f.scale for f in families.FAMILIES.values() if f.form is piece.form), None)
+        values, rows, matrix = LocalInformation([term], self.point).by_summand(self.point)
+        scale = scale_place(closed.formula)
         if log_scale is not None and scale is not None:
             rows[scale] = rows[scale] + sparse.diags_array(values[scale]) @ log_scale[owner]
         order = own + [i for i, row in enumerate(rows) if i not in own and row.nnz]
-        rest, roots = form[np.ix_(order, order)], []
+        rest, roots = matrix[np.ix_(order, order)], []
         for i in range(len(order)):
             root = rest[i] / np.sqrt(np.where(rest[i, i] > 0, rest[i, i], np.inf))
             terms = [sparse.diags_array(root[j]) @ rows[order[j]] for j in range(i, len(order))]
@@ -293,41 +290,18 @@ class Levels:
             rest = np.where(abs(left) > 1e-12 * abs(rest), left, 0)
         return owner, roots
 
-    def _terms(
-        self, v: Var, piece: Piece, graphs: list[Variable], shape: tuple[int, ...]
-    ) -> tuple[list[np.ndarray], list[sparse.csr_array], np.ndarray]:
-        """Return a piece's parameters, their gradients and their information, term by term."""
-        values = Program(graphs)(self.point)
-        jacobian = Jacobian([g.astype("float64") for g in graphs], self.chart.symbols, self.point)
-        slopes = jacobian(self.point).mean()
-
-        def each(x: np.ndarray) -> np.ndarray:
-            return np.broadcast_to(x, shape).ravel()
-
-        form = np.array(
-            [list(map(each, row)) for row in form_at(piece.form, values, v.name)], float
-        )
-        return [1.0 * each(x) for x in values], [slopes[each(g)] for g in grids(jacobian)], form
-
     def _prior_information(
-        self, v: Var, pieces: Sequence[Piece] | None
+        self, v: Var, closed_forms: Sequence[ClosedForm] | None
     ) -> tuple[sparse.csr_array, bool]:
         """Return what `own_information` does, from the closed form if there is one."""
-        if not pieces:
+        if not closed_forms:
             return own_information(self.reading, v, self.point, self.chart.symbols)
-        parts = []
-        for piece in pieces:
-            graphs, shape = on_values(self.reading, piece, v.name, self.point, in_u=True)
-            _, rows, form = self._terms(v, piece, graphs, shape)
-            parts += [
-                rows[i].T @ sparse.diags_array(form[i, j]) @ rows[j]
-                for i, j in np.argwhere(form.any(axis=-1))
-            ]
-        return sparse.csr_array(sum(parts[1:], parts[0])), True
+        terms = [LocalTerm(self.reading, c, v.name, self.point, in_u=True) for c in closed_forms]
+        return LocalInformation(terms, self.point).at(self.point).matrix, True
 
     def _correlated(self, v: Var, rv: Variable) -> LevelFactor:
         """Split the information of an MvNormal."""
-        mean, cov = families.parameters(rv)
+        mean, cov = parameters(rv)
         gap, root = self.reading.on_values([v.x - mean, pt.linalg.cholesky(cov)], v.name)
         wrt, shape, program = [p.x for p in self.blocks], v.layout.shape, Program([root])
         residuals = Jacobian([gap], wrt, self.point)(self.point).mean() @ self.tangents
@@ -379,10 +353,10 @@ class Levels:
         return cov_slopes
 
     def _joint(
-        self, v: Var, pieces: Sequence[Piece] | None, log_scale: sparse.csr_array | None
+        self, v: Var, closed_forms: Sequence[ClosedForm] | None, log_scale: sparse.csr_array | None
     ) -> LevelFactor:
         """Complete the square in all the variable's coordinates at once."""
-        whole, expected = self._prior_information(v, pieces)
+        whole, expected = self._prior_information(v, closed_forms)
         own = self._own(v)
         block, cross = own @ whole @ own.T, own @ whole - own @ whole @ own.T @ own
         parents = np.unique(cross.nonzero()[1])

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytensor.scalar as ps
-from pymc.distributions.timeseries import AutoRegressiveRV
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc
@@ -29,7 +28,9 @@ from pymc_ig.engine.queries import affine, depends, downstream, is_copy, scalar_
 from pymc_ig.engine.rewrite import clone, rebuild
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import project
-from pymc_ig.model.distributions import families
+from pymc_ig.model.distributions.closed_form import parameters
+from pymc_ig.model.distributions.registry import rules
+from pymc_ig.model.distributions.transforms import is_unbounded
 from pymc_ig.model.inputs.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
@@ -130,18 +131,18 @@ def _rearranges(node: Apply) -> bool:
 
 def _standard_scale(reading: Reading, v: Var, point: Values) -> np.ndarray | None:
     """Return the fixed scale of a variable that lies about zero, or None for any other."""
-    if is_imputed(reading, v) or getattr(v.support, "name", None) not in (None, "zerosum"):
+    if is_imputed(reading, v) or not is_unbounded(v):
         return None
     rv, logp = reading.distribution(v), reading.factors[v.name].logp
-    family = families.FAMILIES.get(type(rv.owner.op))
-    if family is None or family.location is None or family.scale is None:
+    family = rules(rv)
+    if family.location is None or family.scale is None:
         used = sources(reading, [logp])
-        if used != [v] and not isinstance(rv.owner.op, AutoRegressiveRV):
+        if used != [v] and not family.is_autoregression:
             return None
         probe = project(v, np.cos(np.arange(v.layout.size)).reshape(v.layout.shape))
         up, down = (evaluate([logp], {**point, v.x: sign * probe})[0] for sign in (1, -1))
         return np.ones(()) if np.allclose(up, down) else None
-    params = families.parameters(rv)
+    params = parameters(rv)
     graphs = reading.on_values([params[family.location], params[family.scale]], v.name)
     if sources(reading, graphs, reading.free + reading.observed):
         return None

@@ -17,7 +17,8 @@ from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.layout import Layout
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy, is_float, scalar_op
-from pymc_ig.model.distributions.families import parameters
+from pymc_ig.model.distributions.closed_form import parameters
+from pymc_ig.model.distributions.transforms import transform_name
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import sources
 
@@ -46,10 +47,7 @@ class Entry:
 
 def variables(reading: Reading) -> dict[str, Entry]:
     """Describe the free and observed variables, the Deterministics and the data containers."""
-    entries = {
-        v.name: Entry("free", v.layout, getattr(v.transform, "name", None) or "none")
-        for v in reading.free
-    }
+    entries = {v.name: Entry("free", v.layout, transform_name(v)) for v in reading.free}
     entries |= {v.name: Entry("observed", v.layout, data=_values(v.data)) for v in reading.observed}
     for name in reading.deterministics:
         try:
