@@ -78,12 +78,12 @@ class Mixture(Distribution):
         return np.log(self._masses) - self.grid.log_widths
 
     @property
-    def _ways(self) -> np.ndarray:
+    def _differences(self) -> np.ndarray:
         return self.grid.masses[1:] - self.grid.masses[0]
 
     @property
     def natural(self) -> np.ndarray:
-        return self._log_density @ self._ways.T
+        return self._log_density @ self._differences.T
 
     @property
     def expectation(self) -> np.ndarray:
@@ -127,7 +127,7 @@ class Mixture(Distribution):
         return self.with_weights(w)
 
     def _metric(self, chart: str) -> np.ndarray:
-        metric = self._ways / self._masses[..., None, :] @ self._ways.T
+        metric = self._differences / self._masses[..., None, :] @ self._differences.T
         if chart == "natural":
             for i in np.ndindex(self.shape):
                 metric[i] = solver(metric[i])(np.eye(self.dimension))
@@ -142,12 +142,14 @@ class Mixture(Distribution):
 
 
 def _grid(components: Sequence[Any]) -> ComponentGrid:
+    """Return the components on one grid: their values, or composite Gauss-Legendre nodes."""
     if all(isinstance(c, Cells | Poisson) for c in components):
         x = np.unique(np.concatenate([_values(c) for c in components]))
         require_memory(32 * len(x) * len(components), "This mixture", "Use fewer components.")
         return ComponentGrid(np.exp([_log_mass(c, x) for c in components]), np.zeros(len(x)))
     parts: list[Any] = [Gamma(1, c.lam) if isinstance(c, Exponential) else c for c in components]
-    if len(kinds := set(map(type, parts))) > 1 or not kinds <= {Normal, Gamma, Beta}:
+    kinds = set(map(type, parts))
+    if len(kinds) > 1 or not kinds <= {Normal, Gamma, Beta}:
         raise ValueError(
             "The components must be scalar and share a support: all Normal, all Beta, all Gamma or "
             "Exponential, or all Bernoulli, Categorical or Poisson."
@@ -188,8 +190,8 @@ def _knots(c: Normal | Gamma | Beta) -> np.ndarray:
     scale, reach = min(1, least**-0.5), 60 / least + 15 / np.sqrt(least)
     steps = scale * np.sinh(np.arange(0, np.arcsinh(reach / scale) + 0.15, 0.15))
     # With small shapes the density bends far from its peak, where the other factor sets in.
-    bend = np.maximum(c.alpha, 1) / (np.maximum(c.beta, 1) if isinstance(c, Beta) else c.beta)
-    return (np.log([c.alpha / c.beta, bend])[:, None] + np.r_[-steps, steps]).ravel()
+    knee = np.maximum(c.alpha, 1) / (np.maximum(c.beta, 1) if isinstance(c, Beta) else c.beta)
+    return (np.log([c.alpha / c.beta, knee])[:, None] + np.r_[-steps, steps]).ravel()
 
 
 def _on_line(c: Normal | Gamma | Beta, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:

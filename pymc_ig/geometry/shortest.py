@@ -13,9 +13,9 @@ from pymc_ig.numerics.integration.rules import gauss_legendre
 
 type Speed = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_MOST_UNKNOWNS = 1300
+_MOST_UNKNOWNS = 1300  # coefficients of a path, whose Hessian is dense
 _MOST_GAUSSIAN = 60  # dimensions up to which the search is preconditioned
-_STEP = 1e-5
+_STEP = 1e-5  # of central differences: about the cube root of the rounding error
 
 
 class Path(NamedTuple):
@@ -39,29 +39,29 @@ class _Energy:
     def __init__(self, squared_speed: Speed, a: np.ndarray, b: np.ndarray, degree: int) -> None:
         t, self.weights = gauss_legendre(2 * degree + 8)
         self.values, self.slopes = _basis(t, degree)
-        self.speed, self.line, self.way = squared_speed, a + t[:, None] * (b - a), b - a
+        self.speed, self.line, self.chord = squared_speed, a + t[:, None] * (b - a), b - a
 
     def _motion(self, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        c = c.reshape(-1, len(self.way))
-        return self.line + self.values @ c, self.way + self.slopes @ c
+        c = c.reshape(-1, len(self.chord))
+        return self.line + self.values @ c, self.chord + self.slopes @ c
 
     def length(self, c: np.ndarray) -> float:
         return float(self.weights @ np.sqrt(self.speed(*self._motion(c))))
 
     def __call__(self, c: np.ndarray) -> tuple[float, np.ndarray]:
-        (z, v), eye = self._motion(c), np.eye(len(self.way))[:, None]
+        (z, v), eye = self._motion(c), np.eye(len(self.chord))[:, None]
         value = self.weights @ self.speed(z, v)
         if not 0 <= value < np.inf:
             return np.inf, c
-        h = 1e-3 * abs(self.way).max()  # exact for any h: the squared speed is quadratic in v
+        h = 1e-3 * abs(self.chord).max()  # exact for any h: the squared speed is quadratic in v
         by_z = (self.speed(z + _STEP * eye, v) - self.speed(z - _STEP * eye, v)) / (2 * _STEP)
         by_v = (self.speed(z, v + h * eye) - self.speed(z, v - h * eye)) / (2 * h)
         gradient = by_z * self.weights @ self.values + by_v * self.weights @ self.slopes
         return value, gradient.T.ravel()
 
     def metric(self, c: np.ndarray) -> np.ndarray:
-        """Return the Hessian with the metric held fixed along the path."""
-        z, eye = self._motion(c)[0], np.eye(len(self.way))[:, None]
+        """Return the Hessian with the metric fixed along the path."""
+        z, eye = self._motion(c)[0], np.eye(len(self.chord))[:, None]
         twice = np.array([self.speed(z, eye + e) - self.speed(z, eye - e) for e in eye]) / 2
         weighted = self.slopes * self.weights[:, None]
         hessian = np.einsum("ta,tb,ijt->aibj", weighted, self.slopes, twice, optimize=True)

@@ -11,12 +11,11 @@ from scipy import special
 
 from pymc_ig.numerics.integration.rules import gauss_legendre
 
+# The Bernoulli numbers of Stirling's series, and their indices.
 _BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
 _EVEN = 2 * np.arange(1, 8)
 _LARGE = 12  # from here on Stirling's series is exact to rounding
-
-
-_NODES, _WEIGHTS = gauss_legendre(12)
+_NODES, _WEIGHTS = gauss_legendre(12)  # exact to rounding for R″ within 30% of a point
 
 
 def log_gap(x: Any, log: Any) -> np.ndarray:
