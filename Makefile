@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: test test-install lint docs demo bench
+.PHONY: test test-slow test-install lint docs demo bench
 
 test: .venv/ready
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not install'
+
+test-slow: .venv/ready
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 test-install: .venv/ready
 	$(BIN)/pytest -q -m install -k '$(K)' tests/test_install.py
