@@ -10,7 +10,7 @@ LOW_LAYERS = {"core", "engine", "numerics"}  # which have no public calls of the
 
 def private_imports(path):
     nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
-    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)} - {None}
     modules |= {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
     return {module for module in modules - PUBLIC if module.startswith("pymc_ig.")}
 
