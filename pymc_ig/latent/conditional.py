@@ -10,7 +10,7 @@ import numpy as np
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count
 from pymc_ig.latent.packing import Packing, packing_of, whole_of
-from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.model.density.complete_data import Group, Integrand
 from pymc_ig.numerics.passes import passes
 
 Nodes = Iterator[tuple[Values, np.ndarray]]
@@ -223,7 +223,7 @@ class Conditional(ABC):
         return (total.transpose(1, 0, 2) + total.transpose(1, 2, 0)) / 2
 
     def along(
-        self, tangents: np.ndarray, group: str, values: Values
+        self, tangents: np.ndarray, group: Group, values: Values
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some tangents in the parameters, and derivatives (tangent, node, batch, ...)."""
         for part in chunks(len(tangents), self.integrand.width * self.batch):

@@ -173,7 +173,7 @@ def _packing(reading: Any, f: Integrand, whole: bool) -> Packing:
         return Packing(f)
     size = f.size["theta"]
     if size > _MANY and f.units.n > 1:
-        terms, most = f.moved, min(size // 4, _MOST_SLOTS)
+        terms, most = f.theta_pattern, min(size // 4, _MOST_SLOTS)
         reach = terms.collect(f.units.terms, (f.units.n,)).sets[1:]
         if np.diff(reach.indptr).max() <= most:
             slots = colour_columns(reach)

@@ -10,7 +10,7 @@ from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.latent.conditional import chunks, padded
 from pymc_ig.latent.packing import Packing
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.density.complete_data import Integrand
+from pymc_ig.model.density.complete_data import Group, Integrand
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision, Probes
 from pymc_ig.numerics.optimize.line_search import backtrack_batch
 
@@ -23,7 +23,7 @@ Mode = tuple[np.ndarray, BatchedPrecision, np.ndarray]  # z, the precision, the 
 class LatentPrecision:
     """Minus the Hessian of the log density in a group of its inputs."""
 
-    def __init__(self, integrand: Integrand, group: str = "continuous") -> None:
+    def __init__(self, integrand: Integrand, group: Group = "continuous") -> None:
         self.integrand, self.group, self.n = integrand, group, integrand.size[group]
         self.probes = Probes(integrand.pattern(group), integrand.size["continuous"])
 
@@ -56,7 +56,7 @@ class LatentPrecision:
 
     @cached_property
     def _varying_parameters(self) -> np.ndarray:
-        return self.integrand.movers(self.group)
+        return self.integrand.hessian_parameters(self.group)
 
     def varying_slots(self, packing: Packing) -> np.ndarray:
         """Return the slots of the parameters on which the entries may depend."""

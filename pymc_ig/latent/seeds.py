@@ -29,8 +29,8 @@ class Seeds:
     @classmethod
     def by_term(cls, f: Integrand) -> "Seeds":
         n = f.size["theta"]
-        if n > _FEW and not f.forward and f.moved.counts().max() <= n // 2:
-            return cls(f, colour_columns(f.moved.sets).clip(0), f.moved)
+        if n > _FEW and not f.forward and f.theta_pattern.counts().max() <= n // 2:
+            return cls(f, colour_columns(f.theta_pattern.sets).clip(0), f.theta_pattern)
         return cls(f, np.arange(n))
 
     @cached_property

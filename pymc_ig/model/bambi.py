@@ -1,4 +1,7 @@
-"""Bambi samples the intercept of centred predictors and reports that of the original ones."""
+"""Bambi models: the PyMC model inside, and how Bambi's reported values differ from it.
+
+Bambi samples the intercept of centred predictors, and reports that of the original ones.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +40,7 @@ def shifts(model: Any) -> dict[str, Variable]:
         return model.shifts
     from bambi.utils import get_aliased_name
 
-    found = {}
+    by_intercept = {}
     for part in model.backend.distributional_components.values():
         terms = part.component
         if terms.intercept_term and terms.common_terms and model.center_predictors:
@@ -45,8 +48,8 @@ def shifts(model: Any) -> dict[str, Variable]:
             name = get_aliased_name(terms.intercept_term)
             ndim = 1 + model.backend.model[name].ndim  # a categorical response adds an axis
             stacked = pt.concatenate([pt.atleast_Nd(slope, n=ndim) for slope in slopes])
-            found[name] = pt.dot(part.design_matrix_without_intercept.mean(axis=0), stacked)
-    return found
+            by_intercept[name] = pt.dot(part.design_matrix_without_intercept.mean(axis=0), stacked)
+    return by_intercept
 
 
 def as_bambi_posterior(draws: xr.Dataset, model: pm.Model) -> xr.Dataset:

@@ -1,4 +1,4 @@
-"""Read each model once, and again whenever it or its data have changed."""
+"""The caches: a model is read again only once it has changed, and derived work is kept with it."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -14,6 +14,7 @@ from pymc_ig.model import bambi
 from pymc_ig.model.checks.sizes import require_matching
 from pymc_ig.model.reading import Reading
 
+# By model: the objects that it was made of, which are compared by identity, and its reading.
 _READINGS: WeakKeyDictionary[Any, tuple[list[Any], Reading]] = WeakKeyDictionary()
 
 
@@ -45,12 +46,8 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
         *model.coords.values(),
     ]
     before, reading = _READINGS.get(key, ([], None))
-    if not (
-        reading is not None
-        and reading.backend == backend
-        and list(map(id, parts)) == list(map(id, before))
-        and all(_same(_contents(v), c.data) for v, c in reading.snapshot.items())
-    ):
+    same_parts = list(map(id, parts)) == list(map(id, before))
+    if reading is None or reading.backend != backend or not same_parts or _was_edited(reading):
         reading = Reading(model, backend, bambi.shifts(key) if is_bambi else {}, is_bambi)
         require_matching(reading)
         reading = reading.sparse()
@@ -61,6 +58,11 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
 def forget_readings() -> None:
     """Have every model read again, as when what is known of a distribution has changed."""
     _READINGS.clear()
+
+
+def _was_edited(reading: Reading) -> bool:
+    """Say whether an array of the model has changed, by `pm.set_data` or in place."""
+    return not all(_same(_contents(v), copy.data) for v, copy in reading.snapshot.items())
 
 
 def _contents(v: Any) -> Any:

@@ -27,11 +27,16 @@ from pymc_ig.model.reading import Reading, Var
 from pymc_ig.numerics.linalg.gram import product
 
 Space = Literal["user", "unconstrained"]
+# The transforms, by PyMC's names, under which some elements follow from the others.
 _CONSTRAINTS = ("simplex", "sumto1", "zerosum", "cholesky_corr", "cholesky-cov")
+_ROUNDING = 1e-14  # relative changes below this, about 50 ulps, are rounding errors
 
 
 def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
-    """Return the free elements of a constrained variable, a symbol for them, and all from them."""
+    """Describe a variable, such as a simplex, of which some elements follow from the others.
+
+    Return the indices of the free elements, a symbol for them, and the variable as their function.
+    """
     transforms = {t.name: t for t in getattr(v.support, "transform_list", [v.support]) if t}
     kind = next((k for k in transforms if k in _CONSTRAINTS), None)
     if kind is None:
@@ -55,7 +60,11 @@ def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
 
 
 class Chart:
-    """The parameters' elements as a function of coordinates."""
+    """A chart of the parameter space: the parameters' elements as a function of coordinates.
+
+    For each parameter, `symbols` has its coordinates, `layouts` their labels, and `elements` the
+    parameter as a graph of them. `vector` flattens the coordinates, `element_vector` the elements.
+    """
 
     def __init__(self, reading: Reading, space: Space) -> None:
         if space not in ("user", "unconstrained"):
@@ -71,17 +80,21 @@ class Chart:
             self._add(v, u.shape)
         shapes = [own.shape if own.kept is None else (own.size,) for own in self.layouts]
         self.vector = FlatVector(self.symbols, shapes)
+        self.element_vector = FlatVector(
+            (v.x for v in reading.parameters), (v.layout.shape for v in reading.parameters)
+        )
         self._slopes = [e.type() for e in self.elements]
         self.is_identity = self.symbols == self.elements
 
     def _add(self, v: Var, u_shape: tuple[int, ...]) -> None:
         layout, symbol, element = v.layout, v.x, v.x
+        constrained = constraint(v) if self.space == "user" else None
         if self.space == "unconstrained":
             like = v.name if u_shape == v.layout.shape else None
             layout, symbol = self.reading.layout(v.u.name, u_shape, like), v.u
             (element,) = self.reading.unconstrained([v.x])
-        elif found := constraint(v):
-            kept, symbol, element = found
+        elif constrained:
+            kept, symbol, element = constrained
             layout = replace(layout, kept=kept)
         elif np.prod(u_shape) != layout.size:
             raise NotDefinedError(
@@ -139,7 +152,7 @@ class Chart:
             slopes, (value,) = jacobian(point).mean(), evaluate([quantity], point)
             # A constant that is computed, as a correlation's diagonal is, has rounding for slopes.
             sizes = np.concatenate([np.ravel(point[v.x]) for v in reading.parameters])
-            varies = ~(abs(slopes) @ np.maximum(abs(sizes), 1) < 1e-14 * abs(value.ravel()))
+            varies = ~(abs(slopes) @ np.maximum(abs(sizes), 1) < _ROUNDING * abs(value.ravel()))
             rows.append(product(sparse.diags_array(varies, dtype=float) @ slopes, elements))
         return layouts, sparse.vstack(rows, format="csr")
 
@@ -149,8 +162,8 @@ chart = per_reading(Chart)
 
 def project(v: Var, value: np.ndarray) -> np.ndarray:
     """Return the value with the elements that a constraint determines recomputed."""
-    found = constraint(v)
-    if found is None:
+    constrained = constraint(v)
+    if constrained is None:
         return value
-    kept, free, x = found
+    kept, free, x = constrained
     return evaluate([x], {free: value.ravel()[kept]})[0]

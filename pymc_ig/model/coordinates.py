@@ -7,7 +7,6 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
-from pymc_ig.core.layout import Layout, blocks
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program
 from pymc_ig.model.cache import per_reading
@@ -24,12 +23,13 @@ class Coordinates:
     def __init__(self, reading: Reading) -> None:
         self.reading, self.chart = reading, chart(reading, "unconstrained")
         self.layouts = [v.layout for v in reading.parameters]
-        self.size = sum(layout.size for layout in self.chart.layouts)
+        self.size = self.chart.vector.size
         self._elements = Program(self.chart.elements)
 
     def of_initial(self, initial: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the vector of a point that goes by the names of PyMC's value variables."""
-        return self.of_unconstrained(_joined([initial[v.u.name] for v in self.reading.parameters]))
+        arrays = [initial[v.u.name] for v in self.reading.parameters]
+        return self.of_unconstrained(self.chart.vector.join(arrays))
 
     def of_unconstrained(self, u: np.ndarray) -> np.ndarray:
         """Return the vector of PyMC's coordinates."""
@@ -45,18 +45,17 @@ class Coordinates:
 
     def of_point(self, point: Values) -> np.ndarray:
         """Return the vector of values on the user's scale."""
-        return self.of_unconstrained(_joined(self.reading.forward(point)))
+        return self.of_unconstrained(self.chart.vector.join(self.reading.forward(point)))
 
     def point(self, u: np.ndarray, data: Values) -> dict[Variable, np.ndarray]:
         """Return the values on the user's scale, beside the data."""
-        parts = _split(self.chart.layouts, self.unconstrained(u))
-        found = self._elements({**data, **dict(zip(self.chart.symbols, parts, strict=True))})
-        return {**data, **{v.x: x for v, x in zip(self.reading.parameters, found, strict=True)}}
+        arrays = self._elements({**data, **self.chart.vector.split(self.unconstrained(u))})
+        return {**data, **dict(zip(self.chart.element_vector.symbols, arrays, strict=True))}
 
     def elements(self, u: np.ndarray) -> np.ndarray:
         """Return all elements on the user's scale, joined."""
         point = self.point(u, self.reading.data)
-        return _joined([point[v.x] for v in self.reading.parameters])
+        return self.chart.element_vector.join([point[v.x] for v in self.reading.parameters])
 
     def stored(self, matrix: Matrix) -> Matrix:
         """Return a matrix dense or sparse, whichever is faster for this many coordinates."""
@@ -72,11 +71,13 @@ class Coordinates:
         """Return what a Hessian gains by the change to u, given the gradient in the elements."""
         if not self.is_log_scale.any():
             return self.stored(sparse.csr_array((self.size, self.size)))
-        return self.stored(self.chart.curvature(point, _split(self.layouts, slope)))
+        slopes = self.chart.element_vector.split(slope)
+        return self.stored(self.chart.curvature(point, list(slopes.values())))
 
     @cached_property
     def is_log_scale(self) -> np.ndarray:
         """Mark the coordinates that are logarithms or logits, and so have no unit."""
+        # They are those in which the Jacobian differs between two arbitrary points.
         u = np.sin(np.arange(1, self.size + 1))
         a, b = (self.chart.jacobian(self.point(x, self.reading.data)) for x in (u / 3, u / 2))
         return abs(a - b).sum(axis=0) > 1e-9 * abs(a).sum(axis=0)
@@ -89,7 +90,7 @@ class SinhCoordinates(Coordinates):
     """
 
     def __init__(self, plain: Coordinates, scales: np.ndarray) -> None:
-        vars(self).update(vars(plain))
+        super().__init__(plain.reading)
         self._plain, self._scales, self._which = plain, scales, scales > 0
         self.is_log_scale = plain.is_log_scale | self._which
 
@@ -103,6 +104,7 @@ class SinhCoordinates(Coordinates):
         return SinhCoordinates(self._plain, np.where(self._which, self._scales, scales))
 
     def _derivatives(self, point: Values) -> tuple[sparse.dia_array, np.ndarray]:
+        """Return the first and second derivatives of PyMC's coordinates in these."""
         x = np.where(self._which, self._plain.of_point(point), 0)
         return sparse.diags_array(np.where(self._which, np.hypot(x, self._scales), 1)), x
 
@@ -113,15 +115,6 @@ class SinhCoordinates(Coordinates):
         once, twice = self._derivatives(point)
         own = sparse.diags_array(twice * (slope @ self._plain.jacobian(point)))
         return self.stored(once @ self._plain.curvature(point, slope) @ once) + self.stored(own)
-
-
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate([np.ravel(x) for x in arrays], dtype=float)
-
-
-def _split(layouts: list[Layout], flat: np.ndarray) -> list[np.ndarray]:
-    parts = zip(layouts, blocks(layouts).values(), strict=True)
-    return [flat[block].reshape(layout.shape) for layout, block in parts]
 
 
 coordinates = per_reading(Coordinates)

@@ -1,4 +1,4 @@
-"""A model as a source of data sets: which variables are fixed, which drawn, and what is seen."""
+"""The experiment that a simulation study repeats: what is fixed, what is drawn, what is seen."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -31,7 +31,9 @@ def read_fixed(reading: Reading, at: At | None) -> tuple[dict[Var, np.ndarray], 
     point = read_point(reading, {} if at is None else at, partial=not isinstance(at, xr.DataTree))
     unknown = [v for v in reading.free if v not in left_out(reading)]
     fixed = {v: point[v.x] for v in unknown if v.x in point}
-    return fixed, "standard" if len(fixed) == len(unknown) else "hybrid" if fixed else "bayesian"
+    if len(fixed) == len(unknown):
+        return fixed, "standard"
+    return fixed, "hybrid" if fixed else "bayesian"
 
 
 class Experiment:
@@ -74,7 +76,8 @@ class Experiment:
         """Return the layout of something to estimate: a free variable or a Deterministic."""
         if name not in self._layouts:
             reading, graph = self.reading, self.reading.quantity(name)
-            if data := sources(reading, [graph], reading.observed):
+            data = sources(reading, [graph], reading.observed)
+            if data:
                 raise NotDefinedError(
                     f"{name!r} is a function of the data {data[0].name!r}, so it is nothing to "
                     "estimate. Name a function of the free variables instead."
@@ -103,13 +106,15 @@ class Experiment:
         reading, notes = self.reading, []
         drawn = [v for v in self._random if set(children(reading, v)) & set(self.fixed)]
         if drawn:
-            notes.append(
+            note = (
                 f"{listing(v.name for v in drawn)}: drawn from the prior, whatever the values in "
                 "at= of the variables below them."
-                + bool(self.cut_off)
-                * f" The data then say nothing of {listing(v.name for v in self.cut_off)}."
             )
-        if reused := _reused(reading):
+            if self.cut_off:
+                note += f" The data then say nothing of {listing(v.name for v in self.cut_off)}."
+            notes.append(note)
+        reused = _reused(reading)
+        if reused:
             notes.append(
                 f"{listing(reused)}: observed, and also used elsewhere in the model. There it is "
                 "part of the design and keeps its values, as in pm.sample_prior_predictive. To "
@@ -140,7 +145,10 @@ def _reused(reading: Reading) -> list[str]:
 
 
 class DataView:
-    """Shows one replicate to a user's estimator. It holds arrays only, so it travels lightly."""
+    """The dict of data that a user's estimator gets for one replicate, with the design in it.
+
+    It holds arrays only, so that it is cheap to send to a worker.
+    """
 
     def __init__(self, reading: Reading) -> None:
         observed, reused = _observed_containers(reading), _reused(reading)
@@ -156,11 +164,9 @@ class DataView:
             for name in observed
             if reading.observed_graphs[v.rv] is reading.data_vars[name] and name not in reused
         }
-        self._gaps = {
-            name: _seen(reading, name)
-            for v in reading.free
-            if is_imputed(reading, v) and (name := v.name.removesuffix("_unobserved"))
-        }
+        imputed = [v.name for v in reading.free if is_imputed(reading, v)]
+        partly_observed = [name.removesuffix("_unobserved") for name in imputed]
+        self._gaps = {name: _seen(reading, name) for name in partly_observed}
 
     def __call__(self, replicate: Arrays) -> dict[str, Any]:
         data = {name: _read_only(x) for name, x in self._design.items()}

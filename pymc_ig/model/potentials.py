@@ -64,7 +64,8 @@ def potentials_with_role(reading: Reading, roles: Roles | None, role: str) -> li
     """Return the Potentials that have this role and depend on a parameter."""
     roles = known_roles(reading, roles)
     names = [n for n in reading.potentials if sources(reading, [reading.factors[n].logp])]
-    if unsaid := [name for name in names if name not in roles]:
+    unsaid = [name for name in names if name not in roles]
+    if unsaid:
         raise NotDefinedError(
             f"The Potential {unsaid[0]!r} may be a prior or a likelihood, and the answer depends "
             f"on which. Pass potentials={{{unsaid[0]!r}: 'prior'}} or "

@@ -1,4 +1,4 @@
-"""The quantities to be bounded, as functions of `u`."""
+"""The quantities that a Bayesian bound is for, and their gradients at draws from the prior."""
 
 from collections.abc import Sequence
 
@@ -17,10 +17,10 @@ from pymc_ig.numerics.linalg.assembly import flat
 
 
 class Targets:
-    """Free variables and Deterministics. Their Jacobian has entries at `rows` and `cols`.
+    """Free variables and Deterministics, in `u`. Their Jacobian has entries at `rows` and `cols`.
 
-    `smooth` marks the elements whose gradient is continuous, and `gradient_inputs` the symbols on
-    which any gradient depends.
+    `smooth` marks the elements whose gradient is continuous, and `gradient_inputs` holds the
+    symbols on which any gradient depends.
     """
 
     def __init__(self, joint: JointDistribution, names: Sequence[str], sample: Values) -> None:
@@ -30,7 +30,8 @@ class Targets:
         quantities = [reading.quantity(name) for name in names]
         unknown = [v for v in reading.free if v.x not in point and not v.continuous]
         for name, graph in zip(names, quantities, strict=True):
-            if used := sources(reading, [graph], reading.observed + unknown):
+            used = sources(reading, [graph], reading.observed + unknown)
+            if used:
                 raise NotDefinedError(
                     f"{name!r} is made of data or discrete values ({listing(v.name for v in used)})"
                     ", so it has no gradient to bound. Leave it out of var_names.",
@@ -40,12 +41,11 @@ class Targets:
             require_differentiable(reading, name, graph, joint.on_user_scale(point))
         graphs = reading.unconstrained(quantities)
         derived = [i for i, name in enumerate(names) if name in reading.deterministics]
-        found = nonsmooth_under_prior(
-            [graphs[i] for i in derived], [v.u for v in joint.random], sample
-        )
+        random = [v.u for v in joint.random]
+        nonsmooth = nonsmooth_under_prior([graphs[i] for i in derived], random, sample)
         self._program = Program(graphs, reading.backend)
         undefined = [i for i, x in enumerate(self._program(sample)) if not np.isfinite(x).all()]
-        for i in [derived[i] for i in found.broken] + undefined:
+        for i in [derived[i] for i in nonsmooth.broken] + undefined:
             raise NotDefinedError(
                 f"{names[i]!r} jumps, or is undefined for some values that the prior "
                 "allows, so it has no Bayesian bound. Leave it out of var_names.",
@@ -62,11 +62,9 @@ class Targets:
             [e.rows + i for e, i in zip(self._entries, starts, strict=False)]
         )
         self.cols = np.concatenate([e.cols for e in self._entries])
-        kinked = {derived[i] for i in found.kinked}
+        kinked = {derived[i] for i in nonsmooth.kinked}
         self.smooth = np.repeat([i not in kinked for i in range(len(names))], sizes)
-        self.gradient_inputs = set().union(*(s.inputs for s in self._slopes)) & {
-            v.u for v in joint.random
-        }
+        self.gradient_inputs = set().union(*(s.inputs for s in self._slopes)) & set(random)
         self.width = max(len(self.rows), *(slopes.width for slopes in self._slopes))
 
     def __call__(self, values: Values) -> np.ndarray:

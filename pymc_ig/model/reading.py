@@ -1,4 +1,4 @@
-"""One reading of a model: its variables, and its graphs as functions of their values.
+"""A `pm.Model`, read once: its variables, and its log density as functions of their values.
 
 Every random variable gets a symbol `x` for its value on the user's scale, and a free one a symbol
 `u` for its value in unconstrained coordinates. Graphs are copies with the data frozen in.
@@ -45,7 +45,10 @@ Arrays = dict[str, np.ndarray]  # values by the variable's name
 
 @dataclass(eq=False)
 class Var:
-    """A random variable of the model."""
+    """A random variable of the model: PyMC's `rv`, the symbols for its value, and any `data`.
+
+    Where there is no `transform`, `u` is `x` itself.
+    """
 
     name: str
     rv: Variable
@@ -67,7 +70,7 @@ class Var:
 
     def sum_axes(self, transform: Any) -> tuple[int, ...]:
         """Return the axes along which a transform fixes the sum."""
-        if _is_labelled(self.rv):
+        if _has_dims(self.rv):
             dims = getattr(transform, "dims", None) or [transform.core_dim]
             return tuple(self.rv.type.dims.index(dim) for dim in dims)
         return tuple(getattr(transform, "zerosum_axes", [-1]))
@@ -83,9 +86,11 @@ class Factor:
 
 
 class Reading:
-    """A model as it stood when it was read.
+    """A model as it stood when it was read. Get one from `cache.read`.
 
-    `shifts` gives, by name, what to add to a variable's reported value to get the model's.
+    `free` and `observed` are its random variables, `parameters` the continuous free ones, and
+    `factors` the terms of its log density. `shifts` gives, by name, what to add to a variable's
+    reported value to get the model's, as Bambi's intercept needs.
     """
 
     def __init__(
@@ -163,7 +168,7 @@ class Reading:
     def _observed_value(self, rv: Variable) -> np.ndarray:
         (value,) = self.freeze([self.observed_graphs[rv]])
         if free_inputs([value]):
-            raise _stochastic(rv.name)
+            raise _stochastic_error(rv.name)
         if isinstance(rv.owner.op, MinibatchRandomVariable):
             (weight,) = evaluate(self.freeze([get_scaling(rv.owner.inputs[1:], value.shape)]))
             if weight != 1:
@@ -183,7 +188,7 @@ class Reading:
     def _shape(self, rv: Variable) -> tuple[int, ...]:
         if None not in rv.type.shape:
             return rv.type.shape
-        (shape,) = _lift_shapes(self.freeze([pt.as_tensor(_plain(rv).shape)]))
+        (shape,) = _lift_shapes(self.freeze([pt.as_tensor(_without_dims(rv).shape)]))
         return tuple(evaluate([shape])[0].tolist())
 
     def layout(self, name: str, shape: Sequence[int], like: str | None = None) -> Layout:
@@ -194,7 +199,7 @@ class Reading:
         self, graphs: Sequence[Variable], replace: Mapping[Variable, Variable] | None = None
     ) -> list[Variable]:
         """Copy graphs as plain tensors, with `replace` applied and the data as constants."""
-        graphs = [_plain(g) for g in graphs]
+        graphs = [_without_dims(g) for g in graphs]
         known = dict(replace or {})
         for v in ancestors(graphs, blockers=list(known)):
             is_data = isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
@@ -214,12 +219,12 @@ class Reading:
         self, variables: Sequence[Var], replace: Mapping[Variable, Variable]
     ) -> list[Variable]:
         """Return random graphs for the `x` of these variables, given the `x` of all others."""
-        held = [v for v in self.free + self.observed if v not in variables]
-        own = {v: v.x.type() for v in held if v.name in self._shifts}
+        others = [v for v in self.free + self.observed if v not in variables]
+        own = {v: v.x.type() for v in others if v.name in self._shifts}
         graphs = [
             v.rv - self._shifts[v.name] if v.name in self._shifts else v.rv for v in variables
         ]
-        given = {v.rv: _like(own.get(v, v.x), v.rv) for v in held} | dict(replace)
+        given = {v.rv: _like(own.get(v, v.x), v.rv) for v in others} | dict(replace)
         # A shift is copied with the rest, so that both see the same draws.
         graphs = self.freeze([*graphs, *(self._shifts[v.name] for v in own)], given)
         graphs, shifts = graphs[: len(variables)], graphs[len(variables) :]
@@ -228,7 +233,7 @@ class Reading:
 
     def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
         """Return graphs of the model's random variables as functions of the symbols `x`."""
-        return _not_random(self.freeze(graphs, self._values), owner)
+        return _require_not_random(self.freeze(graphs, self._values), owner)
 
     def density(self, name: str, logp: Variable) -> Factor:
         """Return a log density written with the model's random variables as a factor."""
@@ -239,7 +244,7 @@ class Reading:
         """Return the random variable itself, whose parameters `on_values` can take."""
         if isinstance(v.rv.owner.op, MinibatchRandomVariable) and v.data is not None:
             return v.rv.owner.inputs[0]  # its weight is 1
-        if not _is_labelled(v.rv):
+        if not _has_dims(v.rv):
             return v.rv
         others = dict(self._values)
         del others[v.rv]
@@ -265,10 +270,12 @@ class Reading:
         factors, wrt = {}, [p.x for p in self.parameters]
         for v in counted("Reading the model", variables):
             logp, container = logps[symbols[v.rv]], self.observed_graphs.get(v.rv)
-            loop = {}
+            loop = {}  # a state-space filter reads its container, and ignores the value it is given
             if isinstance(container, SharedVariable) and not depends([logp], [symbols[v.rv]]):
                 self._loops[v.name], loop = container, {container: v.x}
-            (logp,) = _not_random(self.freeze([logp], replace | loop if loop else replace), v.name)
+            (logp,) = _require_not_random(
+                self.freeze([logp], replace | loop if loop else replace), v.name
+            )
             (logp,) = open_special_cases([logp], wrt)
             factors[v.name] = _factor(v.name, logp)
         factors |= {name: self.density(name, v) for name, v in self.potentials.items()}
@@ -325,6 +332,7 @@ class Reading:
 
     @cached_property
     def _backward(self) -> dict[Variable, Variable]:
+        """The values `x` of the transformed parameters as graphs of the `u`."""
         graphs = {
             v.x: self._shift(v, self.transformed(v, "backward", v.u), -1).astype("float64")
             for v in self.parameters
@@ -356,6 +364,7 @@ def stabilise(graphs: Sequence[Variable]) -> list[Variable]:
 
 
 def _in_haar_basis(v: Var) -> Var:
+    """Return the variable with sparse coordinates if it is a large zero-sum one."""
     axes = v.sum_axes(v.transform) if getattr(v.transform, "name", None) == "zerosum" else ()
     lengths = [v.layout.shape[axis] for axis in axes]
     if not axes or max(lengths) <= zero_sum.SMALL or min(lengths) < 2:
@@ -367,12 +376,13 @@ def _is_array(data: Any) -> bool:
     return issparse(data) or (isinstance(data, np.ndarray) and data.ndim > 0)
 
 
-def _is_labelled(v: Variable) -> bool:
+def _has_dims(v: Variable) -> bool:
+    """Say whether this is a tensor of `pymc.dims`."""
     return hasattr(v.type, "dims")
 
 
-def _plain(v: Variable) -> Variable:
-    return v.values if _is_labelled(v) else v
+def _without_dims(v: Variable) -> Variable:
+    return v.values if _has_dims(v) else v
 
 
 def _symbol(like: Variable, name: str) -> Variable:
@@ -383,7 +393,7 @@ def _symbol(like: Variable, name: str) -> Variable:
 def _like(value: Variable, like: Variable) -> Variable:
     """Give a tensor the type of `like`: its precision, and its dims if it has them."""
     value = value.astype(like.type.dtype)  # for PyTensor's rewrites; values stay double
-    if not _is_labelled(like):
+    if not _has_dims(like):
         return value
     from pytensor.xtensor import as_xtensor
 
@@ -392,7 +402,7 @@ def _like(value: Variable, like: Variable) -> Variable:
 
 def lower(graphs: list[Variable]) -> list[Variable]:
     """Rewrite graphs with dims as plain tensors."""
-    if not any(map(_is_labelled, ancestors(graphs))):
+    if not any(map(_has_dims, ancestors(graphs))):
         return graphs
     return rewrite_graph(rebuild(graphs), include=("lower_xtensor", "canonicalize"))
 
@@ -408,14 +418,14 @@ def _is_random(graphs: Sequence[Variable]) -> bool:
     return any(isinstance(v.type, RandomType) for v in free_inputs(graphs))
 
 
-def _not_random(graphs: list[Variable], owner: str) -> list[Variable]:
+def _require_not_random(graphs: list[Variable], owner: str) -> list[Variable]:
     graphs = _lift_shapes(graphs)
     if _is_random(graphs):
-        raise _stochastic(owner)
+        raise _stochastic_error(owner)
     return graphs
 
 
-def _stochastic(name: str) -> NotDefinedError:
+def _stochastic_error(name: str) -> NotDefinedError:
     return NotDefinedError(
         f"{name!r} changes at random from call to call, as with Minibatch or Simulator, so it has "
         "no fixed density. Build the model on the full data, with an explicit density, and "
@@ -424,7 +434,7 @@ def _stochastic(name: str) -> NotDefinedError:
 
 
 def _factor(name: str, logp: Variable) -> Factor:
-    """Take the parameter checks out of a density: each ties all its elements together."""
+    """Take the parameter checks out of a density: each would make all its elements dependent."""
     checks: list[Variable] = []
 
     def joins(v: Variable) -> bool:

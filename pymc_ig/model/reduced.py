@@ -1,4 +1,4 @@
-"""A reading without its latent variables, for charts and for `at=`."""
+"""A model's reading with its latent variables marginalised: a view of what is left."""
 
 from collections.abc import Sequence
 
@@ -28,10 +28,11 @@ class Reduced(Reading):
         kept = set(self.free)
         self.hidden = [v for v in whole.free if v not in kept]
         for v, graph in zip(self.parameters, self.forward.outputs, strict=True):
-            if ends := sources(whole, [graph], list(latents)):
+            parents = [p.name for p in sources(whole, [graph], list(latents))]
+            if parents:
                 raise NotDefinedError(
-                    f"The range or origin of {v.name!r} moves with {listing(e.name for e in ends)}"
-                    f", which is marginalised. Add {v.name!r} to marginalize=."
+                    f"The range or origin of {v.name!r} moves with {listing(parents)}, which is "
+                    f"marginalised. Add {v.name!r} to marginalize=."
                 )
 
     def on_values(self, graphs: Sequence[Variable], owner: str) -> list[Variable]:
@@ -39,7 +40,8 @@ class Reduced(Reading):
 
     def quantity(self, name: str) -> Variable:
         graph = self.whole.quantity(name)
-        if hidden := sources(self, [graph], self.hidden):
+        hidden = sources(self, [graph], self.hidden)
+        if hidden:
             raise NotDefinedError(
                 f"{name!r} is no function of the parameters once {listing(v.name for v in hidden)} "
                 "is marginalised. Leave it out of var_names, or use ig.latent_marginals."

@@ -1,4 +1,6 @@
-"""The complete-data log density as local terms, and its derivatives, on flat arrays.
+"""The complete-data log density log p(y, z, k | theta), term by term, and its derivatives.
+
+It is what every method of `latent/` integrates over the latents.
 
 Inputs come in groups, each flattened and joined. Arrays may have any leading axes.
 
@@ -6,13 +8,13 @@ Inputs come in groups, each flattened and joined. Arrays may have any leading ax
 - "discrete": the discrete latents k.
 - "theta": all elements of the parameters, on the user's scale.
 - "data": the observed values y.
-- "terms": a weight for each term. A gradient in it is each term's own value.
+- "terms": a weight for each term. A derivative in the weights gives each term's own.
 - "continuous+data" and "continuous+theta": two groups, joined.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
@@ -26,7 +28,6 @@ from pymc_ig.engine.analysis.pattern import Pattern, concatenate
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.reverse import pullback
 from pymc_ig.engine.derivatives.transposed import without_cotangents
-from pymc_ig.engine.kernels import batch_shape
 from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import depends, free_inputs
 from pymc_ig.engine.rewrite import rebuild, summands
@@ -37,29 +38,39 @@ from pymc_ig.model.coordinates import coordinates
 from pymc_ig.model.density.units import Units
 from pymc_ig.model.distributions.missing import observed_logp
 from pymc_ig.model.distributions.ranges import example_values
+from pymc_ig.model.flat_vector import FlatVector
 from pymc_ig.model.reading import Var, stabilise
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.terms import local_terms
 
+type Group = Literal[
+    "continuous", "discrete", "theta", "data", "terms", "continuous+data", "continuous+theta"
+]
 _ROUNDING = 1e-7  # the most that a gradient of only rounding errors is taken to be
+_FORWARD_PARAMETERS = 12  # forward mode takes a sweep for each parameter, so it is for few
+_FORWARD_SAVING = 16  # and it is chosen only where it narrows the arrays by this factor
 
 
 class Integrand:
-    """The terms of the factors `names`, as functions of `latents` and of the other variables."""
+    """The log density under the integral over `latents`: the terms of the factors `names`.
+
+    `real` and `discrete` are the latents of each kind. `groups`, `size` and `starts` describe the
+    flat arrays, which `put` splits and `take` joins.
+    """
 
     def __init__(self, reading: Reduced, latents: Sequence[Var], names: Sequence[str]) -> None:
         self.reading, self.names = reading, list(names)
         self.real = [v for v in latents if v.continuous]
         self.discrete = [v for v in latents if not v.continuous]
         self.observed = [v for v in reading.observed if v.name in names]
-        moved = [v for v in self.real if v.transform is not None]
-        self._backward = _backward(reading, moved)
+        transformed = [v for v in self.real if v.transform is not None]
+        self._backward = _backward(reading, transformed)
         self.example = dict(example_values(reading.whole))
-        for v in moved:
+        for v in transformed:
             (u,) = evaluate([reading.transformed(v, "forward", v.x)], self.example)
             self.example[v.u] = np.zeros(u.shape)
         pairs = [(name, graph) for name in names for graph in self._graphs(name)]
-        pairs += [(v.name, reading.transformed(v, "log_jac_det", v.u)) for v in moved]
+        pairs += [(v.name, reading.transformed(v, "log_jac_det", v.u)) for v in transformed]
         self.owners = [name for name, _ in pairs]
         self.graphs = stabilise(rebuild([g.astype("float64") for _, g in pairs], self._backward))
         self._program = Program(self.graphs, reading.backend)
@@ -67,8 +78,8 @@ class Integrand:
         for w, x in zip(weights, self._program(self.example), strict=True):
             self.example[w] = np.broadcast_to(1.0, x.shape)
         self._ones = {w: self.example[w] for w in weights}
-        self.groups = {
-            "continuous": [v.u if v in moved else v.x for v in self.real],
+        self.groups: dict[Group, list[Variable]] = {
+            "continuous": [v.u if v in transformed else v.x for v in self.real],
             "discrete": [v.x for v in self.discrete],
             "theta": [v.x for v in reading.parameters],
             "data": [v.x for v in self.observed],
@@ -76,25 +87,25 @@ class Integrand:
         }
         self.groups["continuous+data"] = self.groups["continuous"] + self.groups["data"]
         self.groups["continuous+theta"] = self.groups["continuous"] + self.groups["theta"]
-        self.starts = {
-            key: np.cumsum([0, *(self.example[x].size for x in group)])
-            for key, group in self.groups.items()
+        self._vectors = {
+            group: FlatVector(symbols, (self.example[x].shape for x in symbols))
+            for group, symbols in self.groups.items()
         }
-        self.size = {key: int(starts[-1]) for key, starts in self.starts.items()}
-        self._measure()
+        self.starts = {group: np.array(vector.starts) for group, vector in self._vectors.items()}
+        self.size = {group: vector.size for group, vector in self._vectors.items()}
+        self._choose_mode()
         checks = [c for name in names for c in reading.factors[name].checks]
         hidden = [v.x for v in reading.whole.free if v not in reading.free]
         self._checks = Program(
             [c.all() for c in checks if set(hidden).isdisjoint(free_inputs([c]))]
         )
         self.inputs = {*self._program.inputs, *self._checks.inputs, *self.groups["theta"]}
-        self._gradients: dict[str, list[Variable]] = {}
+        self._gradients: dict[Group, list[Variable]] = {}
         self._programs: dict[tuple, Program] = {}
-        self._tangents = {
-            x: x.type() for key in ("continuous+data", "theta") for x in self.groups[key]
-        }
+        differentiable = self.groups["continuous+data"] + self.groups["theta"]
+        self._tangents = {x: x.type() for x in differentiable}
 
-    def _measure(self) -> None:
+    def _choose_mode(self) -> None:
         """Find the widths of one parameter value and of one node, and which way to differentiate.
 
         Where the parameters alone make large arrays, as a Gaussian process's Cholesky factor is,
@@ -102,10 +113,10 @@ class Integrand:
         """
         least = max(self.size["terms"], self.size["continuous"])
         self.width = self.whole_width = max(self._program.width(self.example), least)
-        if self.width > 16 * least and 0 < self.size["theta"] <= 12:
+        if self.width > _FORWARD_SAVING * least and 0 < self.size["theta"] <= _FORWARD_PARAMETERS:
             fixed = {x: x.type.make_constant(self.example[x]) for x in self.groups["theta"]}
             narrow = max(Program(rebuild(self.graphs, fixed)).width(self.example), least)
-            self.width = narrow if self.width > 16 * narrow else self.width
+            self.width = narrow if self.width > _FORWARD_SAVING * narrow else self.width
         self.forward = self.width < self.whole_width
 
     def _graphs(self, name: str) -> list[Variable]:
@@ -120,28 +131,14 @@ class Integrand:
             return [t.graph for t in terms if t.factor == name and t.kind in ("density", "check")]
         return summands(logp) if name in reading.potentials else [logp]
 
-    def put(self, group: str, flat: np.ndarray) -> dict[Variable, np.ndarray]:
+    def put(self, group: Group, flat: np.ndarray) -> dict[Variable, np.ndarray]:
         """Return the values of a group's variables from its flat array."""
         flat = np.broadcast_to(flat, (*flat.shape[:-1], self.size[group]))
-        starts, values = self.starts[group], {}
-        for x, start, stop in zip(self.groups[group], starts, starts[1:], strict=False):
-            part = flat[..., start:stop].reshape(flat.shape[:-1] + self.example[x].shape)
-            values[x] = part.astype(x.type.dtype, copy=False)
-        return values
+        return self._vectors[group].split(flat)
 
-    def take(self, group: str, values: Values) -> np.ndarray:
+    def take(self, group: Group, values: Values) -> np.ndarray:
         """Return a group's flat array."""
-        return self._joined(group, [np.asarray(values[x]) for x in self.groups[group]])
-
-    def _joined(self, group: str, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        batches = list(map(batch_shape, arrays, self.groups[group]))
-        out, starts = (
-            np.empty((*np.broadcast_shapes(*batches), self.size[group])),
-            self.starts[group],
-        )
-        for x, batch, start, stop in zip(arrays, batches, starts, starts[1:], strict=False):
-            out[..., start:stop] = x.reshape(*batch, stop - start)
-        return out
+        return self._vectors[group].join([np.asarray(values[x]) for x in self.groups[group]])
 
     def allowed(self, values: Values) -> Any:
         """Say, for each batch member, whether the distributions' parameters are in range."""
@@ -149,18 +146,15 @@ class Integrand:
 
     def terms(self, values: Values) -> np.ndarray:
         """Return the terms. NaN counts as −inf."""
-        terms = self._joined("terms", self._program(values))
+        terms = self._vectors["terms"].join(self._program(values))
         return np.fmax(terms, -np.inf, out=terms)
 
     def terms_in(self, x: Variable) -> tuple[Program, list[slice]]:
         """Return the program of the tensors of terms that depend on an input, and their places."""
-        used, starts = (
-            [i for i, g in enumerate(self.graphs) if depends([g], [x])],
-            self.starts["terms"],
-        )
+        used = [i for i, graph in enumerate(self.graphs) if depends([graph], [x])]
         if ("terms", x) not in self._programs:
             self._programs["terms", x] = Program([self.graphs[i] for i in used])
-        return self._programs["terms", x], [slice(starts[i], starts[i + 1]) for i in used]
+        return self._programs["terms", x], [self._vectors["terms"].blocks[i] for i in used]
 
     def prior_terms(self) -> np.ndarray:
         """Return weights that keep the latents' own terms."""
@@ -181,37 +175,38 @@ class Integrand:
             if not all(map(np.all, evaluate(rebuild(some, self._backward), values)))
         ]
 
-    def _gradient(self, group: str) -> list[Variable]:
+    def _gradient(self, group: Group) -> list[Variable]:
         if group not in self._gradients:
             require_sound_gradients(self.reading.whole)
             graphs = rebuild(self.graphs, visit=_one_solve) if "theta" in group else self.graphs
             self._gradients[group] = pullback(graphs, self.groups[group], self.groups["terms"])
         return self._gradients[group]
 
-    def gradient(self, group: str, values: Values) -> np.ndarray:
+    def gradient(self, group: Group, values: Values) -> np.ndarray:
         """Return the gradient of the weighted sum of the terms. Weights are 1 unless given."""
         if (group,) not in self._programs:
             self._programs[group,] = Program(self._gradient(group), self.reading.backend)
-        return self._joined(group, self._programs[group,].derivatives({**self._ones, **values}))
+        return self._vectors[group].join(
+            self._programs[group,].derivatives({**self._ones, **values})
+        )
 
-    def _slope_sizes(self, point: Values) -> np.ndarray:
+    def _gradient_sizes(self, point: Values) -> np.ndarray:
         """Return the size of the gradient in the parameters, at arbitrary latents and weights."""
-        z, w = (np.sin(np.arange(1.0, self.size[key] + 1)) for key in ("continuous", "terms"))
-        values = {
-            **self.example,
-            **point,
-            **self.put("continuous", z / 3),
-            **self.put("terms", 2 + w),
-        }
-        return abs(self.gradient("theta", values))
+        z = np.sin(np.arange(1.0, self.size["continuous"] + 1))
+        w = np.sin(np.arange(1.0, self.size["terms"] + 1))
+        arbitrary = self.put("continuous", z / 3) | self.put("terms", 2 + w)
+        return abs(self.gradient("theta", {**self.example, **point, **arbitrary}))
 
     @cached_property
     def _cancelling(self) -> np.ndarray:
+        """The parameters whose gradient is only rounding errors at an arbitrary point."""
         if self.forward or not self.size["theta"]:
             return np.zeros(self.size["theta"], bool)
         space, wrt = coordinates(self.reading), self.groups["theta"]
         point = space.point(np.cos(np.arange(1.0, space.size + 1)) / 3, self.example)
-        return only_rounding(self._slope_sizes(point), self._slope_sizes, point, wrt, _ROUNDING)
+        return only_rounding(
+            self._gradient_sizes(point), self._gradient_sizes, point, wrt, _ROUNDING
+        )
 
     def active(self, point: Values) -> np.ndarray:
         """Mark all parameters but those that cancel, as a shift of all a softmax's logits does.
@@ -220,13 +215,14 @@ class Integrand:
         """
         if not self._cancelling.any():
             return ~self._cancelling
-        return ~(self._cancelling & (self._slope_sizes(point) < _ROUNDING))
+        return ~(self._cancelling & (self._gradient_sizes(point) < _ROUNDING))
 
     def tangents(self, chart: Chart, point: Values) -> sparse.csr_array:
         """Return `chart.jacobian`, with rows of zeros for the parameters that are not `active`."""
         return sparse.diags_array(1.0 * self.active(point), format="csr") @ chart.jacobian(point)
 
-    def _second(self, along: str, group: str) -> Program:
+    def _second(self, along: Group, group: Group) -> Program:
+        """Return the program of a Hessian-vector product."""
         if (along, group) in self._programs:
             return self._programs[along, group]
         tangents, weights = [self._tangents[x] for x in self.groups[along]], self.groups["terms"]
@@ -238,14 +234,14 @@ class Integrand:
             graphs = without_cotangents(graphs, weights, tangents, self.example)
         return self._programs.setdefault((along, group), Program(graphs, self.reading.backend))
 
-    def second(self, along: str, tangent: np.ndarray, group: str, values: Values) -> np.ndarray:
-        """Return the gradient in `group` of the derivative along a tangent.
+    def second(self, along: Group, tangent: np.ndarray, group: Group, values: Values) -> np.ndarray:
+        """Return a Hessian-vector product: the gradient in `group` of a directional derivative.
 
         For the group "terms" that is each term's own derivative.
         """
         seeds = {self._tangents[x]: t for x, t in self.put(along, tangent).items()}
         results = self._second(along, group).derivatives({**self._ones, **values, **seeds})
-        return self._joined(group, results)
+        return self._vectors[group].join(results)
 
     @cached_property
     def _bilinear(self) -> tuple[dict[Variable, Variable], Program]:
@@ -266,54 +262,53 @@ class Integrand:
         along = self.put("continuous", z) | self.put("theta", np.eye(len(z))[:, None, None])
         seeds = {self._tangents[x]: t[:, None] for x, t in along.items()}
         seeds |= {others[x]: t for x, t in along.items()}
-        found = self._joined("terms", program.derivatives({**self._ones, **values, **seeds}))
-        return np.broadcast_to(found, np.broadcast_shapes(found.shape, (len(z), len(z), 1, 1, 1)))
+        second = self._vectors["terms"].join(program.derivatives({**self._ones, **values, **seeds}))
+        return np.broadcast_to(second, np.broadcast_shapes(second.shape, (len(z), len(z), 1, 1, 1)))
 
-    def is_quadratic(self, group: str) -> bool:
+    def is_quadratic(self, group: Group) -> bool:
         """Say whether the density is Gaussian in a group, whatever the other values are."""
         real = all(x.type.dtype == "float64" for x in self.groups[group])
         linear = degree(list(self._backward.values()), self.groups[group]) <= 1
         return real and linear and degree(self.graphs, self.groups[group]) <= 2
 
-    def _reach(self, graphs: Sequence[Variable], wrt: Sequence[Variable], smooth: bool) -> Pattern:
+    def _dependence(
+        self, graphs: Sequence[Variable], wrt: Sequence[Variable], smooth: bool
+    ) -> Pattern:
         return concatenate(dependence(graphs, wrt, self.example, smooth))
 
-    def pattern(self, group: str) -> sparse.csr_array:
+    def pattern(self, group: Group) -> sparse.csr_array:
         """Return the pattern of the Hessian in a group."""
-        if (
-            group == "continuous"
-        ):  # where every term is small, the terms say as much as the gradient
+        if group == "continuous":
+            # Where no term has more than two latents, the terms say as much as the gradient.
             sets = self.touched.sets[:, : self.size["continuous"]]
             if np.diff(sets.indptr).max() <= 2:
                 return sparse.csr_array(sets.T @ sets)
-        return self._reach(self._gradient(group), self.groups[group], True).matrix()
+        return self._dependence(self._gradient(group), self.groups[group], smooth=True).matrix()
 
     @cached_property
-    def moved(self) -> Pattern:
+    def theta_pattern(self) -> Pattern:
         """The elements of the parameters in which each term has a derivative."""
-        return self._reach(self.graphs, self.groups["theta"], True)
+        return self._dependence(self.graphs, self.groups["theta"], smooth=True)
 
-    def movers(self, group: str) -> np.ndarray:
+    def hessian_parameters(self, group: Group) -> np.ndarray:
         """Return the elements of the parameters on which the Hessian in a group may depend."""
         graphs = self._second(group, group).outputs
-        moves = [depends(graphs, [x]) for x in self.groups["theta"]]
-        return np.flatnonzero(np.repeat(moves, np.diff(self.starts["theta"])))
+        used = [depends(graphs, [x]) for x in self.groups["theta"]]
+        return np.flatnonzero(np.repeat(used, np.diff(self.starts["theta"])))
 
     @cached_property
     def touched(self) -> Pattern:
         """The continuous latents, discrete latents and data on which each term depends."""
-        return self._reach(
-            self.graphs,
-            [x for key in ("continuous", "discrete", "data") for x in self.groups[key]],
-            False,
-        )
+        wrt = self.groups["continuous"] + self.groups["discrete"] + self.groups["data"]
+        return self._dependence(self.graphs, wrt, smooth=False)
 
     @cached_property
     def units(self) -> Units:
         """The parts of the model that are independent given the parameters."""
         factors = [None if name in self.reading.potentials else name for name in self.owners]
         varies = [depends([graph], self.groups["theta"]) for graph in self.graphs]
-        return Units(self.touched, self.size, self.starts["terms"], factors, varies)
+        sizes = self.size["continuous"], self.size["discrete"], self.size["data"]
+        return Units(self.touched, sizes, np.diff(self.starts["terms"]), factors, varies)
 
     @cached_property
     def _user_scale(self) -> Program:
@@ -326,15 +321,16 @@ class Integrand:
 
     def latent_units(self) -> dict[str, np.ndarray]:
         """Return the unit of each of the latents' elements on the user's scale."""
-        wrt, units = (
-            self.groups["continuous"] + self.groups["discrete"],
-            np.append(self.units.continuous, self.units.discrete),
-        )
-        found = {}
+        wrt = self.groups["continuous"] + self.groups["discrete"]
+        unit_of_coordinate = np.append(self.units.continuous, self.units.discrete)
         patterns = dependence(self._user_scale.outputs, wrt, self.example)
-        for v, p in zip(self.real + self.discrete, patterns, strict=True):
-            found[v.name] = units[np.append(p.sets.indices, 0)[p.sets.indptr[p.index]]]
-        return found
+        units = {}
+        for v, pattern in zip(self.real + self.discrete, patterns, strict=True):
+            first_coordinate = np.append(pattern.sets.indices, 0)[
+                pattern.sets.indptr[pattern.index]
+            ]
+            units[v.name] = unit_of_coordinate[first_coordinate]
+        return units
 
 
 def _one_solve(node: Apply) -> list[Variable] | None:
@@ -354,9 +350,9 @@ def _one_solve(node: Apply) -> list[Variable] | None:
     return [columns.T.reshape(b.shape, ndim=b.ndim)]
 
 
-def _backward(reading: Reduced, moved: Sequence[Var]) -> dict[Variable, Variable]:
+def _backward(reading: Reduced, transformed: Sequence[Var]) -> dict[Variable, Variable]:
     """Return these variables as functions of their coordinates, and of the others as they are."""
     graphs: dict[Variable, Variable] = {}
-    for v in moved:  # parents come first
+    for v in transformed:  # parents come first
         graphs[v.x] = rebuild([reading.transformed(v, "backward", v.u)], graphs)[0]
     return graphs

@@ -1,8 +1,8 @@
-"""Which factors stand under the integral over the latents, and which lack a normaliser."""
+"""The marginal likelihood as an integral over latents: its factors, and its normaliser."""
 
 from dataclasses import dataclass
 
-from pymc_ig.core.errors import NotDefinedError, listing
+from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.distributions.transforms import has_custom_transform
 from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role
@@ -25,6 +25,7 @@ class LatentIntegral:
 
 
 def _touching(reading: Reduced, names: list[str], latents: list[Var]) -> list[str]:
+    """Return those of the factors that depend on a latent."""
     return [name for name in names if sources(reading, [reading.factors[name].logp], latents)]
 
 
@@ -44,20 +45,18 @@ def posterior_integral(reading: Reduced) -> LatentIntegral:
 def likelihood_integral(reading: Reduced, roles: Roles | None) -> LatentIntegral:
     """Return the integral that is p(data | parameters)."""
     roles, latents = known_roles(reading, roles), list(reading.latents)
-    tied = _touching(reading, list(reading.potentials), latents)
-    counted = {*tied, *potentials_with_role(reading, roles, "likelihood")}
+    on_latents = _touching(reading, list(reading.potentials), latents)
+    counted = {*on_latents, *potentials_with_role(reading, roles, "likelihood")}
     names = [v.name for v in (*latents, *reading.observed)]
     names += [name for name in reading.potentials if name in counted]
-    unsaid, priors = (
-        [n for n in tied if n not in roles],
-        [n for n in tied if roles.get(n) == "prior"],
-    )
+    unsaid = [name for name in on_latents if name not in roles]
+    priors = [name for name in on_latents if roles.get(name) == "prior"]
     for name in unsaid:
         above = _latent_ancestry(reading, [name])
         if sources(reading, [reading.factors[v.name].logp for v in above]):
             raise unsaid_role(name)
-    partial = [v for v in latents if rules(v.rv).lacks_normaliser or has_custom_transform(v)]
-    reached = _latent_ancestry(reading, priors + [v.name for v in partial])
+    unnormalised = [v for v in latents if rules(v.rv).lacks_normaliser or has_custom_transform(v)]
+    reached = _latent_ancestry(reading, priors + [v.name for v in unnormalised])
     if not reached or any(rules(v.rv).is_flat for v in reached):
         return LatentIntegral(reading.latents, tuple(names), None, (*unsaid, *priors))
     normaliser = LatentIntegral(tuple(reached), (*(v.name for v in reached), *priors))
@@ -75,8 +74,8 @@ def _latent_ancestry(reading: Reduced, names: list[str]) -> list[Var]:
 
 def unsaid_role(name: str) -> NotDefinedError:
     """Return the refusal of a Potential on the latents whose role matters and is not given."""
-    choices = listing(f"potentials={{{name!r}: {role!r}}}" for role in ("prior", "likelihood"))
+    choices = " or ".join(f"potentials={{{name!r}: {role!r}}}" for role in ("prior", "likelihood"))
     return NotDefinedError(
         f"The Potential {name!r} may belong to the latents' prior or to the likelihood, and the "
-        f"answer depends on which. Pass {choices.replace(' and ', ' or ')}."
+        f"answer depends on which. Pass {choices}."
     )

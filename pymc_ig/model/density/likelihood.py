@@ -21,6 +21,7 @@ DIFFERENCES = (
     "Derivatives of incomplete gamma and beta functions in their shapes are central differences, "
     "good to about 1e-8."
 )
+_ROUNDING = 1e-4  # the most that a row of only rounding errors is taken to add up to
 
 
 class LikelihoodCurvature:
@@ -52,16 +53,20 @@ class LikelihoodCurvature:
                     "Choose values for at= under which they are possible."
                 )
         self._regularity.require_at(point)
-        found = self._hessian.negated(point)
+        information = self._hessian.negated(point)
 
         def sizes(near: Values) -> np.ndarray:
-            matrix = abs((found if near is point else self._hessian.negated(near)).matrix)
+            there = information if near is point else self._hessian.negated(near)
+            matrix = abs(there.matrix)
             return np.append(matrix.sum(axis=1), matrix.diagonal())
 
         # At an optimum, cross terms that are rounding may outweigh a real diagonal in a large unit.
-        row, diagonal = np.split(only_rounding(sizes(point), sizes, point, self._wrt, 1e-4), 2)
-        idle = row & (diagonal | (found.matrix.diagonal() == 0))
-        return found.carried(sparse.diags_array(1.0 * ~idle, format="csr")) if idle.any() else found
+        rounding = only_rounding(sizes(point), sizes, point, self._wrt, _ROUNDING)
+        row, diagonal = np.split(rounding, 2)
+        idle = row & (diagonal | (information.matrix.diagonal() == 0))
+        if not idle.any():
+            return information
+        return information.carried(sparse.diags_array(1.0 * ~idle, format="csr"))
 
 
 likelihood_curvature = per_reading(LikelihoodCurvature)

@@ -17,7 +17,10 @@ from pymc_ig.numerics.passes import passes
 
 
 class Pointwise:
-    """The terms of all observed variables, joined. A joint density is one term per event."""
+    """The pointwise log likelihood, on the user's scale, as LOO and WAIC need it.
+
+    The terms of all observed variables are joined. A multivariate density is one term per event.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self.reading, self._example = reading, example_values(reading) | reading.data
@@ -29,10 +32,10 @@ class Pointwise:
     @cached_property
     def term_of_value(self) -> np.ndarray:
         """For each observed value, the term that holds it."""
-        starts, found = np.cumsum([0, *self.sizes]), [np.zeros(0, int)]
+        starts, terms = np.cumsum([0, *self.sizes]), [np.zeros(0, int)]
         for v, start, size in zip(self.reading.observed, starts, self.sizes, strict=False):
-            found.append(start + np.arange(v.layout.size) * size // max(v.layout.size, 1))
-        return np.concatenate(found)
+            terms.append(start + np.arange(v.layout.size) * size // max(v.layout.size, 1))
+        return np.concatenate(terms)
 
     def __call__(self, draws: Values) -> np.ndarray:
         """Return a row per term and a column per draw."""

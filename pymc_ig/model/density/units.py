@@ -1,6 +1,6 @@
 """The parts of a model that are independent given the parameters: rows, groups or sequences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -10,44 +10,38 @@ from pymc_ig.numerics.linalg.batched_ldl import adder
 
 
 class Units:
-    """The unit of each term `w`, latent `z` and `k`, and datum `y`, in the order of the data.
+    """The connected components of the graph of terms, latents and data, in the data's order.
 
-    `touched` gives the terms' elements among z, k and y. For each tensor of terms, `starts` has its
-    first term, `factors` its random variable, and `varies` whether it depends on a parameter.
+    `data`, `continuous`, `discrete` and `terms` give the unit of each element of that group.
+
+    `touched` gives each term's elements among the continuous latents, the discrete ones and the
+    data, of which there are `sizes`. For each tensor of terms, `lengths` has its size, `factors`
+    its random variable, and `varies` whether it depends on a parameter.
     """
 
     def __init__(
         self,
         touched: Pattern,
-        size: Mapping[str, int],
-        starts: np.ndarray,
+        sizes: tuple[int, int, int],
+        lengths: np.ndarray,
         factors: Sequence[str | None],
         varies: Sequence[bool],
     ) -> None:
-        sets, (n_sets, n) = touched.sets, touched.sets.shape
-        n_latent, loose = n - size["data"], touched.counts() == 0
-        # The graph's nodes are the sets, the elements, and the terms that touch none of those.
-        node = np.where(loose, n_sets + n + np.cumsum(loose) - 1, touched.index)
-        total = n_sets + n + int(loose.sum())
-        ends = np.append(sets.indptr, np.full(total - n_sets, sets.nnz))
-        graph = sparse.csr_array((np.ones(sets.nnz), sets.indices + n_sets, ends), (total, total))
-        # A normaliser that was split from its density goes with it, and if it varies, with all.
-        for name in dict.fromkeys(filter(None, factors)) if loose.any() else ():
-            mine = np.repeat([factor == name for factor in factors], np.diff(starts))
-            whole = (mine & loose & np.repeat(varies, np.diff(starts))).any()
-            joined, anchors = node[mine & (loose | whole)], node[mine & ~loose]
-            if len(anchors) and len(joined):
-                links = np.ones(len(joined)), (joined, np.full(len(joined), anchors[0]))
-                graph = graph + sparse.csr_array(links, graph.shape)
-        self._adders, self._places = dict[str, sparse.csr_array](), dict[str, np.ndarray]()
+        n_continuous, n_discrete, n_data = sizes
+        n_sets, n_elements = touched.sets.shape
+        graph, node_of_term = _term_graph(touched, lengths, factors, varies)
         n_labels, labels = sparse.csgraph.connected_components(graph, directed=False)
-        elements = labels[n_sets : n_sets + n]
-        ordered = np.concatenate([elements[n_latent:], elements[:n_latent], labels[node]])
+        latents, data = np.split(labels[n_sets : n_sets + n_elements], [n_continuous + n_discrete])
+        # Number the components by their first appearance, the data coming first.
+        ordered = np.concatenate([data, latents, labels[node_of_term]])
         first = np.full(n_labels, len(ordered))
         np.minimum.at(first, ordered, np.arange(len(ordered)))
-        numbers, self.n = np.argsort(np.argsort(first))[ordered], int((first < len(ordered)).sum())
-        splits = np.cumsum([size["data"], size["continuous"], size["discrete"]])
+        numbers = np.argsort(np.argsort(first))[ordered]
+        self.n = int((first < len(ordered)).sum())
+        splits = np.cumsum([n_data, n_continuous, n_discrete])
         self.data, self.continuous, self.discrete, self.terms = np.split(numbers, splits)
+        self._adders: dict[str, sparse.csr_array] = {}
+        self._places: dict[str, np.ndarray] = {}
 
     def sum(self, group: str, x: np.ndarray) -> np.ndarray:
         """Add up the last axis, which runs over a group's elements, within each unit."""
@@ -69,3 +63,29 @@ class Units:
             ranks = np.argsort(np.argsort(unit, kind="stable"))
             self._places[group] = ranks - (np.cumsum(counts) - counts)[unit]
         return self._places[group]
+
+
+def _term_graph(
+    touched: Pattern, lengths: np.ndarray, factors: Sequence[str | None], varies: Sequence[bool]
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return the graph that joins terms to their elements, and each term's node in it.
+
+    Its nodes are the distinct sets of elements, the elements, and the terms that touch none.
+    """
+    sets, (n_sets, n_elements) = touched.sets, touched.sets.shape
+    isolated = touched.counts() == 0
+    node = np.where(isolated, n_sets + n_elements + np.cumsum(isolated) - 1, touched.index)
+    total = n_sets + n_elements + int(isolated.sum())
+    ends = np.append(sets.indptr, np.full(total - n_sets, sets.nnz))
+    graph = sparse.csr_array((np.ones(sets.nnz), sets.indices + n_sets, ends), (total, total))
+    if not isolated.any():
+        return graph, node
+    # A normaliser that was split from its density goes with it, and if it varies, with all of it.
+    for name in dict.fromkeys(filter(None, factors)):
+        own = np.repeat([factor == name for factor in factors], lengths)
+        whole = (own & isolated & np.repeat(varies, lengths)).any()
+        joined, anchors = node[own & (isolated | whole)], node[own & ~isolated]
+        if len(anchors) and len(joined):
+            links = np.ones(len(joined)), (joined, np.full(len(joined), anchors[0]))
+            graph = graph + sparse.csr_array(links, graph.shape)
+    return graph, node

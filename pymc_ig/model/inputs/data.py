@@ -14,14 +14,15 @@ from pymc_ig.model.reading import Reading
 
 def containers(reading: Reading) -> dict[str, str]:
     """Return, for each observed variable whose values are a pm.Data, the name of that."""
-    found: dict[str, str] = {}
+    name_of = {container: name for name, container in reading.data_vars.items()}
+    names = {}
     for v in reading.observed:
         value: Any = reading.observed_graphs[v.rv]
         while value.owner and len(value.owner.inputs) == 1:  # a cast
             (value,) = value.owner.inputs
-        for name in (name for name, data in reading.data_vars.items() if data is value):
-            found[v.name] = name
-    return found
+        if value in name_of:
+            names[v.name] = name_of[value]
+    return names
 
 
 def covariates(reading: Reading) -> dict[str, np.ndarray]:

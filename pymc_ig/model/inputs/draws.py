@@ -16,6 +16,8 @@ from pymc_ig.model.inputs.arguments import as_fit
 from pymc_ig.model.reading import Reading, Var
 
 OTHER_MODEL = "These draws seem to come from another model: pass the one that was fitted."
+_SAME_DATA = 1e-6  # relative; a sampler may have stored the data in single precision
+_CENTRED = 1e-9  # a column's mean, in its standard deviations, that only centring gives
 
 
 def read_draws(
@@ -35,13 +37,13 @@ def read_draws(
     if from_bambi:
         _require_bambi_model(reading)
     # Bambi drops a standardised effect and keeps its product with the scale.
-    products = {
-        v: name
-        for v in reading.free
-        if from_bambi and v.name not in posterior
-        if (name := v.name.removesuffix("_offset")) in reading.deterministics
-    }
-    if missing := [v.name for v in reading.free if products.get(v, v.name) not in posterior]:
+    products = {}
+    for v in reading.free:
+        product = v.name.removesuffix("_offset")
+        if from_bambi and v.name not in posterior and product in reading.deterministics:
+            products[v] = product
+    missing = [v.name for v in reading.free if products.get(v, v.name) not in posterior]
+    if missing:
         raise ValueError(
             f"The posterior has no draws of {listing(map(repr, missing))}. {OTHER_MODEL} "
             "If it is, sample again without var_names."
@@ -56,6 +58,7 @@ def read_draws(
 
 
 def _array(v: Var, array: xr.DataArray) -> np.ndarray:
+    """Return one variable's checked draws, with its elements in the model's order."""
     if not {"chain", "draw"} <= set(array.dims):
         raise ValueError(f"The posterior of {v.name!r} needs the dims 'chain' and 'draw'.")
     array = array.transpose("chain", "draw", ...)
@@ -88,19 +91,18 @@ def _without_numbering(layout: Layout, array: xr.DataArray) -> xr.DataArray:
 
 def _require_same_data(reading: Reading, idata: xr.DataTree) -> None:
     observed: dict[Any, Any] = {v.name: v.data for v in reading.observed}
-    constant = dict(
-        zip(
-            reading.data_vars,
-            evaluate(reading.freeze(list(reading.data_vars.values()))),
-            strict=True,
-        )
-    )
+    arrays = evaluate(reading.freeze(list(reading.data_vars.values())))
+    constant = dict(zip(reading.data_vars, arrays, strict=True))
     for group, ours in (("observed_data", observed), ("constant_data", constant)):
-        for name, array in idata[group].data_vars.items() if group in idata.children else ():
+        if group not in idata.children:
+            continue
+        for name, array in idata[group].data_vars.items():
             theirs = array.to_numpy().ravel()
             if name in ours and not (
                 theirs.size == np.size(ours[name])
-                and np.allclose(theirs, np.ravel(ours[name]), rtol=1e-6, atol=0, equal_nan=True)
+                and np.allclose(
+                    theirs, np.ravel(ours[name]), rtol=_SAME_DATA, atol=0, equal_nan=True
+                )
             ):
                 raise ValueError(
                     f"The model's data {name!r} differ from those stored with the draws. "
@@ -112,7 +114,7 @@ def _require_bambi_model(reading: Reading) -> None:
     """Refuse Bambi's draws with the inner PyMC model where their intercepts differ."""
     graphs = [reading.factors[v.name].logp for v in reading.observed]
     designs = [c.data for c in ancestors(graphs) if isinstance(c, DenseTensorConstant) and c.ndim]
-    centred = any(np.any(x) and np.all(abs(x.mean(0)) <= 1e-9 * x.std(0)) for x in designs)
+    centred = any(np.any(x) and np.all(abs(x.mean(0)) <= _CENTRED * x.std(0)) for x in designs)
     if centred and not reading.is_bambi:
         raise ValueError(
             "Bambi shifted the draws of the intercept after sampling, so they no longer fit its "

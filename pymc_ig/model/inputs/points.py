@@ -20,6 +20,8 @@ from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.model.structure.dag import factors_using, sources
 
 At = Mapping[str, Any] | xr.DataTree
+_SAME_U = 1e-5  # two forms of one value agree this well, also in single precision
+_ON_CONSTRAINT = 1e-6  # relative; lets a simplex or the like be given to six digits
 
 
 def is_imputed(reading: Reading, v: Var) -> bool:
@@ -72,13 +74,14 @@ def _read_part(reading: Reading, at: At | None) -> dict[Variable, np.ndarray]:
         )
     _check_names(reading, at)
     given = [v for v in reading.free if v.name in at]
-    if derived := [name for name in at if name in reading.deterministics]:
-        parents = sources(reading, [reading.quantity(name) for name in derived], reading.free)
-        if loose := [v.name for v in parents if v not in given]:
-            raise ValueError(
-                f"at= cannot fix the Deterministic {listing(map(repr, derived))}. Fix the free "
-                f"variables behind it instead: {listing(loose)}."
-            )
+    derived = [name for name in at if name in reading.deterministics]
+    parents = sources(reading, [reading.quantity(name) for name in derived], reading.free)
+    not_given = [v.name for v in parents if v not in given]
+    if not_given:
+        raise ValueError(
+            f"at= cannot fix the Deterministic {listing(map(repr, derived))}. Fix the free "
+            f"variables behind it instead: {listing(not_given)}."
+        )
     point: dict[Variable, Any] = reading.data | {v.x: _value(v, at[v.name]) for v in given}
     _check_support(reading, point, given)
     return {v.x: point[v.x] for v in given}
@@ -124,21 +127,23 @@ def _check_transformed(reading: Reading, v: Var, at: Mapping[str, Any]) -> None:
     needed = [w for w in reading.free if w.x in free_inputs([graph])]
     if all(w.name in at for w in needed):
         (u,) = evaluate([graph], reading.data | {w.x: _value(w, at[w.name]) for w in needed})
-        if u.shape == np.shape(at[v.u.name]) and np.allclose(u, at[v.u.name], atol=1e-5):
+        if u.shape == np.shape(at[v.u.name]) and np.allclose(u, at[v.u.name], atol=_SAME_U):
             return
     raise ValueError(f"at= takes values on the user's scale: give {v.name!r}, not {v.u.name!r}.")
 
 
 def _check_complete(reading: Reading, at: Mapping[str, Any]) -> None:
     missing = [v for v in reading.free if v.name not in at and v not in left_out(reading)]
-    if missing:
-        discrete = [repr(v.name) for v in missing if not v.continuous]
-        raise ValueError(
-            f"at= has no value for {listing(repr(v.name) for v in missing)}. Information depends "
-            "on the point: give every free variable, or pass a fitted DataTree."
-            + bool(discrete)
-            * f" A discrete variable ({listing(discrete)}) is held at its value."
-        )
+    if not missing:
+        return
+    message = (
+        f"at= has no value for {listing(repr(v.name) for v in missing)}. Information depends "
+        "on the point: give every free variable, or pass a fitted DataTree."
+    )
+    discrete = [repr(v.name) for v in missing if not v.continuous]
+    if discrete:
+        message += f" A discrete variable ({listing(discrete)}) is held at its value."
+    raise ValueError(message)
 
 
 def _placeholder(reading: Reading, v: Var) -> np.ndarray:
@@ -150,6 +155,7 @@ def _placeholder(reading: Reading, v: Var) -> np.ndarray:
 
 
 def _value(v: Var, value: Any) -> np.ndarray:
+    """Return what the user gave for a variable as a checked array of its shape."""
     value, shape = aligned(v.layout, value, f"at[{v.name!r}]"), v.layout.shape
     try:
         array = np.ma.filled(np.ma.array(value, dtype=float), np.nan)
@@ -187,21 +193,23 @@ def _support_tests(reading: Reading, known: frozenset[Variable]) -> dict[str, Pr
 
 
 def _check_support(reading: Reading, point: dict[Variable, Any], given: list[Var]) -> None:
+    """Refuse impossible values. One that nearly meets its constraint is moved onto it."""
     tests = _support_tests(reading, frozenset(point))
     for v in given:
         inside = True
         if v.continuous and constraint(v):
             exact = project(v, point[v.x])
-            inside = np.allclose(exact, point[v.x], rtol=0, atol=1e-6 * np.abs(exact).max())
+            inside = np.allclose(
+                exact, point[v.x], rtol=0, atol=_ON_CONSTRAINT * np.abs(exact).max()
+            )
             point[v.x] = exact
         if not (inside and all(map(np.all, tests[v.name](point)))):
-            parents = [
-                p.name for p in sources(reading, [reading.factors[v.name].logp]) if p is not v
-            ]
+            used = sources(reading, [reading.factors[v.name].logp])
+            parents = [p.name for p in used if p is not v]
+            condition = f", given the values of {listing(parents)}" if parents else ""
             raise ValueError(
-                f"at[{v.name!r}] is outside the support of {v.name!r}, or on its edge"
-                + bool(parents) * f", given the values of {listing(parents)}"
-                + ". Give a value inside it, on the user's scale."
+                f"at[{v.name!r}] is outside the support of {v.name!r}, or on its edge{condition}. "
+                "Give a value inside it, on the user's scale."
             )
     for v in reading.observed:
         if not all(map(np.all, tests[v.name](point))):

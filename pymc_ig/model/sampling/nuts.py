@@ -1,6 +1,6 @@
 """NUTS, compiled once for any number of data sets: nutpie's, or PyMC's own.
 
-Both sample a stand-in model, a flat vector with the log posterior as a Potential. Its data are
+Both sample a model of our own, a flat vector with the log posterior as a Potential. Its data are
 shared variables of its own, so the user's model is never touched.
 """
 
@@ -19,12 +19,11 @@ from pymc_ig.core.errors import optional, unknown_name
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.refit import Refit
-from pymc_ig.model.experiment import Arrays
-from pymc_ig.model.reading import Reading
+from pymc_ig.model.reading import Arrays, Reading
 
 
 class CompileError(RuntimeError):
-    """No data set can be fitted, so this stops a study."""
+    """A sampler could not be compiled. No data set can then be fitted, so a study stops."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,16 @@ class Settings:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
         """Check the user's keywords and fill in the rest."""
-        known, installed = (
-            [field.name for field in fields(cls)[:-1]],
-            find_spec("nutpie") is not None,
-        )
+        known = [field.name for field in fields(cls) if field.name != "asked"]
+        installed = find_spec("nutpie") is not None
         for name in given:
             if name not in known:
                 raise unknown_name(name, known, "sample_kwargs")
-        settings = replace(
-            cls(nuts_sampler="nutpie" if installed else "pymc", asked=bool(given)), **given
-        )
+        defaults: dict[str, Any] = {
+            "nuts_sampler": "nutpie" if installed else "pymc",
+            "asked": bool(given),
+        }
+        settings = cls(**defaults | given)
         if settings.nuts_sampler not in SAMPLERS:
             raise unknown_name(settings.nuts_sampler, SAMPLERS, "sample_kwargs['nuts_sampler']")
         if settings.nuts_sampler == "nutpie" and not installed:  # importing it takes seconds
@@ -64,7 +63,7 @@ class Settings:
         return settings
 
 
-def _stand_in(density: Refit) -> tuple[pm.Model, dict[str, Any]]:
+def _flat_model(density: Refit) -> tuple[pm.Model, dict[str, Any]]:
     """Return the model, and the container of each given variable that the density uses."""
     shared = {
         v: pytensor.shared(np.ones(v.layout.shape, v.x.type.dtype), name=f"data_{i}")
@@ -81,10 +80,12 @@ def _stand_in(density: Refit) -> tuple[pm.Model, dict[str, Any]]:
 
 
 class _Nutpie:
+    """nutpie's NUTS, whose compiled model takes new data."""
+
     def __init__(self, density: Refit) -> None:
         import nutpie
 
-        model, shared = _stand_in(density)
+        model, shared = _flat_model(density)
         self._compiled = nutpie.compile_pymc_model(model)
         used = self._compiled.shared_var_keys
         self._names = {name: x.name for name, x in shared.items() if x in used}
@@ -125,8 +126,10 @@ def _column(batch: Any, name: str) -> Any:
 
 
 class _PyMC:
+    """PyMC's NUTS, stepped by hand so that one compiled function serves every chain."""
+
     def __init__(self, density: Refit) -> None:
-        self._model, self._shared = _stand_in(density)
+        self._model, self._shared = _flat_model(density)
         self._point = {"u": np.zeros(density.size)}
         self._function = self._model.logp_dlogp_function(
             ravel_inputs=True, initial_point=self._point

@@ -44,13 +44,13 @@ def data_groups(model: Any, reading: Reading) -> dict[str, xr.Dataset]:
         "observed_data": {v.name: v.data for v in reading.observed},
         "constant_data": find_constants(pymc_model(model)),
     }
-    found = {}
+    datasets = {}
     for group, data in groups.items():
         arrays = {name: np.array(x) for name, x in data.items() if not hasattr(x, "nnz")}
         if arrays:
             layouts = [reading.layout(name, x.shape) for name, x in arrays.items()]
-            found[group] = _dataset(layouts, list(arrays.values()))
-    return found
+            datasets[group] = _dataset(layouts, list(arrays.values()))
+    return datasets
 
 
 def _dataset(layouts: list[Layout], arrays: list[np.ndarray], **leading: Any) -> xr.Dataset:

@@ -1,4 +1,4 @@
-"""Where fitting starts, and where NUTS can start after it."""
+"""Initial values: PyMC's own, and those that a fit gives NUTS, with its mass matrix."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +24,9 @@ from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.reading import Reading, Var
 
 _WEIGHT = 50  # draws that the fitted variances count for, as after PyMC's own ADVI start
+_LEAST_DRAWS = (
+    50  # with fewer, one variance for all of a variable's coordinates is the better guess
+)
 
 
 def initial_values(model: Any, reading: Reading) -> dict[str, np.ndarray]:
@@ -38,24 +41,24 @@ def initial_values(model: Any, reading: Reading) -> dict[str, np.ndarray]:
     )
     shapes = {v.name: v.layout.shape for v in reading.free}
 
-    def undrawn(node: Apply) -> list[Variable] | None:
+    def without_draw(node: Apply) -> list[Variable] | None:
         """A support point written as `zeros_like(rv)` needs the shape, and no draw."""
         if not (isinstance(scalar_op(node), ps.Second) and node.inputs[0].name in shapes):
             return None
         like, value = node.inputs
         return [node.outputs[0].type.filter_variable(pt.broadcast_to(value, shapes[like.name]))]
 
-    program = Program(rebuild(reading.freeze(graphs), visit=undrawn))
+    program = Program(rebuild(reading.freeze(graphs), visit=without_draw))
     random = [v for v in program.inputs if isinstance(v.type, RandomType)]
     values = program(dict.fromkeys(random, Stream(np.random.default_rng(0), ())))
     point = dict(zip(reading.native.free, values, strict=True))
     return {
-        v.u.name: _rotated(reading, v, w, point[w])
+        v.u.name: _from_native(reading, v, w, point[w])
         for v, w in zip(reading.free, point, strict=True)
     }
 
 
-def _rotated(reading: Reading, v: Var, native: Var, u: np.ndarray) -> np.ndarray:
+def _from_native(reading: Reading, v: Var, native: Var, u: np.ndarray) -> np.ndarray:
     """Carry a value in PyMC's coordinates to the reading's."""
     if not v.haar:
         return u
@@ -78,22 +81,24 @@ def nuts_arguments(
     model = pymc_model(model)
     for reading in (require_parameters(read(model)), read(model).native):
         discrete = tuple(v for v in reading.free if not v.continuous)
-        found = log_density(reading, discrete, ())
-        if names == labels(found.layouts):
+        density = log_density(reading, discrete)
+        if names == labels(density.layouts):
             break
     else:
         raise ValueError("This fit is of another model: pass the one that was fitted.")
-    point = found.point(mean[None])
+    point = density.point(mean[None])
     initvals = {v.name: np.array(point[v.x][0], v.rv.dtype) for v in reading.parameters}
     initvals |= {v.name: draws[v.name][-1] for v in discrete if v.name in draws}
-    mean, variance, where = mean.copy(), variance.copy(), blocks(found.layouts)
+    mean, variance, where = mean.copy(), variance.copy(), blocks(density.layouts)
     for v, native in zip(reading.free, reading.native.free, strict=True):
         if v.haar:  # NUTS needs its moments in PyMC's coordinates
             at, x = where[v.u.name], draws.get(v.name, point[v.x])
             forward = reading.native.transformed(native, "forward", v.x)
             (u,) = evaluate([forward], {v.x: np.concatenate([point[v.x], x])})
             mean[at] = u[0].ravel()
-            variance[at] = u[1:].var(axis=0).ravel() if len(x) > 50 else variance[at].mean()
+            variance[at] = (
+                u[1:].var(axis=0).ravel() if len(x) > _LEAST_DRAWS else variance[at].mean()
+            )
     potential = QuadPotentialDiagAdapt(len(mean), mean, variance, _WEIGHT)
     step = pm.NUTS([v.rv for v in reading.parameters], model=model, potential=potential, **options)
     return {"initvals": initvals, "step": step}

@@ -1,4 +1,4 @@
-"""What `pm.sample` asks of a step method, apart from the update itself."""
+"""The base of our PyMC step methods: what `pm.sample` asks of one, apart from the update."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -62,12 +62,15 @@ def starting_point(reading: Reading, local: LocalTerms) -> dict[str, np.ndarray]
 
 
 def _value_variables(model: pm.Model, given: Any) -> list[Any]:
+    """Return PyMC's value variables for `vars=`, which takes variables or names."""
     if given is None:
         return list(model.value_vars)
     known = {v.name: v for v in model.value_vars}
     known |= {rv.name: model.rvs_to_values[rv] for rv in model.free_RVs}
-    found = []
-    for v in given if isinstance(given, Sequence) and not isinstance(given, str) else [given]:
+    chosen = []
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        given = [given]
+    for v in given:
         name = getattr(v, "name", v)
         if name not in known and name in model.named_vars:
             raise ValueError(
@@ -78,5 +81,5 @@ def _value_variables(model: pm.Model, given: Any) -> list[Any]:
             raise unknown_name(name, [rv.name for rv in model.free_RVs], "vars")
         if not isinstance(v, str) and v is not known[name] and v is not model.named_vars.get(name):
             raise ValueError(f"{name!r} belongs to another model. Pass that model as model=.")
-        found.append(known[name])
-    return list(dict.fromkeys(found))
+        chosen.append(known[name])
+    return list(dict.fromkeys(chosen))

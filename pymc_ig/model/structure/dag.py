@@ -42,7 +42,8 @@ def factors_using(reading: Reading, v: Var) -> list[str]:
 def sources(reading: Reading, graphs: list[Variable], among: list[Var] | None = None) -> list[Var]:
     """Return the variables, by default the parameters, on whose values the graphs depend."""
     used = used_values(graphs)
-    return [v for v in (reading.parameters if among is None else among) if v.x in used]
+    candidates = reading.parameters if among is None else among
+    return [v for v in candidates if v.x in used]
 
 
 def children(reading: Reading, v: Var) -> list[Var]:
