@@ -11,7 +11,6 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.mode import Mode
-from pytensor.link.vm import VMLinker
 
 import pymc_ig as ig
 from pymc_ig.engine.analysis.dependence import dependence
@@ -19,9 +18,16 @@ from pymc_ig.engine.program import Program
 from tests import peers
 from tests.engine.expressions import random_expression
 
-AS_WRITTEN = Mode(VMLinker(use_cloop=False, c_thunks=False, lazy=True), "minimum_compile")
+AS_WRITTEN = Mode("vm_nogc", "minimum_compile")
 # The last two need differences in small units, where a long step finds the slope far away.
 SEEDS = sorted({*range(int(os.environ.get("EXPRESSIONS", "40"))), 776, 855})
+
+
+@pytest.fixture(autouse=True)
+def without_c():
+    """Keep the reference in Python, inner graphs too: compiling each Op would take minutes."""
+    with pytensor.config.change_flags(cxx=""):
+        yield
 
 
 def is_smooth(function, point, rng):
