@@ -16,7 +16,7 @@ from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.layout import listed
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed
-from pymc_ig.model.checks.bayesian import Extreme
+from pymc_ig.model.checks.bayesian import PriorOverflow
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.potentials import Roles
 
@@ -78,7 +78,7 @@ def bayesian_crb(
     try:
         source = marginal_joint(m.reading, m, for_matrix=False)
         return _larger_of(estimator(source), joint, source.notes)
-    except Extreme as error:
+    except PriorOverflow as error:
         with suppress(NotDefinedError):
             note = f"The joint model's bound is given, which holds too but may be looser. {error}"
             return _run_alone(joint(), note)

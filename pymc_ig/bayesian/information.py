@@ -17,7 +17,7 @@ from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import read_point
-from pymc_ig.model.local.prior_predictive import PriorPredictive, metric
+from pymc_ig.model.local.prior_predictive import PriorPredictive, prior_predictive
 from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 
@@ -123,7 +123,7 @@ def joint_distribution(
     """Check the arguments, and return the model's distribution given the values in `at`."""
     reading = require_parameters(read(model, backend, space))
     require_sampling_distribution(reading, potentials)
-    return metric(reading, read_point(reading, at, partial=True) if at else None)
+    return prior_predictive(reading, read_point(reading, at, partial=True) if at else None)
 
 
 def marginal_of(

@@ -14,12 +14,12 @@ from pymc_ig.core.errors import MethodFailed, listing
 from pymc_ig.engine.batches import count, select, thinned
 from pymc_ig.latent import Conditional, Marginal
 from pymc_ig.latent.methods.anchored_chains import Anchored, AnchoredSampler
-from pymc_ig.model.checks.bayesian import Extreme
+from pymc_ig.model.checks.bayesian import PriorOverflow
 from pymc_ig.model.checks.marginal import (
+    nonsmooth_in_latents,
     require_derivative,
     require_inside,
     require_regular,
-    roughness,
 )
 from pymc_ig.model.local.generative import Generative
 from pymc_ig.numerics.passes import passes
@@ -63,7 +63,7 @@ class MarginalScores:
         usable = (
             thinned(select(points, started), 32) if m.integrand.real and started.any() else None
         )
-        faults = usable and roughness(m.integrand, usable)
+        faults = usable and nonsmooth_in_latents(m.integrand, usable)
         anchor = AnchoredSampler(
             m.integrand, smooth=not (faults and (faults.kinked or faults.broken))
         )
@@ -135,7 +135,7 @@ class MarginalScores:
         else:
             conditional = self._m.given(self._prior.on_user_scale(values))
             if conditional.error > _UNSETTLED:
-                raise Extreme(
+                raise PriorOverflow(
                     f"At some prior draws the integral over {self._names} does not settle, and an "
                     "inexact score gives no bound. Narrow the priors, or marginalise fewer."
                 )

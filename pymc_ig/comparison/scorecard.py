@@ -13,7 +13,7 @@ from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.comparison.loo import Loo, loo, stored_otherwise
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import first
-from pymc_ig.model.distributions.custom import require_normalised
+from pymc_ig.model.distributions.normalisation import require_normalised
 from pymc_ig.model.distributions.prior_mass import Mass, prior_mass
 from pymc_ig.model.inputs.points import is_imputed, left_out
 from pymc_ig.model.potentials import Roles

@@ -11,6 +11,7 @@ PRIOR_MASS = 2**25  # all draws for the mass of a prior that is not normalised
 # Information
 DISCRETE_SUM = 3 * 10**6  # one draw, for discrete latents to be summed out unasked
 LEVEL_COVARIANCE = 4e6  # a dense solve for the whole covariance of a level
+PRIOR_PILOT = 2**20  # the fixed sample of the prior from which scales and kinks are learnt
 BAYESIAN_INFORMATION_LEAST = 1e6  # all prior draws, however small the error already is
 BAYESIAN_INFORMATION_MOST = 1e8  # and however large it still is
 BAYESIAN_BOUND_LEAST = 2e7  # all prior draws, however small the error already is

@@ -14,8 +14,8 @@ from pymc_ig.engine.kernels import Stream
 from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, Watched
 from pymc_ig.engine.program import Program
 from pymc_ig.engine.rewrite import rebuild
-from pymc_ig.model.checks.bayesian import Extreme
-from pymc_ig.model.checks.sampling_distribution import require_sampling_distribution
+from pymc_ig.model.checks.bayesian import PriorOverflow
+from pymc_ig.model.checks.expectation import require_expectation_exists
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.distributions.transforms import has_custom_transform, is_exchangeable
 from pymc_ig.model.reading import Reading, Var
@@ -74,7 +74,7 @@ class Simulator:
         latent = [v for v in variables if v.data is None]
         _require_plain_priors(reading, latent)
         for v in variables:
-            require_sampling_distribution(reading, v)
+            require_expectation_exists(reading, v)
         self._looped = {reading.loops[v.name]: v.x for v in variables if v.name in reading.loops}
         graphs = reading.draws_of(variables, self._looped)
         self._program = Program(_sort(graphs, {v.name for v in latent if is_exchangeable(v)}))
@@ -159,7 +159,7 @@ class Simulator:
             kind = NotDefinedError
             if isinstance(error, ValueError):
                 overflows = "too large" in cause  # NumPy tells this from other causes by words only
-                kind, remedy = (Extreme, _NARROW) if overflows else (kind, _RANGE)
+                kind, remedy = (PriorOverflow, _NARROW) if overflows else (kind, _RANGE)
             raise kind(_cannot_draw(self._culprit(values, draws), cause, remedy)) from error
         return {v.x: x for v, x in zip(self.variables, arrays, strict=True)}, lost
 

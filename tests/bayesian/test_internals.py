@@ -7,7 +7,7 @@ import pytest
 import pymc_ig as ig
 from pymc_ig.bayesian.metric_network import MetricNetwork
 from pymc_ig.model.cache import read
-from pymc_ig.model.local.prior_predictive import metric
+from pymc_ig.model.local.prior_predictive import prior_predictive
 from tests.bayesian.test_information import MODELS
 
 
@@ -15,7 +15,7 @@ from tests.bayesian.test_information import MODELS
 def test_the_matrix_is_the_covariance_of_the_score(name):
     with pm.Model() as model:
         MODELS[name]()
-    source = metric(read(model))
+    source = prior_predictive(read(model))
     draws = source.draw(40_000, np.random.default_rng(1))
     score = source.score(draws) + source.data_noise(draws, np.random.default_rng(2), 1)[:, 0]
     products = score[:, None] * score
@@ -30,8 +30,8 @@ def test_the_score_is_the_gradient_of_pymcs_density():
         p = pm.Dirichlet("p", [1, 2, 3])
         pm.Gumbel("y", pm.Uniform("x", 0, top) + p, 1, observed=pm.Data("data", np.zeros(3)))
     reading = read(model)
-    draws = metric(reading).draw(1, np.random.default_rng(0))
-    score = metric(reading).score(draws)[:, 0]
+    draws = prior_predictive(reading).draw(1, np.random.default_rng(0))
+    score = prior_predictive(reading).score(draws)[:, 0]
     pm.set_data({"data": draws[reading.observed[0].x][0]}, model=model)
     point = {v.u.name: draws[v.u][0] for v in reading.parameters}
     np.testing.assert_allclose(score, model.compile_dlogp(mode="FAST_COMPILE")(point))
@@ -42,7 +42,7 @@ def test_the_stand_in_for_the_data_score_has_the_fisher_covariance(kind):
     with pm.Model() as model:
         a, b = pm.LogNormal("a", shape=3), pm.LogNormal("b")
         kind("y", a, b, observed=np.full((2, 3), 1 if kind is pm.NegativeBinomial else 0.5))
-    source, rng = metric(read(model)), np.random.default_rng(0)
+    source, rng = prior_predictive(read(model)), np.random.default_rng(0)
     draws = source.draw(1, rng)
     at = {name: np.exp(draws[u][0]) for name, u in zip("ab", source.wrt, strict=True)}
     exact = ig.fisher_information(model, at, space="unconstrained").matrix.toarray()

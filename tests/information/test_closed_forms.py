@@ -213,6 +213,39 @@ def test_only_the_lower_triangle_of_a_covariance_counts():
     np.testing.assert_allclose(converted.parameters["cov"], [[2, 1], [1, 3]])
 
 
+def with_precision(link, where):
+    """Return a model with an MvNormal whose precision has `a` times `link` off its diagonal."""
+    with pm.Model() as model:
+        tau = np.diag([2.0, 3.0]) + pm.Uniform("a", -1, 1) * np.array(link)
+        if where == "mixture":
+            parts = [pm.MvNormal.dist(mean, tau=tau) for mean in np.eye(2)]
+            pm.Mixture("x", [0.5, 0.5], parts, observed=np.ones((3, 2)))
+        elif where == "latent":
+            pm.Normal("y", pm.MvNormal("x", np.zeros(2), tau=tau), observed=[1.0, 2.0])
+        else:
+            pm.MvNormal("x", np.zeros(2), tau=tau, observed=np.ones(where))
+    return model
+
+
+@pytest.mark.parametrize("where", [(2,), (3, 2), "mixture", "latent"], ids=str)
+def test_a_precision_that_is_not_symmetric_is_refused(where):
+    model = with_precision([[0, 0], [1, 0]], where)
+    latents, at = (["x"], {"a": 0.0, "x": [0, 1]}) if where == "latent" else (None, {"a": 0.0})
+    for call in (  # at 0 the matrix is symmetric, and its derivative is not
+        lambda: ig.fisher_information(model, {"a": 0.0}, latents),
+        lambda: ig.bayesian_information(model),
+        lambda: ig.hierarchy(model, at),
+    ):
+        with pytest.raises(ig.NotDefinedError, match=r"\(tau\) of 'x' is not symmetric"):
+            call()
+
+
+def test_a_symmetric_precision():
+    information = ig.fisher_information(with_precision([[0, 1], [1, 0]], (2,)), {"a": 0.5})
+    change = np.linalg.solve([[2, 0.5], [0.5, 3]], [[0, 1], [1, 0]])
+    assert information.matrix[0, 0] == pytest.approx(np.trace(change @ change) / 2)
+
+
 def test_a_car_with_sparse_weights():
     with pm.Model() as model:
         weights = sparse.csr_matrix([[0, 1, 0], [1, 0, 1], [0, 1, 0.0]])

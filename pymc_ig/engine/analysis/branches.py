@@ -30,7 +30,7 @@ _TRIALS = 4  # crossings followed for each branch
 
 
 @dataclass
-class Roughness:
+class Discontinuities:
     """The terms that have a kink, and for each other term the coordinates with a jump or wall."""
 
     kinked: set[int]
@@ -126,14 +126,17 @@ class Branches:
     def _watch(self, values: Values) -> list[np.ndarray]:
         return _in_passes(self._state_program, values, self._width)
 
-    def near(self, points: Values) -> Roughness:
-        """Return the roughness among a batch of points and within 3.5 times their spread."""
-        roughness = Roughness({i for i, (kink, _) in enumerate(self._hidden) if kink}, {})
+    def near(self, points: Values) -> Discontinuities:
+        """Return the discontinuities among a batch of points and within 3.5 times their spread."""
+        discontinuities = Discontinuities(
+            {i for i, (kink, _) in enumerate(self._hidden) if kink}, {}
+        )
         for i, (_, jumps) in enumerate(self._hidden):
             if not jumps:
                 continue
             for pattern in dependence(jumps, self._wrt, points):
-                roughness.broken[i] = roughness.broken.get(i, False) | (pattern.column_counts() > 0)
+                used = pattern.column_counts() > 0
+                discontinuities.broken[i] = discontinuities.broken.get(i, False) | used
         self._width = max(p.width(points) for p in (self._state_program, self._terms))
         points = {**points, **{v: spread(points[v], v, (count(points),)) for v in self._wrt}}
         points = thinned(points, max(budget.KINK_SEARCH // self._width, 12))
@@ -153,16 +156,16 @@ class Branches:
                 for i in at[np.linspace(0, len(at) - 1, min(room, len(at)), dtype=int)]:
                     trials.append((b, i % change.shape[1], i // change.shape[1], p))
         if not trials:
-            return roughness
+            return discontinuities
         kinks, breaks = self._cross(points, probes, trials)
         for b in {t[0] for t, kink in zip(trials, kinks, strict=True) if kink}:
-            roughness.kinked.update(self._owners[self._states[b]])
+            discontinuities.kinked.update(self._owners[self._states[b]])
         for b in {t[0] for t, broken in zip(trials, breaks, strict=True) if broken}:
             (pattern,) = dependence([self._states[b]], self._wrt, points)
             used = pattern.moved(pattern.index.ravel()[flipped[b]]).column_counts() > 0
             for i in self._owners[self._states[b]]:
-                roughness.broken[i] = roughness.broken.get(i, False) | used
-        return roughness
+                discontinuities.broken[i] = discontinuities.broken.get(i, False) | used
+        return discontinuities
 
     def _cross(
         self, points: Values, probes: Sequence[Values], trials: Sequence[tuple[int, int, int, int]]

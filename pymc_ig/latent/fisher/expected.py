@@ -14,8 +14,8 @@ from pymc_ig.latent.fisher.simulated import SimulatedScores
 from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.packing import packing_of
 from pymc_ig.model.checks.draws import require_true_spread
+from pymc_ig.model.checks.expectation import require_expectation_exists
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
-from pymc_ig.model.checks.sampling_distribution import require_sampling_distribution
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.simulate import Simulator
@@ -45,8 +45,8 @@ def expected_information(
     tolerance: float = 0.01,
 ) -> MarginalFisher:
     """Return the covariance of the marginal score over data drawn at `point`."""
-    for v in m.reading.observed:
-        require_sampling_distribution(m.reading, v)
+    for v in (*m.reading.observed, *m.reading.latents):
+        require_expectation_exists(m.reading, v)
     if m.joint_curvature:
         require_regular(m.integrand, point, 1)
         require_derivative(m.integrand, point)

@@ -20,7 +20,7 @@ from pymc_ig.latent.methods.chains import Chains
 from pymc_ig.latent.methods.tables import States
 from pymc_ig.latent.methods.weighted_points import WeightedPoints
 from pymc_ig.latent.precision import LatentPrecision, curvature_of
-from pymc_ig.model.checks.marginal import roughness
+from pymc_ig.model.checks.marginal import nonsmooth_in_latents
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.numerics.integration.bridge import annealed_bridge
 from pymc_ig.numerics.integration.jackknife import BATCHES
@@ -224,7 +224,7 @@ class Sampled(WeightedPoints):
 
     def _has_kinks(self) -> bool:
         z = self._chains.z(self._white[-32:])[:, 0]
-        faults = roughness(
+        faults = nonsmooth_in_latents(
             self.integrand, {**first(self.values), **self.integrand.put("continuous", z)}
         )
         return bool(faults.kinked or faults.broken)

@@ -2,5 +2,5 @@
 
 When a model is read: `finite` and `sizes`. For information at a point: `regularity`, which
 `marginal` applies under an integral over latents. For an expectation over new data:
-`sampling_distribution`. For a mean over the prior: `bayesian`, `continuity` and `draws`.
+`expectation`. For a mean over the prior: `bayesian`, `continuity` and `draws`.
 """

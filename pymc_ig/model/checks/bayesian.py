@@ -18,7 +18,7 @@ from pymc_ig.model.structure.dag import children, sources
 HOLD = "hold it fixed with ig.hybrid_information(model, at=...)"
 
 
-class Extreme(NotDefinedError):
+class PriorOverflow(NotDefinedError):
     """Some draws of the prior lead to values that floating point cannot hold."""
 
 
@@ -93,7 +93,7 @@ def mismatch(names: Sequence[str], parameters: Sequence[str]) -> Exception:
 
 def overflow(names: Sequence[str]) -> Exception:
     """Return the refusal of a prior whose draws cannot be held in floating point."""
-    return Extreme(
+    return PriorOverflow(
         f"At some prior draws, {listing(map(repr, names))} or its information overflows or rounds "
         "onto an edge, and leaving those draws out would falsify the bound. Narrow the priors "
         f"behind it, or {HOLD}."

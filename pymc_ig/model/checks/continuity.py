@@ -43,8 +43,8 @@ def require_regular_joint(joint: JointDistribution, sample: Values) -> set[str]:
     general = [v for v in joint.drawn if joint.forms[v] is None]
     if joint.random and general:
         terms = stabilise([joint.logp[v] for v in general])
-        walls = nonsmooth_terms(terms, [v.u for v in joint.random], sample).broken
-        _require_no_jump(joint, [v.name for v in general], walls)
+        jumps = nonsmooth_terms(terms, [v.u for v in joint.random], sample).broken
+        _require_no_jump(joint, [v.name for v in general], jumps)
 
     # A fixed variable does not move among the draws, so its steps are read from the graph.
     if joint.fixed:

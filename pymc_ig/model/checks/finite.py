@@ -49,7 +49,7 @@ def _is_suspect(c: Constant) -> bool:
 def finite_density(name: str, logp: Variable, points: Sequence[Values]) -> Variable:
     """Return a density less its masked values, or refuse it if its constants make it not finite.
 
-    `points` lie in the support, and the last has no ties.
+    `points` lie in the support, and the last has no equal elements.
     """
     culprit = None
     # A point that the model rejects for a reason of its own shows nothing.

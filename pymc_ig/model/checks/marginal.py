@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.engine.analysis.branches import Roughness
+from pymc_ig.engine.analysis.branches import Discontinuities
 from pymc_ig.engine.analysis.dependence import STEPS
 from pymc_ig.engine.batches import Values, count, first
 from pymc_ig.engine.queries import INEQUALITIES, downstream, scalar_op
@@ -43,7 +43,7 @@ def require_derivative(f: Integrand, point: Values) -> None:
     _singular_cases(f.reading, f)({**f.example, **first(point)})
 
 
-def roughness(f: Integrand, points: Values) -> Roughness:
+def nonsmooth_in_latents(f: Integrand, points: Values) -> Discontinuities:
     """Return the terms with a kink or a jump in the continuous latents, near a batch of points."""
 
     def slope(values: Values) -> np.ndarray:
@@ -66,7 +66,7 @@ def moving_branches(f: Integrand) -> set[int]:
 
 
 def require_inside(f: Integrand, points: Values, order: int) -> None:
-    """Refuse walls among draws of the latents, and jumps or kinks that a parameter moves there."""
+    """Refuse latents that put a parameter out of range, and jumps or kinks that move among them."""
     names = f.out_of_range(points)
     if names:
         raise NotDefinedError(
@@ -76,7 +76,7 @@ def require_inside(f: Integrand, points: Values, order: int) -> None:
     moving = moving_branches(f) if order else set()
     if not moving:
         return
-    nonsmooth = roughness(f, points)
+    nonsmooth = nonsmooth_in_latents(f, points)
     jumps = sorted(moving & set(nonsmooth.broken))
     if jumps:
         raise NotDefinedError(

@@ -14,7 +14,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.engine.analysis.branches import Branches, Roughness
+from pymc_ig.engine.analysis.branches import Branches, Discontinuities
 from pymc_ig.engine.analysis.dependence import STEPS, dependence
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.reverse import grad
@@ -39,20 +39,20 @@ def nonsmooth_terms(
     wrt: Sequence[Variable],
     points: Values,
     gradient: Callable[[Values], np.ndarray] | None = None,
-) -> Roughness:
+) -> Discontinuities:
     """Return the graphs with a jump near a batch of points, and given a `gradient`, with a kink."""
     return Branches(graphs, [[]] * len(graphs), wrt, gradient).near(points)
 
 
 def nonsmooth_under_prior(
     graphs: Sequence[Variable], wrt: Sequence[Variable], sample: Values
-) -> Roughness:
+) -> Discontinuities:
     """Return which graphs have a kink or a jump among draws of the prior.
 
     Each is judged against its own size, so that neither units nor sharp data hide anything.
     """
     if not depends(graphs, wrt):
-        return Roughness(set(), {})
+        return Discontinuities(set(), {})
     sizes = [_typical_size(x) for x in rows(Program(graphs), sample)]
     squashed = [pt.arcsinh(graph / size) for graph, size in zip(graphs, sizes, strict=True)]
     program = cache(lambda: Program(grad(squashed, wrt)))

@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from pymc_ig.model.checks.expectation import require_symmetric_precision
 from pymc_ig.model.distributions.closed_form import (
     Cells,
     ClosedForm,
@@ -27,6 +28,7 @@ from pymc_ig.numerics.formulas import fisher
 
 def prior_forms(reading: Reading, v: Var) -> ClosedForms:
     """Return the information in the factor of `v`, or None if it has no closed form."""
+    require_symmetric_precision(reading, v)
     if has_custom_transform(v):
         return None
     rv = reading.distribution(v)

@@ -24,7 +24,9 @@ from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import downstream, scalar_op
-from pymc_ig.model.distributions.custom import is_handwritten, log_prior_mass, parts, with_insides
+from pymc_ig.model.checks.expectation import require_symmetric_precision
+from pymc_ig.model.distributions.custom import is_handwritten, parts, with_insides
+from pymc_ig.model.distributions.normalisation import log_prior_mass
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.distributions.transforms import (
     has_custom_transform,
@@ -107,6 +109,7 @@ def _has_point_mass(built_of: Sequence[Variable]) -> bool:
 
 
 def _require_proper(reading: Reading, v: Var) -> None:
+    require_symmetric_precision(reading, v)
     built_of = with_insides(parts(reading, v))
     if v.continuous and _has_point_mass(built_of):
         raise NotDefinedError(

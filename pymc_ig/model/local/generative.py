@@ -31,7 +31,7 @@ class Generative(PriorPredictive):
 
     def __init__(self, integrand: Integrand, unnormalised: Sequence[str]) -> None:
         self._integrand, reading = integrand, integrand.reading
-        _require_layers(reading, unnormalised)
+        _require_generative_order(reading, unnormalised)
         self._below = Simulator(reading.whole, [*reading.latents, *reading.observed])
         moved = [v for v in integrand.real if v.transform is not None]
         self._latent_u = [v.u for v in moved]
@@ -112,7 +112,7 @@ class Generative(PriorPredictive):
         return out
 
 
-def _require_layers(reading: Reduced, unnormalised: Sequence[str]) -> None:
+def _require_generative_order(reading: Reduced, unnormalised: Sequence[str]) -> None:
     """Refuse a model that is not a prior, times a distribution of the latents and the data."""
     below = [*reading.latents, *reading.observed]
     for v in reading.parameters:
@@ -129,9 +129,13 @@ def _require_layers(reading: Reduced, unnormalised: Sequence[str]) -> None:
             "one simulated value a row cannot stand for once latents are marginalised. Repeat the "
             "rows, or leave marginalize= out."
         )
-    tilted = sources(reading, [reading.factors[n].logp for n in unnormalised], reading.parameters)
+    normaliser_varies = sources(
+        reading, [reading.factors[n].logp for n in unnormalised], reading.parameters
+    )
     lacking = [
-        v for v in reading.latents if has_custom_transform(v) or (tilted and v.name in unnormalised)
+        v
+        for v in reading.latents
+        if has_custom_transform(v) or (normaliser_varies and v.name in unnormalised)
     ]
     if lacking:
         raise NotDefinedError(

@@ -13,8 +13,8 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks import bayesian
+from pymc_ig.model.checks.expectation import require_symmetric_precision
 from pymc_ig.model.checks.regularity import require_sound_gradients
-from pymc_ig.model.checks.sampling_distribution import require_symmetric_precision
 from pymc_ig.model.distributions.custom import frequencies, unweighted
 from pymc_ig.model.distributions.prior_information import prior_forms
 from pymc_ig.model.distributions.registry import closed_forms, rules
@@ -25,10 +25,11 @@ from pymc_ig.numerics.formulas import fisher
 
 
 class JointDistribution:
-    """Draws, densities and scores. Variables in `fixed` keep their values and lose their priors.
+    """The prior times the likelihood: its draws, log densities and scores.
 
-    Observed variables in `integrated` are never simulated: given `u`, the covariance of their
-    score is known. The other ones that matter are `simulated`.
+    Variables in `fixed` keep their values and lose their priors; the others are `random`. Observed
+    variables in `integrated` are never simulated: given `u`, the covariance of their score is
+    known. The other ones that matter are `simulated`.
     """
 
     def __init__(self, reading: Reading, fixed: Values) -> None:

@@ -12,9 +12,9 @@ from pymc_ig.engine.batches import Values, select
 from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
 from pymc_ig.model.cache import per_reading
+from pymc_ig.model.checks.expectation import require_expectation_exists
 from pymc_ig.model.checks.regularity import Regularity, require_no_steps
 from pymc_ig.model.checks.rounding import only_rounding
-from pymc_ig.model.checks.sampling_distribution import require_sampling_distribution
 from pymc_ig.model.checks.smoothness import require_no_corner
 from pymc_ig.model.density.likelihood import DIFFERENCES
 from pymc_ig.model.distributions import registry
@@ -60,7 +60,7 @@ class Observation:
         # Steps are judged in `Likelihood`: another variable may depend smoothly on the parameter.
         named = [(v.name, graph) for graph in self.graphs]
         self._regularity = Regularity(reading, [v], named, point, order=0)
-        require_sampling_distribution(reading, v)
+        require_expectation_exists(reading, v)
         if terms:
             self.closed_form = LocalInformation(terms, point)
         else:

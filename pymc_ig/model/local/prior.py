@@ -18,6 +18,7 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.charts import chart
+from pymc_ig.model.checks.expectation import require_symmetric_precision
 from pymc_ig.model.distributions.registry import rules, standardised_forms
 from pymc_ig.model.local.numerical import ScalarFactor
 from pymc_ig.model.local.term import LocalInformation, LocalTerm
@@ -37,12 +38,13 @@ def prior_information(
     coordinates = chart(reading, "unconstrained")
     located, where = coordinates.locate(point), blocks(coordinates.layouts).values()
     local: list[LocalTerm] = []
-    own, blind, unknown = [], [], []
+    own, ignored_parents, ignored_priors = [], [], []
     for v, block in zip(reading.parameters, where, strict=True):
         rv, size = reading.distribution(v), block.stop - block.start
         own.append(sparse.csr_array((size, size)))
         if v.name in without:
             continue
+        require_symmetric_precision(reading, v)
         forms = standardised_forms(rv, v.rv if rv is v.rv else v.x) or []
         local += [LocalTerm(reading, form, "the priors", point) for form in forms]
         standardised = reading.on_values([form.params[0] for form in forms], v.name)
@@ -50,9 +52,11 @@ def prior_information(
             try:
                 own[-1] = own_information(reading, v, located, [v.u])[0]
             except NoGradientError:
-                unknown.append(v.name)
+                ignored_priors.append(v.name)
         seen = [v, *sources(reading, standardised)]
-        blind += [p.name for p in sources(reading, [reading.factors[v.name].logp]) if p not in seen]
+        ignored_parents += [
+            p.name for p in sources(reading, [reading.factors[v.name].logp]) if p not in seen
+        ]
     total = Gram([], sparse.csr_array((sum(v.layout.size for v in reading.parameters),) * 2))
     if local:
         total += LocalInformation(local, point).at(point)
@@ -60,7 +64,7 @@ def prior_information(
         terms = stabilise([reading.factors[name].logp for name in potentials])
         total += Hessian(terms, [v.x for v in reading.parameters], point).negated(point)
     matrix = total.carried(coordinates.jacobian(point)).matrix
-    return matrix + sparse.block_diag(own, format="csr"), blind, unknown
+    return matrix + sparse.block_diag(own, format="csr"), ignored_parents, ignored_priors
 
 
 def own_information(

@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from pymc_ig.core import budget
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.analysis.dependence import dependence
 from pymc_ig.engine.batches import Values, count, first, select
@@ -37,6 +38,8 @@ from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.numerics.integration import stein
 from pymc_ig.numerics.passes import passes
 
+_LEAST_PILOT = 32  # draws of the fixed sample, which give spreads good to about a fifth
+_MOST_PILOT = 1024  # more would not improve the scales or the tests
 _BYTES = 64  # for each element of each draw in the fixed sample
 _COPIES = 3  # of the integrated data's score
 SLOW_DRAW = 20_000  # array elements that cost as much as one draw in a Python loop
@@ -61,7 +64,7 @@ class PriorPredictive(JointDistribution):
     def __init__(self, reading: Reading, fixed: Values) -> None:
         super().__init__(reading, fixed)
         size = self.size + sum(v.layout.size for v in reading.observed)
-        n = int(np.clip(2**20 // size, 32, 1024))
+        n = int(np.clip(budget.PRIOR_PILOT // size, _LEAST_PILOT, _MOST_PILOT))
         kept = self.size + sum(v.layout.size for v in self.simulated)
         job = f"Drawing from a prior of {self.size:,} elements, with its data,"
         require_memory(_BYTES * n * kept + _BYTES * 8 * size, job, SMALLER)
@@ -73,26 +76,29 @@ class PriorPredictive(JointDistribution):
             u: self.spread[block].reshape(self._point[u].shape) for u, block in self.blocks.items()
         }
         self._kinked = require_regular_joint(self, self._few)
+
         self._scored: list[Var] = []  # the factors with no closed form
-        self._together: dict[str, list[Var]] = {}  # those in each term of scores
+        self._scored_by_term: dict[str, list[Var]] = {}
         with np.errstate(all="ignore"):
             self._terms = [term for term in self._exact_terms() if len(term.keys)]
             self._approximate = {
-                name: self._approximate_terms(some) for name, some in self._together.items()
+                name: self._approximate_terms(some) for name, some in self._scored_by_term.items()
             }
+
+        # The entries that any term fills, numbered row · size + column.
         every = self._terms + [term for some in self._approximate.values() for term in some]
         diagonal = np.arange(self.size) * (self.size + 1)
         self.keys = np.unique(np.concatenate([diagonal, *(term.keys for term in every)]))
         self._places: dict[Any, np.ndarray] = {}  # where each term's keys are among these
         self.width = max(size, len(self.keys), *(term.width for term in every))
         self.overhead = SLOW_DRAW if self._simulator and self._simulator.slow else 0
-        self.varying = set().union(*(s.inputs for s in self._terms)) & {v.u for v in self.drawn}
+        self.varying = set().union(*(t.inputs for t in self._terms)) & {v.u for v in self.drawn}
         self._targets: dict[tuple[str, ...], Targets] = {}
         self._require_true_draws()
 
     def _require_true_draws(self) -> None:
         """Check the factors whose information is that of simulated scores."""
-        general = [s.keys // self.size for s in self._terms if not isinstance(s, ClosedFormTerm)]
+        general = [t.keys // self.size for t in self._terms if not isinstance(t, ClosedFormTerm)]
         if general:
             touched = np.isin(np.arange(self.size), np.concatenate(general))
             require_true_draws(self, self.in_passes(self._sample), self._scored, touched)
@@ -103,6 +109,7 @@ class PriorPredictive(JointDistribution):
                 require_true_spread(v.name, rows, self.units, list(self.in_passes(self._sample)))
 
     def _exact_terms(self) -> Iterator[BatchTerm]:
+        """Yield the terms of J: closed forms where they exist, else scores' outer products."""
         groups: list[set[Var]] = []
         # Rejection tilts the ancestors of a restricted variable, so their scores go with its own.
         for group in (set(self.ancestors(v)) for v in self.random if has_custom_transform(v)):
@@ -110,7 +117,7 @@ class PriorPredictive(JointDistribution):
             groups = [other for other in groups if not other & group] + [joined]
         for members in ([v for v in self.drawn if v in group] for group in groups):
             self._scored += members
-            self._together[members[0].name] = members
+            self._scored_by_term[members[0].name] = members
             total = pt.add(*(self.logp[v].sum() for v in members))
             yield BatchTerm(self.reading, members[0].name, stabilise([total]), self._point)
         for v, forms in self.forms.items():
@@ -120,10 +127,11 @@ class PriorPredictive(JointDistribution):
                 yield from closed_form_terms(self.reading, v.name, form, self._point)
             if forms is None and depends([self.logp[v]], self.wrt):
                 self._scored.append(v)
-                self._together[v.name] = [v]
+                self._scored_by_term[v.name] = [v]
                 yield BatchTerm(self.reading, v.name, [self._independent_rows(v)], self._point)
 
     def _independent_rows(self, v: Var) -> Variable:
+        """Return the log density by element if those are independent, and otherwise its sum."""
         (logp,) = stabilise([self.logp[v]])
         own = [w.u for w in self.drawn if w.rv.owner is v.rv.owner]  # with its imputed part
         (pattern,) = dependence([logp], own, self._point)
@@ -155,14 +163,14 @@ class PriorPredictive(JointDistribution):
     @cached_property
     def _metric_terms(self) -> list[BatchTerm | SmoothMetric]:
         """The terms of M."""
-        terms = [s for term in self._terms for s in self._approximate.get(term.name) or [term]]
+        terms = [t for term in self._terms for t in self._approximate.get(term.name) or [term]]
         return [
-            self._smoothed(s) if self._needs_smoothing(s) else s.quick for s in terms if len(s.keys)
+            self._smoothed(t) if self._needs_smoothing(t) else t.quick for t in terms if len(t.keys)
         ]
 
     def _smoothed(self, term: BatchTerm) -> SmoothMetric:
         """Return a smooth replacement. That of a prior scales with powers of positive parents."""
-        members = [v for v in self._together.get(term.name, ()) if v in self.random]
+        members = [v for v in self._scored_by_term.get(term.name, ()) if v in self.random]
         above = {parent for v in members for parent in self.ancestors(v)[1:]}
         scales = [v.u for v in self.random if v in above and v.u in term.inputs and is_log_scale(v)]
         return SmoothMetric(term, list(self.in_passes(self._sample)), self.size, scales)
@@ -196,11 +204,11 @@ class PriorPredictive(JointDistribution):
 
     def local(self, values: Values) -> InformationAndMetric:
         """Return J's integrand and M."""
-        exact: dict[BatchTerm | SmoothMetric, np.ndarray] = {s: s(values) for s in self._terms}
+        exact: dict[BatchTerm | SmoothMetric, np.ndarray] = {t: t(values) for t in self._terms}
         information = self._add_up(exact)
         if self._metric_terms == self._terms:
             return InformationAndMetric(information, information, exact)
-        parts = {s: exact[s] if s in exact else s(values) for s in self._metric_terms}
+        parts = {t: exact[t] if t in exact else t(values) for t in self._metric_terms}
         return InformationAndMetric(information, self._add_up(parts), parts)
 
     def metric_after(
@@ -243,7 +251,7 @@ class PriorPredictive(JointDistribution):
         for v in self.random:
             point[v.u] = centre[self.blocks[v.u]].reshape(point[v.u].shape)
         data = {v.u for v in self.simulated}  # they would not fit that point
-        closed = [s for s in self._terms if isinstance(s, ClosedFormTerm) and not s.inputs & data]
+        closed = [t for t in self._terms if isinstance(t, ClosedFormTerm) and not t.inputs & data]
         return self._add_up({term: term(point) for term in closed})[:, 0]
 
     def overflow(self, coordinates: np.ndarray) -> Exception:
@@ -251,7 +259,7 @@ class PriorPredictive(JointDistribution):
         return bayesian.overflow(self.names(coordinates))
 
 
-def metric(reading: Reading, fixed: Values | None = None) -> PriorPredictive:
+def prior_predictive(reading: Reading, fixed: Values | None = None) -> PriorPredictive:
     """Return the joint distribution given the `fixed` values. With none fixed, it is kept."""
     return PriorPredictive(reading, fixed) if fixed else _with_none_fixed(reading)
 

@@ -1,4 +1,4 @@
-"""Refuse a variable whose density describes no distribution from which it could be drawn anew."""
+"""Refuse a variable whose density describes no distribution to take an expectation over."""
 
 import numpy as np
 import pytensor.scalar as ps
@@ -23,7 +23,7 @@ _ROUNDING_OF_ENTRY = 1e-3
 _ROUNDING_OF_DIAGONAL = 1e-6
 
 
-def require_sampling_distribution(reading: Reading, v: Var) -> None:
+def require_expectation_exists(reading: Reading, v: Var) -> None:
     """Refuse a variable over whose values no expectation can be taken."""
     if v.data is not None:
         _require_known_censoring(reading, v)
@@ -35,8 +35,8 @@ def require_symmetric_precision(reading: Reading, v: Var) -> None:
 
     PyMC takes the quadratic form from the whole matrix, and the determinant from one triangle.
     """
-    asymmetric = _with_asymmetric_precision(reading)
-    if asymmetric and not asymmetric.isdisjoint(parts(reading, v)):
+    asymmetric = _with_asymmetric_precision(reading.native)
+    if asymmetric and not asymmetric.isdisjoint(parts(reading.native, v)):
         raise NotDefinedError(
             f"The precision matrix (tau) of {v.name!r} is not symmetric, so its density is not "
             "that of a normal distribution with this precision, and need not integrate to 1. Fill "
@@ -46,7 +46,7 @@ def require_symmetric_precision(reading: Reading, v: Var) -> None:
 
 @per_reading
 def _with_asymmetric_precision(reading: Reading) -> set[Variable]:
-    """Return those distributions in the model, judged at a point without ties."""
+    """Return the model's distributions whose precision is not symmetric at a generic point."""
     asymmetric = set()
     for rv in ancestors([v.rv for v in (*reading.free, *reading.observed)]):
         rule = rules(rv).precision if rv.owner and isinstance(rv, pt.TensorVariable) else None
