@@ -9,7 +9,7 @@ import pandas as pd
 from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import Layout
 from pymc_ig.core.matching import LabelError, aligned, is_labelled
-from pymc_ig.model.charts import constraint
+from pymc_ig.model.distributions.transforms import constraint
 from pymc_ig.model.inputs.points import left_out
 from pymc_ig.model.reading import Reading, Var
 

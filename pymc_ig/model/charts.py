@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import sparse
 
@@ -21,42 +20,14 @@ from pymc_ig.engine.derivatives.reverse import pullback
 from pymc_ig.engine.program import evaluate
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.regularity import require_differentiable
+from pymc_ig.model.distributions.transforms import constraint
 from pymc_ig.model.flat_vector import FlatVector
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.numerics.linalg.gram import product
 
 Space = Literal["user", "unconstrained"]
-# The transforms, by PyMC's names, under which some elements follow from the others.
-_CONSTRAINTS = ("simplex", "sumto1", "zerosum", "cholesky_corr", "cholesky-cov")
 _ROUNDING = 1e-14  # relative changes below this, about 50 ulps, are rounding errors
-
-
-def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
-    """Describe a variable, such as a simplex, of which some elements follow from the others.
-
-    Return the indices of the free elements, a symbol for them, and the variable as their function.
-    """
-    transforms = {t.name: t for t in getattr(v.support, "transform_list", [v.support]) if t}
-    kind = next((k for k in transforms if k in _CONSTRAINTS), None)
-    if kind is None:
-        return None
-    shape, grid = v.layout.shape, np.arange(v.layout.size).reshape(v.layout.shape)
-    free = pt.dvector(v.name)
-    if kind.startswith("cholesky"):
-        below = np.tril_indices(shape[-1], -1 if kind == "cholesky_corr" else 0)
-        kept = grid[..., *below].ravel()
-        x = pt.zeros(grid.size)[kept].inc(free).reshape(shape)
-        if kind == "cholesky_corr":
-            return kept, free, x + np.eye(shape[-1]) * pt.sqrt(1 - (x**2).sum(-1, keepdims=True))
-        return kept, free, x + x.mT * (1 - np.eye(shape[-1]))
-    axes = v.sum_axes(transforms[kind])
-    for axis in axes:
-        grid = np.delete(grid, -1, axis)
-    x = free.reshape(grid.shape)
-    for axis in axes:
-        x = pt.concatenate([x, float(kind != "zerosum") - x.sum(axis, keepdims=True)], axis)
-    return grid.ravel(), free, x
 
 
 class Chart:

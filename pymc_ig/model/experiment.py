@@ -16,6 +16,7 @@ from pymc_ig.engine.program import Program, evaluate, rows
 from pymc_ig.engine.queries import depends
 from pymc_ig.model import bambi
 from pymc_ig.model.cache import read
+from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At, is_imputed, left_out, read_point
 from pymc_ig.model.reading import Arrays, Reading, Var
@@ -53,7 +54,7 @@ class Experiment:
         self.known = [v for v in self.fixed if not v.continuous]
         self._random = [v for v in reading.free if v not in self.fixed]
         for v in self._random:
-            if isinstance(v.rv.owner.op, pm.Flat.rv_type | pm.HalfFlat.rv_type):
+            if rules(v.rv).is_flat:
                 raise NotDefinedError(
                     f"{v.name!r} has a flat prior, from which no true value can be drawn. Fix it, "
                     f"as in at={{{v.name!r}: 1.0}}, for the hybrid bound, or give it a proper one."

@@ -23,7 +23,7 @@ def require_true_draws(
     suspects: Sequence[Var],
     coordinates: np.ndarray,
 ) -> None:
-    """Refuse draws whose score in these coordinates does not integrate by parts (Stein)."""
+    """Refuse draws whose score in these coordinates fails Stein's identities."""
     pairs = [(joint.score(values), joint.flatten(values)) for values in batches]
     score, u = map(np.hstack, zip(*pairs, strict=True))
     random = np.zeros((joint.size, 1))

@@ -10,11 +10,11 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.density.log_density import log_density, posterior_branches, posterior_terms
+from pymc_ig.model.distributions.transforms import is_angle, wraps_around
 from pymc_ig.model.inputs.draws import OTHER_MODEL
 from pymc_ig.model.reading import Reading
 
 _EDGE = 30  # stands for an infinite log or logit: e⁻³⁰ from the edge, which doubles still resolve
-_NEAR_PI = 2.5  # an angle with draws beyond this may wrap around
 
 
 def locate(reading: Reading, draws: Values) -> tuple[dict[Variable, np.ndarray], np.ndarray]:
@@ -60,8 +60,8 @@ def irregularities(reading: Reading, sample: Values) -> tuple[frozenset[int], np
     for v, block in zip(reading.parameters, density.vector.blocks, strict=True):
         if v.transform is None and v.support is not None:
             why[block] = f"{v.name!r} is bounded and has no transform. Restore the default one."
-        elif getattr(v.transform, "name", None) == "circular":
-            wraps = (abs(sample[v.u]) > _NEAR_PI).any(axis=0).ravel()
+        elif is_angle(v):
+            wraps = wraps_around(v, sample[v.u]).any(axis=0).ravel()
             why[block][wraps] = f"{v.name!r} wraps around at ±π. Rotate it away from there."
     return frozenset(nearby.kinked), why
 

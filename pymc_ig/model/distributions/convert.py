@@ -117,10 +117,8 @@ def to_pymc(distribution: Distribution, name: str | None = None, **kwargs: Any) 
         Passed to PyMC, such as `shape`, `dims` or `observed`.
     """
     require_one_family([distribution])
-    family, given = (
-        getattr(pm, type(distribution).__name__),
-        dict[str, Any](distribution.parameters),
-    )
+    family = getattr(pm, type(distribution).__name__)
+    given = dict[str, Any](distribution.parameters)
     if isinstance(distribution, geometry.Mixture):
         given["comp_dists"] = [to_pymc(c) for c in distribution.components]
     if isinstance(distribution, geometry.Bernoulli):

@@ -20,6 +20,7 @@ from pymc_ig.numerics.passes import passes
 _REACH = 45.0  # of the grid, which is even in the log of the distance from its centre
 
 
+_GRID_ERROR = 2e-3  # in a prior's log mass, when the grid is thinned or narrowed
 _SLACK = 0.02  # in the log mass of a likelihood, for the grid's error at an edge or a corner
 
 
@@ -64,7 +65,7 @@ def log_prior_mass(reading: Reading, v: Var) -> float:
             _log_integral(program, v.u, reading.data, nodes[at], widths[at])
             for at in (slice(None), slice(None, None, 2), near)
         )
-        if abs(whole - coarse - np.log(2)).sum() + abs(whole - inner).sum() < 2e-3:
+        if abs(whole - coarse - np.log(2)).sum() + abs(whole - inner).sum() < _GRID_ERROR:
             return float(whole.sum()) if abs(whole.sum()) > 1e-6 else 0.0
     raise NotDefinedError(
         f"{v.name!r} has a hand-written logp whose integral is infinite or could not be found: "

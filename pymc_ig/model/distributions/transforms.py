@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Ordered, _default_transform
+from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 
@@ -12,6 +13,13 @@ from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import free_inputs, is_copy
 from pymc_ig.model.reading import Var, lower
 
+_CONSTRAINTS = (
+    "simplex",
+    "sumto1",
+    "zerosum",
+    "cholesky_corr",
+    "cholesky-cov",
+)  # these fix elements
 _NEAR_PI = 2.5  # an angle that is drawn beyond this is taken to reach ±π
 
 
@@ -127,3 +135,31 @@ def _has_custom_dims_transform(v: Var) -> bool:
     given = v.transform.lower.data, v.transform.upper.data
     pairs = zip(evaluate(own), given, strict=True)
     return not all(np.array_equal(np.unique(a), np.unique(b)) for a, b in pairs)
+
+
+# The transforms, by PyMC's names, under which some elements follow from the others.
+def constraint(v: Var) -> tuple[np.ndarray, Variable, Variable] | None:
+    """Describe a variable, such as a simplex, of which some elements follow from the others.
+
+    Return the indices of the free elements, a symbol for them, and the variable as their function.
+    """
+    transforms = {t.name: t for t in links(v.support)}
+    kind = next((k for k in transforms if k in _CONSTRAINTS), None)
+    if kind is None:
+        return None
+    shape, grid = v.layout.shape, np.arange(v.layout.size).reshape(v.layout.shape)
+    free = pt.dvector(v.name)
+    if kind.startswith("cholesky"):
+        below = np.tril_indices(shape[-1], -1 if kind == "cholesky_corr" else 0)
+        kept = grid[..., *below].ravel()
+        x = pt.zeros(grid.size)[kept].inc(free).reshape(shape)
+        if kind == "cholesky_corr":
+            return kept, free, x + np.eye(shape[-1]) * pt.sqrt(1 - (x**2).sum(-1, keepdims=True))
+        return kept, free, x + x.mT * (1 - np.eye(shape[-1]))
+    axes = v.sum_axes(transforms[kind])
+    for axis in axes:
+        grid = np.delete(grid, -1, axis)
+    x = free.reshape(grid.shape)
+    for axis in axes:
+        x = pt.concatenate([x, float(kind != "zerosum") - x.sum(axis, keepdims=True)], axis)
+    return grid.ravel(), free, x

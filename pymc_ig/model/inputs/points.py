@@ -13,7 +13,8 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import free_inputs
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.charts import constraint, project
+from pymc_ig.model.charts import project
+from pymc_ig.model.distributions.transforms import constraint
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.reading import Reading, Var, stabilise

@@ -28,6 +28,8 @@ from pymc_ig.model.structure.dag import sources, with_ancestors
 from pymc_ig.numerics.linalg.gram import Gram
 from pymc_ig.numerics.passes import passes
 
+_SMALL_DERIVATIVE = 1e-7  # a column of D that is shorter is tested for being rounding error
+
 
 class Itemised(NamedTuple):
     """Information Dᵀ W D, and the terms of W by observation if they are known."""
@@ -91,8 +93,8 @@ class Observation:
             return None if other is None else other.parts[0][0].column_norms()
 
         ((jacobian, weights),) = information.parts
-        idle = only_rounding(jacobian.column_norms(), norms, point, self._wrt, 1e-7)
-        return Gram.of(jacobian.keeping(~idle), weights) if idle.any() else information
+        cancels = only_rounding(jacobian.column_norms(), norms, point, self._wrt, _SMALL_DERIVATIVE)
+        return Gram.of(jacobian.keeping(~cancels), weights) if cancels.any() else information
 
     def _exact(self, point: Values, tangents: sparse.csr_array | None) -> Gram | None:
         if self.closed_form:

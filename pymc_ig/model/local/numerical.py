@@ -1,6 +1,6 @@
 """Local information without a closed form: by quadrature or a sum, or from simulated scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pytensor.scalar as ps
@@ -30,6 +30,8 @@ from pymc_ig.numerics.passes import passes
 
 # Those that are tried for a hand-written density, which need not say which it means.
 _SUPPORTS = [(-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0), (-np.pi, np.pi)]
+_MASS_ERROR = 1e-6  # a sum or integral this near 1 has found the whole support
+_MEAN_SCORE = 1e-4  # in the score's sds: a mean beyond this is more than the quadrature's error
 
 
 class SimulatedScores:
@@ -82,6 +84,7 @@ class ScalarFactor:
         return {**point, **dict(zip(self._phi_symbols, self._phi(point), strict=True))}
 
     def _density(self, values: Values) -> ScoredDensity:
+        """Return the log density and its scores in φ, as functions of the value."""
         shape, dtype = np.shape(values[self.value]), self.value.type.dtype
 
         def at(y: np.ndarray) -> Values:
@@ -108,26 +111,31 @@ class ScalarFactor:
             return Gram([], sparse.csr_array((self._jacobian.shape[1],) * 2))
         values = self._with_phi(point)
         density, y = self._density(values), np.ravel(point[self.value]).astype(float)
-        supports = [s for s in _SUPPORTS if np.all((s[0] <= y) & (y <= s[1]))]
-        supports = supports if handwritten else supports[:1]
-        attempts: list[tuple[Callable[..., ScoreMoments | None], tuple]] = []
-        if is_float(self.value):
-            marks, atoms = self._landmarks(values), self._atoms(values)
-            for support in supports:
-                attempts.append((integrate, (marks, atoms, support)))
-                if len(atoms):  # they may be special cases that hold no mass
-                    attempts.append((integrate, (marks, atoms[:0], support)))
-        if not is_float(self.value) or (handwritten and np.all(y == np.round(y))):
-            attempts += [(total, (support,)) for support in supports[:3]]
         jacobian, unnormalised = self._jacobian(point), None
-        for method, arguments in attempts:
+        for method, arguments in self._attempts(values, y, handwritten):
             moments = method(density, y, *arguments)
             information = self._information(moments, jacobian, tangents) if moments else None
             if moments and information is not None:
-                if np.all(abs(moments.mass - 1) < 1e-6):
+                if np.all(abs(moments.mass - 1) < _MASS_ERROR):
                     return information
                 unnormalised = information if unnormalised is None else unnormalised
         return unnormalised if handwritten else None
+
+    def _attempts(
+        self, values: Values, y: np.ndarray, handwritten: bool
+    ) -> Iterator[tuple[Callable[..., ScoreMoments | None], tuple]]:
+        """Yield the integrals and sums that may cover the support, each with its arguments."""
+        supports = [s for s in _SUPPORTS if np.all((s[0] <= y) & (y <= s[1]))]
+        supports = supports if handwritten else supports[:1]
+        if is_float(self.value):
+            marks, atoms = self._landmarks(values), self._atoms(values)
+            for support in supports:
+                yield integrate, (marks, atoms, support)
+                if len(atoms):  # they may be special cases that hold no mass
+                    yield integrate, (marks, atoms[:0], support)
+        if not is_float(self.value) or (handwritten and np.all(y == np.round(y))):
+            for support in supports[:3]:
+                yield total, (support,)
 
     def by_observation(self, information: Gram) -> list[ObservationTerm]:
         """Return the weights of the information that a call returned, by observation."""
@@ -153,7 +161,7 @@ class ScalarFactor:
         step = np.append(jacobian.times(direction), 0)[self._slots]
         drift, size = (mean * step).sum(axis=0), abs(mean * step).sum(axis=0)
         variance = np.einsum("in,ijn,jn->n", step, covariance, step)
-        limit = 1e-4 * np.sqrt(abs(variance) + variance.mean()) + 1e-8 * size
+        limit = _MEAN_SCORE * np.sqrt(abs(variance) + variance.mean()) + 1e-8 * size
         return information if np.all(abs(drift) <= limit) else None
 
 
@@ -190,7 +198,7 @@ class _Breakpoints:
 
 
 def _special_points(logp: Variable, value: Variable) -> tuple[list[Variable], list[Variable]]:
-    """Return affine functions of the value that are zero at its edges, kinks and centres; atoms."""
+    """Return affine functions of the value: zero at its edges, kinks and centres, and at atoms."""
     linear = affine([logp], [value])
     landmarks, atoms = [], []
     for node in toposort([logp]):

@@ -9,6 +9,10 @@ from pymc_ig.engine.batches import Values, count
 from pymc_ig.engine.kernels import spread
 from pymc_ig.model.local.by_draw import BatchTerm, ClosedFormTerm
 
+_USUAL_QUANTILE = 0.8  # above the median, since many draws of a term that jumps may be zero
+_OUTLYING = 10  # times the usual size, beyond which a draw counts for less
+_DRAWS_PER_SCALE = 16  # with fewer, a regression on the scales is noise
+
 
 class SmoothMetric:
     """A robust mean of a term over batches of draws, times a level that varies smoothly.
@@ -36,11 +40,13 @@ class SmoothMetric:
 
         # Two passes, since all entries of all draws may not fit in memory.
         sizes = [self._levelled(values)[diagonal] for values in batches]
-        usual = np.quantile(np.hstack(sizes), 0.8, axis=1, keepdims=True)
+        usual = np.quantile(np.hstack(sizes), _USUAL_QUANTILE, axis=1, keepdims=True)
         excess = [(x / np.where(usual > 0, usual, np.inf)).mean(axis=0) for x in sizes]
-        # Draws that are over ten times the usual size count for less.
-        pairs, n = zip(batches, excess, strict=True), sum(map(len, excess))
-        mean = sum(self._levelled(values) @ (1 / np.maximum(x / 10, 1)) for values, x in pairs) / n
+        weights = [1 / np.maximum(x / _OUTLYING, 1) for x in excess]
+        n = sum(map(len, weights))
+        mean = (
+            sum(self._levelled(values) @ w for values, w in zip(batches, weights, strict=True)) / n
+        )
         # Few draws of many coordinates would leave it singular.
         self._mean = (mean * (1 + diagonal * diagonal.sum() / n))[:, None]
 
@@ -63,7 +69,7 @@ class SmoothMetric:
 
 def _powers(logs: np.ndarray, diagonal: np.ndarray) -> np.ndarray | float:
     """Return (coordinate, scale): the nearest whole slopes of a regression of logarithms."""
-    if 16 * len(logs) > logs.shape[1]:
+    if _DRAWS_PER_SCALE * len(logs) > logs.shape[1]:
         return 0.0
     y = np.log(np.nan_to_num(diagonal).clip(1e-100, 1e100))
     return np.linalg.lstsq((logs - logs.mean(axis=1)[:, None]).T, y.T)[0].T.round().clip(-2, 2)

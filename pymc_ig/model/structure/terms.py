@@ -21,9 +21,9 @@ from pymc_ig.engine.program import Program
 from pymc_ig.engine.ragged import ragged
 from pymc_ig.engine.rewrite import inline, rebuild
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.charts import chart, constraint
+from pymc_ig.model.charts import chart
 from pymc_ig.model.distributions.ranges import example_values
-from pymc_ig.model.distributions.transforms import has_custom_transform
+from pymc_ig.model.distributions.transforms import constraint, has_custom_transform
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.numerics.passes import PASS_SIZE, passes
 
