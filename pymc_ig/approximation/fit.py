@@ -20,7 +20,7 @@ from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.sampling.start import initial_values
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.funnels import suggested_latents
 
 _LEAST_DRAWS = 500  # that are made, so that the verdict does not rest on fewer
 
@@ -153,7 +153,7 @@ def _advice(fitter: Fitter, target: JointPosterior, projected: Projected | None)
     options = []
     if fitter.family in ("mean_field", "blocks"):
         options.append("the default family")
-    names = [] if target.latents else evident_latents(target.reading)
+    names = [] if target.latents else suggested_latents(target.reading)
     if names:
         options.append(f"marginalize={names!r}")
     if projected is not None and projected.interpolation is not None and target.exact:

@@ -26,7 +26,7 @@ from pymc_ig.core.errors import MethodFailed, NotDefinedError
 from pymc_ig.core.layout import listed
 from pymc_ig.model.density.posterior_draws import locate
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.funnels import suggested_latents
 from pymc_ig.model.structure.sites import sites
 from pymc_ig.numerics.integration.importance import (
     ENOUGH,
@@ -153,7 +153,7 @@ class _Attempts:
     @cached_property
     def marginal(self) -> MarginalPosterior:
         """The posterior with the random effects integrated out."""
-        names = evident_latents(self.joint.reading)
+        names = suggested_latents(self.joint.reading)
         if not names:
             raise MethodFailed("The model has no random effects.")
         marginal = MarginalPosterior(self.joint.reading, names)

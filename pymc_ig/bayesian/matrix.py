@@ -19,7 +19,12 @@ from pymc_ig.engine.batches import Values
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.fisher import Seed
 from pymc_ig.information.matrix import Information
-from pymc_ig.information.origin import Gradient, Origin, standing_alone, with_infinities
+from pymc_ig.information.source_matrix import (
+    Gradient,
+    SourceMatrix,
+    with_identity_rows,
+    with_infinities,
+)
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.local.prior_predictive import SMALLER
 from pymc_ig.numerics.integration import pareto
@@ -73,8 +78,8 @@ class AveragedInformation(Information):
                 )
                 batches.append(finite(BATCHES * matrix - (BATCHES - 1) * without))
         title = "hybrid information" if hybrid else "Bayesian information"
-        squares = standing_alone(matrix, self._alone)
-        super().__init__(title, chart, fixed or {}, squares, batches, [*notes, *own_notes])
+        gram = with_identity_rows(matrix, self._alone)
+        super().__init__(title, chart, fixed or {}, gram, batches, [*notes, *own_notes])
         self._finite, self._marks = Gram([], finite(matrix)), (signs, vanished)
         self.matrix = with_infinities(matrix, *self._marks)[1]
 
@@ -83,9 +88,9 @@ class AveragedInformation(Information):
         """The Monte Carlo standard error of each finite entry."""
         return with_infinities(super().mcse, *self._marks)[0]
 
-    def _origin(self) -> Origin:
+    def _source_matrix(self) -> SourceMatrix:
         parts = self._chart, self._finite, self._batches, self._point, self._gradient
-        return Origin(*parts, False, *self._marks)
+        return SourceMatrix(*parts, False, *self._marks)
 
     def _gradient(self, name: str) -> Gradient:
         """Return E[∇ψ] in the matrix's coordinates."""

@@ -27,7 +27,7 @@ from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reduced import Reduced, reduced
 from pymc_ig.model.structure.effects import latent_levels
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.funnels import suggested_latents
 from pymc_ig.multilevel.hierarchy import effective_parameters, precision_at
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise
@@ -103,7 +103,7 @@ class Criteria:
         remedy = f"Pass marginalize={names!r}." if latents else "Use log_evidence or elpd."
         return NotDefinedError(f"There is no regular maximum likelihood: {cause}. {remedy}")
 
-    def _require_identified(self, evident: list[str]) -> None:
+    def _require_identified(self, suggested: list[str]) -> None:
         """Refuse effects that trade against their scale. A search would walk that ridge long."""
         reading = self.source.reading
         try:
@@ -112,7 +112,7 @@ class Criteria:
         except ValueError:
             return
         if not fisher._batches and (unseen := fisher.identifiability().unidentified):
-            raise self._no_maximum(f"the data do not identify {listing(unseen)}", evident)
+            raise self._no_maximum(f"the data do not identify {listing(unseen)}", suggested)
 
     @cached_property
     def _estimate(self) -> Estimate:
@@ -126,9 +126,9 @@ class Criteria:
         if effects:
             cause = f"{listing(map(repr, effects))} is a latent level, and no set of parameters"
             raise self._no_maximum(cause, effects)
-        evident = [name for name in evident_latents(reading.whole) if name not in self.latents]
-        if evident and not self.latents:
-            self._require_identified(evident)
+        suggested = [name for name in suggested_latents(reading.whole) if name not in self.latents]
+        if suggested and not self.latents:
+            self._require_identified(suggested)
         with silenced():
             found = find_mle(
                 source.model,
@@ -145,7 +145,7 @@ class Criteria:
             raise self._no_maximum(cause if found.infinite else "the search did not settle", [])
         status = found.summary()["status"]
         if len(unseen := status.index[status == "not_identified"]):
-            raise self._no_maximum(f"the data do not identify {listing(unseen)}", evident)
+            raise self._no_maximum(f"the data do not identify {listing(unseen)}", suggested)
         if found.log_likelihood_mcse > 0:
             self.notes.append(f"bic and tic have an error of {2 * found.log_likelihood_mcse:.1g}.")
         return found

@@ -29,8 +29,8 @@ from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.latent.methods.registry import draws_have_density
 from pymc_ig.model.distributions.transforms import is_angle
 from pymc_ig.model.sampling.start import initial_values
-from pymc_ig.model.structure.dag import children
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.effects import centred_vectors
+from pymc_ig.model.structure.funnels import suggested_latents
 from pymc_ig.numerics.integration.bridge import (
     LogIntegral,
     Ratios,
@@ -150,10 +150,7 @@ def _second_mode(
 
 
 def _levels(target: JointPosterior) -> list[str]:
-    """Name the vectors among the target's variables whose priors have free parents."""
-    variables = target.density.variables
-    below = {child for v in variables for child in children(target.reading, v)}
-    return [v.name for v in variables if v in below and v.layout.size > 1]
+    return centred_vectors(target.reading, target.density.variables)
 
 
 def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
@@ -224,7 +221,7 @@ class Integrator:
         for names in (*named, None, levels):
             other = None
             with suppress(*FAILURES):
-                wanted = evident_latents(source.reading) if names is None else names
+                wanted = suggested_latents(source.reading) if names is None else names
                 other = target_of(source.reading, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))

@@ -73,7 +73,7 @@ def standard_bound(
         priors = potentials_with_role(reading, potentials, "prior")
         matrix, blind, unknown = prior_information(reading, point, priors)
         prior = Gram([], matrix)
-        before, after = (Inverse(s).variances(gradients) for s in (prior, fisher.squares + prior))
+        before, after = (Inverse(s).variances(gradients) for s in (prior, fisher.gram + prior))
     except NotDefinedError as error:
         out.reason[at] += f" No data share: {error}"
         return out

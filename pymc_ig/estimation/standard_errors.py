@@ -56,7 +56,7 @@ class StandardErrors:
             slopes = list(state.objective.integrand.put("theta", slope).values())
             squares = squares.carried(coordinates.jacobian(state.point))
             squares += Gram([], -coordinates.curvature(state.point, slopes))
-        squares = base.squares + Gram([], squares.matrix) if base else squares
+        squares = base.gram + Gram([], squares.matrix) if base else squares
         if self.edges and self.edges.boundary.any():
             squares = squares.carried(self._off_boundary(self.edges.boundary))
         if state.objective.given:

@@ -10,8 +10,8 @@ from scipy import sparse
 from pymc_ig.core import layout
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout
-from pymc_ig.information.origin import Origin
 from pymc_ig.information.rows import elements, marked, restricted, united
+from pymc_ig.information.source_matrix import SourceMatrix
 from pymc_ig.model.reading import Var
 from pymc_ig.numerics.linalg.gram import product
 
@@ -19,7 +19,7 @@ from pymc_ig.numerics.linalg.gram import product
 class Part(NamedTuple):
     """One experiment's matrix. `place` is ∂ its coordinates / ∂ those of the whole."""
 
-    origin: Origin
+    source: SourceMatrix
     place: sparse.csr_array
 
 
@@ -34,26 +34,26 @@ class MatrixPlan(NamedTuple):
     known: frozenset[str] = frozenset()  # the labels that `given` dropped
 
     @classmethod
-    def of(cls, title: str, notes: tuple[str, ...], origin: Origin) -> "MatrixPlan":
-        part = Part(origin, sparse.eye_array(len(origin.values), format="csr"))
-        return cls(title, notes, [part], origin.chart.layouts, origin.values)
+    def of(cls, title: str, notes: tuple[str, ...], source: SourceMatrix) -> "MatrixPlan":
+        part = Part(source, sparse.eye_array(len(source.values), format="csr"))
+        return cls(title, notes, [part], source.chart.layouts, source.values)
 
     @property
     def width(self) -> int:
         return self.parts[0].place.shape[1]
 
     @property
-    def variables(self) -> dict[str, tuple[Origin, Var]]:
+    def variables(self) -> dict[str, tuple[SourceMatrix, Var]]:
         """The variable behind each layout, hidden ones included."""
         return {
-            own.name: (origin, v)
-            for origin, _ in self.parts
-            for own, v in zip(origin.chart.layouts, origin.chart.reading.parameters, strict=True)
+            own.name: (source, v)
+            for source, _ in self.parts
+            for own, v in zip(source.chart.layouts, source.chart.reading.parameters, strict=True)
         }
 
     def moved(self, change: sparse.sparray) -> list[Part]:
         """Return the parts in new coordinates, given ∂ old / ∂ new."""
-        return [Part(origin, sparse.csr_array(place @ change)) for origin, place in self.parts]
+        return [Part(source, sparse.csr_array(place @ change)) for source, place in self.parts]
 
 
 def given(plan: MatrixPlan, names: list[str]) -> MatrixPlan:
@@ -94,19 +94,19 @@ def _marked(plan: MatrixPlan, names: list[str], where: str) -> tuple[MatrixPlan,
     wanted, variables = set(names), plan.variables
     aliases = {v.name: own for own, (_, v) in variables.items()}
     for name in wanted.difference(aliases):
-        if any(name in origin.chart.reading.deterministics for origin, _ in plan.parts):
+        if any(name in source.chart.reading.deterministics for source, _ in plan.parts):
             raise ValueError(
                 f"{where}() takes free variables and their elements, and {name!r} is a "
                 "Deterministic. Name what it is made of, or ask .crb() for it."
             )
     for i, own in enumerate(plan.layouts):
-        origin, v = variables[own.name]
-        if origin.chart.space != "user" or not origin.is_constrained(v):
+        source, v = variables[own.name]
+        if source.chart.space != "user" or not source.is_constrained(v):
             continue
         for label in sorted(wanted.intersection(v.layout.labels).difference(own.labels)):
             element, block = v.layout.labels.index(label), layout.blocks(plan.layouts)[own.name]
-            place = next(place for other, place in plan.parts if other is origin)
-            row = product(origin.gradient(v.name).rows[[element]], place).toarray().ravel()
+            place = next(place for other, place in plan.parts if other is source)
+            row = product(source.gradient(v.name).rows[[element]], place).toarray().ravel()
             if np.count_nonzero(row) > np.count_nonzero(row[block]):
                 continue  # it depends on hidden rows
             spare = abs(row[block]) * [x not in wanted for x in plan.layouts[i].labels]
@@ -121,13 +121,13 @@ def _marked(plan: MatrixPlan, names: list[str], where: str) -> tuple[MatrixPlan,
 def _swapped(plan: MatrixPlan, i: int, j: int, element: int, gradient: np.ndarray) -> MatrixPlan:
     """Make an element of variable i a coordinate, in place of its coordinate j."""
     own, values = plan.layouts[i], plan.values.copy()
-    origin, v = plan.variables[own.name]
+    source, v = plan.variables[own.name]
     at = layout.blocks(plan.layouts)[own.name].start + j
     change = sparse.eye_array(plan.width, format="lil")
     change[at] = -gradient / gradient[at]
     change[at, at] = 1 / gradient[at]
     kept = elements(own).copy()
-    kept[j], values[at] = element, origin.element(v)[element]
+    kept[j], values[at] = element, source.element(v)[element]
     layouts = [replace(own, kept=kept) if other is own else other for other in plan.layouts]
     return plan._replace(parts=plan.moved(change.tocsr()), layouts=layouts, values=values)
 
@@ -158,14 +158,14 @@ def added(a: MatrixPlan, b: MatrixPlan) -> MatrixPlan:
 
 
 def _require_same_coordinates(a: MatrixPlan, b: MatrixPlan) -> None:
-    if a.parts[0].origin.chart.space != b.parts[0].origin.chart.space:
+    if a.parts[0].source.chart.space != b.parts[0].source.chart.space:
         raise NotDefinedError(
             "One matrix is on the user's scale and the other on the unconstrained one, so they "
             "cannot be added. Compute both with the same space=."
         )
     shown = [{own.name for own in plan.layouts} for plan in (a, b)]
     first, second = (
-        {v.name: (own, v, origin) for own, (origin, v) in plan.variables.items() if own in names}
+        {v.name: (own, v, source) for own, (source, v) in plan.variables.items() if own in names}
         for plan, names in zip((a, b), shown, strict=True)
     )
     for name in first.keys() & second.keys():

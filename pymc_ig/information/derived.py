@@ -22,8 +22,8 @@ from pymc_ig.information.algebra import MatrixPlan, Part
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.matrix import Information, jackknife_shifts
-from pymc_ig.information.origin import standing_alone, with_infinities
 from pymc_ig.information.rows import elements, united
+from pymc_ig.information.source_matrix import with_identity_rows, with_infinities
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total, product
 from pymc_ig.numerics.linalg.schur_complement import Leading, complement
@@ -35,14 +35,14 @@ class DerivedInformation(Information):
     def __init__(self, plan: MatrixPlan) -> None:
         self.plan, self._layouts = plan, plan.layouts
         self.title, self.notes = plan.title, tuple(dict.fromkeys(plan.notes))
-        self.space, n = plan.parts[0].origin.chart.space, len(plan.values)
-        self._total = Total([(origin.squares, place) for origin, place in plan.parts])
+        self.space, n = plan.parts[0].source.chart.space, len(plan.values)
+        self._total = Total([(source.gram, place) for source, place in plan.parts])
         infinite, vanished = sparse.csr_array((plan.width,) * 2), np.zeros(plan.width)
-        for origin, place in plan.parts:
-            if origin.infinite is not None and origin.vanished is not None:
-                mixed = abs(place).T @ abs(origin.infinite) @ abs(place)
-                infinite += mixed.sign() - 2.0 * (place.T @ origin.infinite @ place < 0)
-                vanished += origin.vanished @ abs(place)
+        for source, place in plan.parts:
+            if source.infinite is not None and source.vanished is not None:
+                mixed = abs(place).T @ abs(source.infinite) @ abs(place)
+                infinite += mixed.sign() - 2.0 * (place.T @ source.infinite @ place < 0)
+                vanished += source.vanished @ abs(place)
         self._infinite_rows, self._marks = (
             infinite.diagonal() != 0,
             (infinite[:n, :n], vanished[:n] > 0),
@@ -53,7 +53,7 @@ class DerivedInformation(Information):
         except np.linalg.LinAlgError as error:
             raise self._no_maximum("the rows that marginal() drops") from error
         self.matrix = with_infinities(matrix, *self._marks)[1]
-        self.squares = standing_alone(matrix, self._infinite_rows[:n])
+        self.gram = with_identity_rows(matrix, self._infinite_rows[:n])
 
     def _plan(self) -> MatrixPlan:
         return self.plan
@@ -75,7 +75,7 @@ class DerivedInformation(Information):
         if shift is not None:
             total = total.shifted(shift)
         return (
-            standing_alone(total.matrix, self._infinite_rows)
+            with_identity_rows(total.matrix, self._infinite_rows)
             if self._infinite_rows.any()
             else total
         )
@@ -83,8 +83,8 @@ class DerivedInformation(Information):
     def _shifts(self) -> list[list[sparse.csr_array]]:
         """Experiments with as many batches go together: they may share their random numbers."""
         shifts = []
-        for count in sorted({len(origin.batches) for origin, _ in self.plan.parts} - {0}):
-            parts = [part for part in self.plan.parts if len(part.origin.batches) == count]
+        for count in sorted({len(source.batches) for source, _ in self.plan.parts} - {0}):
+            parts = [part for part in self.plan.parts if len(part.source.batches) == count]
             batches = [
                 sum((p.T @ o.batches[i] @ p for o, p in parts), 0 * self._total.matrix)
                 for i in range(count)
@@ -97,7 +97,7 @@ class DerivedInformation(Information):
         """The Monte Carlo standard error of each entry; 0 where nothing was simulated."""
         n = self.matrix.shape[0]
         variance = sparse.csr_array((n, n))
-        seen = sparse.diags_array(self.squares.matrix.diagonal() != 0, dtype=float)
+        seen = sparse.diags_array(self.gram.matrix.diagonal() != 0, dtype=float)
         for shifts in self._shifts():
             others = [complement(self._total.shifted(s), n, self._infinite_rows) for s in shifts]
             mean = sum(others[1:], others[0]) / len(others)
@@ -125,7 +125,7 @@ class DerivedInformation(Information):
         """
         default = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
         known = [
-            name for origin, _ in self.plan.parts for name in known_names(origin.chart.reading)
+            name for source, _ in self.plan.parts for name in known_names(source.chart.reading)
         ]
         names = selected(var_names, default, known)
         quantities = [self._quantity(name) for name in names]
@@ -148,7 +148,7 @@ class DerivedInformation(Information):
 
     def _quantity(self, name: str) -> "_BoundedElements":
         """Gather a quantity's elements from the experiments in which no hidden row moves them."""
-        readings = [origin.chart.reading for origin, _ in self.plan.parts]
+        readings = [source.chart.reading for source, _ in self.plan.parts]
         known = [known_names(reading) for reading in readings]
         parts = [part for part, names in zip(self.plan.parts, known, strict=True) if name in names]
         if not parts:
@@ -167,7 +167,7 @@ class DerivedInformation(Information):
         """Return the elements of a quantity that no hidden row of one experiment moves."""
         notes: list[str] = []
         with checked_derivatives(notes):
-            gradient = part.origin.gradient(name)
+            gradient = part.source.gradient(name)
         rows = product(gradient.rows, part.place)
         (kept,) = np.nonzero(abs(rows[:, self.matrix.shape[0] :]).sum(axis=1) == 0)
         unbounded = np.zeros(rows.shape[0], bool)
@@ -184,15 +184,15 @@ class DerivedInformation(Information):
     @public("Identifiability")
     def identifiability(self, *, progressbar: bool = True) -> Identifiability:
         """Name the parameters, and the combinations of them, that the data cannot see."""
-        diagonal, whole = self.squares.matrix.diagonal(), self._total.matrix.diagonal()
+        diagonal, whole = self.gram.matrix.diagonal(), self._total.matrix.diagonal()
 
         def why(name: str, who: str | None) -> str:
-            block, (origin, v) = self.blocks[name], self.plan.variables[name]
-            if not who and len(diagonal[block]) != origin.size(v):
+            block, (source, v) = self.blocks[name], self.plan.variables[name]
+            if not who and len(diagonal[block]) != source.size(v):
                 who = listing(self.labels[block])
             if whole[block][diagonal[block] == 0].any():
                 return f"{who or v.name} cannot be told apart from the rows that marginal() dropped"
-            return why_unseen(origin.chart.reading, v, who)
+            return why_unseen(source.chart.reading, v, who)
 
         return identify(self._layouts, diagonal, Leading(self._inverse, len(diagonal)), why)
 

@@ -19,7 +19,7 @@ from pymc_ig.model.structure.levels import GIVE_VALUES, Levels
 from pymc_ig.numerics.passes import passes
 
 
-class Summed:
+class SummedLatents:
     """The discrete latents of a model, summed out exactly."""
 
     def __init__(self, reading: Reading) -> None:
@@ -54,10 +54,10 @@ class Summed:
 
 
 @per_reading
-def summed_out(reading: Reading) -> Summed | None:
+def summed_out(reading: Reading) -> SummedLatents | None:
     """Return None if there are no discrete latents, or if the sum would be approximate or slow."""
     try:
-        summed = Summed(reading) if discrete_latents(reading) else None
+        summed = SummedLatents(reading) if discrete_latents(reading) else None
     except NotDefinedError:
         return None
     return summed if summed and summed.is_quick else None

@@ -25,8 +25,8 @@ from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information import algebra
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
-from pymc_ig.information.origin import Gradient, Origin
 from pymc_ig.information.rows import Names
+from pymc_ig.information.source_matrix import Gradient, SourceMatrix
 from pymc_ig.model.charts import Chart
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
 from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total
@@ -50,16 +50,16 @@ class Information(Shown):
         title: str,
         chart: Chart,
         point: Values,
-        squares: Gram,
+        gram: Gram,
         batches: Sequence[sparse.csr_array] = (),
         notes: Sequence[str] = (),
         priors: bool = False,
     ) -> None:
         self.title, self.notes = title, tuple(dict.fromkeys(notes))
         self._priors = priors  # their curvature is in the matrix, and `+` must not count it twice
-        self.matrix, self.space = squares.matrix.copy(), chart.space
+        self.matrix, self.space = gram.matrix.copy(), chart.space
         self._layouts: Sequence[layout.Layout] = chart.layouts
-        self._chart, self._point, self.squares, self._batches = chart, point, squares, batches
+        self._chart, self._point, self.gram, self._batches = chart, point, gram, batches
         if not np.isfinite(self.matrix.data).all():
             entries = self.matrix.tocoo()
             rows = np.unique(entries.coords[0][~np.isfinite(entries.data)])
@@ -86,8 +86,8 @@ class Information(Shown):
         if not n:
             return sparse.csr_array(self.matrix.shape)
         mean = sum(self._batches[1:], self._batches[0]) / n
-        squares = [(batch - mean).power(2) for batch in self._batches]
-        return (sum(squares[1:], squares[0]) / (n * (n - 1))).sqrt()
+        deviations = [(batch - mean).power(2) for batch in self._batches]
+        return (sum(deviations[1:], deviations[0]) / (n * (n - 1))).sqrt()
 
     def to_xarray(self) -> xr.DataArray:
         """Return the matrix, dense, with the labels along `row` and `column`."""
@@ -111,7 +111,7 @@ class Information(Shown):
 
     def _whole(self, shift: sparse.csr_array | None = None) -> Gram | Total:
         """Return the matrix that is inverted for bounds, plus any shift."""
-        return self.squares if shift is None else self.squares + Gram([], shift)
+        return self.gram if shift is None else self.gram + Gram([], shift)
 
     def _shifts(self) -> list[list[sparse.csr_array]]:
         """Return, for each independent simulation, the change as each batch is left out."""
@@ -195,7 +195,7 @@ class Information(Shown):
         def why(name: str, who: str | None) -> str:
             return why_unseen(reading, owners[name], who)
 
-        result = identify(self._layouts, self.squares.matrix.diagonal(), self._inverse, why)
+        result = identify(self._layouts, self.gram.matrix.diagonal(), self._inverse, why)
         if result or all(v.kept is None for v in self._layouts):
             return result
         # The last element of a simplex has no row of its own.
@@ -236,16 +236,18 @@ class Information(Shown):
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
     def _plan(self) -> algebra.MatrixPlan:
-        return algebra.MatrixPlan.of(self.title, self.notes, self._origin())
+        return algebra.MatrixPlan.of(self.title, self.notes, self._source_matrix())
 
-    def _origin(self) -> Origin:
+    def _source_matrix(self) -> SourceMatrix:
         """Return what `given`, `marginal` and `+` start from."""
 
         def gradient(name: str) -> Gradient:
             (own,), rows = self._chart.gradients(self._point, [name])
             return Gradient(own, rows)
 
-        return Origin(self._chart, self.squares, self._batches, self._point, gradient, self._priors)
+        return SourceMatrix(
+            self._chart, self.gram, self._batches, self._point, gradient, self._priors
+        )
 
     def _parts(self) -> Parts:
         n, scale = self.matrix.shape[0], self.space.replace("user", "user's")

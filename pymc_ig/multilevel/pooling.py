@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_ig.core import budget
-from pymc_ig.model.structure.levels import LevelFactor
+from pymc_ig.model.structure.level_factor import LevelFactor
 from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 

@@ -13,7 +13,7 @@ from pymc_ig.model import zero_sum
 from pymc_ig.model.cache import read
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.funnels import suggested_latents
 from pymc_ig.numerics.formulas import fisher
 from tests import peers
 from tests.invariance.test_zero_sum import CALLS, K, hierarchy
@@ -67,10 +67,10 @@ def test_effects_that_are_shifted_before_they_are_scaled_are_evident():
         ability, difficulty = pm.Normal("ability", shape=20), pm.Normal("difficulty", shape=3)
         logit = pm.LogNormal("slope", shape=3) * (ability[:, None] - difficulty)
         pm.Bernoulli("y", logit_p=logit, observed=y)
-    assert evident_latents(read(items)) == ["ability"]
+    assert suggested_latents(read(items)) == ["ability"]
     with pm.Model() as regression:
         pm.Laplace("y", pm.Normal("b", shape=3), pm.HalfNormal("scale"), observed=y)
-    assert evident_latents(read(regression)) == []
+    assert suggested_latents(read(regression)) == []
 
 
 @pytest.mark.parametrize("form", [fisher.student_t, fisher.beta, fisher.binomial_logit])

@@ -8,7 +8,7 @@ from arviz_base import from_dict
 
 import pymc_ig as ig
 from pymc_ig.model.cache import read
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.funnels import suggested_latents
 from tests.multilevel.levels import GROUP, X, correlated, nested, one_level
 
 
@@ -65,7 +65,7 @@ def test_all_calls_name_the_same_effects(build, form, effects):
     assert "latent level" in reason and f"marginalize={effects!r}" in reason
     # With Normal data, `fit` also takes the coefficients that are jointly Gaussian with them.
     coefficients = {"mu", "b"}.difference(effects)
-    assert set(evident_latents(read(model))) - coefficients == set(effects)
+    assert set(suggested_latents(read(model))) - coefficients == set(effects)
 
 
 def test_amplitudes_of_a_decay_are_parameters():

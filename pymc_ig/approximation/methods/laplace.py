@@ -8,7 +8,7 @@ from pymc_ig.approximation.methods.curvature import definite
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import worst_elements
-from pymc_ig.model.structure.funnels import evident_latents
+from pymc_ig.model.structure.funnels import suggested_latents
 from pymc_ig.numerics.integration.gaussian import Gaussian, Matrix, balanced, diagonal, held
 from pymc_ig.numerics.integration.target import Target
 from pymc_ig.numerics.optimize.line_search import backtrack
@@ -99,7 +99,7 @@ def laplace(target: JointPosterior, draws: np.ndarray) -> Gaussian:
     q, distance = newton_from_draws(target, draws)
     if q is not None and distance.max() <= FAR:
         return q
-    latents = [] if target.latents else evident_latents(target.reading)
+    latents = [] if target.latents else suggested_latents(target.reading)
     raise NotDefinedError(
         "The posterior has no regular mode near its mass: the density peaks at an edge or far "
         f"away in {worst_elements(density.layouts, distance, FAR)}, as in a funnel. "

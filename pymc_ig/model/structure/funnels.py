@@ -17,7 +17,7 @@ _LONG = 100  # elements, beyond which a vector is too costly to leave in a dense
 
 
 @per_reading
-def evident_latents(reading: Reading) -> list[str]:
+def suggested_latents(reading: Reading) -> list[str]:
     """Name a set that is Gaussian given the rest, or else Gaussian effects with a free scale."""
     ordered = sorted(reading.parameters, key=lambda v: -v.layout.size)
     exact = _jointly_gaussian([term.logp for term in posterior_terms(reading)], ordered)

@@ -26,11 +26,11 @@ class Gradient(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class SourceMatrix:
     """One experiment's information matrix, with its point, coordinates and Monte Carlo batches."""
 
     chart: Chart
-    squares: Gram  # the finite entries
+    gram: Gram  # the finite entries
     batches: Sequence[sparse.csr_array]
     point: Values  # of the variables that are not averaged over
     gradient: Callable[[str], Gradient]
@@ -75,7 +75,7 @@ def with_infinities(
     return finite, sparse.csr_array(finite + signs * np.inf)
 
 
-def standing_alone(matrix: sparse.csr_array, alone: np.ndarray) -> Gram:
+def with_identity_rows(matrix: sparse.csr_array, alone: np.ndarray) -> Gram:
     """Put rows of the identity for the infinite rows `alone`, which then count towards the rank."""
     keep = sparse.diags_array(1.0 * ~alone)
     return Gram([], sparse.csr_array(keep @ matrix @ keep + sparse.diags_array(1.0 * alone)))
