@@ -1,1 +1,1 @@
-"""`fit`: a posterior projected onto a Gaussian."""
+"""`fit`: a posterior projected onto a Gaussian. `ladder.py` chooses; `verdict.py` judges."""

@@ -35,7 +35,7 @@ class Folded:
     def __init__(self, target: JointPosterior, u: np.ndarray) -> None:
         self.target, self.size, self._angles = target, target.size, circular_coordinates(target)
         self._centre = np.angle(np.exp(1j * u[:, self._angles]).mean(axis=0))
-        self._move, self._orders, self._log_copies = Relabelling(1, ()), [np.arange(1)], 0.0
+        self._relabel, self._orders, self._log_copies = Relabelling(1, ()), [np.arange(1)], 0.0
         self.has_copies = bool(self._angles.any())  # that hold some of the mass
         trial = find_relabelling(target, u)
         if trial is not None:
@@ -47,7 +47,7 @@ class Folded:
 
     @property
     def folds(self) -> bool:
-        return bool(self._move.axes) or bool(self._angles.any())
+        return bool(self._relabel.axes) or bool(self._angles.any())
 
     def _adopt(self, trial: RelabellingTrial, u: np.ndarray) -> None:
         """Fold by this relabelling, and order the labels along the axis that parts them best."""
@@ -56,8 +56,8 @@ class Folded:
             gaps = np.diff(np.sort(axis.keys(u)))
             return float(np.nan_to_num(gaps.mean(axis=0) / gaps.std(axis=0)).min())
 
-        self._move, k = trial.move, trial.move.k
-        self._sorter = max(trial.move.axes, key=separation)
+        self._relabel, k = trial.move, trial.move.k
+        self._sort_by = max(trial.move.axes, key=separation)
         self.has_copies |= bool(trial.gains.max() > -NEGLIGIBLE)
         if trial.exact:
             self._orders, self._log_copies = [np.arange(k)], float(special.gammaln(k + 1))
@@ -65,8 +65,8 @@ class Folded:
             self._orders = list(map(np.array, permutations(range(k))))
         else:
             raise NotDefinedError(
-                f"The {k} components of {self._sorter.variable.name!r} can change places, and each "
-                "order is a mode of its own. Give them like priors, or an ordered transform."
+                f"The {k} components of {self._sort_by.variable.name!r} can change places, and "
+                "each order is a mode of its own. Give them like priors, or an ordered transform."
             )
 
     def fold(self, u: np.ndarray) -> np.ndarray:
@@ -76,22 +76,22 @@ class Folded:
         u = u.copy()
         wrapped = (u[:, self._angles] - self._centre + np.pi) % (2 * np.pi)
         u[:, self._angles] = wrapped - np.pi + self._centre
-        if self._move.axes:
-            keys = np.argsort(self._sorter.keys(u))
+        if self._relabel.axes:
+            keys = np.argsort(self._sort_by.keys(u))
             orders, which = np.unique(keys, axis=0, return_inverse=True)
             for i, order in enumerate(orders):
-                u[which == i] = self._move(u[which == i], order)
+                u[which == i] = self._relabel(u[which == i], order)
         return u
 
     def logp(self, u: np.ndarray) -> np.ndarray:
         if not self.folds:
             return self.target.logp(u)
         inside = (abs(u[:, self._angles] - self._centre) <= np.pi).all(axis=1)
-        if self._move.axes:
-            inside &= (np.diff(self._sorter.keys(u)) > 0).all(axis=1)
+        if self._relabel.axes:
+            inside &= (np.diff(self._sort_by.keys(u)) > 0).all(axis=1)
         logp = np.full(len(u), -np.inf)
         if inside.any():
-            copies = [self.target.logp(self._move(u[inside], order)) for order in self._orders]
+            copies = [self.target.logp(self._relabel(u[inside], order)) for order in self._orders]
             logp[inside] = np.logaddexp.reduce(copies) + self._log_copies
         return logp
 

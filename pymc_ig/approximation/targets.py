@@ -1,4 +1,4 @@
-"""What is projected: the posterior of all continuous variables, or a marginal of it."""
+"""The densities that `fit` projects: the joint posterior, or one with latents integrated out."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,15 +15,16 @@ from pymc_ig.model.inputs.points import left_out
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.structure.dag import sources
+from pymc_ig.numerics.formulas import functions
 from pymc_ig.numerics.integration.gaussian import stratified
 from pymc_ig.numerics.passes import passes
 
-_UNIT_GAP, _TOTAL_GAP = 2e-4, 0.05  # between two rules, of which the finer errs far less
-_LOG_2PI = np.log(2 * np.pi)
+_UNIT_GAP = 2e-4  # in a unit's log likelihood, between two rules of which the finer errs far less
+_TOTAL_GAP = 0.05  # the same, in all units together
 
 
 def predicted(reading: Reading) -> list[Var]:
-    """Return the missing values that can be simulated last, since no other factor holds them."""
+    """Return the missing values that can be simulated last, since no other factor uses them."""
     return [
         v
         for v in left_out(reading)
@@ -44,12 +45,13 @@ class JointPosterior:
 
     def __init__(self, reading: Reading) -> None:
         self.latents, self.notes = list[str](), list[str]()
-        self._own(reading, [v for v in predicted(reading) if not v.continuous], [], [])
+        self._build_density(reading, [v for v in predicted(reading) if not v.continuous], [], [])
 
-    def _own(
+    def _build_density(
         self, reading: Reading, last: list[Var], latents: Sequence[Var], inside: Sequence[str]
     ) -> None:
-        self.reading, self._last = reading, last
+        """Leave out the latents, the factors `inside` their integral, and what is drawn `last`."""
+        self.reading, self._predicted = reading, last
         self.density = log_density(reading, (*latents, *last), (*inside, *(v.name for v in last)))
         self.size = self.density.size
 
@@ -72,7 +74,7 @@ class JointPosterior:
         self, u: np.ndarray, logp: np.ndarray, rng: np.random.Generator
     ) -> tuple[Values, np.ndarray, np.ndarray]:
         """Draw the other variables. Return all, log p, and the log density of the new draws."""
-        if not self._last:
+        if not self._predicted:
             return self.density.values(u), logp, np.zeros(len(u))
         values, joint = self.with_missing(u, self.density.point(u), rng)
         return values, joint, joint - logp
@@ -85,8 +87,8 @@ class JointPosterior:
         self, u: np.ndarray, point: Values, rng: np.random.Generator
     ) -> tuple[Values, np.ndarray]:
         """Draw the missing values given all else. Return all coordinates, and log p."""
-        if self._last:
-            point = {**point, **Simulator(self.reading, self._last)(point, len(u), rng)}
+        if self._predicted:
+            point = {**point, **Simulator(self.reading, self._predicted)(point, len(u), rng)}
         whole = log_density(self.reading)
         values = locate(self.reading, point)[0] if whole.size else point
         values = {v.u: values[v.u] for v in self.reading.free} | self.density.vector.split(u)
@@ -101,23 +103,24 @@ class MarginalPosterior(JointPosterior):
 
     def __init__(self, reading: Reading, names: Sequence[str], fine: bool = False) -> None:
         last = [v for v in predicted(reading) if v.name not in names]
-        tied = [v.name for v in left_out(reading) if v not in last]
-        self.marginal = found = marginal(reading, [*names, *tied], posterior=True)
-        self.latents = [v.name for v in found.reading.latents]
-        self.method, self.exact, self.notes = found.method, found.exact, list(found.notes)
-        self._solver = found
+        not_predicted = [v.name for v in left_out(reading) if v not in last]
+        integral = marginal(reading, [*names, *not_predicted], posterior=True)
+        self.latents = [v.name for v in integral.reading.latents]
+        self.method, self.exact, self.notes = integral.method, integral.exact, list(integral.notes)
+        self.marginal = self._solver = integral
         if self.method.is_refined and not fine:
-            self._solver = found.coarse(min(_UNIT_GAP, _TOTAL_GAP / found.integrand.units.n))
-        inside = [name for name in found.integrand.names if name not in [v.name for v in last]]
-        self._own(reading, last, found.reading.latents, inside)
+            self._solver = integral.coarse(min(_UNIT_GAP, _TOTAL_GAP / integral.integrand.units.n))
+        inside = [name for name in integral.integrand.names if name not in [v.name for v in last]]
+        self._build_density(reading, last, integral.reading.latents, inside)
 
     @property
     def cost(self) -> int:
-        found = self.marginal
-        products = found.curvature.probes.n_colours if found.integrand.real else 1
-        return found.width * (1 + products) * self.method.relative_cost
+        integral = self.marginal
+        products = integral.curvature.probes.n_colours if integral.integrand.real else 1
+        return integral.width * (1 + products) * self.method.relative_cost
 
     def _conditionals(self, u: np.ndarray) -> Iterator[tuple[slice, Conditional]]:
+        """Yield the latents' conditional given each pass of the rows."""
         near = None
         if self.method.searches_mode and len(u) > 8:
             near = self._solver.given(self.density.point(np.median(u, axis=0)[None]))
@@ -156,19 +159,17 @@ class MarginalPosterior(JointPosterior):
         """Draw the latents. Return them, and their log density if they are Gaussian."""
         latents, gaussian = self.marginal.reading.latents, self.method.gaussian_conditional
         drawn = {v.x: np.empty((len(u), *v.layout.shape), v.x.type.dtype) for v in latents}
-        white = stratified(
-            len(u), self.marginal.integrand.size["continuous"] if gaussian else 0, rng
-        )
-        peak, log_q = np.zeros(len(u)), -(np.vecdot(white, white) + white.shape[1] * _LOG_2PI) / 2
+        size = self.marginal.integrand.size["continuous"] if gaussian else 0
+        white, logdet = stratified(len(u), size, rng), np.zeros(len(u))
         for part, conditional in self._conditionals(u):
             if isinstance(conditional, GaussianConditional):
                 new = conditional.from_noise(white[None, part])
-                peak[part] = conditional.precision.log_pivots.sum(axis=1) / 2
+                logdet[part] = conditional.precision.log_pivots.sum(axis=1)
             else:
                 new = conditional.draw(len(u[part]) // conditional.batch, rng)
             for v in latents:
                 drawn[v.x][part] = new[v.name].reshape(-1, *v.layout.shape)
-        return drawn, peak + log_q
+        return drawn, functions.log_density(logdet, size, np.vecdot(white, white))
 
     def complete(
         self, u: np.ndarray, logp: np.ndarray, rng: np.random.Generator
@@ -181,8 +182,8 @@ class MarginalPosterior(JointPosterior):
 
     def log_missing(self, values: Values, joint: np.ndarray) -> np.ndarray | float:
         """Return the log density of the missing values, which are drawn from their own factors."""
-        rest = log_density(self.reading, (), tuple(v.name for v in self._last))
-        return joint - rest.logp_of(values) if self._last else 0.0
+        rest = log_density(self.reading, (), tuple(v.name for v in self._predicted))
+        return joint - rest.logp_of(values) if self._predicted else 0.0
 
     def is_accurate(self, u: np.ndarray, rng: np.random.Generator) -> bool:
         point = first(self.density.point(np.median(u, axis=0)[None]))
@@ -214,13 +215,14 @@ class PseudoMarginal(MarginalPosterior):
         return 3 * super().cost  # a draw needs the conditional's mean, and not just its mode
 
     def logp(self, u: np.ndarray) -> np.ndarray:
-        logp, (allowed,) = np.full(len(u), -np.inf), np.nonzero(self._outside(u) > -np.inf)
+        logp, allowed = np.full(len(u), -np.inf), np.flatnonzero(self._outside(u) > -np.inf)
         for part in passes(len(allowed), self.marginal.width // 16):
             drawn, log_q = self._latents(u[allowed[part]], self._rng)
             # Far out in a proposal's tail, the conditional overflows.
-            found = np.isfinite(log_q + sum(x.reshape(len(x), -1).sum(1) for x in drawn.values()))
-            if len(at := allowed[part][found]):
-                point = self.density.point(u[at]) | {x: z[found] for x, z in drawn.items()}
+            finite = np.isfinite(log_q + sum(x.reshape(len(x), -1).sum(1) for x in drawn.values()))
+            at = allowed[part][finite]
+            if len(at):
+                point = self.density.point(u[at]) | {x: z[finite] for x, z in drawn.items()}
                 values, joint = self.with_missing(u[at], point, self._rng)
-                logp[at] = joint - log_q[found] - self.log_missing(values, joint)
+                logp[at] = joint - log_q[finite] - self.log_missing(values, joint)
         return np.where(np.isfinite(logp), logp, -np.inf)

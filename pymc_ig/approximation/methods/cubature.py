@@ -25,8 +25,9 @@ from pymc_ig.core.errors import MethodFailed, NotDefinedError
 from pymc_ig.core.progress import count_iteration
 from pymc_ig.engine.batches import first
 from pymc_ig.latent import Conditional
-from pymc_ig.latent.methods.gaussian import GaussianConditional as ExactConditional
+from pymc_ig.latent.methods.gaussian import GaussianConditional
 from pymc_ig.latent.methods.quadrature import Quadrature
+from pymc_ig.numerics.formulas.functions import log_density
 from pymc_ig.numerics.integration.gaussian import Gaussian, balanced, stratified
 from pymc_ig.numerics.linalg.batched_precision import BatchedPrecision
 
@@ -43,7 +44,7 @@ _UNSETTLED = 2e-3  # quadrature's error in a unit's log likelihood
 
 
 class _Integrals:
-    """The marginal posterior at one point after another."""
+    """Evaluates the marginal posterior at single points, each starting from the last's mode."""
 
     def __init__(self, target: MarginalPosterior) -> None:
         self.target, self._marginal = target, target.marginal.coarse()
@@ -89,7 +90,7 @@ class _Integrals:
     def precision(self, u: np.ndarray) -> BatchedPrecision:
         """Return the latents' precision at their mode."""
         given = self.at(u)[2]
-        if isinstance(given, ExactConditional):
+        if isinstance(given, GaussianConditional):
             return given.precision
         assert isinstance(given, Quadrature)
         return self._marginal.curvature.mode(given.values, given.modes[0])[1]
@@ -110,7 +111,7 @@ def _resembles(given: Conditional, sample: Conditional) -> bool:
 
 def _moments(given: Conditional) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the log sd of each of the latents' coordinates."""
-    if isinstance(given, ExactConditional):
+    if isinstance(given, GaussianConditional):
         return given.centre[0], np.log(given.precision.sd[0])
     assert isinstance(given, Quadrature)
     z = given.locate(np.arange(len(given.weights)))[0][:, 0]
@@ -128,7 +129,7 @@ class _Parabolas(NamedTuple):
 
     @classmethod
     def through(cls, values: np.ndarray) -> "_Parabolas":
-        """`values` are those at the centre, up each axis, and down each axis."""
+        """Interpolate the values at the centre, up each axis, and down each axis."""
         centre, (up, down) = values[0], np.split(values[1:], 2)
         return cls(centre, (up - down) / (2 * _REACH), ((up + down) / 2 - centre) / _REACH**2)
 
@@ -227,8 +228,8 @@ def _draw(
     z, log_sd = design.latents(u)
     white, log_scale = stratified(n, z.shape[1], rng), log_sd - np.log(precision.sd)
     z += np.exp(log_scale) * precision.colour(white[:, None])[:, 0]
-    log_q += (precision.log_pivots.sum() - z.shape[1] * np.log(2 * np.pi)) / 2
-    log_q -= np.vecdot(white, white) / 2 + log_scale.sum(axis=1)
+    logdet = precision.log_pivots.sum() - 2 * log_scale.sum(axis=1)
+    log_q += log_density(logdet, z.shape[1], np.vecdot(white, white))
     f, point = target.marginal.integrand, target.density.point(u)
     latents = f.latents(point | f.put("continuous", z))
     values, log_p = target.with_missing(u, point | {v.x: latents[v.name] for v in f.real}, rng)

@@ -12,12 +12,12 @@ from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, diago
 from pymc_ig.numerics.linalg.sparse_regression import most_slopes, symmetric_slopes
 from pymc_ig.numerics.optimize.damping import least_ridge, reflected_root
 
-_FEW = 40  # coordinates up to which more gradients cost less than building the Hessian
+FEW_FOR_HESSIAN = 40  # coordinates up to which more gradients cost less than a Hessian
 _RIDGES = 10.0 ** np.r_[-8, -6, -4, -3, -2:4:0.5]  # relative to the diagonal
 
 
 class Sample(NamedTuple):
-    """log p around q. Draws with no density are left out of the ELBO, and have no residual."""
+    """Draws from q, and the target's gradients there. Only those `inside` its support count."""
 
     q: Gaussian
     offsets: np.ndarray  # from the mean
@@ -30,29 +30,28 @@ Curvature = Callable[[Sample], Matrix]
 
 
 def stein(sample: Sample) -> np.ndarray:
-    """From gradients alone, by Stein's identity. It is dense, and sees kinks."""
+    """Estimate the curvature from gradients, by Stein's identity. It is dense, and sees kinks."""
     precision = sample.q.precision
     change = sample.residuals.T @ (sample.offsets @ precision) / len(sample.offsets)
     return np.asarray(precision - (change + change.T) / 2)
 
 
 class Hessians:
-    """From sparse Hessians; for terms with a kink, from regressions of their gradients."""
+    """Estimates the curvature from sparse Hessians; that of kinked terms, from their gradients."""
 
-    def __init__(self, density: LogDensity, rough: frozenset[int]) -> None:
-        self._density, self._rough = density, rough
+    def __init__(self, density: LogDensity, nonsmooth: frozenset[int]) -> None:
+        self._density, self._nonsmooth = density, nonsmooth
         self._pattern, self.least_pairs = None, 4
-        if rough:
-            self._pattern = density.coupling(rough)
+        if nonsmooth:
+            self._pattern = density.coupling(nonsmooth)
             self.least_pairs = 16 + 2 * most_slopes(self._pattern)
 
     def __call__(self, sample: Sample) -> Matrix:
         u = sample.q.mean + sample.offsets[sample.inside]
-        total = self._density.curvature(u, without=self._rough)
+        total = self._density.curvature(u, without=self._nonsmooth)
         if self._pattern is not None:
-            total -= symmetric_slopes(
-                self._pattern, u, self._density.score(self._density.values(u), self._rough)
-            )
+            scores = self._density.score(self._density.values(u), self._nonsmooth)
+            total -= symmetric_slopes(self._pattern, u, scores)
         return held(total)
 
 
@@ -61,20 +60,21 @@ class Chooser:
 
     def __init__(self, density: LogDensity, family: str | None, rng: np.random.Generator) -> None:
         self._density, self._family, self._rng = density, family, rng
-        self._rough = frozenset[int]()
+        self._nonsmooth = frozenset[int]()
 
     def __call__(self, q: Gaussian) -> tuple[Curvature, int]:
         size, may_fill = self._density.size, self._family != "sparse"
-        if may_fill and (size <= _FEW or self._family == "dense"):
+        if may_fill and (size <= FEW_FOR_HESSIAN or self._family == "dense"):
             return from_gradients(q)
-        self._rough |= self._density.nonsmooth(q.sample(16, self._rng)[0])
-        if may_fill and self._rough and size <= DENSE:
+        self._nonsmooth |= self._density.nonsmooth(q.sample(16, self._rng)[0])
+        if may_fill and self._nonsmooth and size <= DENSE:
             return from_gradients(q)
-        hessians = Hessians(self._density, self._rough)
+        hessians = Hessians(self._density, self._nonsmooth)
         return hessians, hessians.least_pairs
 
 
 def from_gradients(q: Gaussian) -> tuple[Curvature, int]:
+    """Return Stein's estimator, and the least pairs of draws that it needs."""
     size = len(q.mean)
     remedy = "Choose another family=, or marginalise more."
     require_memory(400 * size**2, f"A dense Gaussian in {size:,} coordinates", remedy)

@@ -11,13 +11,15 @@ from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.rules import sinh_trapezoid
 
 TOLERANCE = 1e-4  # in standard deviations
-_ITERATIONS = 300
+_ITERATIONS = 300  # at most; heavily damped updates need many
 # Nodes are dense in the bulk and reach far, since a cavity is wider than its marginal.
-_NODES, _LOG_WIDTHS = (x[:, None] for x in sinh_trapezoid(67, reach=2.2, scale=3))
+_RULE = sinh_trapezoid(67, reach=2.2, scale=3)
+_NODES = _RULE[0][:, None]
+_LOG_WIDTHS = _RULE[1][:, None]
 
 
 class Propagated(NamedTuple):
-    """`concave` says that every site adds precision, the case in which EP is known to be good."""
+    """The result of EP. It is known to be good where `concave`: every site adds precision."""
 
     q: Gaussian
     converged: bool

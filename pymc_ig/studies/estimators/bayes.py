@@ -36,8 +36,8 @@ _PILOT = 4  # data sets that are tried before a study, to choose the method
 
 
 @dataclass(frozen=True)
-class _Given:
-    """A density with its data filled in."""
+class _OneDataSet:
+    """The posterior given one data set, as a `Target`."""
 
     density: Refit
     data: Arrays
@@ -78,7 +78,7 @@ def weighted_draws(
     density: Refit, data: Arrays, modes: Modes, rng: np.random.Generator
 ) -> Weighted | None:
     """Sample around Laplace's Gaussian. Return the sample if its means are as good as NUTS's."""
-    target, logp = _Given(density, data), modes.ranked_logp
+    target, logp = _OneDataSet(density, data), modes.ranked_logp
     mode = modes.points[logp.argmax()]
     q = laplace.at_mode(mode, density.precision(mode, data))
     if q is None or not modes.agree_with(q) or has_wide_base(target, q, logp.max()):
@@ -144,7 +144,7 @@ def _misses_a_mode(
     density = problem.density(jacobian=True)
     points = np.vstack([draws[0, -1], starts, 2 * density.start(problem.initial) - starts])
     repeated = {name: np.repeat(x[None], len(points), axis=0) for name, x in data.items()}
-    return find_modes(density, points, repeated, rounds=3).lie_beyond(np.vstack(draws))
+    return find_modes(density, points, repeated, rounds=3).lie_beyond(np.concatenate(draws))
 
 
 def require_room(problem: EstimationProblem) -> None:
@@ -170,19 +170,19 @@ def projected_mean(
     return [Fit(None if draws is None else density.means(draws, data), trouble)]
 
 
+@np.errstate(all="ignore")
 def projected_draws(
     density: Refit, data: Arrays, start: np.ndarray, projection: str, rng: np.random.Generator
 ) -> tuple[np.ndarray | None, str]:
     """Return draws of a dense Gaussian projection, and what is wrong with it, if anything."""
-    target = _Given(density, data)
-    with np.errstate(all="ignore"):
-        first = narrow_start(target, start, rng)
-        stages = list(e_project(target, first, from_gradients, None, rng))
-        if not stages:
-            return None, "the log density is not finite around the initial point"
-        q, trouble = stages[-1].q, "" if stages[-1].converged else "the fit did not converge"
-        if projection == "m":
-            weighted = importance_sample(target, q, 4 * DRAWS, budget.STUDY_M_PROJECTION_ROUND, rng)
-            q = match_weighted(weighted, q, None)
-            trouble = "" if weighted.reliable else "importance sampling failed"
-        return q.sample(DRAWS, rng)[0], trouble
+    target = _OneDataSet(density, data)
+    first = narrow_start(target, start, rng)
+    stages = list(e_project(target, first, from_gradients, None, rng))
+    if not stages:
+        return None, "the log density is not finite around the initial point"
+    q, trouble = stages[-1].q, "" if stages[-1].converged else "the fit did not converge"
+    if projection == "m":
+        weighted = importance_sample(target, q, 4 * DRAWS, budget.STUDY_M_PROJECTION_ROUND, rng)
+        q = match_weighted(weighted, q, None)
+        trouble = "" if weighted.reliable else "importance sampling failed"
+    return q.sample(DRAWS, rng)[0], trouble

@@ -72,6 +72,5 @@ def find_modes(density: Refit, start: np.ndarray, data: Arrays, **options: int) 
 
     # On a log scale, one long step can land where the gradient has vanished.
     longest = np.where(density.bounded, 2.0, np.inf)
-    return Modes(
-        *maximise(on_rows(density), on_rows(density.precision_diagonal), start, longest, **options)
-    )
+    curvature = on_rows(density.precision_diagonal)
+    return Modes(*maximise(on_rows(density), curvature, start, longest, **options))
