@@ -31,7 +31,7 @@ class Boundaries:
     limits: np.ndarray  # what each element tends to
 
 
-def find_edges(run: Run, initial: np.ndarray) -> Boundaries | None:
+def find_boundaries(run: Run, initial: np.ndarray) -> Boundaries | None:
     """Return where a converged run was still heading, if anywhere."""
     state = run.state
     total = 0 * state.u + run.heading if state.objective.sampled else _travelled(run, initial)

@@ -10,8 +10,8 @@ import numpy as np
 from pymc_ig.core.errors import warn
 from pymc_ig.estimation.estimate import Estimate
 from pymc_ig.estimation.objective import Objective, State
-from pymc_ig.estimation.restarts import best_run, checked, first_state, read_start
-from pymc_ig.estimation.search import Limits
+from pymc_ig.estimation.restarts import best_run, first_state, read_start, with_verified_method
+from pymc_ig.estimation.search import SearchLimits
 from pymc_ig.estimation.step_rules import Rule
 from pymc_ig.latent import marginal
 from pymc_ig.model.inputs.points import At
@@ -19,14 +19,14 @@ from pymc_ig.model.potentials import Roles
 from pymc_ig.model.sampling.start import initial_values
 
 
-def read_limits(max_iter: int, tolerance: float, restarts: int | None) -> Limits:
+def read_limits(max_iter: int, tolerance: float, restarts: int | None) -> SearchLimits:
     """Check the arguments that say how long to search."""
     for name, value, least in (("max_iter", max_iter, 1), ("restarts", restarts or 0, 0)):
         if not isinstance(value, Integral) or value < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
     if not 0 < tolerance < np.inf:
         raise ValueError(f"tolerance must be positive, got {tolerance!r}.")
-    return Limits(max_iter, tolerance)
+    return SearchLimits(max_iter, tolerance)
 
 
 def estimate(
@@ -34,7 +34,7 @@ def estimate(
     model: Any,
     objective: Objective,
     rule: Callable[[], Rule],
-    limits: Limits,
+    limits: SearchLimits,
     *,
     start: At | None,
     restarts: int | None,
@@ -48,7 +48,7 @@ def estimate(
     with np.errstate(all="ignore"):
         state = first_state(objective, read_start(objective, initial, start), start is not None)
         run, restart_notes = best_run(state, rule, limits, restarts)
-        run = checked(run, limits)
+        run = with_verified_method(run, limits)
         likelihood = _likelihood(run.state, priors, potentials)
         result = Estimate(title, run, initial, [*notes, *restart_notes], likelihood, priors)
     for text in result._warnings():

@@ -12,8 +12,8 @@ from pymc_ig.core import layout
 from pymc_ig.core.calls import building, public
 from pymc_ig.core.display import Parts, Shown
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.estimation.boundaries import find_edges
-from pymc_ig.estimation.objective import State, absent
+from pymc_ig.estimation.boundaries import find_boundaries
+from pymc_ig.estimation.objective import State, unused_parameters
 from pymc_ig.estimation.search import Run, gradient_noise, is_degenerate
 from pymc_ig.estimation.standard_errors import StandardErrors
 from pymc_ig.estimation.steps import free_curvature
@@ -66,7 +66,7 @@ class Estimate(Shown):
         self.log_posterior = state.value if priors and not objective.given else None
         self._degenerate = is_degenerate(run)
         self.converged = run.outcome == "converged" and not self._degenerate
-        self._edges = find_edges(run, initial) if self.converged else None
+        self._edges = find_boundaries(run, initial) if self.converged else None
         self.boundary = self._named(self._edges.boundary) if self._edges else []
         self.infinite = self._named(self._edges.infinite) if self._edges else []
         name = "lower_bound" if objective.given else "log_posterior" if priors else "log_likelihood"
@@ -220,7 +220,7 @@ class Estimate(Shown):
         unidentified = self._named(np.isinf(self._errors))
         if unidentified:
             notes.append(f"Not identified, so other values fit as well: {listing(unidentified)}.")
-        names = absent(objective)
+        names = unused_parameters(objective)
         if names:
             notes.append(
                 f"{listing(names)}: not in the likelihood, and left at the start. To estimate the "

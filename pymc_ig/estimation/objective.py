@@ -357,7 +357,7 @@ def _is_smooth(reading: Reading, f: Integrand) -> bool:
     return True
 
 
-def absent(objective: Objective) -> list[str]:
+def unused_parameters(objective: Objective) -> list[str]:
     """Name the parameters on which the objective does not depend."""
     graphs = objective.integrand.graphs + (objective.prior.graphs if objective.prior else [])
     used = sources(objective.reading, graphs)

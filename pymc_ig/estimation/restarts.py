@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.estimation.boundaries import find_edges
+from pymc_ig.estimation.boundaries import find_boundaries
 from pymc_ig.estimation.objective import Objective, State
-from pymc_ig.estimation.search import Limits, Run, climb, climb_sampled, is_degenerate
+from pymc_ig.estimation.search import Run, SearchLimits, climb, climb_sampled, is_degenerate
 from pymc_ig.estimation.step_rules import Rule, m_step
 from pymc_ig.estimation.steps import (
     ROUNDING_RIDGE,
@@ -65,7 +65,7 @@ def first_state(objective: Objective, u: np.ndarray, given: bool) -> State:
 
 
 def best_run(
-    state: State, rule: Callable[[], Rule], limits: Limits, restarts: int | None
+    state: State, rule: Callable[[], Rule], limits: SearchLimits, restarts: int | None
 ) -> tuple[Run, list[str]]:
     """Climb from the start, then from other points. Return the best, and notes.
 
@@ -163,7 +163,7 @@ def _perturbed(state: State) -> State | None:
     return None
 
 
-def checked(run: Run, limits: Limits) -> Run:
+def with_verified_method(run: Run, limits: SearchLimits) -> Run:
     """Test the latents' method at the optimum, and go on with a better one if it fails."""
     objective, point = run.state.objective, run.state.point
     if objective.marginal is None:
@@ -190,7 +190,7 @@ def _at_edges(run: Run) -> np.ndarray:
     """Return the way out for the scales that have vanished, which noisy gradients cannot find."""
     state = run.state
     start = state.coordinates.unconstrained(run.path[0])
-    edges = run.outcome == "converged" and find_edges(run, start)
+    edges = run.outcome == "converged" and find_boundaries(run, start)
     if not edges:
         return np.zeros_like(state.u)
     flat = np.fmin(abs(state.curvature.diagonal()), abs(state.metric.diagonal())) < 0.1

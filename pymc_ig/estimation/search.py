@@ -74,7 +74,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Limits:
+class SearchLimits:
     """When a search stops: after so many iterations, or within `tolerance` standard errors.
 
     Unless the likelihood and the errors are `reported`, no sample is spent on them.
@@ -85,7 +85,7 @@ class Limits:
     reported: bool = True
 
 
-def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
+def climb(state: State, rule: Callable[[], Rule], limits: SearchLimits) -> Run:
     """Follow a rule until a Newton step would be shorter than the tolerance.
 
     Where rounding near an edge stalls it, go back and stop sooner on the way there.
@@ -107,7 +107,7 @@ def climb(state: State, rule: Callable[[], Rule], limits: Limits) -> Run:
     return run
 
 
-def _finish_among_kinks(run: Run, limits: Limits) -> None:
+def _finish_among_kinks(run: Run, limits: SearchLimits) -> None:
     """Continue a stalled run by the bundle method, as a Laplace density needs."""
 
     def move(state: State, step: np.ndarray) -> State | None:
@@ -157,7 +157,7 @@ def is_degenerate(run: Run) -> bool:
     return bool(lost[~state.coordinates.is_log_scale].any()) or not np.isfinite(size).all()
 
 
-def _follow(run: Run, rule: Rule, limits: Limits) -> Run:
+def _follow(run: Run, rule: Rule, limits: SearchLimits) -> Run:
     """Take the rule's steps. When it foresees no gain, let a Newton step confirm that."""
     caution = 1.0  # how far the rule's own measure of the gain left has proved too hopeful
     while len(run.rows) <= limits.iterations:
@@ -225,7 +225,7 @@ def gradient_noise(state: State) -> np.ndarray:
     return free.T * state.conditional.score_mcse[0]
 
 
-def climb_sampled(run: Run, limits: Limits) -> Run:
+def climb_sampled(run: Run, limits: SearchLimits) -> Run:
     """Take steps of em, and Newton's near the top, until the gradient is within its error."""
     while len(run.rows) <= min(limits.iterations, 100):
         state = run.state

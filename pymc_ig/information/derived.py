@@ -25,8 +25,8 @@ from pymc_ig.information.matrix import Information, jackknife_shifts
 from pymc_ig.information.rows import elements, united
 from pymc_ig.information.source_matrix import with_identity_rows, with_infinities
 from pymc_ig.model.inputs.arguments import known_names, selected
-from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total, product
-from pymc_ig.numerics.linalg.schur_complement import Leading, complement
+from pymc_ig.numerics.linalg.gram import Gram, GramSum, Inverse, product
+from pymc_ig.numerics.linalg.schur_complement import ComplementRank, complement
 
 
 class DerivedInformation(Information):
@@ -36,7 +36,7 @@ class DerivedInformation(Information):
         self.plan, self._layouts = plan, plan.layouts
         self.title, self.notes = plan.title, tuple(dict.fromkeys(plan.notes))
         self.space, n = plan.parts[0].source.chart.space, len(plan.values)
-        self._total = Total([(source.gram, place) for source, place in plan.parts])
+        self._total = GramSum([(source.gram, place) for source, place in plan.parts])
         infinite, vanished = sparse.csr_array((plan.width,) * 2), np.zeros(plan.width)
         for source, place in plan.parts:
             if source.infinite is not None and source.vanished is not None:
@@ -64,12 +64,12 @@ class DerivedInformation(Information):
         doubtful = abs(matrix.diagonal()) < 1e-9 * self._total.matrix.diagonal()[:n]
         if not doubtful.any():
             return matrix
-        null = Leading(Inverse(self._whole()), n).null_space
+        null = ComplementRank(Inverse(self._whole()), n).null_space
         keep = np.ones(n)
         keep[null[:, np.diff(null.indptr) == 1].indices] = 0
         return sparse.csr_array(sparse.diags_array(keep) @ matrix @ sparse.diags_array(keep))
 
-    def _whole(self, shift: sparse.csr_array | None = None) -> Total | Gram:
+    def _whole(self, shift: sparse.csr_array | None = None) -> GramSum | Gram:
         """Return the matrix in all rows, with those of the identity for the infinite ones."""
         total = self._total
         if shift is not None:
@@ -194,7 +194,7 @@ class DerivedInformation(Information):
                 return f"{who or v.name} cannot be told apart from the rows that marginal() dropped"
             return why_unseen(source.chart.reading, v, who)
 
-        return identify(self._layouts, diagonal, Leading(self._inverse, len(diagonal)), why)
+        return identify(self._layouts, diagonal, ComplementRank(self._inverse, len(diagonal)), why)
 
 
 class _BoundedElements(NamedTuple):

@@ -15,7 +15,7 @@ from pymc_ig.model.inputs.points import is_imputed
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import children, sources
 from pymc_ig.numerics.linalg.gram import Inverse
-from pymc_ig.numerics.linalg.schur_complement import Leading
+from pymc_ig.numerics.linalg.schur_complement import ComplementRank
 
 _MOST_FINDINGS = 12  # groups of confounded elements that are described; the rest are counted
 
@@ -59,7 +59,7 @@ class Identifiability(Shown):
 def identify(
     layouts: Sequence[Layout],
     diagonal: np.ndarray,
-    inverse: Inverse | Leading,
+    inverse: Inverse | ComplementRank,
     why: Callable[[str, str | None], str],
 ) -> Identifiability:
     """Describe a matrix's null space. `why(variable, elements)` explains rows that are zero.

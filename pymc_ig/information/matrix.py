@@ -29,7 +29,7 @@ from pymc_ig.information.rows import Names
 from pymc_ig.information.source_matrix import Gradient, SourceMatrix
 from pymc_ig.model.charts import Chart
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
-from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total
+from pymc_ig.numerics.linalg.gram import Gram, GramSum, Inverse
 
 
 class Information(Shown):
@@ -109,7 +109,7 @@ class Information(Shown):
             correlations = sparse.csr_array(correlations + undefined)
         return correlations
 
-    def _whole(self, shift: sparse.csr_array | None = None) -> Gram | Total:
+    def _whole(self, shift: sparse.csr_array | None = None) -> Gram | GramSum:
         """Return the matrix that is inverted for bounds, plus any shift."""
         return self.gram if shift is None else self.gram + Gram([], shift)
 

@@ -28,7 +28,7 @@ from pymc_ig.multilevel.scale_information import (
     normal_residuals,
     scale_information,
 )
-from pymc_ig.numerics.linalg.gram import Gram, Inverse, Total
+from pymc_ig.numerics.linalg.gram import Gram, GramSum, Inverse
 from pymc_ig.numerics.optimize.damping import reflected_root
 
 APPROXIMATE = (
@@ -146,11 +146,11 @@ class GaussianApproximation:
             self._add_scales(joint, latent)
         self.inverse = Inverse(self.total(self.grams, identity))
 
-    def total(self, names: Iterable[str], change: sparse.sparray) -> Total:
+    def total(self, names: Iterable[str], change: sparse.sparray) -> GramSum:
         """Return these factors' information, and the scales', given ∂u / ∂ coordinates."""
         parts = [self.grams[name] for name in names]
         parts += [Gram([], matrix) for matrix in self.about_scales.values()]
-        return Total([(part, sparse.csr_array(change)) for part in parts or [self._none]])
+        return GramSum([(part, sparse.csr_array(change)) for part in parts or [self._none]])
 
     def along(self, name: str, x: np.ndarray) -> float:
         """Return a factor's information along x, from its roots: the matrix has half the digits."""

@@ -18,7 +18,7 @@ from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
 from pymc_ig.model.structure.levels import block_diagonal
 from pymc_ig.multilevel.pooling import hat_blocks
-from pymc_ig.numerics.linalg.gram import Block, Gram, Inverse, Total
+from pymc_ig.numerics.linalg.gram import Gram, GramBlock, GramSum, Inverse
 
 _MOST_SCALES = 24  # of one factor: each costs two factorisations
 _STEP = 1e-4  # of the central difference, as a relative change in a covariance
@@ -71,7 +71,7 @@ def binary_residuals(
 
 
 def scale_information(
-    factors: Mapping[str, Residuals], precision: Total, latent: np.ndarray
+    factors: Mapping[str, Residuals], precision: GramSum, latent: np.ndarray
 ) -> dict[str, sparse.csr_array]:
     """Return each factor's part of the information, given the `precision` of all the rest.
 
@@ -106,11 +106,11 @@ def scale_information(
 
 
 def _information(
-    factors: Mapping[str, Residuals], precision: Total, free: np.ndarray
+    factors: Mapping[str, Residuals], precision: GramSum, free: np.ndarray
 ) -> np.ndarray:
     """Return the information between all scales, with the coordinates `free` integrated out."""
     factors = {name: one._replace(rows=one.rows[:, free]) for name, one in factors.items()}
-    stacks, block = _stacks(factors), Block(precision, free)
+    stacks, block = _stacks(factors), GramBlock(precision, free)
     scales = [(name, column) for name in factors for column in factors[name].cov_slopes]
     return np.array(
         [_information_row(factors, stacks, block, *s) for s in counted("Scales", scales)]
@@ -150,7 +150,7 @@ def _stacks(factors: Mapping[str, Residuals]) -> list[_Stack]:
 def _information_row(
     factors: Mapping[str, Residuals],
     stacks: Sequence[_Stack],
-    precision: Block,
+    precision: GramBlock,
     name: str,
     column: int,
 ) -> np.ndarray:
@@ -161,7 +161,7 @@ def _information_row(
         weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
         change = Gram.of_rows(moved, block_diagonal(weight - one, moved.shape[0]))
         identity = sparse.eye_array(moved.shape[1], format="csr")
-        inverse, lefts = Inverse(Total([(precision, identity), (change, identity)])), []
+        inverse, lefts = Inverse(GramSum([(precision, identity), (change, identity)])), []
         for stack in stacks:
             hat = hat_blocks(inverse, stack.rows, stack.k)
             left = np.eye(stack.k) - hat

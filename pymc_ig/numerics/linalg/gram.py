@@ -74,15 +74,15 @@ class Gram:
 
 
 @dataclass(frozen=True)
-class Total:
+class GramSum:
     """The matrix Σ Eᵀ A E, over parts (A, E) that each have their own coordinates."""
 
-    parts: Sequence[tuple["Gram | Block", sparse.csr_array]]
+    parts: Sequence[tuple["Gram | GramBlock", sparse.csr_array]]
 
-    def shifted(self, shift: sparse.csr_array) -> "Total":
+    def shifted(self, shift: sparse.csr_array) -> "GramSum":
         """Add a matrix in the common coordinates."""
         identity = sparse.eye_array(shift.shape[0], format="csr")
-        return Total([*self.parts, (Gram([], shift), identity)])
+        return GramSum([*self.parts, (Gram([], shift), identity)])
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
@@ -99,10 +99,10 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Block:
+class GramBlock:
     """The principal submatrix of some rows."""
 
-    whole: Gram | Total
+    whole: Gram | GramSum
     rows: np.ndarray
 
     @cached_property
@@ -117,7 +117,7 @@ class Block:
         return image[self.rows], square, noise
 
 
-type Rooted = Gram | Total
+type Rooted = Gram | GramSum
 
 
 def congruent(matrix: sparse.csr_array, chart: sparse.csr_array) -> sparse.csr_array:
@@ -139,7 +139,7 @@ class Inverse:
     NotDefinedError where double precision cannot tell a weak direction from a null one.
     """
 
-    def __init__(self, gram: Rooted | Block) -> None:
+    def __init__(self, gram: Rooted | GramBlock) -> None:
         self._factor, self._weak = factorise_with_roots(gram)
         self.dependent = self._weak.dependent if self._weak else self._factor.dependent
         self.rank = gram.matrix.shape[0] - len(self.dependent)

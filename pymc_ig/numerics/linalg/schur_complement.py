@@ -9,7 +9,7 @@ from scipy import sparse
 from pymc_ig.core.memory import require_memory
 from pymc_ig.numerics.linalg.arrays import CHUNK
 from pymc_ig.numerics.linalg.colouring import colour_columns
-from pymc_ig.numerics.linalg.gram import Block, Inverse, Rooted
+from pymc_ig.numerics.linalg.gram import GramBlock, Inverse, Rooted
 
 _FEW = 64  # rows, up to which the complement is measured in the roots
 _REMEDY = "Keep fewer parameters, or use .crb(), which forms no such matrix."
@@ -22,7 +22,7 @@ def complement(whole: Rooted, n: int, skipped: np.ndarray) -> sparse.csr_array:
     kept, cross = matrix[:n, :n], matrix[rest][:, :n]
     if not cross.nnz:
         return kept
-    block = Block(whole, rest)
+    block = GramBlock(whole, rest)
     part = sparse.csgraph.connected_components(block.matrix, directed=False)[1]
     members = sparse.csr_array((np.ones(len(rest)), (np.arange(len(rest)), part)))
     touched = sparse.csr_array(members.T @ abs(cross) > 0)  # (component, kept row)
@@ -68,7 +68,7 @@ def _coloured_solves(
         yield sparse.csr_array((values, (rows, some[cols])), cross.shape)
 
 
-class Leading:
+class ComplementRank:
     """The rank and null space of a Schur complement, read from those of the whole matrix.
 
     The complement is a difference, whose rounding could pass for information.

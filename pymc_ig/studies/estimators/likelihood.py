@@ -9,10 +9,10 @@ from pymc_ig.core.calls import building
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.estimation.boundaries import find_edges
-from pymc_ig.estimation.objective import Objective, State, absent
-from pymc_ig.estimation.restarts import best_run, checked, first_state
-from pymc_ig.estimation.search import Limits, is_degenerate
+from pymc_ig.estimation.boundaries import find_boundaries
+from pymc_ig.estimation.objective import Objective, State, unused_parameters
+from pymc_ig.estimation.restarts import best_run, first_state, with_verified_method
+from pymc_ig.estimation.search import SearchLimits, is_degenerate
 from pymc_ig.estimation.step_rules import Rule
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Arrays
@@ -25,7 +25,7 @@ from pymc_ig.studies.estimators.problem import (
     data_set,
 )
 
-_LIMITS = Limits(2000, 1e-4, reported=False)  # an error of 1e-4 sd does not show in an MSE
+_LIMITS = SearchLimits(2000, 1e-4, reported=False)  # an error of 1e-4 sd does not show in an MSE
 _DRAWS = 1000  # for the mean of a quantity that is not linear in the latents
 
 
@@ -46,7 +46,7 @@ class LikelihoodFit:
         self._latents = list(self.objective.reading.latents)
         graphs = [reading.quantity(name) for name in names]
         used = [v.name for v in sources(reading, graphs)]
-        unseen = [name for name in absent(self.objective) if name in used]
+        unseen = [name for name in unused_parameters(self.objective) if name in used]
         if unseen:
             raise NotDefinedError(
                 f"The likelihood does not depend on {listing(unseen)}, so it gives no estimate. To "
@@ -66,12 +66,12 @@ class LikelihoodFit:
         start = objective.coordinates.of_initial(initial)
         with np.errstate(all="ignore"):
             run, _ = best_run(first_state(objective, start, False), rule, _LIMITS, None)
-            run = checked(run, _LIMITS)
+            run = with_verified_method(run, _LIMITS)
             if is_degenerate(run):
                 return None, "the likelihood grows without limit"
             if run.outcome != "converged":
                 return self._quantities(run.state), "no maximum was reached"
-            edges = find_edges(run, start)
+            edges = find_boundaries(run, start)
             if edges and edges.infinite.any():
                 return None, "the maximum is at infinity"
             return self._quantities(run.state), ""
