@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_ig.core.memory import require_memory
 from pymc_ig.model.density.log_density import LogDensity
-from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, diagonal, held
+from pymc_ig.numerics.integration.gaussian import DENSE, Gaussian, Matrix, dense_if_small, diagonal
 from pymc_ig.numerics.linalg.sparse_regression import most_slopes, symmetric_slopes
 from pymc_ig.numerics.optimize.damping import least_ridge, reflected_root
 
@@ -52,7 +52,7 @@ class Hessians:
         if self._pattern is not None:
             scores = self._density.score(self._density.values(u), self._nonsmooth)
             total -= symmetric_slopes(self._pattern, u, scores)
-        return held(total)
+        return dense_if_small(total)
 
 
 class Chooser:

@@ -4,16 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_ig.approximation.methods.curvature import definite
+from pymc_ig.approximation.methods.curvature import FEW_FOR_HESSIAN, definite
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import worst_elements
 from pymc_ig.model.structure.funnels import suggested_latents
-from pymc_ig.numerics.integration.gaussian import Gaussian, Matrix, balanced, diagonal, held
+from pymc_ig.numerics.integration.gaussian import (
+    Gaussian,
+    Matrix,
+    balanced,
+    dense_if_small,
+    diagonal,
+)
 from pymc_ig.numerics.integration.target import Target
 from pymc_ig.numerics.optimize.line_search import backtrack
 
-_FEW = 40  # coordinates up to which differences of gradients cost less than building the Hessian
 FAR = 5.0  # posterior sds from the mean, beyond which a mode says nothing about the mass
 
 
@@ -37,7 +42,7 @@ def _curvature(
     target: JointPosterior, u: np.ndarray, sd: np.ndarray, by_differences: bool
 ) -> Matrix:
     if not by_differences:
-        return held(target.density.curvature(u[None], frozenset()))
+        return dense_if_small(target.density.curvature(u[None], frozenset()))
     steps = np.diag(1e-3 * sd)
     up, down = np.split(target(np.vstack([u + steps, u - steps]))[1], 2)
     matrix = (down - up) / (2e-3 * sd[:, None])
@@ -64,7 +69,7 @@ def newton_from_draws(
     Return the Gaussian at the mode if that is regular, and how far each coordinate went, in sds.
     """
     mean, sd = draws.mean(axis=0), draws.std(axis=0)
-    few = bool(target.latents) or target.size <= _FEW
+    few = bool(target.latents) or target.size <= FEW_FOR_HESSIAN
     by_differences = few or bool(target.density.nonsmooth(draws[:: max(1, len(draws) // 16)]))
     u, q = mean, Gaussian.of(mean, diagonal(np.maximum(sd, 1e-100) ** -2))
     for _ in range(60):

@@ -25,7 +25,7 @@ class Gaussian:
     @classmethod
     def of(cls, mean: np.ndarray, precision: Matrix) -> "Gaussian":
         """Raises LinAlgError unless the precision is positive definite."""
-        precision = held(precision)
+        precision = dense_if_small(precision)
         return cls(mean, precision, factorise(precision))
 
     @classmethod
@@ -62,13 +62,13 @@ class Gaussian:
         return self.mean + self.offsets(z), self.log_density(np.vecdot(z, z))
 
 
-def held(matrix: Matrix) -> Matrix:
+def dense_if_small(matrix: Matrix) -> Matrix:
     """Return a small matrix as an array."""
     return matrix if isinstance(matrix, np.ndarray) or matrix.shape[0] > DENSE else matrix.toarray()
 
 
 def diagonal(values: np.ndarray) -> Matrix:
-    return held(sparse.diags_array(values, format="csr"))
+    return dense_if_small(sparse.diags_array(values, format="csr"))
 
 
 def within(matrix: Matrix, groups: np.ndarray) -> Matrix:
