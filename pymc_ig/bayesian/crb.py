@@ -120,9 +120,8 @@ def _larger_of(
 
 def _bound(quantities: Quantities, estimate: BoundEstimate, notes: Sequence[str]) -> Bound:
     variance, mcse = (layout.to_dataset(quantities.layouts, x) for x in estimate[:2])
-    return Bound(
-        "Bayesian Cramér-Rao bound", variance, mcse, (*notes, *_notes(quantities, estimate))
-    )
+    notes = (*notes, *_notes(quantities, estimate))
+    return Bound("Bayesian Cramér-Rao bound", variance, mcse, notes)
 
 
 def _notes(quantities: Quantities, estimate: BoundEstimate) -> Iterator[str]:

@@ -69,9 +69,8 @@ def bayesian_information(
     else:
         source = marginal_joint(m.reading, m, for_matrix=True)
         notes = source.notes
-    return AveragedInformation(
-        source, chart(source.reading, space), False, draws, random_seed, notes
-    )
+    coordinates = chart(source.reading, space)
+    return AveragedInformation(source, coordinates, False, draws, random_seed, notes)
 
 
 @public("Hybrid information")

@@ -51,9 +51,8 @@ class MarginalJoint:
         self.layouts, self.size, self.blocks = prior.layouts, prior.size, prior.blocks
         self.centre, self.spread = prior.centre, prior.spread
         self.moved, self.score, self.overflow = prior.moved, prior.score, prior.overflow
-        require_memory(
-            2e5 * self.size**2, "The dense marginal information", "Marginalise more variables."
-        )
+        n_bytes = 2e5 * self.size**2
+        require_memory(n_bytes, "The dense marginal information", "Marginalise more variables.")
         self.keys = np.sort(keys(*np.tril_indices(self.size), self.size))
         self._rows, self._cols = np.divmod(self.keys, self.size)
         self._places = np.searchsorted(self.keys, prior.keys)
@@ -126,11 +125,9 @@ class MarginalJoint:
 
     def local(self, values: Draws) -> _MarginalLocal:
         prior = self._prior.local(values)
-        return _MarginalLocal(
-            self._entries(self._squares(values), prior.information),
-            self._entries(self._fitted(self._prior.features(values)), prior.metric),
-            prior,
-        )
+        information = self._entries(self._squares(values), prior.information)
+        metric = self._entries(self._fitted(self._prior.features(values)), prior.metric)
+        return _MarginalLocal(information, metric, prior)
 
     def metric_after(self, before: _MarginalLocal, values: Draws, moved: set[Any]) -> np.ndarray:
         prior = self._prior.metric_after(before.prior, values, moved)

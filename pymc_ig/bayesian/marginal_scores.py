@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_ig.bayesian.joint import Draws
+from pymc_ig.core import budget
 from pymc_ig.core.errors import MethodFailed, listing
 from pymc_ig.engine.batches import count, select, thinned
 from pymc_ig.latent import Conditional, Marginal
@@ -45,7 +46,9 @@ class MarginalScores:
         self._rule: Conditional | None = None
         self.width, self.overhead, self.notes = m.width, 0, m.notes[:1]
         rng, exact = np.random.default_rng(0), m.method.is_exact
-        n = int(np.clip(2**17 // f.width, 16, 200)) * (4 if for_matrix and not exact else 1)
+        n = int(np.clip(budget.MARGINAL_SCORE_TEST // f.width, 16, 200))
+        if for_matrix and not exact:
+            n *= 4  # an excess biases a matrix, where it only loosens a bound
         values = prior.with_data(prior.draw(n, rng), n, rng)
         points = prior.on_user_scale(values)
         for i in range(_CHECKED):
@@ -60,13 +63,11 @@ class MarginalScores:
     def _choose(self, values: Draws, started: np.ndarray, for_matrix: bool) -> None:
         """Choose the chains' length, or quadrature. Draws not `started` force the longest."""
         m, points = self._m, self._prior.on_user_scale(values)
-        usable = (
-            thinned(select(points, started), 32) if m.integrand.real and started.any() else None
-        )
-        faults = usable and nonsmooth_in_latents(m.integrand, usable)
-        anchor = AnchoredSampler(
-            m.integrand, smooth=not (faults and (faults.kinked or faults.broken))
-        )
+        smooth = True
+        if m.integrand.real and started.any():
+            faults = nonsmooth_in_latents(m.integrand, thinned(select(points, started), 32))
+            smooth = not (faults.kinked or faults.broken)
+        anchor = AnchoredSampler(m.integrand, smooth=smooth)
         shortest = 1 if for_matrix else 0
         lengths = _LENGTHS[shortest:] if started.all() else _LENGTHS[-1:]
         for length in lengths:

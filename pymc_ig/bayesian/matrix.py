@@ -61,9 +61,8 @@ class AveragedInformation(Information):
         carries, vanished = self._changes_of_scale(chart)
         own_notes += self._mean_jacobian(source.targets(None))[2] if chart.space == "user" else []
         matrix = _transformed(van_trees.symmetric(source, self._mean.value), carries[0])
-        infinite = (
-            _transformed(van_trees.symmetric(source, 1.0 * self._infinite), abs(carries[0])) != 0
-        )
+        marks = van_trees.symmetric(source, 1.0 * self._infinite)
+        infinite = _transformed(marks, abs(carries[0])) != 0
         self._alone, self._carries = infinite.diagonal(), carries
         signs = sparse.csr_array(infinite - 2.0 * infinite.multiply(matrix < 0))
 
@@ -73,9 +72,8 @@ class AveragedInformation(Information):
         batches = []
         if self._mean.draws or len(carries) > 1:
             for i, entries in enumerate(leave_one_out(list(self._mean.batches))):
-                without = _transformed(
-                    van_trees.symmetric(source, entries), carries[(i + 1) % len(carries)]
-                )
+                carry = carries[(i + 1) % len(carries)]
+                without = _transformed(van_trees.symmetric(source, entries), carry)
                 batches.append(finite(BATCHES * matrix - (BATCHES - 1) * without))
         title = "hybrid information" if hybrid else "Bayesian information"
         gram = with_identity_rows(matrix, self._alone)
@@ -205,9 +203,8 @@ def _information(
         van_trees.require_finite(source, entries)
         return entries
 
-    mean, watched_shape, largest = _average(
-        source, information, bool(source.varying), watched, draws, rng
-    )
+    varies = bool(source.varying)
+    mean, watched_shape, largest = _average(source, information, varies, watched, draws, rng)
     shape, most = np.zeros(size), np.full(size, np.inf)
     shape[watched], most[watched] = watched_shape, largest
     van_trees.require_seen(source, most[own])
@@ -268,7 +265,7 @@ def _average(
     """Return the mean of `f`, and k̂ and the largest draw of the entries `watched`."""
     mean, n = BatchMean(), np.count_nonzero(watched)
     if not varies:
-        mean.set_constant(f(source.draw(1, rng))[:, 0])
+        mean.add(f(source.draw(1, rng)).T, varies=False)
         return mean, np.zeros(n), np.full(n, np.inf)
     work = max(width, source.width) + source.overhead
     schedule = DrawSchedule(

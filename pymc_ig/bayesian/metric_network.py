@@ -77,9 +77,8 @@ class MetricNetwork:
 def log_linear(x: np.ndarray, noisy: np.ndarray, base: np.ndarray) -> np.ndarray:
     """Return a quick fit of the roots of the diagonals: (draw, row)."""
     x = _inputs(x)
-    return np.hypot(
-        np.exp(x @ np.linalg.lstsq(x, _log_roots(noisy, base))[0]), base.diagonal(0, 1, 2) ** 0.5
-    )
+    fitted = np.exp(x @ np.linalg.lstsq(x, _log_roots(noisy, base))[0])
+    return np.hypot(fitted, base.diagonal(0, 1, 2) ** 0.5)
 
 
 def _log_roots(noisy: np.ndarray, base: np.ndarray) -> np.ndarray:

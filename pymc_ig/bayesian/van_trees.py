@@ -112,8 +112,7 @@ class VanTrees:
         """Return its Monte Carlo error, by the jackknife."""
         if not (self._information.draws or slopes.draws):
             return np.zeros(quantities.size)
-        pairs = zip(
-            *(leave_one_out(list(m.batches)) for m in (self._information, slopes)), strict=True
-        )
+        matrices = leave_one_out(list(self._information.batches))
+        pairs = zip(matrices, leave_one_out(list(slopes.batches)), strict=True)
         others = [self._variances(entries, quantities, slope) for entries, slope in pairs]
         return np.nan_to_num(standard_error(np.array(others)))

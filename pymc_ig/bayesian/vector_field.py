@@ -67,9 +67,8 @@ class VectorField:
         self._slots, self._to_form = self._plan.slots(wanted), adder(rows[self._a], quantities.size)
         self._long_rows, self._column = np.unique(rows[self._long], return_inverse=True)
         self.choose_directions(careful=False)
-        self.width = max(
-            source.width, self._plan.width, quantities.width, len(wanted), n * len(self._long_rows)
-        )
+        solves = n * len(self._long_rows)
+        self.width = max(source.width, self._plan.width, quantities.width, len(wanted), solves)
 
     def choose_directions(self, careful: bool) -> None:
         """Choose how to take div c: exactly along some coordinates, by probes for the rest.

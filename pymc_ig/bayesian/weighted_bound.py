@@ -158,7 +158,9 @@ class _Pilot:
 def _run_pilot(field: VectorField, draws: int | None, rng: np.random.Generator) -> _Pilot:
     """Choose how the field takes its divergence, and return pilot draws taken that way."""
     source, quantities = field.source, field.quantities
-    room = np.clip(2e6 / max(quantities.size, source.size), 100, draws or _PLENTY)
+    room = np.clip(
+        budget.BAYESIAN_BOUND_PILOT / max(quantities.size, source.size), 100, draws or _PLENTY
+    )
     job = f"A pilot run for {quantities.size:,} elements"
     require_memory(16 * room * (10 * quantities.size + source.size), job, _FEWER)
     n, quick = whole_batches(min(room, 1000)), field.work
@@ -195,9 +197,8 @@ def _choose(field: VectorField, draws: int | None, rng: np.random.Generator) -> 
     trusted = ~(wild & trial.heavy)
     if (textbook * trusted >= weighted).any():  # the tails can only lower it
         textbook = trial.sums.textbook(known()).value(quantities, trial.sums.gradient)
-        steep = diverging(
-            source, quantities.gradient, quantities.gradient_inputs, len(quantities.rows), 15
-        )
+        inputs, size = quantities.gradient_inputs, len(quantities.rows)
+        steep = diverging(source, quantities.gradient, inputs, size, 15)
         trusted[quantities.rows[steep != ""]] = False
     textbook[~trusted] = 0
     return _PilotChoices(
@@ -228,14 +229,8 @@ class _BoundSums:
         self._stein = np.zeros((2, 2, quantities.size))
 
     def add_textbook(self, information: np.ndarray, gradient: np.ndarray) -> None:
-        for mean, x, varies in (
-            (self.information, information, self._source.varying),
-            (self.gradient, gradient, self._quantities.gradient_inputs),
-        ):
-            if varies:
-                mean.add(x.T)
-            else:
-                mean.set_constant(x[:, 0])
+        self.information.add(information.T, varies=bool(self._source.varying))
+        self.gradient.add(gradient.T, varies=bool(self._quantities.gradient_inputs))
         self.largest = np.maximum(self.largest, information[self._diagonal].max(axis=1))
 
     def add(self, batch: FieldBatch, psi: np.ndarray, plan: _PilotChoices) -> None:

@@ -14,15 +14,21 @@ LEVEL_COVARIANCE = 4e6  # a dense solve for the whole covariance of a level
 PRIOR_PILOT = 2**20  # the fixed sample of the prior from which scales and kinks are learnt
 BAYESIAN_INFORMATION_LEAST = 1e6  # all prior draws, however small the error already is
 BAYESIAN_INFORMATION_MOST = 1e8  # and however large it still is
+BAYESIAN_BOUND_PILOT = 2e6  # what is stored of the draws that choose the bound
 BAYESIAN_BOUND_LEAST = 2e7  # all prior draws, however small the error already is
 BAYESIAN_BOUND_AMPLE = 1e8  # beyond which heavy tails may leave a larger error
 BAYESIAN_BOUND_MOST = 1e9  # at most
+MARGINAL_SCORE_TEST = 2**17  # the prior draws on which chains for marginal scores are tested
 METRIC_TRAINING = 2e7  # the prior draws to which a marginal model's metric is fitted
 SCORE_SUM = 5 * 10**7  # the terms of a sum over the values of a count
 SCORE_SUM_SEARCH = 10**6  # the terms spent looking for a distant mode of it
 
 # Latent variables
+LATENT_RANGE_CHECK = 2**19  # the draws of the latents that are checked for edges
+CUSTOM_DATA_CHECK = 2**18  # the data on which a hand-written `random` is checked
+DATA_RANGE_PILOT = 2**20  # the data sets that show where the data lie
 DATA_ENUMERATION = 2e7  # all possible data, for an exact marginal Fisher matrix
+MARGINAL_FISHER_PILOT = 2**17  # the data sets that choose the estimator
 MARGINAL_FISHER_LITTLE = 3e6  # simulation below which no variance reduction pays
 MARGINAL_FISHER_MOST = 1e8  # all simulated data sets
 CLIQUE_TABLES = 2**25  # the tables of all cliques in exact sum-product

@@ -83,18 +83,12 @@ def latent_marginals(
     moments = conditional.moments()
     states = moments.pop("state", {})
     layouts = {v.name: v.layout for v in m.reading.latents}
-    groups = {
-        group: xr.Dataset(
-            {
-                name: _labelled(
-                    layouts[name], x[0], states[name] if "probability" in group else None
-                )
-                for name, x in arrays.items()
-            }
-        )
-        for group, arrays in moments.items()
-        if arrays
-    }
+    groups = {}
+    for group, arrays in moments.items():
+        axes = states if group in ("probability", "probability_mcse") else {}
+        data = {name: _labelled(layouts[name], x[0], axes.get(name)) for name, x in arrays.items()}
+        if data:
+            groups[group] = storable(xr.Dataset(data))
     root = xr.Dataset(
         {
             "log_likelihood": conditional.log_likelihood[0],
@@ -102,7 +96,6 @@ def latent_marginals(
         },
         attrs={"method": m.method.name, "exact": int(m.exact), "notes": " ".join(m.notes)},
     )
-    groups = {name: storable(data) for name, data in groups.items()}
     return xr.DataTree.from_dict({"/": root, **groups})
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import MethodFailed, NotDefinedError, listing, unknown_name
 from pymc_ig.engine.batches import Values
 from pymc_ig.latent.agreement import agrees
@@ -66,9 +67,9 @@ class Marginal:
     @property
     def joint_curvature(self) -> JointCurvature | None:
         """The precision of the latents and the data together, if they are jointly Gaussian."""
-        return (
-            joint_curvature(self.reading, self.integrand) if self.method.exactly_gaussian else None
-        )
+        if not self.method.exactly_gaussian:
+            return None
+        return joint_curvature(self.reading, self.integrand)
 
     @property
     def _names(self) -> str:
@@ -115,9 +116,8 @@ class Marginal:
             return joint
         # The normaliser is the same for every data set, unless the latents depend on the data.
         used = self.prior.integrand.inputs
-        return Normalised(
-            joint, self._normaliser({x: values[x] for x in values if x in used}), self._normaliser
-        )
+        prior = self._normaliser({x: values[x] for x in values if x in used})
+        return Normalised(joint, prior, self._normaliser)
 
     def _normaliser(self, values: Values) -> Conditional:
         assert self.prior is not None
@@ -173,7 +173,7 @@ class Marginal:
             require_derivative(f, point)
         this, joint = self._settled(point, rng, order, value)
         if f.real and (this.is_sampled or np.isfinite(joint.log_likelihood).all()):
-            draws = joint.resample(int(np.clip(2**19 // f.width, 4, 256)), rng)
+            draws = joint.resample(int(np.clip(budget.LATENT_RANGE_CHECK // f.width, 4, 256)), rng)
             require_inside(f, {**point, **{x: z[:, 0] for x, z in draws.items()}}, order)
         if this.prior is None:
             return this, joint

@@ -36,36 +36,20 @@ class ConditionalSolver(ABC):
 class LatentMethod:
     """A method of integrating latents out. Callers decide by its properties, never by its name.
 
-    Attributes
-    ----------
-    name
-        What `method=` takes, and what results record.
-    wording
-        Completes the note "Marginalised 'z' ...".
-    accuracy
-        "exact" (to rounding), "refined" (a rule that grows until its `error` is small),
-        "approximate" (tested against a sample before it is chosen) or "sampled".
-    applies, build
-        `build` is called only where the method `applies`, and returns None if the job is too large.
-    relative_cost
-        The work of one integral, where a Gaussian one counts 1.
-    gaussian_conditional
-        Whether it gives a `GaussianConditional`, exactly or not.
-    searches_mode
-        Whether it iterates to the latents' mode: quickly from `near`, slowly at a wild point.
-    draws_have_density
-        Whether its draws and its log likelihood describe one distribution of the latents.
+    `accuracy` is "exact" (to rounding), "refined" (a rule that grows until its `error` is small),
+    "approximate" (tested against a sample before it is chosen) or "sampled". `build` is called only
+    where the method `applies`, and returns None if the job is too large.
     """
 
-    name: Method
-    wording: str
+    name: Method  # what `method=` takes, and what results record
+    wording: str  # completes the note "Marginalised 'z' ..."
     accuracy: Literal["exact", "refined", "approximate", "sampled"]
     applies: Callable[[Integrand], bool]
     build: Callable[[Integrand], ConditionalSolver | None]
-    relative_cost: int = 100
-    gaussian_conditional: bool = False
-    searches_mode: bool = False
-    draws_have_density: bool = True
+    relative_cost: int = 100  # of one integral, where a Gaussian one counts 1
+    gaussian_conditional: bool = False  # it gives a `GaussianConditional`, exactly or not
+    searches_mode: bool = False  # so it is quick from `near`, and slow at a wild point
+    draws_have_density: bool = True  # its draws and its likelihood describe one distribution
 
     @property
     def is_exact(self) -> bool:
@@ -96,10 +80,5 @@ class LatentMethod:
 
 # What a posterior with nothing integrated out reports. An empty integral is trivially Gaussian.
 NO_LATENTS = LatentMethod(
-    name="none",
-    wording="",
-    accuracy="exact",
-    applies=lambda f: False,
-    build=lambda f: None,
-    gaussian_conditional=True,
+    "none", "", "exact", applies=lambda f: False, build=lambda f: None, gaussian_conditional=True
 )

@@ -68,9 +68,8 @@ class LatentPrecision:
         """Return ∂ slope / ∂ parameter at z (node, batch, row): (slot, node, batch, row)."""
         f = self.integrand
         shape = len(which), len(z), max(count(values), z.shape[1]), self.n
-        require_memory(
-            40 * math.prod(shape), "A marginal information matrix", "Use a smaller model."
-        )
+        n_bytes = 40 * math.prod(shape)
+        require_memory(n_bytes, "A marginal information matrix", "Use a smaller model.")
         out = np.empty(shape)
         for rows in chunks(len(which), f.width * out.shape[2]):
             seeds = (which[rows, None, None, None] == packing.slots).astype(float)
@@ -102,9 +101,8 @@ class LatentPrecision:
         for i, axis in enumerate(np.eye(f.size["theta"])):
             scale[:, i] += abs(f.second("theta", axis, "theta", values)[..., i])
         with np.errstate(divide="ignore"):
-            return np.where(scale > 0, 1e-3 / np.sqrt(scale), 1e-5 * (abs(theta) + 1e-3)).clip(
-                max=1e-2 * (1 + abs(theta))
-            )
+            step = np.where(scale > 0, 1e-3 / np.sqrt(scale), 1e-5 * (abs(theta) + 1e-3))
+        return step.clip(max=1e-2 * (1 + abs(theta)))
 
     @np.errstate(all="ignore")
     def mode(self, values: Values, start: np.ndarray | None, steps: int = 200) -> Mode:
@@ -183,9 +181,8 @@ class LatentPrecision:
             raised = entries.copy()
             raised[:, probes.diagonal] += size * damping[:, units.continuous]
             precision = BatchedPrecision(probes, raised)
-            failed = np.broadcast_to(
-                np.isnan(units.sum("continuous", precision.log_pivots)), damping.shape
-            )
+            log_determinants = units.sum("continuous", precision.log_pivots)
+            failed = np.broadcast_to(np.isnan(log_determinants), damping.shape)
             if not failed.any():
                 break
             damping = np.where(failed, 4 * damping + 0.125, damping)

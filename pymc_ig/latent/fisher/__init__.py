@@ -1,1 +1,1 @@
-"""The Fisher matrix of a marginal likelihood."""
+"""The Fisher matrix of a marginal likelihood. `expected.py` chooses among the other three."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
+from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent.fisher.enumerated import summed
@@ -61,7 +62,7 @@ def expected_information(
             kept = sparse.diags_array(1.0 * ~lost, format="csr")
             return MarginalFisher(kept @ matrix @ kept, notes, cancelled=size)
     draw = simulator(m, point, rng)
-    pilot = draw(int(np.clip(2**20 // m.integrand.size["data"], 8, _PILOT)))
+    pilot = draw(int(np.clip(budget.DATA_RANGE_PILOT // m.integrand.size["data"], 8, _PILOT)))
     order = 1 if m.exact else 1 + m.has_hessian(point)
     m, near = m.solved({**point, **first(pilot)}, rng, order, value=False)
     require_possible(m, near.score if m.is_sampled else near.log_likelihood)
@@ -99,9 +100,8 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
     """Return a function that draws so many data sets at `point`."""
     reading, prior = m.reading.whole, m.prior and m.prior.checked(point, rng, 0)
     given = prior.integral.latents if prior else ()
-    rest = Simulator(
-        reading, [v for v in (*m.integral.latents, *reading.observed) if v not in given]
-    )
+    others = [v for v in (*m.integral.latents, *reading.observed) if v not in given]
+    rest = Simulator(reading, others)
     if prior and prior.method.is_approximate:
         prior = prior.sampled()
     placeholders = {**m.integrand.example, **point}
@@ -120,7 +120,7 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
 
     handwritten = [v for v in reading.observed if is_handwritten(v.rv) and v.layout.size]
     if handwritten:  # nothing else checks that its `random` and its `logp` agree
-        n = int(np.clip(2**18 // m.integrand.size["data"], 32, 1000))
+        n = int(np.clip(budget.CUSTOM_DATA_CHECK // m.integrand.size["data"], 32, 1000))
         sample = complete(n, np.random.default_rng(0))
         units = {v.x: sample[v.x].std(axis=0) for v in m.integral.latents if v.continuous}
         for v in handwritten:

@@ -85,9 +85,8 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     null = _diffuse(whole)
     if null.shape[1]:
         changes = joint.changes(point, origin, whole, packing)[1]
-        moved = [
-            (probes.matrix(d) @ null, abs(probes.matrix(d)) @ abs(null)) for d in changes[:, 0]
-        ]
+        matrices = map(probes.matrix, changes[:, 0])
+        moved = [(d @ null, abs(d) @ abs(null)) for d in matrices]
         if all((abs(image) <= 1e-6 * size.max()).all() for image, size in moved):
             scaled = null[m:] * np.sqrt(entries[0, probes.diagonal[m:], None])
             free[m + linalg.qr(scaled.T, mode="r", pivoting=True)[1][: null.shape[1]]] = False
@@ -104,9 +103,8 @@ def joint_information(joint: JointCurvature, point: Values) -> tuple[np.ndarray,
     slopes, changes = joint.changes(point, mean, whole, packing)
     slopes, changes = slopes * free, changes * (free[rows] & free[cols])
     inside = slopes[..., :m]
-    total = packing.gram(
-        slopes[:, None], whole.solve(slopes)[:, None], np.r_[units.continuous, units.data]
-    )[0]
+    unit = np.r_[units.continuous, units.data]
+    total = packing.gram(slopes[:, None], whole.solve(slopes)[:, None], unit)[0]
     size = packing.diagonal(total).copy()
     total -= packing.gram(inside[:, None], latents.solve(inside)[:, None], units.continuous)[0]
     if len(joint.varying_slots(packing)):
@@ -122,6 +120,5 @@ def _diffuse(whole: BatchedPrecision) -> np.ndarray:
     if (whole.log_pivots - np.log(diagonal) > np.log(1e3 * _DIFFUSE)).all():
         return np.zeros((whole.structure.n, 0))
     matrix = whole.structure.matrix(whole.entries[0])
-    return factorise_semidefinite(
-        matrix, rounding=_DIFFUSE / len(diagonal[0]) ** 0.5
-    ).null_space.toarray()
+    rounding = _DIFFUSE / len(diagonal[0]) ** 0.5
+    return factorise_semidefinite(matrix, rounding=rounding).null_space.toarray()

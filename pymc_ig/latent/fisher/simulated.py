@@ -157,7 +157,9 @@ class SimulatedScores:
 
     def run(self, draws: int | None, tolerance: float) -> tuple[Marginal, Matrix, list, int]:
         """Return the marginal used, the mean, those of equal batches, and the data sets drawn."""
-        pilot = np.clip(2**17 // max(self.width, self._entries(self.m)), BATCHES, 200)
+        pilot = np.clip(
+            budget.MARGINAL_FISHER_PILOT // max(self.width, self._entries(self.m)), BATCHES, 200
+        )
         data = self.draw(int(pilot))
         summaries, cost = self._plan(data, tolerance)
         m, packing = self.m, self._packing(self.m)

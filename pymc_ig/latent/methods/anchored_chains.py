@@ -103,9 +103,8 @@ class Anchored(Sampled):
         for axis, step in zip(np.eye(self.size), self._steps.T[..., None], strict=True):
             values = {**self.values, **f.put("theta", theta + step * axis)}
             # A difference of slopes would drown the weak directions in the strong ones' curvature.
-            moved = centre + step * precision.solve(
-                padded(f.second("theta", axis, "continuous", there), 2)
-            )
+            mixed = padded(f.second("theta", axis, "continuous", there), 2)
+            moved = centre + step * precision.solve(mixed)
             motions.append(self._base_motion(values, moved, step, limit))
         return motions
 

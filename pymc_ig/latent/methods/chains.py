@@ -39,9 +39,8 @@ class Chains:
         self._blankets = sparse.csr_array(states.sets[f.touched.index].T.astype(float))
         self._volume = f.units.sum("discrete", np.log(states.sizes))
         if base:
-            self._volume = (
-                self._volume + f.units.sum("continuous", np.log(2 * np.pi) - base[1].log_pivots) / 2
-            )
+            log_volume = f.units.sum("continuous", np.log(2 * np.pi) - base[1].log_pivots) / 2
+            self._volume = self._volume + log_volume
         self.terms = self._terms(self.white, self.k)
         self._force: np.ndarray | None = None  # the force where the chains are, if it is known
 
@@ -49,11 +48,8 @@ class Chains:
         return self.base[0] + self.base[1].colour(white) if self.base else white
 
     def _at(self, white: np.ndarray, k: np.ndarray) -> Values:
-        return {
-            **self.values,
-            **self.f.put("continuous", self.z(white)),
-            **self.f.put("discrete", k),
-        }
+        latents = self.f.put("continuous", self.z(white)) | self.f.put("discrete", k)
+        return {**self.values, **latents}
 
     def _terms(self, white: np.ndarray, k: np.ndarray) -> np.ndarray:
         terms = self.f.terms(self._at(white, k))

@@ -37,9 +37,8 @@ class Messages(ConditionalSolver):
         ):
             raise TooWideError
         tables = Tables(f, states)
-        self.plan = self._planner(
-            states.sizes, tables.scopes, tables.starts, (f.units.discrete, tables.units)
-        )
+        units = f.units.discrete, tables.units
+        self.plan = self._planner(states.sizes, tables.scopes, tables.starts, units)
         self.tables = tables
 
     def __call__(self, values: Values, near: Conditional | None = None) -> "Discrete":
@@ -75,9 +74,8 @@ class Discrete(Conditional):
     def empty(self) -> np.ndarray:
         """Mark the latents of units that found no mass, though their parameters are in range."""
         f = self.integrand
-        return (np.isinf(self.beliefs.log_mass) & f.allowed(self.values)).any(axis=1)[
-            f.units.discrete
-        ]
+        massless = np.isinf(self.beliefs.log_mass) & f.allowed(self.values)
+        return massless.any(axis=1)[f.units.discrete]
 
     def _passes(self, copies: int) -> Any:
         """Yield the latents at some nodes, their columns of `gather`, and their number."""

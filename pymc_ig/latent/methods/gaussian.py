@@ -1,6 +1,7 @@
 """Latents that are Gaussian given the parameters and the data."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import linalg
@@ -78,9 +79,7 @@ class GaussianConditional(Conditional):
 
     def moments(self) -> Moments:
         f, mean, sd = self.integrand, self._latents(self.mean), {}
-        for v, start, stop in zip(
-            f.real, f.starts["continuous"], f.starts["continuous"][1:], strict=False
-        ):
+        for v, (start, stop) in zip(f.real, pairwise(f.starts["continuous"]), strict=True):
             spread = self.precision.sd[:, start:stop]
             if v.transform is not None:  # linear, as a zero sum is, or else to first order
                 size = (stop - start) * self.curvature.n * self.batch

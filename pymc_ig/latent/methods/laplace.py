@@ -23,9 +23,9 @@ class Laplace(GaussianConditional):
     def __init__(
         self, curvature: LatentPrecision, values: Values, near: Conditional | None
     ) -> None:
-        start = (
-            near.mean if isinstance(near, Laplace) and near.batch in (1, count(values)) else None
-        )
+        start = None
+        if isinstance(near, Laplace) and near.batch in (1, count(values)):
+            start = near.mean
         mode, precision, self.settled = curvature.mode(values, start)
         super().__init__(curvature, values, mode, precision)
 
@@ -41,9 +41,8 @@ class Laplace(GaussianConditional):
         """The mean less the mode, to first order."""
         f, total = self.integrand, np.zeros_like(self.mean)
         for latents, weights in super().nodes():
-            total += f.gradient(
-                "continuous", {**self.values, **latents, **f.put("terms", weights)}
-            ).sum(axis=0)
+            values = {**self.values, **latents, **f.put("terms", weights)}
+            total += f.gradient("continuous", values).sum(axis=0)
         return self.precision.solve(total)
 
     def nodes(self, copies: int = 1) -> Nodes:
@@ -78,9 +77,8 @@ class Laplace(GaussianConditional):
         parts = list(moves) if self.batch > 1 else [moves[p, 0] for p in chunks(len(moves), width)]
         for part in parts:
             moved = Laplace(self.curvature, {**self.values, **f.put("theta", theta + part)}, self)
-            scores.append(
-                np.where(np.reshape(f.allowed(moved.values), (-1, 1)), moved.score, np.nan)
-            )
+            allowed = np.reshape(f.allowed(moved.values), (-1, 1))
+            scores.append(np.where(allowed, moved.score, np.nan))
         up, down = np.concatenate(scores).reshape(2, self.size, self.batch, self.size)
         return (up - down).swapaxes(0, 1) / (2 * steps[..., None])
 

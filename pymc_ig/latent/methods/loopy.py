@@ -42,14 +42,11 @@ class Loopy:
     ) -> None:
         table, axis = np.nonzero(scopes >= 0)
         latent, shape = scopes[table, axis], np.append(sizes, 1)[scopes]
-        self.tables, self.edges, self.latents = map(
-            _Segments, (np.diff(starts), sizes[latent], sizes)
-        )
+        self.tables = _Segments(np.diff(starts))
+        self.edges, self.latents = _Segments(sizes[latent]), _Segments(sizes)
         edge, entry = runs(np.diff(starts)[table])
-        slot = (
-            self.edges.starts[edge]
-            + entry // strides(shape)[table, axis][edge] % sizes[latent][edge]
-        )
+        state = entry // strides(shape)[table, axis][edge] % sizes[latent][edge]
+        slot = self.edges.starts[edge] + state
         self.spread = sparse.csr_array(
             (np.ones(len(slot)), (starts[table[edge]] + entry, slot)),
             (starts[-1], len(self.edges.run)),
@@ -88,20 +85,17 @@ class LoopyBeliefs:
     def log_mass(self) -> np.ndarray:
         plan, p = self._plan, self.entries
         by_table = p * np.where(p > 0, self._tables, 0) + scipy.special.entr(p)
-        total = plan.to_unit[0] @ by_table - plan.to_unit[1] @ (
-            plan.excess * scipy.special.entr(self.states)
-        )
+        overcounted = plan.excess * scipy.special.entr(self.states)
+        total = plan.to_unit[0] @ by_table - plan.to_unit[1] @ overcounted
         empty = (plan.tables.sum @ p == 0)[plan.tables.run]
         return np.where(plan.to_unit[0] @ empty > 0, -np.inf, total)
 
     def response(self, change: np.ndarray) -> np.ndarray:
         """Return the derivative of `entries` along a change in the log tables, by differences."""
         step = 1e-3 / np.maximum(np.sqrt((self.entries * change**2).max(axis=0)), 1e-300)
-        up, down = (
-            LoopyBeliefs(self._plan, self._tables + h * change, self._messages).entries
-            for h in (step, -step)
-        )
-        return (up - down) / (2 * step)
+        up = LoopyBeliefs(self._plan, self._tables + step * change, self._messages)
+        down = LoopyBeliefs(self._plan, self._tables - step * change, self._messages)
+        return (up.entries - down.entries) / (2 * step)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         raise MethodFailed("Iterative sum-product has no joint draws. Use method='sampling'.")

@@ -58,11 +58,8 @@ class QuadratureSolver(ConditionalSolver):
     def __init__(self, f: Integrand) -> None:
         super().__init__(f)
         self.curvature, self.states = curvature_of(f), States(f)
-        self.dims, self.axis, places = (
-            f.units.counts("continuous"),
-            f.units.places("continuous"),
-            f.units.places("discrete"),
-        )
+        self.dims, self.axis = f.units.counts("continuous"), f.units.places("continuous")
+        places = f.units.places("discrete")
         shape, states = self.states.shape(places), self.states
         joint = states.joint(places, np.arange(shape.prod()))
         self.k = states.values(joint)
@@ -153,14 +150,12 @@ class Quadrature(WeightedPoints):
         white = (blocks.axis == np.arange(self._d)[:, None, None]).astype(float)
         for s, k in enumerate(blocks.k):
             values = {**self.values, **f.put("discrete", k)}
-            mode, precision, settled = blocks.curvature.mode(
-                values, near.modes[s] if near else None
-            )
+            start = near.modes[s] if near else None
+            mode, precision, settled = blocks.curvature.mode(values, start)
             possible = np.isfinite(f.units.sum("terms", f.terms(blocks.curvature.at(values, mode))))
             columns = np.broadcast_to(precision.colour(white), (self._d, *mode.shape))
-            volume = np.broadcast_to(
-                -f.units.sum("continuous", precision.log_pivots) / 2, settled.shape
-            )
+            volume = -f.units.sum("continuous", precision.log_pivots) / 2
+            volume = np.broadcast_to(volume, settled.shape)
             volume = np.where(blocks.repeated[s], -np.inf, volume)
             parts.append((mode, columns, volume, settled | ~possible))
         self.modes, self._columns, self._volume, settled = map(np.array, zip(*parts, strict=True))
@@ -180,9 +175,8 @@ class Quadrature(WeightedPoints):
         for part in chunks(len(out), f.width * self.batch):
             latents = self._latents(*self.locate(np.arange(part.start, part.stop)))
             out[part] = f.units.sum("terms", f.terms({**self.values, **latents}))
-        return np.where(out < np.inf, out, -np.inf).reshape(
-            len(self.modes), len(grid), *out.shape[1:]
-        )
+        out = np.where(out < np.inf, out, -np.inf)
+        return out.reshape(len(self.modes), len(grid), *out.shape[1:])
 
     def _second_mode(self) -> float:
         """Return how far out, along an axis, the density last rises again; 0 if it never does.
@@ -204,9 +198,8 @@ class Quadrature(WeightedPoints):
     def _beyond_rounding(self, logp: np.ndarray, distance: np.ndarray) -> float:
         """Return about what fraction of the mass is cut off on one axis, far out in a transform."""
         f = self.integrand
-        moved = np.repeat(
-            [v.transform is not None for v in f.real], np.diff(f.starts["continuous"])
-        )
+        sizes = np.diff(f.starts["continuous"])
+        moved = np.repeat([v.transform is not None for v in f.real], sizes)
         ends = np.isinf(logp[:, 1:]) & np.isfinite(logp[:, :-1])
         if not (moved.any() and ends.any()):
             return 0.0
@@ -239,9 +232,8 @@ class Quadrature(WeightedPoints):
         if peaks.sum(axis=0).max() > 1 or (peaks & (logp[1:] > floor)).any():
             return True
         z = self.locate(state * len(self._grid) + np.arange(len(self._grid)))[0]
-        start = np.take_along_axis(
-            z, ((1 + peaks.argmax(0)) * rising)[None, :, f.units.continuous], 0
-        )[0]
+        peak = (1 + peaks.argmax(axis=0)) * rising
+        start = np.take_along_axis(z, peak[None, :, f.units.continuous], axis=0)[0]
         values = {**self.values, **f.put("discrete", self.blocks.k[state])}
         mode, precision, settled = curvature.mode(values, start, steps=30)
         new_logp = f.units.sum("terms", f.terms(curvature.at(values, mode)))
@@ -282,9 +274,8 @@ class Quadrature(WeightedPoints):
         hermite, trapezoid = _RULES[self._d]
         finer = copy(self)
         if self.level < len(hermite):
-            finer._integrate(
-                *(_trapezoid(trapezoid[2 - self._d]) if trapezoid else gauss_hermite(hermite[-1]))
-            )
+            rule = _trapezoid(trapezoid[2 - self._d]) if trapezoid else gauss_hermite(hermite[-1])
+            finer._integrate(*rule)
         return WeightedPoints.moments(finer)
 
     def draw(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:

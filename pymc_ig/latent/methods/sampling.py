@@ -86,11 +86,8 @@ class Sampled(WeightedPoints):
         super().__init__(f, values)
         self.sampler, self.states = sampler, states
         n = sampler.chains * sampler.length
-        require_memory(
-            8 * n * self.batch * (2 * f.size["continuous"] + f.size["discrete"]),
-            "Sampling",
-            "Use fewer draws.",
-        )
+        size = n * self.batch * (2 * f.size["continuous"] + f.size["discrete"])
+        require_memory(8 * size, "Sampling", "Use fewer draws.")
         self._rng, self._base = np.random.default_rng(sampler.seed), None
         self._settled = np.zeros((self.batch, f.units.n), bool)
         if sampler.curvature:
@@ -224,9 +221,8 @@ class Sampled(WeightedPoints):
 
     def _has_kinks(self) -> bool:
         z = self._chains.z(self._white[-32:])[:, 0]
-        faults = nonsmooth_in_latents(
-            self.integrand, {**first(self.values), **self.integrand.put("continuous", z)}
-        )
+        values = {**first(self.values), **self.integrand.put("continuous", z)}
+        faults = nonsmooth_in_latents(self.integrand, values)
         return bool(faults.kinked or faults.broken)
 
     def _velocities(self, nodes: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -241,9 +237,8 @@ class Sampled(WeightedPoints):
             z = self.locate(nodes)[0]
             slope = f.gradient("continuous", {**self.values, **f.put("continuous", z)})
             log_scale_slope = np.array([one.log_scale_slope for one in self._motion])[:, None]
-            scores += f.units.sum(
-                "continuous", slope * self._velocities(nodes, z) + log_scale_slope
-            )
+            along_motion = slope * self._velocities(nodes, z) + log_scale_slope
+            scores += f.units.sum("continuous", along_motion)
         return scores
 
     def _in_time(self, copies: int) -> list[np.ndarray]:
@@ -258,10 +253,8 @@ class Sampled(WeightedPoints):
         n, p, length = self.sampler.chains, self.size, self.sampler.length
         size = n * self.batch * p * (self.integrand.units.n + p)
         require_memory(40 * size, "The sampled scores", "Use less data.")
-        mean, square = (
-            np.zeros((n, self.batch, self.integrand.units.n, p)),
-            np.zeros((n, self.batch, p, p)),
-        )
+        mean = np.zeros((n, self.batch, self.integrand.units.n, p))
+        square = np.zeros((n, self.batch, p, p))
         if not p:
             return mean, square
         for nodes in self._in_time(p):
@@ -339,9 +332,8 @@ class Sampled(WeightedPoints):
                 sums[name] += np.array([offsets.sum(axis=0), (offsets**2).sum(axis=0)])
         errors = {name: _mcse(x.swapaxes(0, 1) / self.sampler.length) for name, x in sums.items()}
         moments["mcse"] = {name: x[0] for name, x in errors.items()}
-        moments["sd_mcse"] = {
-            k: x[1] / 2 / moments["sd"][k].clip(1e-300) for k, x in errors.items()
-        }
+        sd = moments["sd"]
+        moments["sd_mcse"] = {name: x[1] / 2 / sd[name].clip(1e-300) for name, x in errors.items()}
         weight, chains = np.array(1 / self.sampler.length), self._by_chain(self._k).swapaxes(0, 1)
         histograms = np.array([self.states.histogram(k, weight) for k in chains])
         moments["probability_mcse"] = self.states.moments(f, _mcse(histograms))["probability"]

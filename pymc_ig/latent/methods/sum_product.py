@@ -89,9 +89,8 @@ class SumProduct:
         else:
             needed[source] = True
             read, column = np.flatnonzero(needed), (np.cumsum(needed) - 1)[source]
-        gather = sparse.csr_array(
-            (np.ones(len(source)), (first[mine] + entry, column)), (lengths.sum(), len(read))
-        )
+        places = first[mine] + entry, column
+        gather = sparse.csr_array((np.ones(len(source)), places), (lengths.sum(), len(read)))
         messages = lengths // shape[:, 0]
         states = np.repeat(shape[:, 0], messages)
         segment, state = runs(states)
@@ -194,9 +193,8 @@ def segment_max(x: np.ndarray, starts: np.ndarray) -> np.ndarray:
 def _stacked(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Join padded scopes."""
     width = max(a.shape[1], b.shape[1], 1)
-    return np.vstack(
-        [np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=-1) for x in (a, b)]
-    )
+    padded = [np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=-1) for x in (a, b)]
+    return np.vstack(padded)
 
 
 def _elimination_order(
@@ -205,9 +203,8 @@ def _elimination_order(
     """Return each round's pivots and their neighbours, the smallest cliques first."""
     n, rounds, total = len(sizes), [], 0.0
     table, axis = np.nonzero(scopes >= 0)
-    member = sparse.csr_array(
-        (np.ones(len(table), bool), (table, scopes[table, axis])), (len(scopes), n)
-    )
+    places = table, scopes[table, axis]
+    member = sparse.csr_array((np.ones(len(table), bool), places), (len(scopes), n))
     graph = sparse.csr_array(member.T @ member + sparse.eye_array(n, dtype=bool))
     names = np.arange(n)
     while len(names):

@@ -37,10 +37,8 @@ class WeightedPoints(Conditional):
 
     def nodes(self, copies: int = 1) -> Nodes:
         for part in self._passes(copies):
-            yield (
-                self._latents(*self.locate(part)),
-                self.weights[part][..., self.integrand.units.terms],
-            )
+            weights = self.weights[part][..., self.integrand.units.terms]
+            yield self._latents(*self.locate(part)), weights
 
     def complete_scores(self, nodes: np.ndarray) -> np.ndarray:
         """Return each unit's complete-data score at some nodes: (slot, node, batch, unit)."""

@@ -64,19 +64,20 @@ class DrawSchedule:
 class BatchMean:
     """A running mean of vectors, dealt out in turn to batches whose spread gives its error.
 
-    Control variates, if given, are regressed out. `draws` stays 0 for a constant.
+    Control variates, if given, are regressed out. `draws` stays 0 if nothing `varies`.
     """
 
     def __init__(self) -> None:
         self.draws = 0
         self._constant: np.ndarray | None = None
 
-    def set_constant(self, value: np.ndarray) -> None:
-        """Record a value that is the same at every draw."""
-        self._constant = value
-
-    def add(self, values: np.ndarray, controls: np.ndarray | None = None) -> None:
+    def add(
+        self, values: np.ndarray, controls: np.ndarray | None = None, varies: bool = True
+    ) -> None:
         """Add draws (draw, entry), and perhaps controls (draw, control) whose mean is zero."""
+        if not varies:
+            self._constant = values[0]
+            return
         if controls is None or controls.shape[1] > MOST_CONTROLS:
             controls = np.zeros((len(values), 0))
         design = design_matrix(controls)
