@@ -57,7 +57,7 @@ class _Energy:
         by_z = (self.speed(z + _STEP * eye, v) - self.speed(z - _STEP * eye, v)) / (2 * _STEP)
         by_v = (self.speed(z, v + h * eye) - self.speed(z, v - h * eye)) / (2 * h)
         gradient = by_z * self.weights @ self.values + by_v * self.weights @ self.slopes
-        return value, gradient.T.ravel()
+        return float(value), gradient.T.ravel()
 
     def metric(self, c: np.ndarray) -> np.ndarray:
         """Return the Hessian with the metric fixed along the path."""

@@ -11,7 +11,7 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, first
 from pymc_ig.latent.fisher.enumerated import summed
 from pymc_ig.latent.fisher.gaussian import joint_information
-from pymc_ig.latent.fisher.simulated import SimulatedScores
+from pymc_ig.latent.fisher.simulated import FisherSimulation
 from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.packing import packing_of
 from pymc_ig.model.checks.draws import require_true_spread
@@ -69,7 +69,9 @@ def expected_information(
     exact = summed(m, point, pilot, near) if m.exact else None
     if exact is not None:
         return MarginalFisher(exact, [*m.notes, "Summed over all possible data, to about 1e-6."])
-    m, matrix, batches, n = SimulatedScores(m, point, draw, rng, near.packing).run(draws, tolerance)
+    m, matrix, batches, n = FisherSimulation(m, point, draw, rng, near.packing).run(
+        draws, tolerance
+    )
     note = f"A Monte Carlo mean over {n:,} simulated data sets; see .mcse."
     return MarginalFisher(matrix, [*m.notes, note], batches)
 

@@ -33,7 +33,7 @@ _SLIGHT = 1e-3  # the same error that a coarser rule may leave
 _BIAS = 0.02  # allowed in an approximation, relative to the diagonal
 
 
-class SimulatedScores:
+class FisherSimulation:
     """Data sets from `draw`, and what each says about the information at `point`."""
 
     def __init__(
