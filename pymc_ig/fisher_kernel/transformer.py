@@ -20,8 +20,8 @@ from pymc_ig.fisher_kernel.unit_scores import Scorer
 from pymc_ig.information.fisher import Seed, fisher_information
 from pymc_ig.information.matrix import Information
 from pymc_ig.latent import Method
+from pymc_ig.model.cache import pymc_model
 from pymc_ig.model.charts import Space, chart
-from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.inputs.points import At
 from pymc_ig.model.potentials import Roles
 

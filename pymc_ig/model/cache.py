@@ -92,3 +92,8 @@ def per_reading[**P, T](
         return reading.cache[key]
 
     return cached
+
+
+def pymc_model(model: Any) -> pm.Model:
+    """Return the PyMC model that an argument `model=` stands for."""
+    return bambi.pymc_model(model) if bambi.is_model(model) else pm.modelcontext(model)

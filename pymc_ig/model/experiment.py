@@ -1,24 +1,18 @@
 """The experiment that a simulation study repeats: what is fixed, what is drawn, what is seen."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
-import pymc as pm
 import xarray as xr
-from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import ancestors
 
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout
-from pymc_ig.core.matching import aligned_data
 from pymc_ig.engine.program import Program, evaluate, rows
-from pymc_ig.engine.queries import depends
-from pymc_ig.model import bambi
-from pymc_ig.model.cache import read
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.inputs.arguments import as_point
-from pymc_ig.model.inputs.points import At, is_imputed, left_out, read_point
+from pymc_ig.model.inputs.data import reused_containers
+from pymc_ig.model.inputs.points import At, left_out, read_point
 from pymc_ig.model.reading import Arrays, Reading, Var
 from pymc_ig.model.simulate import Simulator
 from pymc_ig.model.structure.dag import children, sources, with_ancestors
@@ -114,7 +108,7 @@ class Experiment:
             if self.cut_off:
                 note += f" The data then say nothing of {listing(v.name for v in self.cut_off)}."
             notes.append(note)
-        reused = _reused(reading)
+        reused = reused_containers(reading)
         if reused:
             notes.append(
                 f"{listing(reused)}: observed, and also used elsewhere in the model. There it is "
@@ -131,81 +125,3 @@ def _cut_off(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
     above_data = with_ancestors(reading, reading.observed, reading.free)
     connected = with_ancestors(reading, reading.observed, reading.free, blocked=fixed)
     return [v for v in above_data if v not in connected and v not in fixed]
-
-
-def _observed_containers(reading: Reading) -> list[str]:
-    used = set(ancestors(reading.observed_graphs.values()))
-    return [name for name, container in reading.data_vars.items() if container in used]
-
-
-def _reused(reading: Reading) -> list[str]:
-    """Return the pm.Data that are observed and that also enter a distribution."""
-    variables = [v for v in reading.free + reading.observed if v.name not in reading.loops]
-    graphs = [v.rv for v in variables] + list(reading.potentials.values())
-    return [n for n in _observed_containers(reading) if depends(graphs, [reading.data_vars[n]])]
-
-
-class DataView:
-    """The dict of data that a user's estimator gets for one replicate, with the design in it.
-
-    It holds arrays only, so that it is cheap to send to a worker.
-    """
-
-    def __init__(self, reading: Reading) -> None:
-        observed, reused = _observed_containers(reading), _reused(reading)
-        design = {name: v for name, v in reading.data_vars.items() if name not in observed}
-        frozen = reading.freeze(list(design.values()))
-        self._design = {
-            name: v.data if isinstance(v, Constant) else evaluate([v])[0]
-            for name, v in zip(design, frozen, strict=True)
-        }
-        self._aliases = {
-            name: v.name
-            for v in reading.observed
-            for name in observed
-            if reading.observed_graphs[v.rv] is reading.data_vars[name] and name not in reused
-        }
-        imputed = [v.name for v in reading.free if is_imputed(reading, v)]
-        partly_observed = [name.removesuffix("_unobserved") for name in imputed]
-        self._gaps = {name: _seen(reading, name) for name in partly_observed}
-
-    def __call__(self, replicate: Arrays) -> dict[str, Any]:
-        data = {name: _read_only(x) for name, x in self._design.items()}
-        data |= {name: np.array(x) for name, x in replicate.items()}
-        for name, seen in self._gaps.items():
-            data[name] = np.full(seen.shape, np.nan)
-            data[name][seen] = replicate[f"{name}_observed"]
-        return data | {alias: data[name] for alias, name in self._aliases.items()}
-
-
-def _seen(reading: Reading, name: str) -> np.ndarray:
-    """Return where a partly observed variable is observed."""
-    point = {
-        v.x: np.full(v.layout.shape, v.data is not None, v.x.type.dtype)
-        for v in reading.free + reading.observed
-    }
-    return evaluate([reading.quantity(name)], point)[0] == 1
-
-
-def _read_only(x: Any) -> Any:
-    if not isinstance(x, np.ndarray):
-        return x.copy()
-    view = x.view()
-    view.flags.writeable = False
-    return view
-
-
-def pymc_model(model: Any) -> pm.Model:
-    """Return the PyMC model that an argument `model=` stands for."""
-    return bambi.pymc_model(model) if bambi.is_model(model) else pm.modelcontext(model)
-
-
-def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:
-    """Return a copy of the model with other values in some pm.Data."""
-    copy = pymc_model(model).copy()
-    reading = read(model)
-    for name, value in data.items():
-        (old,) = evaluate(reading.freeze([reading.data_vars[name]]))
-        new = aligned_data(reading.layout(name, np.shape(old)), value, f"over[{name!r}]")
-        pm.set_data({name: new}, model=copy)
-    return copy

@@ -15,7 +15,8 @@ import numpy as np
 from pymc_ig.core.calls import building, interruptible
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.progress import progress
-from pymc_ig.model.experiment import Arrays, Experiment
+from pymc_ig.model.experiment import Experiment
+from pymc_ig.model.reading import Arrays
 from pymc_ig.model.sampling.nuts import CompileError
 from pymc_ig.numerics.passes import PASS_SIZE
 from pymc_ig.studies.estimators.problem import Fit

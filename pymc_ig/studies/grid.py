@@ -12,8 +12,8 @@ import xarray as xr
 from pymc_ig.core.calls import building
 from pymc_ig.core.errors import listing, unknown_name
 from pymc_ig.model.cache import read
-from pymc_ig.model.experiment import with_data
 from pymc_ig.model.inputs.arguments import as_point, by_name
+from pymc_ig.model.inputs.data import with_data
 from pymc_ig.model.inputs.points import At
 from pymc_ig.studies.storage import Groups
 

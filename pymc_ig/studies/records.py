@@ -9,8 +9,9 @@ import pandas as pd
 from pymc_ig.core.errors import listing, unknown_name
 from pymc_ig.core.matching import aligned
 from pymc_ig.core.memory import require_memory
-from pymc_ig.model.experiment import Arrays, Experiment
+from pymc_ig.model.experiment import Experiment
 from pymc_ig.model.inputs.arguments import as_point
+from pymc_ig.model.reading import Arrays
 from pymc_ig.studies.estimators.problem import Fit
 from pymc_ig.studies.estimators.registry import Estimator
 

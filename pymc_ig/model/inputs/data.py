@@ -7,8 +7,11 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
+from pymc_ig.core.matching import aligned_data
+from pymc_ig.engine.program import evaluate
+from pymc_ig.engine.queries import depends
 from pymc_ig.model import bambi
-from pymc_ig.model.experiment import pymc_model
+from pymc_ig.model.cache import pymc_model, read
 from pymc_ig.model.reading import Reading
 
 
@@ -59,4 +62,28 @@ def with_arrays(model: Any, arrays: Mapping[str, np.ndarray]) -> pm.Model:
         labelled = {d: n for d, n in dims if copy.coords.get(d) is not None}
         coords = {d: range(n) for d, n in labelled.items() if len(copy.coords[d]) != n}
         copy.set_data(name, x, coords=coords)
+    return copy
+
+
+def observed_containers(reading: Reading) -> list[str]:
+    """Return the pm.Data from which any observed values are computed."""
+    used = set(ancestors(reading.observed_graphs.values()))
+    return [name for name, container in reading.data_vars.items() if container in used]
+
+
+def reused_containers(reading: Reading) -> list[str]:
+    """Return the pm.Data that are observed and that also enter a distribution."""
+    variables = [v for v in reading.free + reading.observed if v.name not in reading.loops]
+    graphs = [v.rv for v in variables] + list(reading.potentials.values())
+    return [n for n in observed_containers(reading) if depends(graphs, [reading.data_vars[n]])]
+
+
+def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:
+    """Return a copy with a sweep's values in some pm.Data, matched to them by their labels."""
+    copy = pymc_model(model).copy()
+    reading = read(model)
+    for name, value in data.items():
+        (old,) = evaluate(reading.freeze([reading.data_vars[name]]))
+        new = aligned_data(reading.layout(name, np.shape(old)), value, f"over[{name!r}]")
+        pm.set_data({name: new}, model=copy)
     return copy

@@ -6,8 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_ig.core.layout import blocks
-from pymc_ig.engine.batches import Values, count
+from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.reverse import grad
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import depends
@@ -35,8 +34,9 @@ class JointDistribution:
     def __init__(self, reading: Reading, fixed: Values) -> None:
         self.reading, self.wrt = reading, [v.u for v in reading.parameters]
         self.layouts = chart(reading, "unconstrained").layouts
-        self.blocks = dict(zip(self.wrt, blocks(self.layouts).values(), strict=True))
-        self.size = sum(layout.size for layout in self.layouts)
+        self._vector = chart(reading, "unconstrained").vector
+        self.blocks = dict(zip(self.wrt, self._vector.blocks, strict=True))
+        self.size = self._vector.size
         self.fixed = [v for v in reading.free if v.x in fixed]
         self.random = bayesian.random_variables(reading, self.fixed)
         self._given = {**reading.data, **fixed}
@@ -124,20 +124,12 @@ class JointDistribution:
 
     def flatten(self, values: Values) -> np.ndarray:
         """Return the coordinates: (coordinate, draw)."""
-        n = count(values)
-        full = [
-            np.broadcast_to(values[u], (n, *v.shape))
-            for u, v in zip(self.wrt, self.layouts, strict=True)
-        ]
-        return np.hstack([x.reshape(n, -1) for x in full]).T
+        return self._vector.rows(values).T
 
     def moved(self, values: Values, step: np.ndarray) -> tuple[Values, set[Variable]]:
         """Return the values after a step (coordinate, draw), and the symbols that it moves."""
-        new = {
-            u: values[u] + step[block].T.reshape(step.shape[1], *layout.shape)
-            for (u, block), layout in zip(self.blocks.items(), self.layouts, strict=True)
-            if step[block].any()
-        }
+        steps = self._vector.split(step.T)
+        new = {u: values[u] + own for u, own in steps.items() if own.any()}
         return {**values, **new}, set(new)
 
     def score(self, values: Values) -> np.ndarray:

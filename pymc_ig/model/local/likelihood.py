@@ -184,9 +184,4 @@ class Likelihood:
         return self._simulators[observations]
 
 
-_likelihood = per_reading(Likelihood)
-
-
-def likelihood(reading: Reading, example: Values) -> Likelihood:
-    """Return the reading's likelihood. It is built once, at the first point that is asked for."""
-    return _likelihood(reading, example=example)
+likelihood = per_reading(Likelihood)

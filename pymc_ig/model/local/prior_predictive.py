@@ -31,9 +31,9 @@ from pymc_ig.model.distributions.transforms import has_custom_transform, is_log_
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.local.by_draw import BatchTerm, ClosedFormTerm, closed_form_terms
 from pymc_ig.model.local.joint import JointDistribution
+from pymc_ig.model.local.quantities import BoundedQuantities
 from pymc_ig.model.local.smooth_metric import SmoothMetric
 from pymc_ig.model.local.tail_probes import TailProbe, tail_probes
-from pymc_ig.model.quantities import Targets
 from pymc_ig.model.reading import Reading, Var, stabilise
 from pymc_ig.numerics.integration import stein
 from pymc_ig.numerics.passes import passes
@@ -93,7 +93,7 @@ class PriorPredictive(JointDistribution):
         self.width = max(size, len(self.keys), *(term.width for term in every))
         self.overhead = SLOW_DRAW if self._simulator and self._simulator.slow else 0
         self.varying = set().union(*(t.inputs for t in self._terms)) & {v.u for v in self.drawn}
-        self._targets: dict[tuple[str, ...], Targets] = {}
+        self._targets: dict[tuple[str, ...], BoundedQuantities] = {}
         self._require_true_draws()
 
     def _require_true_draws(self) -> None:
@@ -234,11 +234,11 @@ class PriorPredictive(JointDistribution):
                 term.add_noise(values, rng, out)
         return out
 
-    def targets(self, names: Sequence[str] | None) -> Targets:
+    def targets(self, names: Sequence[str] | None) -> BoundedQuantities:
         """Return the named quantities, by default the parameters."""
         names = tuple(selected(names, _names(self.reading.parameters), known_names(self.reading)))
         if names not in self._targets:
-            self._targets[names] = Targets(self, names, self._few)
+            self._targets[names] = BoundedQuantities(self, names, self._few)
         return self._targets[names]
 
     def tail_probes(self, inputs: set[Variable], depth: float) -> Iterator[TailProbe]:

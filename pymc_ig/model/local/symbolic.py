@@ -32,13 +32,13 @@ from pymc_ig.engine.derivatives.reverse import pullback, pushforward
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import depends, downstream, free_inputs, scalar_op, value_inputs
 from pymc_ig.engine.rewrite import rebuild
+from pymc_ig.model.cache import pymc_model
 from pymc_ig.model.checks.expectation import require_symmetric_precision
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions.closed_form import ClosedForm
 from pymc_ig.model.distributions.missing import observed_part
 from pymc_ig.model.distributions.registry import closed_forms
 from pymc_ig.model.distributions.transforms import constraint
-from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.potentials import PriorTerm
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.sampling.start import initial_values

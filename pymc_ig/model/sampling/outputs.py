@@ -10,9 +10,8 @@ from pymc_ig.core.layout import Layout
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.model.cache import per_reading
+from pymc_ig.model.cache import per_reading, pymc_model
 from pymc_ig.model.density.log_density import in_coordinates
-from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.reading import Reading
 from pymc_ig.numerics.passes import passes
 

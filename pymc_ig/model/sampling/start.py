@@ -17,10 +17,9 @@ from pymc_ig.engine.kernels import Stream
 from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import scalar_op
 from pymc_ig.engine.rewrite import rebuild
-from pymc_ig.model.cache import read
+from pymc_ig.model.cache import pymc_model, read
 from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.density.log_density import log_density
-from pymc_ig.model.experiment import pymc_model
 from pymc_ig.model.reading import Reading, Var
 
 _WEIGHT = 50  # draws that the fitted variances count for, as after PyMC's own ADVI start

@@ -15,7 +15,8 @@ from pymc_ig.core.calls import building
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.core.memory import require_memory
 from pymc_ig.model.density.refit import Refit
-from pymc_ig.model.experiment import Arrays, Experiment
+from pymc_ig.model.experiment import Experiment
+from pymc_ig.model.reading import Arrays
 from pymc_ig.model.sampling.nuts import sampler
 from pymc_ig.numerics.integration.chain_diagnostics import split_rhat
 from pymc_ig.numerics.integration.gaussian import DENSE

@@ -15,8 +15,7 @@ from pymc_ig.estimation.restarts import best_run, first_state, with_verified_met
 from pymc_ig.estimation.search import SearchLimits, is_degenerate
 from pymc_ig.estimation.step_rules import Rule
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.experiment import Arrays
-from pymc_ig.model.reading import Reading
+from pymc_ig.model.reading import Arrays, Reading
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.studies.estimators.problem import (
     EstimationProblem,

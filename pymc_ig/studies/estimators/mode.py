@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_ig.approximation.other_modes import Modes
 from pymc_ig.model.density.refit import Refit
-from pymc_ig.model.experiment import Arrays
+from pymc_ig.model.reading import Arrays
 from pymc_ig.numerics.optimize.lbfgs import maximise
 from pymc_ig.studies.estimators.problem import (
     NO_START,

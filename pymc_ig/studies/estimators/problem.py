@@ -8,8 +8,7 @@ import numpy as np
 
 from pymc_ig.core.calls import building
 from pymc_ig.model.density.refit import Refit, refit
-from pymc_ig.model.experiment import Arrays
-from pymc_ig.model.reading import Reading
+from pymc_ig.model.reading import Arrays, Reading
 from pymc_ig.model.sampling.nuts import Settings
 from pymc_ig.studies.serialise import Parcel
 

@@ -16,7 +16,7 @@ from pymc_ig.model.structure.dag import sources
 from pymc_ig.numerics.linalg.assembly import flat
 
 
-class Targets:
+class BoundedQuantities:
     """Free variables and Deterministics, in `u`. Their Jacobian has entries at `rows` and `cols`.
 
     `smooth` marks the elements whose gradient is continuous, and `gradient_inputs` holds the
