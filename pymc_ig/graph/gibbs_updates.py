@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_ig.core.memory import require_memory
 
-LogDensity = Callable[[np.ndarray], np.ndarray]  # (batch, element) to (batch, unit)
+UnitLogp = Callable[[np.ndarray], np.ndarray]  # (batch, element) to (batch, unit)
 
 _STEPS_OUT = 16  # the most widths by which a slice's interval grows (Neal 2003, m)
 _SHRINKS = 200  # far more than it takes to shrink an interval to rounding
@@ -47,7 +47,7 @@ class Enumeration:
 
 
 def slice_draw(
-    logp: LogDensity, x: np.ndarray, widths: np.ndarray, ahead: int, rng: np.random.Generator
+    logp: UnitLogp, x: np.ndarray, widths: np.ndarray, ahead: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Take one slice-sampling step in every element, by stepping out and shrinking (Neal 2003).
 
