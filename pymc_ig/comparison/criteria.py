@@ -1,4 +1,4 @@
-"""Criteria from the curvature at one point: Laplace's, Schwarz's, Takeuchi's, and p_eff."""
+"""Criteria from one point: Laplace's evidence, BIC, Takeuchi's TIC and effective parameters."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from pymc_ig.approximation.symmetries import Folded
 from pymc_ig.approximation.targets import JointPosterior, target_of
 from pymc_ig.comparison.evidence import require_one_mode
 from pymc_ig.comparison.fitted_model import FittedModel
-from pymc_ig.core.errors import NotDefinedError, listing, silenced
+from pymc_ig.core.errors import MethodFailed, NotDefinedError, listing, silenced
 from pymc_ig.estimation.estimate import Estimate
 from pymc_ig.estimation.mle import find_mle
 from pymc_ig.information.fisher import expected, require_sampling_distribution
@@ -32,12 +32,12 @@ from pymc_ig.multilevel.hierarchy import effective_parameters, precision_at
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise
 
-_LEAST_UNITS = 5
+_LEAST_UNITS = 5  # observations that the variance of a parameter's score needs
 
 
 @dataclass(frozen=True)
 class Criteria:
-    """Those of one model with `latents` integrated out. Each may refuse, and add to `notes`."""
+    """One model's criteria, with `latents` integrated out. Each may refuse, or add to `notes`."""
 
     source: FittedModel
     latents: Sequence[str]
@@ -51,7 +51,7 @@ class Criteria:
         if not target.size:
             raise NotDefinedError("No continuous parameter is left. Use log_evidence.")
         if not target.method.draws_have_density:
-            raise NotDefinedError(
+            raise MethodFailed(
                 f"{listing(map(repr, target.latents))} can be integrated out only by the method "
                 f"{target.method.name!r}, which is too rough here. Name fewer in marginalize=."
             )
@@ -94,7 +94,8 @@ class Criteria:
         folded, u = self._folded
         require_one_mode(self.source, folded, u, self.rng)
         q = laplace(self._target, u)
-        if not np.isfinite(peak := folded.logp(folded.fold(q.mean[None]))[0]):
+        peak = folded.logp(folded.fold(q.mean[None]))[0]
+        if not np.isfinite(peak):
             raise NotDefinedError("At the mode, some components coincide. Use log_evidence.")
         return float(peak - q.log_density(np.zeros(1))[0])
 
@@ -111,11 +112,13 @@ class Criteria:
             fisher = expected(chart(reading, "user"), point, self.rng, draws=BATCHES)
         except ValueError:
             return
-        if not fisher._batches and (unseen := fisher.identifiability().unidentified):
+        unseen = [] if fisher._batches else fisher.identifiability().unidentified
+        if unseen:
             raise self._no_maximum(f"the data do not identify {listing(unseen)}", suggested)
 
     @cached_property
     def _estimate(self) -> Estimate:
+        """The maximum likelihood estimate, if it is a regular one."""
         source, reading = self.source, self._reading
         if potentials_with_role(reading, self.roles, "likelihood") or not reading.observed:
             raise NotDefinedError(
@@ -130,7 +133,7 @@ class Criteria:
         if suggested and not self.latents:
             self._require_identified(suggested)
         with silenced():
-            found = find_mle(
+            mle = find_mle(
                 source.model,
                 list(self.latents) or None,
                 self._mean,
@@ -140,15 +143,16 @@ class Criteria:
                 random_seed=self.rng,
                 backend=source.reading.backend,
             )
-        if found.infinite or not found.converged:
-            cause = f"it is at infinity for {listing(found.infinite)}"
-            raise self._no_maximum(cause if found.infinite else "the search did not settle", [])
-        status = found.summary()["status"]
-        if len(unseen := status.index[status == "not_identified"]):
+        if mle.infinite or not mle.converged:
+            cause = f"it is at infinity for {listing(mle.infinite)}"
+            raise self._no_maximum(cause if mle.infinite else "the search did not settle", [])
+        status = mle.summary()["status"]
+        unseen = status.index[status == "not_identified"]
+        if len(unseen):
             raise self._no_maximum(f"the data do not identify {listing(unseen)}", suggested)
-        if found.log_likelihood_mcse > 0:
-            self.notes.append(f"bic and tic have an error of {2 * found.log_likelihood_mcse:.1g}.")
-        return found
+        if mle.log_likelihood_mcse > 0:
+            self.notes.append(f"bic and tic have an error of {2 * mle.log_likelihood_mcse:.1g}.")
+        return mle
 
     def n_parameters(self) -> int:
         """Return the number of free coordinates over which the likelihood is maximised."""
@@ -157,38 +161,41 @@ class Criteria:
 
     def bic(self) -> float:
         """Return −2 log L + k log n, where n counts the observed values."""
-        n, found = sum(v.layout.size for v in self._reading.observed), self._estimate
-        if 1 < (rows := pointwise(self.source.reading).size) < n:
+        n, mle = sum(v.layout.size for v in self._reading.observed), self._estimate
+        rows = pointwise(self.source.reading).size
+        if 1 < rows < n:
             self.notes.append(f"The n of bic is the {n:,} observed values, not the {rows:,} rows.")
-        if found.boundary:
-            self.notes.append(f"bic counts {listing(found.boundary)}, estimated on a boundary.")
-        return -2 * found.log_likelihood + self.n_parameters() * np.log(n)
+        if mle.boundary:
+            self.notes.append(f"bic counts {listing(mle.boundary)}, estimated on a boundary.")
+        return -2 * mle.log_likelihood + self.n_parameters() * np.log(n)
 
     def takeuchi(self) -> tuple[float, float]:
         """Return −2 log L + 2 tr(J⁻¹K), and that trace. K sums over independent units."""
-        found, k = self._estimate, self.n_parameters()
-        if found.boundary:
-            raise self._no_maximum(f"it is on a boundary for {listing(found.boundary)}", [])
-        state, information = found._state, found.information
+        mle, k = self._estimate, self.n_parameters()
+        if mle.boundary:
+            raise self._no_maximum(f"it is on a boundary for {listing(mle.boundary)}", [])
+        state, information = mle._state, mle.information
         if self.latents:
             scores = sparse.csr_array(state.conditional.unit_scores[0])
         else:
             scores = pointwise(self.source.reading).scores(state.point, self._reading.parameters)
-        if (units := scores.shape[0]) < 2 * k + 1:
+        units = scores.shape[0]
+        if units < 2 * k + 1:
             raise NotDefinedError(
                 f"{listing(repr(v.name) for v in self._reading.observed)} has {units:,} independent"
                 f" unit(s), too few to estimate the variance of {k:,} scores. Use bic or elpd."
             )
         gradients = scores @ information._chart.jacobian(state.point)
         # A parameter that fits its few units exactly has no score there, and would cost nothing.
-        if len(thin := np.flatnonzero((gradients != 0).sum(axis=0) < _LEAST_UNITS)):
+        thin = np.flatnonzero((gradients != 0).sum(axis=0) < _LEAST_UNITS)
+        if len(thin):
             raise NotDefinedError(
                 f"Fewer than {_LEAST_UNITS} observations bear on "
                 f"{listing(information.labels[i] for i in thin)}, too few to estimate the variance "
                 "of the score. Use bic or elpd."
             )
         trace = float(information.variances(sparse.csr_array(gradients))[0].sum())
-        return 2 * (trace - found.log_likelihood), trace
+        return 2 * (trace - mle.log_likelihood), trace
 
     def effective_parameters(self) -> float:
         """Return tr[(F + P)⁻¹F] at the posterior mean."""
@@ -206,8 +213,8 @@ class Criteria:
         if unknown:
             raise NotDefinedError(f"The prior of {unknown[0]!r} has no second derivative. Use p.")
         try:
-            others = [_share(part, prior) for part in _jackknifed(fisher._batches, fisher.matrix)]
-            share = _share(fisher.matrix, prior)
+            others = [_trace(part, prior) for part in _jackknifed(fisher._batches, fisher.matrix)]
+            trace = _trace(fisher.matrix, prior)
         except np.linalg.LinAlgError:
             raise NotDefinedError(
                 "Data and priors together leave some direction without curvature at the posterior "
@@ -216,7 +223,7 @@ class Criteria:
         if others:
             error = standard_error(np.array(others))
             self.notes.append(f"p_eff has a Monte Carlo error of {error:.1g}.")
-        return share
+        return trace
 
 
 def _jackknifed(
@@ -228,7 +235,7 @@ def _jackknifed(
     return [matrix + part - mean for part in leave_one_out(batches)]
 
 
-def _share(fisher: sparse.csr_array, prior: sparse.csr_array) -> float:
+def _trace(fisher: sparse.csr_array, prior: sparse.csr_array) -> float:
     """Return tr[(F + P)⁻¹F], as the slope of log det(tF + P) in log t."""
     up, down = (factorise(np.exp(t) * fisher + prior).logdet for t in (1e-3, -1e-3))
     return float(up - down) / 2e-3

@@ -1,4 +1,8 @@
-"""The integral of a model's density as it is written, and the ELBO beneath it."""
+"""The evidence (marginal likelihood), by bridge sampling and importance sampling.
+
+What is integrated is the density as it is written; `Scorecard` divides by the prior's mass. A
+target is that density with some latents integrated out, which leaves the integral as it is.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -6,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from pymc_ig.approximation.methods.laplace import FAR, newton_from_draws
 from pymc_ig.approximation.methods.m_projection import match_draws, match_weighted
@@ -22,12 +25,10 @@ from pymc_ig.approximation.symmetries import Folded
 from pymc_ig.approximation.targets import JointPosterior, PseudoMarginal, target_of
 from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.core import budget
-from pymc_ig.core.errors import NotDefinedError, listing
-from pymc_ig.core.layout import labels, worst_elements
+from pymc_ig.core.errors import MethodFailed, NotDefinedError, listing
+from pymc_ig.core.layout import worst_elements
 from pymc_ig.core.notes import Code
 from pymc_ig.engine.derivatives.reverse import NoGradientError
-from pymc_ig.latent.methods.registry import draws_have_density
-from pymc_ig.model.distributions.transforms import is_angle
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.structure.effects import centred_vectors
 from pymc_ig.model.structure.funnels import suggested_latents
@@ -43,69 +44,19 @@ from pymc_ig.numerics.integration.importance import FEW_COORDINATES, importance_
 from pymc_ig.numerics.integration.mean import DrawSchedule
 from pymc_ig.numerics.integration.proposal import MIXTURE_COORDINATES, adapt_mixture
 
-_GOAL, _USELESS = 0.004, 0.25  # standard errors of a log integral
-_MOST_PAIRS, _LEAST_PAIRS = 2**14, 128
-_FAIR = 0.025
+# Standard errors of a log integral
+_GOAL = 0.004  # at which the number of draws is aimed
+_BRIDGED = 0.02  # that suffices for bridge sampling, whose error the chains limit
+_FAIR = 0.025  # that is not worth a costly target to improve on
+_USELESS = 0.25  # beyond which no figure is given
+
+_MOST_PAIRS = 2**14  # antithetic pairs of draws, however cheap they are
+_LEAST_PAIRS = 128  # and however costly
 _GAUSSIAN = 0.5  # the sd of log p − log q below which there is no funnel to remove
-_MISSED = 0.005  # a share of the mass that matters
-_ONE_TURN = 0.7  # the mean resultant length of a Gaussian that stays within ±π
+_MISSED = 0.005  # a fraction of the mass that is as large as the error aimed at
+
+# What leaves a cell of the table empty, with its message as the reason
 FAILURES = (NotDefinedError, MemoryError, np.linalg.LinAlgError, NoGradientError)
-
-
-def stored_gaussian(source: FittedModel, target: JointPosterior) -> Gaussian | None:
-    """Return the Gaussian that `fit` found, if it is in this target's coordinates."""
-    if source.fit is None or not target.size:
-        return None
-    group = {str(key): x.to_numpy() for key, x in source.fit.to_dataset().variables.items()}
-    (kept,) = np.nonzero(group["projected"])
-    if list(group["coordinate"][kept]) != labels(target.density.layouts):
-        return None
-    row, column = (np.searchsorted(kept, group[f"precision_{k}"]) for k in ("row", "column"))
-    upper = sparse.csr_array((group["precision"], (row, column)), shape=(len(kept),) * 2)
-    return Gaussian.of(group["mean"][kept], sparse.csr_array(upper + sparse.triu(upper, 1).T))
-
-
-def _fitted_latents(source: FittedModel) -> list[str]:
-    text = f", {source.fit.attrs['marginalized']}, " if source.fit is not None else ""
-    return [v.name for v in source.reading.free if f", {v.name}, " in text]
-
-
-def elbo(source: FittedModel, rng: np.random.Generator) -> tuple[float, float]:
-    """Return E_q[log p − log q] for the density as it is written, and its error."""
-    fit, found = source.fit, source.approximation
-    if found is None:
-        raise NotDefinedError(
-            "These draws are from a Markov chain, which has no density q. Use ig.fit for an ELBO."
-            if source.is_chain
-            else "These draws have no stored density, and are not independent ones from a "
-            "Gaussian that they determine. Use ig.fit, or more draws of an ADVI fit."
-        )
-    for v in source.reading.parameters:
-        angles = is_angle(v)
-        if angles and abs(np.exp(1j * source.draws[v.x]).mean(axis=0)).min() < _ONE_TURN:
-            raise NotDefinedError(
-                f"The Gaussian for the angle {v.name!r} spans several turns, so its ELBO is no "
-                "bound. Use log_evidence."
-            )
-    ratios = found.log_p - found.log_q
-    if fit is not None and not draws_have_density(fit.attrs["latent_method"]):
-        raise NotDefinedError(
-            f"The draws of {fit.attrs['marginalized']} have no known density, being made by the "
-            f"method {fit.attrs['latent_method']!r}. Marginalise fewer variables."
-        )
-    if fit is not None and fit["resampled"]:  # which leaves the draws without a density
-        target = target_of(source.reading, _fitted_latents(source))
-        q = stored_gaussian(source, target)
-        assert q is not None
-        u, log_q = q.sample(min(len(ratios), _pairs(target.cost)), rng)
-        logp = target.logp(u)
-        if not target.exact:
-            _, logp, given = target.complete(u, logp, rng)
-            log_q = log_q + given
-        ratios = (logp - log_q)[logp > -np.inf] + np.log(np.mean(logp > -np.inf))
-    if not np.isfinite(ratios).all():
-        raise NotDefinedError("Some draws have no density under the model, so the ELBO is −∞.")
-    return ratios.mean() - found.bias, np.sqrt(ratios.var() / len(ratios) + found.variance)
 
 
 def require_one_mode(
@@ -126,7 +77,7 @@ def require_one_mode(
         )
 
 
-def _require_nothing_beyond(source: FittedModel) -> None:
+def _require_no_distant_mass(source: FittedModel) -> None:
     if source.fit is None and source.doubt:  # such draws only place the search for a proposal
         return
     far = scan_axes(source.reading, source.located)
@@ -153,7 +104,7 @@ def _levels(target: JointPosterior) -> list[str]:
     return centred_vectors(target.reading, target.density.variables)
 
 
-def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
+def _has_funnel(target: JointPosterior, u: np.ndarray) -> bool:
     """Say whether the density climbs into a funnel, whose mass no proposal or chain would see."""
     with suppress(NoGradientError):
         mode, distances = newton_from_draws(target, u)
@@ -162,13 +113,14 @@ def _has_neck(target: JointPosterior, u: np.ndarray) -> bool:
     return False
 
 
-def _pairs(cost: int) -> int:
+def affordable_pairs(cost: int) -> int:
+    """Return how many antithetic pairs of draws the budget allows, at this cost of a draw."""
     return int(np.clip(budget.EVIDENCE // cost, _LEAST_PAIRS, _MOST_PAIRS))
 
 
 @dataclass(frozen=True)
 class Integrator:
-    """Finds the integral by whichever route is accurate. `draws` fixes the proposal's draws."""
+    """Estimates the log integral of one model's density. `draws` fixes the number of draws."""
 
     source: FittedModel
     draws: int | None
@@ -176,12 +128,11 @@ class Integrator:
 
     def run(self, latents: Sequence[str]) -> LogIntegral:
         """Try the targets in turn. `latents` are those that the user would integrate out."""
-        _require_nothing_beyond(self.source)
-        found, causes = list[LogIntegral](), list[str]()
+        _require_no_distant_mass(self.source)
+        results, causes = list[LogIntegral](), list[str]()
         for target in self._targets(latents):
-            if target.cost > budget.EVIDENCE_COSTLY_DRAW and any(
-                result.mcse < _FAIR for result in found
-            ):
+            is_costly = target.cost > budget.EVIDENCE_COSTLY_DRAW
+            if is_costly and any(result.mcse < _FAIR for result in results):
                 continue
             try:
                 result = self._integrate(target)
@@ -189,53 +140,60 @@ class Integrator:
                 causes.append(str(error))
                 continue
             if result.mcse_holds and result.mcse < _USELESS:
-                gone = f", with {listing(target.latents)} integrated out" * bool(target.latents)
-                found.append(result._replace(method=result.method + gone))
+                method = result.method
+                if target.latents:
+                    method += f", with {listing(target.latents)} integrated out"
+                results.append(result._replace(method=method))
                 if self._suffices(result, target.cost):
                     break
-        if found:
-            return min(found, key=lambda result: result.mcse)
+        if results:
+            return min(results, key=lambda result: result.mcse)
         names = listing(repr(v.name) for v in self.source.reading.parameters)
-        raise NotDefinedError(
+        raise MethodFailed(
             f"The importance weights over {names} are too uneven to average: the posterior is far "
             "from every Gaussian that was tried. Pass more draws from pm.sample, name latents in "
             f"marginalize=, or use pm.sample_smc. {' '.join(causes)}".strip()
         )
 
     def _targets(self, latents: Sequence[str]) -> Iterator[JointPosterior]:
-        """Yield targets with the right integral, the likeliest to work first."""
+        """Yield targets with the right integral, the likeliest to work first.
+
+        They integrate out the fit's latents, the user's, the suggested ones, and all levels. The
+        plain density comes first if it is nearly Gaussian, else before the first costly target.
+        """
         source, plain = self.source, target_of(self.source.reading, [])
         if not plain.exact:
-            raise NotDefinedError(
+            raise MethodFailed(
                 f"{listing(map(repr, plain.latents))} cannot be summed out exactly. Write the "
                 "model with fewer ties among them, or use pm.sample_smc."
             )
-        named = [_fitted_latents(source), list(latents)]
-        levels = _levels(plain)
-        tried = not plain.size or (not (named[0] or levels) and self._is_gaussian(plain))
-        if tried:
+        fitted_latents, levels = source.fitted_latents, _levels(plain)
+        plain_tried = not plain.size or (
+            not (fitted_latents or levels) and self._is_gaussian(plain)
+        )
+        if plain_tried:
             yield plain
         bridges = source.is_chain and not source.doubt and plain.size <= FEW_COORDINATES
-        fitted = source.fit is not None and not (source.doubt or named[0])
+        fitted = source.fit is not None and not (source.doubt or fitted_latents)
         seen = [set(plain.latents)]
-        for names in (*named, None, levels):
+        for names in (fitted_latents, list(latents), None, levels):
             other = None
             with suppress(*FAILURES):
                 wanted = suggested_latents(source.reading) if names is None else names
                 other = target_of(source.reading, wanted)
             if other and set(other.latents) not in seen:
                 seen.append(set(other.latents))
-                dear = (bridges and not other.method.exactly_gaussian) or (
+                costly = (bridges and not other.method.exactly_gaussian) or (
                     fitted and other.cost > budget.EVIDENCE_COSTLY_DRAW
                 )
-                if dear and not tried:
-                    tried = True
+                if costly and not plain_tried:
+                    plain_tried = True
                     yield plain
                 if other.exact:
                     yield other
                 elif other.method.approximately_gaussian and other.size:
                     yield PseudoMarginal(source.reading, other.latents, self.rng)
-        if not tried:
+        if not plain_tried:
             yield plain
 
     def _is_gaussian(self, target: JointPosterior) -> bool:
@@ -248,6 +206,7 @@ class Integrator:
         return False
 
     def _integrate(self, target: JointPosterior) -> LogIntegral:
+        """Bridge to the chains if they are sound, and then try importance sampling."""
         source = self.source
         if not target.size:
             return LogIntegral(float(target.logp(np.zeros((1, 0)))[0]), 0.0, True, "exact")
@@ -257,39 +216,42 @@ class Integrator:
         best = LogIntegral(np.nan, np.inf, False, "")
         if target.method.is_refined and not target.is_accurate(u, self.rng):
             return best
-        if _levels(target) and _has_neck(target, u):
+        if _levels(target) and _has_funnel(target, u):
             return best
         if source.is_chain and not source.doubt and target.exact:
             best = self._bridged(folded, u)
-        proposals = self._proposals(folded, u)
-        while not self._suffices(best, folded.cost) and (proposal := next(proposals, None)):
+        if self._suffices(best, folded.cost):
+            return best
+        for proposal in self._proposals(folded, u):
             new = importance(self._ratios(proposal, importance))
-            best = (
-                new if new.mcse_holds and not (best.mcse_holds and best.mcse < new.mcse) else best
-            )
+            if new.mcse_holds and not (best.mcse_holds and best.mcse < new.mcse):
+                best = new
+            if self._suffices(best, folded.cost):
+                break
         return best
 
-    def _suffices(self, found: LogIntegral, cost: int) -> bool:
+    def _suffices(self, result: LogIntegral, cost: int) -> bool:
         """Say whether the error is small, or no more than fairly even weights would leave."""
-        pairs = self.draws // 2 if self.draws else _pairs(cost)
-        allowed = 0.02 if found.method.startswith("bridge") else 2 * _GOAL
-        return found.mcse_holds and found.mcse < max(allowed, pairs**-0.5)
+        pairs = self.draws // 2 if self.draws else affordable_pairs(cost)
+        allowed = _BRIDGED if result.is_bridged else 2 * _GOAL
+        return result.mcse_holds and result.mcse < max(allowed, pairs**-0.5)
 
     def _bridged(self, target: Folded, u: np.ndarray) -> LogIntegral:
         """Fit the proposal to the first half of each chain, and bridge to the second."""
         chains, length = self.source.shape
         early, late = np.split(u.reshape(chains, length, -1), [length // 2], axis=1)
         early = early.reshape(-1, target.size)
-        late = late[:, :: -(-late[..., 0].size // (2 * _pairs(target.cost)))]
+        late = late[:, :: -(-late[..., 0].size // (2 * affordable_pairs(target.cost)))]
         q = self._matched(early) or self._projected(target, early)
         proposal = RatioSampler.mirrored(target, q)
         bridged = partial(bridge, chains=proposal.at(np.vstack(late)).reshape(chains, -1))
-        found = bridged(drawn := self._ratios(proposal, bridged))
+        drawn = self._ratios(proposal, bridged)
+        result = bridged(drawn)
         # Importance sampling needs no posterior draws, so a difference is theirs.
         plain = importance(drawn)
-        if plain.mcse_holds and abs(plain.log - found.log) > 3 * np.hypot(plain.mcse, found.mcse):
+        if plain.mcse_holds and abs(plain.log - result.log) > 3 * np.hypot(plain.mcse, result.mcse):
             return plain
-        return found
+        return result
 
     def _matched(self, u: np.ndarray) -> Gaussian | None:
         """Return the draws' Gaussian, if they are enough to determine it."""
@@ -306,32 +268,36 @@ class Integrator:
     def _proposals(self, target: Folded, u: np.ndarray) -> Iterator[RatioSampler]:
         """Yield proposals for importance sampling, the cheapest first."""
         fit, few = self.source.fit, target.size <= MIXTURE_COORDINATES
-        stored = None if target.folds else stored_gaussian(self.source, target.target)
-        whole = fit is not None and fit.attrs["family"] not in ("mean_field", "blocks")
-        placed = bool(stored and whole)
-        if q := stored or self._matched(u):
-            q, found = self._adapted(target, q)
-            placed |= found and few  # the e-projection would be moved to the same moments
+        stored = None if target.folds else self.source.stored_gaussian(target.target)
+        correlated = fit is not None and fit.attrs["family"] not in ("mean_field", "blocks")
+        well_placed = bool(stored and correlated)
+        q = stored or self._matched(u)
+        if q:
+            q, reliable = self._adapted(target, q)
+            well_placed |= reliable and few  # the e-projection would be moved to the same moments
             yield RatioSampler.mirrored(target, q)
-        if not placed:
+        if not well_placed:
             with suppress(NotDefinedError, NoGradientError):
                 q, _ = self._adapted(target, self._projected(target, u))
                 yield RatioSampler.mirrored(target, q)
-        if q and few and (n := min(_pairs(target.cost) // 2, 3000)) >= 250:
+        n = min(affordable_pairs(target.cost) // 2, 3000)
+        if q and few and n >= 250:
             yield RatioSampler(target, adapt_mixture(target, q, n, self.rng))
 
     def _adapted(self, target: Folded, q: Gaussian) -> tuple[Gaussian, bool]:
         """Move to the posterior's moments where they can be found, and say if they are sure."""
-        if target.size > FEW_COORDINATES or _pairs(target.cost) < 1000:
+        if target.size > FEW_COORDINATES or affordable_pairs(target.cost) < 1000:
             return q, False
-        found = importance_sample(target, q, 600, budget.EVIDENCE // 8, self.rng)
-        return match_weighted(found, q, None) if found.ess > 2 * target.size else q, found.reliable
+        sample = importance_sample(target, q, 600, budget.EVIDENCE // 8, self.rng)
+        if sample.ess > 2 * target.size:
+            q = match_weighted(sample, q, None)
+        return q, sample.reliable
 
     def _ratios(self, proposal: RatioSampler, method: Callable[[Ratios], LogIntegral]) -> Ratios:
         """Draw until the method's error is small, or the work is spent."""
         if self.draws:
             return proposal.draw(max(self.draws // 2, 50), self.rng)
-        most = _pairs(proposal.target.cost)
+        most = affordable_pairs(proposal.target.cost)
         first = min(most, np.clip(most // 8, 300, 1000))
         schedule, drawn = DrawSchedule(first, most, rounds=2, batched=False), None
         for n in schedule:

@@ -1,4 +1,4 @@
-"""What kind of draws a DataTree holds: from a Markov chain, from `fit`, or from some Gaussian."""
+"""A model with its draws: where they came from (MCMC, `fit`, ADVI), and whether to trust them."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 from pymc_ig.approximation.methods.m_projection import match_draws
 from pymc_ig.approximation.targets import JointPosterior
+from pymc_ig.core.layout import labels
 from pymc_ig.engine.batches import Values, thinned
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.model.density.log_density import log_density
@@ -21,7 +22,9 @@ from pymc_ig.numerics.integration.gaussian import Gaussian
 from pymc_ig.numerics.integration.stein import centre_and_spread, off_zero, stein_terms
 
 _CHAIN_STATS = {"diverging", "accept", "accepted", "nstep_in", "beta", "energy", "p_jump", "tune"}
-_LEAST_DRAWS, _MOST_CHECKED = 100, 300
+_LEAST_DRAWS = 100  # fewer leave no tail for Pareto smoothing
+_MOST_CHECKED = 300  # elements whose R̂ and effective sample size are computed
+_RHAT_LIMIT = 1.05  # above which the chains have not mixed
 
 
 class Approximation(NamedTuple):
@@ -68,6 +71,24 @@ class FittedModel:
         return self.idata.children.get("fit") if "log_q" in self._stats else None
 
     @property
+    def fitted_latents(self) -> list[str]:
+        """The variables that `ig.fit` marginalised."""
+        names = f", {self.fit.attrs['marginalized']}, " if self.fit is not None else ""
+        return [v.name for v in self.reading.free if f", {v.name}, " in names]
+
+    def stored_gaussian(self, target: JointPosterior) -> Gaussian | None:
+        """Return the Gaussian that `fit` found, if it is in this target's coordinates."""
+        if self.fit is None or not target.size:
+            return None
+        group = {str(key): x.to_numpy() for key, x in self.fit.to_dataset().variables.items()}
+        (kept,) = np.nonzero(group["projected"])
+        if list(group["coordinate"][kept]) != labels(target.density.layouts):
+            return None
+        row, column = (np.searchsorted(kept, group[f"precision_{k}"]) for k in ("row", "column"))
+        upper = sparse.csr_array((group["precision"], (row, column)), shape=(len(kept),) * 2)
+        return Gaussian.of(group["mean"][kept], sparse.csr_array(upper + sparse.triu(upper, 1).T))
+
+    @property
     def _stats(self) -> Any:
         return self.idata["sample_stats"].data_vars if "sample_stats" in self.idata.children else {}
 
@@ -79,7 +100,8 @@ class FittedModel:
     def check(self) -> None:
         """Refuse draws that are too few, or that belong to another model."""
         _ = self.draws
-        if (n := int(np.prod(self.shape))) < _LEAST_DRAWS:
+        n = int(np.prod(self.shape))
+        if n < _LEAST_DRAWS:
             raise ValueError(f"{n} draws are too few to compare by. Make at least {_LEAST_DRAWS}.")
         require_possible(self.reading, thinned(self.located, 16))
         if self.fit is not None:
@@ -105,7 +127,7 @@ class FittedModel:
 
     @cached_property
     def efficiency(self) -> float:
-        """The mean effective share of the draws, as ArviZ takes it for LOO."""
+        """The effective sample size over the number of draws, as ArviZ takes it for LOO."""
         if self.shape[0] == 1:
             return 1.0
         return float(effective_size(self._chains).mean() / np.prod(self.shape))
@@ -114,27 +136,30 @@ class FittedModel:
     def doubt(self) -> str:
         """Why these draws are not taken for the posterior's, if they are not."""
         if self.fit is not None:
-            return "ig.fit calls this fit poor" * (self.fit.attrs["verdict"] == "poor")
-        if "diverging" in self._stats and (n := int(self._stats["diverging"].sum())):
-            return f"{n:,} transitions diverged"
-        if self.is_chain and (rhat := self._rhat()) > 1.05:
+            return "ig.fit calls this fit poor" if self.fit.attrs["verdict"] == "poor" else ""
+        diverged = int(self._stats["diverging"].sum()) if "diverging" in self._stats else 0
+        if diverged:
+            return f"{diverged:,} transitions diverged"
+        rhat = self._rhat() if self.is_chain else 1.0
+        if rhat > _RHAT_LIMIT:
             return f"R̂ reaches {rhat:.2f}"
-        return "the draws fail the posterior's score identities" * self._mismatch()
+        return "the draws fail the posterior's score identities" if self._fails_stein() else ""
 
     def _rhat(self) -> float:
         rhat = split_rhat(self._chains)
         return np.inf if np.isnan(rhat).all() else float(np.nanmax(rhat))
 
-    def _mismatch(self) -> bool:
-        found = log_density(self.reading)
-        if not found.size:
+    def _fails_stein(self) -> bool:
+        """Say whether the draws fail Stein's identities, E[s] = 0 and Cov(u, s) = −1."""
+        density = log_density(self.reading)
+        if not density.size:
             return False
-        some = thinned(self.located, 400 if found.size < 2000 else 100)
+        some = thinned(self.located, 400 if density.size < 2000 else 100)
         try:
-            score = found.score(some)
+            score = density.score(some)
         except NoGradientError:
             return False
-        u = found.vector.rows(some).T
+        u = density.vector.rows(some).T
         terms = stein_terms(score.T, 1.0, u, *centre_and_spread(u))
         off = off_zero(terms.sum(axis=-1), (terms**2).sum(axis=-1))
         # Where the density has an edge or a jump, true draws fail them too.
@@ -154,9 +179,10 @@ class FittedModel:
         u = whole.vector.rows(
             self.located if native is self.reading else locate(native, self.draws)[0]
         )
-        if (found := _gaussian(u)) is None:
+        matched = _gaussian(u)
+        if matched is None:
             return None
-        q, bias, fitted = found
+        q, bias, fitted = matched
         return Approximation(whole.logp(u), q.logp(u), bias, fitted / 2 / len(u) ** 2)
 
 

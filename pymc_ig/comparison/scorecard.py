@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_ig.approximation.targets import with_discrete
 from pymc_ig.comparison.criteria import Criteria
-from pymc_ig.comparison.evidence import FAILURES, Integrator, elbo
+from pymc_ig.comparison.elbo import elbo
+from pymc_ig.comparison.evidence import FAILURES, Integrator
 from pymc_ig.comparison.fitted_model import FittedModel
 from pymc_ig.comparison.loo import Loo, loo, stored_otherwise
 from pymc_ig.core.errors import NotDefinedError, listing

@@ -1,4 +1,4 @@
-"""The standard bound at the posterior mean, and the share of precision owed to the data."""
+"""The Cramér-Rao bound at the posterior mean, and the share of precision owed to the data."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +25,7 @@ from pymc_ig.numerics.linalg.gram import Gram, Inverse
 
 
 class StandardBound(NamedTuple):
-    """A value per element, and why one is missing or infinite."""
+    """Each element's bound and data share, and why one is missing or infinite."""
 
     crb: np.ndarray
     crb_mcse: np.ndarray
@@ -55,10 +55,9 @@ def standard_bound(
             smooth = [n for n in smooth if not sources(reading, [reading.quantity(n)], hidden)]
             for name in where.keys() - smooth:
                 out.reason[where[name]] = "No standard bound: it is a latent, or made of one."
-            reading, information = (
-                m.reading,
-                partial(marginal_expected, m) if reaches_data(m) else expected,
-            )
+            reading = m.reading
+            if reaches_data(m):
+                information = partial(marginal_expected, m)
         at = np.r_[(*(where[name] for name in smooth), slice(0, 0))]
         point = mean_point(reading, draws)
         coordinates = chart(reading, "unconstrained")

@@ -22,6 +22,7 @@ class LogIntegral(NamedTuple):
     mcse: float
     mcse_holds: bool
     method: str
+    is_bridged: bool = False
 
 
 class Ratios(NamedTuple):
@@ -124,7 +125,7 @@ def bridge(drawn: Ratios, chains: np.ndarray) -> LogIntegral:
     variance = of_proposal.var() / n + of_posterior.var() / effective_size(of_posterior)
     mcse = np.hypot(np.sqrt(variance) / of_posterior.mean(), 1 / n)
     overlap = of_posterior.mean() * effective  # about how many draws lie where both densities do
-    return LogIntegral(float(log), float(mcse), bool(overlap > 30), "bridge sampling")
+    return LogIntegral(float(log), float(mcse), bool(overlap > 30), "bridge sampling", True)
 
 
 @np.errstate(all="ignore")
