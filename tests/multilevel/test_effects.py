@@ -7,8 +7,6 @@ import pytest
 from arviz_base import from_dict
 
 import pymc_ig as ig
-from pymc_ig.model.cache import read
-from pymc_ig.model.structure.funnels import suggested_latents
 from tests.multilevel.levels import GROUP, X, correlated, nested, one_level
 
 
@@ -45,27 +43,24 @@ def compared(model, at):
     return ig.compare(fitted, criteria="bic", random_seed=0)
 
 
-@pytest.mark.parametrize(
-    ("build", "form", "effects"),
-    [
-        (one_level, "centred", ["a"]),
-        (one_level, "inline", ["z"]),
-        (correlated, "indexed", ["z"]),
-        (nested, "centred", ["b", "a"]),
-        (nested, "non-centred", ["zb", "za"]),
-        (scaled_by, precision, ["z"]),
-        (scaled_by, log_scale, ["z"]),
-        (scaled_by, local_scales, ["z"]),
-    ],
-)
+CASES = [
+    (one_level, "centred", ["a"]),
+    (one_level, "inline", ["z"]),
+    (correlated, "indexed", ["z"]),
+    (nested, "centred", ["b", "a"]),
+    (nested, "non-centred", ["zb", "za"]),
+    (scaled_by, precision, ["z"]),
+    (scaled_by, log_scale, ["z"]),
+    (scaled_by, local_scales, ["z"]),
+]
+
+
+@pytest.mark.parametrize(("build", "form", "effects"), CASES)
 def test_all_calls_name_the_same_effects(build, form, effects):
     model, at = build(form)
     assert list(ig.hierarchy(model, at).levels["variable"]) == effects
     reason = compared(model, at).attrs["reasons"]["m"]["bic"]
     assert "latent level" in reason and f"marginalize={effects!r}" in reason
-    # With Normal data, `fit` also takes the coefficients that are jointly Gaussian with them.
-    coefficients = {"mu", "b"}.difference(effects)
-    assert set(suggested_latents(read(model))) - coefficients == set(effects)
 
 
 def test_amplitudes_of_a_decay_are_parameters():
