@@ -14,7 +14,12 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.latent import Conditional, Marginal, Method
 from pymc_ig.latent.fisher.expected import simulator
 from pymc_ig.latent.fisher.gaussian import joint_information
-from pymc_ig.latent.methods.none import NoLatents, factors, likelihood_terms, require_continuous
+from pymc_ig.latent.methods.none import (
+    NoLatents,
+    factors,
+    likelihood_terms,
+    require_only_parameters,
+)
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
 from pymc_ig.model.checks.support import SupportEdges
@@ -68,7 +73,7 @@ class Objective:
             raise NotDefinedError("The model has no data to fit. Give a variable observed= values.")
         integrand, m = likelihood_terms(whole, latents, roles, method, priors)
         reading, prior = integrand.reading, None
-        require_continuous(reading, known)
+        require_only_parameters(reading, known)
         names = [*(v.name for v in reading.parameters), *reading.potentials]
         outside = tuple(name for name in names if name not in integrand.names)
         if priors and outside:

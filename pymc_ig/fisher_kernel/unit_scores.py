@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, select
 from pymc_ig.latent import Conditional, Method
-from pymc_ig.latent.methods.none import NoLatents, likelihood_terms, require_continuous
+from pymc_ig.latent.methods.none import NoLatents, likelihood_terms, require_only_parameters
 from pymc_ig.model.cache import read
 from pymc_ig.model.charts import Space, chart
 from pymc_ig.model.checks.marginal import require_derivative
@@ -47,7 +47,7 @@ class Scorer:
             )
         self.integrand, self.marginal = likelihood_terms(whole, latents, potentials, method)
         self.reading = self.integrand.reading
-        require_continuous(self.reading)
+        require_only_parameters(self.reading)
         unused = {
             v.x: self.integrand.example[v.x] for v in whole.free if v not in self.reading.latents
         }

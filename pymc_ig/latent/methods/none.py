@@ -57,7 +57,7 @@ def factors(reading: Reduced, names: tuple[str, ...]) -> Integrand:
     return _integrand(reading, (), names)
 
 
-def require_continuous(reading: Reduced, known: Sequence[str] = ()) -> None:
+def require_only_parameters(reading: Reduced, known: Sequence[str] = ()) -> None:
     """Refuse a reading with a discrete variable that is not `known`, or with no parameter."""
     names = [v.name for v in reading.free if not v.continuous and v.name not in known]
     if names:
