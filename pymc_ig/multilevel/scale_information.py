@@ -16,7 +16,7 @@ from scipy import sparse
 
 from pymc_ig.core.memory import require_memory
 from pymc_ig.core.progress import counted
-from pymc_ig.model.structure.levels import block_diagonal
+from pymc_ig.model.structure.level_factor import block_diagonal
 from pymc_ig.multilevel.pooling import hat_blocks
 from pymc_ig.numerics.linalg.gram import Gram, GramBlock, GramSum, Inverse
 

@@ -110,3 +110,10 @@ def test_answers_are_those_in_pymcs_coordinates(call, centred, monkeypatch):
     found = CALLS[call](hierarchy(centred))
     monkeypatch.setattr(zero_sum, "SMALL", K)
     np.testing.assert_allclose(found, CALLS[call](hierarchy(centred)), rtol=1e-5, atol=1e-8)
+
+
+def test_an_effect_is_not_integrated_out_together_with_its_scale():
+    with pm.Model() as model:
+        log_scale = pm.Normal("h", 0, pm.HalfNormal("tau"), shape=8)
+        pm.Normal("y", pt.exp(log_scale) * pm.Normal("z", shape=8), 1, observed=np.zeros(8))
+    assert suggested_latents(read(model)) == ["h"]

@@ -8,7 +8,7 @@ from pytensor.tensor.math import Dot
 from pymc_ig.engine.analysis.degree import degree
 from pymc_ig.engine.queries import downstream, scalar_op
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.density.log_density import log_density, posterior_terms
+from pymc_ig.model.density.log_density import posterior_terms
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import factors_using, users
 from pymc_ig.model.structure.effects import random_effects
@@ -49,15 +49,20 @@ def _jointly_gaussian(terms: list[Variable], ordered: list[Var]) -> list[Var]:
 
 def _gaussian_effects(reading: Reading, ordered: list[Var]) -> list[Var]:
     """Return the vectors with Gaussian priors that are random effects or latent factors."""
-    density, effects = log_density(reading), random_effects(reading)
-    with_hyperparameters = {v for v, effect in effects.items() if effect.parents or effect.scales}
-    scales = {scale for effect in effects.values() for scale in effect.scales}
+    effects = random_effects(reading)
+    priors = {term.name: term.logp for term in reversed(posterior_terms(reading))}
+    gaussian = [v for v in ordered if v.layout.size > 1 and degree([priors[v.name]], [v.u]) <= 2]
+    scales = {scale for v in gaussian if v in effects for scale in effects[v].scales}
     chosen = list[Var]()
-    for v in ordered:
-        prior = next(term.logp for term in density.terms.values() if term.name == v.name)
-        if v.layout.size <= 1 or degree([prior], [v.u]) > 2:
-            continue
-        if v in with_hyperparameters or (v not in scales and _has_loading(reading, v, chosen)):
+    for v in gaussian:
+        effect = effects.get(v)
+        if effect and effect.parents:
+            chosen.append(v)
+        elif effect and effect.scales:
+            # An integral over both an effect and its scale would have the funnel inside it.
+            if set(chosen).isdisjoint(effect.scales):
+                chosen.append(v)
+        elif v not in scales and _has_loading(reading, v, chosen):
             chosen.append(v)
     return chosen
 

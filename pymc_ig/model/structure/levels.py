@@ -22,7 +22,7 @@ from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.reduced import Reduced
 from pymc_ig.model.structure.dag import sources
 from pymc_ig.model.structure.effects import Effect, random_effects
-from pymc_ig.model.structure.level_factor import LevelFactor, LevelPrior, block_diagonal  # noqa: F401
+from pymc_ig.model.structure.level_factor import LevelFactor, LevelPrior
 from pymc_ig.model.structure.non_centred import CentredForm, fixed_scales
 from pymc_ig.model.structure.scaled_effects import CovarianceRoot, named_layout
 
