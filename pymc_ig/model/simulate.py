@@ -15,7 +15,7 @@ from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, Watched
 from pymc_ig.engine.program import Program
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.checks.bayesian import PriorOverflow
-from pymc_ig.model.checks.expectation import require_expectation_exists
+from pymc_ig.model.checks.regularity import require_expectation_exists
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.distributions.transforms import has_custom_transform, is_exchangeable
 from pymc_ig.model.reading import Reading, Var

@@ -14,9 +14,9 @@ from pymc_ig.latent.fisher.gaussian import joint_information
 from pymc_ig.latent.fisher.simulated import FisherSimulation
 from pymc_ig.latent.marginal import Marginal
 from pymc_ig.latent.packing import packing_of
-from pymc_ig.model.checks.draws import require_true_spread
-from pymc_ig.model.checks.expectation import require_expectation_exists
+from pymc_ig.model.checks.continuity import require_true_spread
 from pymc_ig.model.checks.marginal import require_derivative, require_regular
+from pymc_ig.model.checks.regularity import require_expectation_exists
 from pymc_ig.model.coordinates import Matrix
 from pymc_ig.model.distributions.custom import is_handwritten
 from pymc_ig.model.simulate import Simulator

@@ -6,12 +6,8 @@ at its edges, and the draws must come from it.
 
 from collections.abc import Sequence
 
-import numpy as np
-from pytensor.graph.basic import Variable
-
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.model.distributions.registry import rules
-from pymc_ig.model.distributions.transforms import wraps_around
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import children, sources
 
@@ -43,27 +39,15 @@ def random_variables(reading: Reading, fixed: Sequence[Var]) -> list[Var]:
                 f"{v.name!r} is bounded and has no transform, so its density has an edge at which "
                 "the Bayesian bounds fail. Restore its default transform."
             )
+    coordinates = dict(zip(reading.parameters, reading.forward.outputs, strict=True))
     for v in fixed:
-        ends = sources(reading, _coordinates(reading, v), random) if v.continuous else []
+        ends = sources(reading, [coordinates[v]], random) if v.continuous else []
         if ends:
             raise NotDefinedError(
                 f"The range or origin of {v.name!r} moves with {listing(e.name for e in ends)}, so "
                 "it cannot be fixed while that is random. Fix both in at=, or neither."
             )
     return [v for v in random if v.continuous]
-
-
-def _coordinates(reading: Reading, v: Var) -> list[Variable]:
-    return [reading.forward.outputs[reading.parameters.index(v)]]
-
-
-def require_unwrapped(v: Var, u: np.ndarray) -> None:
-    """Refuse an angle whose prior reaches ±π, where its value jumps."""
-    if wraps_around(v, u).any():
-        raise NotDefinedError(
-            f"{v.name!r} wraps around at ±π, where its error jumps, so it has no Bayesian bound. "
-            f"Rotate its prior away from there, or {HOLD}."
-        )
 
 
 def jump(name: str, parameters: Sequence[str]) -> Exception:

@@ -57,11 +57,6 @@ def squares(weight: float, graph: Variable, over: Variable) -> ClosedForm:
     return ClosedForm(lambda _: [[weight]], [graph], over)
 
 
-def weighted_squares(weight: Variable, graph: Variable, over: Variable) -> ClosedForm:
-    """Return `squares` for a weight that is a graph."""
-    return ClosedForm(lambda _, w: [[w, 0], [0, 0]], [graph, weight], over)
-
-
 def joined(parts: Sequence[ClosedForms]) -> ClosedForms:
     """Return the terms of all parts, or None if a part has no closed form."""
     if None in parts:

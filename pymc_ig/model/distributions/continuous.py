@@ -12,23 +12,20 @@ LOGISTIC_INFORMATION = 1 / 3  # of a standard logistic variable about its locati
 _EXPONENTIAL_TAIL = 30  # beyond which a Beta's logit is exponential, and has lost its digits
 
 
-def gamma_fisher(rv: Variable, value: Variable) -> ClosedForms:
-    """Return the information in the shape and the log mean, which are orthogonal."""
-    shape, scale = parameters(rv)
-    return [ClosedForm(fisher.gamma_by_mean, [shape, pt.log(shape * scale)], value)]
+def gamma_fisher(rv: Variable, value: Variable, sign: int = 1) -> list[ClosedForm]:
+    """Return the information of a variable whose power `sign` is Gamma distributed.
 
-
-def inverse_gamma_fisher(rv: Variable, value: Variable) -> ClosedForms:
-    """Return the information of the reciprocal, which is a Gamma variable."""
-    shape, scale = parameters(rv)
-    return [ClosedForm(fisher.gamma_by_mean, [shape, pt.log(shape / scale)], value)]
+    It is written in the shape and the log mean, which are orthogonal.
+    """
+    shape, scale = (pt.cast(p, "float64") for p in parameters(rv))
+    return [ClosedForm(fisher.gamma_by_mean, [shape, pt.log(shape * scale**sign)], value)]
 
 
 def gamma_prior(reading: Reading, v: Var, sign: int = 1) -> ClosedForms:
-    """Return the information of a prior for which `sign` · u is the log of a Gamma variable."""
-    shape, scale = (pt.cast(p, "float64") for p in parameters(reading.distribution(v)))
-    log_mean = pt.log(shape * scale**sign)
-    return [ClosedForm(fisher.gamma_by_mean, [shape, log_mean - sign * v.u], v.u)]
+    """Return the same as a prior: moving u moves the log mean the other way."""
+    (form,) = gamma_fisher(reading.distribution(v), v.u, sign)
+    shape, log_mean = form.params
+    return [ClosedForm(form.formula, [shape, log_mean - sign * v.u], v.u)]
 
 
 def uniform_prior(reading: Reading, v: Var) -> ClosedForms:

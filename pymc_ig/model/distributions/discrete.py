@@ -84,10 +84,6 @@ def multinomial_range(intervals: "IntervalAnalysis", rv: Variable) -> Range:
     return 0, np.expand_dims(successes_range(intervals, rv)[1], -1)
 
 
-def uniform_range(intervals: "IntervalAnalysis", rv: Variable) -> Range:
-    return intervals.between(*parameters(rv))
-
-
 def constant_range(intervals: "IntervalAnalysis", rv: Variable) -> Range:
     return intervals.of_parameter(rv.owner.inputs[-1])
 
@@ -98,7 +94,8 @@ def censored_range(intervals: "IntervalAnalysis", rv: Variable) -> Range:
     return tuple(np.clip(end, low, high) for end in intervals.of_distribution(base))
 
 
-def truncated_range(intervals: "IntervalAnalysis", rv: Variable) -> Range:
+def bounded_range(intervals: "IntervalAnalysis", rv: Variable) -> Range:
+    """Return the range of a distribution whose last two parameters are its ends."""
     *_, lower, upper = (x for x in rv.owner.inputs if hasattr(x.type, "ndim"))
     return intervals.between(lower, upper)
 

@@ -41,7 +41,7 @@ def extra_zeros_fisher(of_part: InformationRule, rv: Variable, value: Variable) 
     is_hurdle = isinstance(rv.owner.op, _HurdleRV)
     truncated = is_hurdle and isinstance(base.owner.op, TruncatedRV) and not is_float(base)
     if truncated:
-        base = base.owner.op.base_rv_op.make_node(*base.owner.inputs[:-2]).default_output()
+        base = _untruncated(base)
     forms = of_part(base, value)
     if forms is None or any(form.over is not value for form in forms):
         return None

@@ -9,7 +9,7 @@ from scipy import special
 from pymc_ig.core.errors import NotDefinedError
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.model.checks.expectation import require_symmetric_precision
+from pymc_ig.model.checks.regularity import require_symmetric_precision
 from pymc_ig.model.distributions.custom import is_handwritten, parts, with_insides
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.reading import Reading, Var, stabilise

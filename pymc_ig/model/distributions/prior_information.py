@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_ig.model.checks.expectation import require_symmetric_precision
+from pymc_ig.model.checks.regularity import require_symmetric_precision
 from pymc_ig.model.distributions.closed_form import (
     Cells,
     ClosedForm,

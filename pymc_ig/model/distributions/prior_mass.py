@@ -24,7 +24,7 @@ from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import downstream, scalar_op
-from pymc_ig.model.checks.expectation import require_symmetric_precision
+from pymc_ig.model.checks.regularity import require_symmetric_precision
 from pymc_ig.model.distributions.custom import is_handwritten, parts, with_insides
 from pymc_ig.model.distributions.normalisation import log_prior_mass
 from pymc_ig.model.distributions.registry import rules

@@ -37,7 +37,6 @@ from pymc_ig.model.distributions.closed_form import (
     MatrixFormula,
     joined,
     parameters,
-    weighted_squares,
 )
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.numerics.formulas import fisher
@@ -156,7 +155,8 @@ def _standardised(rv: Variable, x: Variable) -> ClosedForms:
     else:
         along = known.location
         z = ((pt.log(x) if known.of_log else x) - params[along]) / scale
-    return [weighted_squares(held(known.formula(*params)[along][along] * scale**2), z, x)]
+    weight = held(known.formula(*params)[along][along] * scale**2)
+    return [ClosedForm(lambda _, w: [[w, 0], [0, 0]], [z, weight], x)]
 
 
 _UNKNOWN = DistributionRules()
@@ -182,7 +182,7 @@ RULES: dict[type | str, DistributionRules] = {
     pm.InverseGamma.rv_type: DistributionRules(
         fisher.inverse_gamma,
         scale=1,
-        fisher=continuous.inverse_gamma_fisher,
+        fisher=partial(continuous.gamma_fisher, sign=-1),
         prior_information=partial(continuous.gamma_prior, sign=-1),
     ),
     pm.Beta.rv_type: DistributionRules(
@@ -220,7 +220,7 @@ RULES: dict[type | str, DistributionRules] = {
     ),
     pm.BetaBinomial.rv_type: DistributionRules(value_range=discrete.successes_range),
     pm.DirichletMultinomial.rv_type: DistributionRules(value_range=discrete.multinomial_range),
-    pm.DiscreteUniform.rv_type: DistributionRules(value_range=discrete.uniform_range),
+    pm.DiscreteUniform.rv_type: DistributionRules(value_range=discrete.bounded_range),
     pm.DiscreteWeibull.rv_type: DistributionRules(value_range=discrete.count_range),
     pm.HyperGeometric.rv_type: DistributionRules(
         value_range=partial(discrete.successes_range, trials=2)
@@ -273,7 +273,7 @@ RULES: dict[type | str, DistributionRules] = {
     ),
     PartialObservedRV: DistributionRules(fisher=partial(missing.partial_fisher, _fisher)),
     CensoredRV: DistributionRules(value_range=discrete.censored_range, has_point_mass=True),
-    TruncatedRV: DistributionRules(value_range=discrete.truncated_range),
+    TruncatedRV: DistributionRules(value_range=discrete.bounded_range),
     pm.DiracDelta.rv_type: DistributionRules(
         value_range=discrete.constant_range, has_point_mass=True
     ),

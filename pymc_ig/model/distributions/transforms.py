@@ -42,11 +42,6 @@ def is_log_scale(v: Var) -> bool:
     return transform_name(v) == "log"
 
 
-def may_be_scale(v: Var) -> bool:
-    """Say whether the variable is bounded as a standard deviation or a covariance's root is."""
-    return transform_name(v) in ("log", "interval", "cholesky-cov-packed")
-
-
 def is_unbounded(v: Var) -> bool:
     """Say whether the support is a linear space, so that the variable can be rescaled."""
     return getattr(v.support, "name", None) in (None, "zerosum")

@@ -9,8 +9,7 @@ from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.engine.program import Program
 from pymc_ig.model.checks import bayesian
-from pymc_ig.model.checks.continuity import require_continuous
-from pymc_ig.model.checks.draws import require_true_spread
+from pymc_ig.model.checks.continuity import require_continuous, require_true_spread
 from pymc_ig.model.density.complete_data import Integrand
 from pymc_ig.model.distributions.custom import frequencies, is_handwritten
 from pymc_ig.model.distributions.transforms import has_custom_transform, is_packed_cholesky

@@ -12,8 +12,7 @@ from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.charts import chart
 from pymc_ig.model.checks import bayesian
-from pymc_ig.model.checks.expectation import require_symmetric_precision
-from pymc_ig.model.checks.regularity import require_sound_gradients
+from pymc_ig.model.checks.regularity import require_sound_gradients, require_symmetric_precision
 from pymc_ig.model.distributions.custom import frequencies, unweighted
 from pymc_ig.model.distributions.prior_information import prior_forms
 from pymc_ig.model.distributions.registry import closed_forms, rules

@@ -12,8 +12,7 @@ from pymc_ig.engine.batches import Values, select
 from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.repairs import uses_differences
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.checks.expectation import require_expectation_exists
-from pymc_ig.model.checks.regularity import Regularity, require_no_steps
+from pymc_ig.model.checks.regularity import Regularity, require_expectation_exists, require_no_steps
 from pymc_ig.model.checks.rounding import only_rounding
 from pymc_ig.model.checks.smoothness import require_no_corner
 from pymc_ig.model.density.likelihood import DIFFERENCES

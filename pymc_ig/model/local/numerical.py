@@ -61,7 +61,7 @@ class ScalarFactor:
         point: Values,
         backend: str | None = None,
     ) -> None:
-        self.value, self.graphs = value, [logp]
+        self.value = value
         self.frequencies: np.ndarray | float = 1.0  # how often each element counts
         with_data = downstream([logp], [value])
         without_data = downstream([logp], wrt) - with_data

@@ -18,7 +18,7 @@ from pymc_ig.engine.derivatives.hessian import Hessian
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.charts import chart
-from pymc_ig.model.checks.expectation import require_symmetric_precision
+from pymc_ig.model.checks.regularity import require_symmetric_precision
 from pymc_ig.model.distributions.registry import rules, standardised_forms
 from pymc_ig.model.local.numerical import ScalarFactor
 from pymc_ig.model.local.term import LocalInformation, LocalTerm

@@ -20,8 +20,11 @@ from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.queries import depends
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks import bayesian
-from pymc_ig.model.checks.continuity import require_regular_joint
-from pymc_ig.model.checks.draws import require_true_draws, require_true_spread
+from pymc_ig.model.checks.continuity import (
+    require_regular_joint,
+    require_true_draws,
+    require_true_spread,
+)
 from pymc_ig.model.checks.smoothness import nonsmooth_under_prior
 from pymc_ig.model.distributions.closed_form import ClosedForms
 from pymc_ig.model.distributions.custom import is_handwritten

@@ -33,7 +33,7 @@ from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import depends, downstream, free_inputs, scalar_op, value_inputs
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.cache import pymc_model
-from pymc_ig.model.checks.expectation import require_symmetric_precision
+from pymc_ig.model.checks.regularity import require_symmetric_precision
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions.closed_form import ClosedForm
 from pymc_ig.model.distributions.missing import observed_part

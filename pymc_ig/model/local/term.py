@@ -112,8 +112,7 @@ class LocalInformation:
 
     def __init__(self, terms: Sequence[LocalTerm], point: Values) -> None:
         self.terms, backend = terms, terms[0].reading.backend
-        self.graphs = [v for term in terms for v in term.params]
-        self._program = Program(self.graphs, backend)
+        self._program = Program([v for term in terms for v in term.params], backend)
         varying = [term.params[i] for term in terms for i in term.varying]
         self.jacobian = Jacobian(varying, terms[0].wrt, point, backend)
 
