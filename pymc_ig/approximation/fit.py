@@ -20,7 +20,7 @@ from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.reading import Reading
 from pymc_ig.model.sampling.start import initial_values
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import suggested_latents
 
 _LEAST_DRAWS = 500  # that are made, so that the verdict does not rest on fewer
 

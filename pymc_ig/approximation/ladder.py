@@ -26,7 +26,7 @@ from pymc_ig.core.errors import MethodFailed, NotDefinedError
 from pymc_ig.core.layout import listed
 from pymc_ig.model.density.posterior_draws import locate
 from pymc_ig.model.reading import Reading
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import suggested_latents
 from pymc_ig.model.structure.sites import sites
 from pymc_ig.numerics.integration.importance import (
     ENOUGH,

@@ -16,15 +16,15 @@ from pymc_ig.core.errors import listing
 from pymc_ig.core.layout import listed
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values
-from pymc_ig.information.bound import Bound
-from pymc_ig.information.fisher import Seed
-from pymc_ig.information.matrix import Information
-from pymc_ig.information.source_matrix import (
+from pymc_ig.information.algebra import (
     Gradient,
     SourceMatrix,
     with_identity_rows,
     with_infinities,
 )
+from pymc_ig.information.bound import Bound
+from pymc_ig.information.fisher import Seed
+from pymc_ig.information.matrix import Information
 from pymc_ig.model.charts import Chart
 from pymc_ig.model.local.prior_predictive import SMALLER
 from pymc_ig.numerics.integration import pareto

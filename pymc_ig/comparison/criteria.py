@@ -26,8 +26,7 @@ from pymc_ig.model.inputs.points import read_point
 from pymc_ig.model.local.prior import prior_information
 from pymc_ig.model.potentials import Roles, potentials_with_role
 from pymc_ig.model.reduced import Reduced, reduced
-from pymc_ig.model.structure.effects import latent_levels
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import latent_levels, suggested_latents
 from pymc_ig.multilevel.hierarchy import effective_parameters, precision_at
 from pymc_ig.numerics.integration.jackknife import BATCHES, leave_one_out, standard_error
 from pymc_ig.numerics.linalg import factorise

@@ -30,8 +30,7 @@ from pymc_ig.core.layout import worst_elements
 from pymc_ig.core.notes import Code
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.model.sampling.start import initial_values
-from pymc_ig.model.structure.effects import centred_vectors
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import centred_vectors, suggested_latents
 from pymc_ig.numerics.integration.bridge import (
     LogIntegral,
     Ratios,

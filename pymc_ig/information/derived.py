@@ -7,6 +7,7 @@ bounds and rank are read from that whole, so a chain of steps loses no digits.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +19,11 @@ from pymc_ig.core.calls import public
 from pymc_ig.core.errors import NotDefinedError, listing, unknown_name
 from pymc_ig.core.layout import Layout
 from pymc_ig.engine.derivatives.guard import checked_derivatives
-from pymc_ig.information.algebra import MatrixPlan, Part
+from pymc_ig.information.algebra import MatrixPlan, Part, with_identity_rows, with_infinities
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.matrix import Information, jackknife_shifts
 from pymc_ig.information.rows import elements, united
-from pymc_ig.information.source_matrix import with_identity_rows, with_infinities
 from pymc_ig.model.inputs.arguments import known_names, selected
 from pymc_ig.numerics.linalg.gram import Gram, GramSum, Inverse, product
 from pymc_ig.numerics.linalg.schur_complement import ComplementRank, complement
@@ -43,10 +43,8 @@ class DerivedInformation(Information):
                 mixed = abs(place).T @ abs(source.infinite) @ abs(place)
                 infinite += mixed.sign() - 2.0 * (place.T @ source.infinite @ place < 0)
                 vanished += source.vanished @ abs(place)
-        self._infinite_rows, self._marks = (
-            infinite.diagonal() != 0,
-            (infinite[:n, :n], vanished[:n] > 0),
-        )
+        self._infinite_rows = infinite.diagonal() != 0
+        self._marks = infinite[:n, :n], vanished[:n] > 0
         self._finite_rows = sparse.diags_array(1.0 * ~self._infinite_rows)
         try:
             matrix = self._cleaned(complement(self._total, n, self._infinite_rows))
@@ -71,14 +69,10 @@ class DerivedInformation(Information):
 
     def _whole(self, shift: sparse.csr_array | None = None) -> GramSum | Gram:
         """Return the matrix in all rows, with those of the identity for the infinite ones."""
-        total = self._total
-        if shift is not None:
-            total = total.shifted(shift)
-        return (
-            with_identity_rows(total.matrix, self._infinite_rows)
-            if self._infinite_rows.any()
-            else total
-        )
+        total = self._total if shift is None else self._total.shifted(shift)
+        if self._infinite_rows.any():
+            return with_identity_rows(total.matrix, self._infinite_rows)
+        return total
 
     def _shifts(self) -> list[list[sparse.csr_array]]:
         """Experiments with as many batches go together: they may share their random numbers."""
@@ -109,26 +103,11 @@ class DerivedInformation(Information):
         padded = gradients @ sparse.eye_array(gradients.shape[1], self.plan.width)
         return self._variances(padded @ self._finite_rows, [])
 
-    @public("Cramér-Rao bound")
-    def crb(
-        self, var_names: str | Sequence[str] | None = None, *, progressbar: bool = True
-    ) -> Bound:
-        """Return the bound: 0 for what is known, and NaN for an element that has no row.
-
-        Parameters
-        ----------
-        var_names
-            Free variables or Deterministics; by default the variables that have rows. The answer
-            is on the user's scale, whatever the matrix's.
-        progressbar
-            Whether to show progress once the call has run for two seconds.
-        """
+    def _crb(self, var_names: str | Sequence[str] | None) -> Bound:
         default = [self.plan.variables[own.name][1].name for own in self.plan.layouts]
-        known = [
-            name for source, _ in self.plan.parts for name in known_names(source.chart.reading)
-        ]
-        names = selected(var_names, default, known)
-        quantities = [self._quantity(name) for name in names]
+        known = [known_names(source.chart.reading) for source, _ in self.plan.parts]
+        names = selected(var_names, default, list(chain(*known)))
+        quantities = [self._quantity(name, known) for name in names]
         rows, *left_out = (x @ self._finite_rows for x in _stacked(quantities))
         variance, mcse = self._variances(rows, left_out)
         notes = [*self.notes, *(note for q in quantities for note in q.notes)]
@@ -146,15 +125,11 @@ class DerivedInformation(Information):
         title = f"Cramér-Rao bound from the {self.title}"
         return Bound(title, datasets[0], datasets[1], tuple(dict.fromkeys(notes)))
 
-    def _quantity(self, name: str) -> "_BoundedElements":
+    def _quantity(self, name: str, known: list[list[str]]) -> "_BoundedElements":
         """Gather a quantity's elements from the experiments in which no hidden row moves them."""
-        readings = [source.chart.reading for source, _ in self.plan.parts]
-        known = [known_names(reading) for reading in readings]
         parts = [part for part, names in zip(self.plan.parts, known, strict=True) if name in names]
         if not parts:
-            raise unknown_name(
-                name, dict.fromkeys(x for names in known for x in names), "var_names"
-            )
+            raise unknown_name(name, dict.fromkeys(chain(*known)), "var_names")
         total = reduce(_BoundedElements.joined, [self._visible(part, name) for part in parts])
         if not total.layout.size:
             raise NotDefinedError(

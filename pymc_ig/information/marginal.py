@@ -105,7 +105,12 @@ def _cancelling_size(
         own = np.flatnonzero(faint[block]) + block.start
         if len(own) and _changes_likelihood(m, conditional, tangents[:, own] @ size[own] ** -0.5):
             if (diagonal < 10 * _ROUNDING * size)[own].any():
-                raise _cancelled(m, name)
+                raise NotDefinedError(
+                    f"The information about {name!r} is lost in rounding: the latents "
+                    f"{listing(repr(v.name) for v in m.integral.latents)} would say over 10¹² "
+                    "times as much as the data do. Write them non-centred, or choose a point with "
+                    "a less extreme scale."
+                )
             noise[own] = size[own]
     return noise
 
@@ -120,14 +125,6 @@ def _changes_likelihood(m: Marginal, conditional: Conditional, step: np.ndarray)
             if moved.error < 1e-5 and 1e-3 + 1e-5 * f.units.n < change < np.inf:
                 return True
     return False
-
-
-def _cancelled(m: Marginal, name: str) -> NotDefinedError:
-    return NotDefinedError(
-        f"The information about {name!r} is lost in rounding: the latents "
-        f"{listing(repr(v.name) for v in m.integral.latents)} would say over 10¹² times as much as "
-        "the data do. Write them non-centred, or choose a point with a less extreme scale."
-    )
 
 
 def _cleaned(matrix: Matrix, cancelled: np.ndarray) -> Matrix:

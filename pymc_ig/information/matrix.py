@@ -23,10 +23,10 @@ from pymc_ig.core.notes import Code, Note
 from pymc_ig.engine.batches import Values
 from pymc_ig.engine.derivatives.guard import checked_derivatives
 from pymc_ig.information import algebra
+from pymc_ig.information.algebra import Gradient, SourceMatrix
 from pymc_ig.information.bound import Bound
 from pymc_ig.information.identifiability import Identifiability, identify, why_unseen
 from pymc_ig.information.rows import Names
-from pymc_ig.information.source_matrix import Gradient, SourceMatrix
 from pymc_ig.model.charts import Chart
 from pymc_ig.numerics.integration.jackknife import leave_one_out, standard_error
 from pymc_ig.numerics.linalg.gram import Gram, GramSum, Inverse
@@ -165,11 +165,15 @@ class Information(Shown):
         Parameters
         ----------
         var_names
-            Free variables or Deterministics; by default all continuous free variables. The answer
-            is on the user's scale, whatever the matrix's.
+            Free variables or Deterministics; by default the variables that have rows. The answer
+            is on the user's scale, whatever the matrix's. It is 0 for what `given` took as known,
+            and NaN for an element that `marginal` dropped.
         progressbar
             Whether to show progress once the call has run for two seconds.
         """
+        return self._crb(var_names)
+
+    def _crb(self, var_names: str | Sequence[str] | None) -> Bound:
         names = listed(var_names, "var_names") or None
         notes = list(self.notes)
         with checked_derivatives(notes):
@@ -253,11 +257,8 @@ class Information(Shown):
         n, scale = self.matrix.shape[0], self.space.replace("user", "user's")
         heading = f"{self.title[0].upper()}{self.title[1:]}, {n:,} × {n:,}, on the {scale} scale"
         if n <= 10:
-            return (
-                heading,
-                pd.DataFrame(self.matrix.toarray(), self.labels, self.labels),
-                self.notes,
-            )
+            table = pd.DataFrame(self.matrix.toarray(), self.labels, self.labels)
+            return heading, table, self.notes
         diagonal = self.matrix.diagonal()
         parts = {name: diagonal[block] for name, block in self.blocks.items()}
         rows = {name: (len(x), x.min(), x.max()) for name, x in parts.items() if len(x)}

@@ -13,7 +13,7 @@ from pymc_ig.model import zero_sum
 from pymc_ig.model.cache import read
 from pymc_ig.model.sampling.start import initial_values
 from pymc_ig.model.simulate import Simulator
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import suggested_latents
 from pymc_ig.numerics.formulas import fisher
 from tests import peers
 from tests.invariance.test_zero_sum import CALLS, K, hierarchy

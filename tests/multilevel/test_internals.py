@@ -3,7 +3,7 @@
 import pytest
 
 from pymc_ig.model.cache import read
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import suggested_latents
 from tests.multilevel.test_effects import CASES
 
 

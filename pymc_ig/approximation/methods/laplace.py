@@ -8,7 +8,7 @@ from pymc_ig.approximation.methods.curvature import FEW_FOR_HESSIAN, definite
 from pymc_ig.approximation.targets import JointPosterior
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import worst_elements
-from pymc_ig.model.structure.funnels import suggested_latents
+from pymc_ig.model.structure.effects import suggested_latents
 from pymc_ig.numerics.integration.gaussian import (
     Gaussian,
     Matrix,
