@@ -21,12 +21,12 @@ from pymc_ig.model.cache import read
 from pymc_ig.model.checks.regularity import require_parameters
 from pymc_ig.model.density.log_density import log_density
 from pymc_ig.model.density.posterior_draws import (
+    Quantity,
     beside_discrete,
     irregularities,
     locate,
     require_possible,
 )
-from pymc_ig.model.density.quantity import Quantity
 from pymc_ig.model.inputs.arguments import as_fit, known_names, selected
 from pymc_ig.model.inputs.draws import read_draws
 from pymc_ig.model.potentials import Roles, known_roles

@@ -13,8 +13,7 @@ from pymc_ig.core.progress import counted
 from pymc_ig.engine.batches import Values, count, select
 from pymc_ig.information.discrete_latents import summed_out
 from pymc_ig.model.density.log_density import LogDensity
-from pymc_ig.model.density.posterior_draws import locate, require_possible
-from pymc_ig.model.density.quantity import Quantity
+from pymc_ig.model.density.posterior_draws import Quantity, locate, require_possible
 from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.numerics.passes import grouped_passes
 

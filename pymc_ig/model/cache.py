@@ -37,7 +37,7 @@ def read(model: Any = None, backend: str | None = None, space: str = "user") -> 
     if not is_model(key):
         raise TypeError(f"Expected a PyMC or Bambi model, got {type(key).__name__}.")
     is_bambi = bambi.is_model(key)
-    model = bambi.pymc_model(key) if is_bambi else key
+    model = pymc_model(key)
     parts = [
         *model.named_vars.values(),
         *model.rvs_to_values.values(),

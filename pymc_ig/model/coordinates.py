@@ -8,7 +8,6 @@ from pytensor.graph.basic import Variable
 from scipy import sparse
 
 from pymc_ig.engine.batches import Values
-from pymc_ig.engine.program import Program
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.charts import chart
 from pymc_ig.model.reading import Reading
@@ -24,7 +23,6 @@ class Coordinates:
         self.reading, self.chart = reading, chart(reading, "unconstrained")
         self.layouts = [v.layout for v in reading.parameters]
         self.size = self.chart.vector.size
-        self._elements = Program(self.chart.elements)
 
     def of_initial(self, initial: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the vector of a point that goes by the names of PyMC's value variables."""
@@ -49,8 +47,8 @@ class Coordinates:
 
     def point(self, u: np.ndarray, data: Values) -> dict[Variable, np.ndarray]:
         """Return the values on the user's scale, beside the data."""
-        arrays = self._elements({**data, **self.chart.vector.split(self.unconstrained(u))})
-        return {**data, **dict(zip(self.chart.element_vector.symbols, arrays, strict=True))}
+        values = {**data, **self.chart.vector.split(self.unconstrained(u))}
+        return {**data, **self.reading.on_user_scale(values)}
 
     def elements(self, u: np.ndarray) -> np.ndarray:
         """Return all elements on the user's scale, joined."""

@@ -288,17 +288,15 @@ class Reading:
     @cached_property
     def trial_values(self) -> list[dict[Variable, Any]]:
         """Two points in the support, and the data: the origin of `u`, and a point without ties."""
-        rng, symbols = np.random.default_rng(0), [v.x for v in self.free]
+        rng, points = np.random.default_rng(0), []
         halves = {v.x: np.full(v.layout.shape, 0.5).astype(v.x.type.dtype) for v in self.free}
         shapes = [u.shape for u in self.forward(halves | self.data)]
-        backward, points = Program(self.unconstrained(symbols)), []
         for scale in 0, 1:
             u = {
                 v.u: np.asarray(scale * rng.uniform(0.2, 0.6, shape))
                 for v, shape in zip(self.parameters, shapes, strict=True)
             }
-            values = backward(halves | self.data | u)
-            points.append(dict(zip(symbols, values, strict=True)) | self.data)
+            points.append(halves | self.data | self.on_user_scale(halves | self.data | u))
         return points
 
     @property
@@ -329,6 +327,14 @@ class Reading:
         """The parameters' `u` from the values `x`."""
         graphs = [self.transformed(v, "forward", self._shift(v, v.x, 1)) for v in self.parameters]
         return Program(graphs)
+
+    def on_user_scale(self, values: Mapping[Variable, Any]) -> dict[Variable, np.ndarray]:
+        """Return the parameters' values `x` from their `u`."""
+        return dict(zip([v.x for v in self.parameters], self._to_user_scale(values), strict=True))
+
+    @cached_property
+    def _to_user_scale(self) -> Program:
+        return Program(self.unconstrained([v.x for v in self.parameters]))
 
     @cached_property
     def _backward(self) -> dict[Variable, Variable]:

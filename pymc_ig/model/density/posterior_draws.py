@@ -1,18 +1,28 @@
-"""Posterior draws in unconstrained coordinates, and where the density is irregular near them."""
+"""Posterior draws in unconstrained coordinates, and the irregularities and quantities at them."""
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from scipy import sparse
 
+from pymc_ig.engine.analysis.branches import Branches
 from pymc_ig.engine.analysis.dependence import dependence
-from pymc_ig.engine.batches import Values, count
+from pymc_ig.engine.batches import Values, count, select
+from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.program import Program, rows
-from pymc_ig.engine.queries import depends
+from pymc_ig.engine.queries import depends, is_float
 from pymc_ig.model.cache import per_reading
-from pymc_ig.model.density.log_density import log_density, posterior_branches, posterior_terms
+from pymc_ig.model.density.log_density import (
+    LogDensity,
+    in_coordinates,
+    log_density,
+    posterior_branches,
+    posterior_terms,
+)
 from pymc_ig.model.distributions.transforms import is_angle, wraps_around
 from pymc_ig.model.inputs.draws import OTHER_MODEL
 from pymc_ig.model.reading import Reading
+from pymc_ig.numerics.passes import PASS_SIZE, passes
 
 _EDGE = 30  # stands for an infinite log or logit: e⁻³⁰ from the edge, which doubles still resolve
 
@@ -73,3 +83,48 @@ def beside_discrete(reading: Reading, example: Values) -> np.ndarray:
     graphs = [term.logp for term in density.terms.values() if depends([term.logp], discrete)]
     counts = [pattern.column_counts() for pattern in dependence(graphs, density.wrt, example)]
     return sum(counts, np.zeros(density.size)) > 0
+
+
+class Quantity:
+    """A free variable or Deterministic as a function of `u`.
+
+    `coordinates` marks those that stand for each element: its own, or all that it is made of.
+    """
+
+    def __init__(self, density: LogDensity, name: str, sample: Values) -> None:
+        reading, wrt = density.reading, density.wrt
+        (graph,) = in_coordinates(reading, [reading.quantity(name)])
+        (pattern,) = dependence([graph], wrt, sample)
+        self.layout = reading.layout(name, pattern.index.shape)
+        self._program = Program([graph])
+        self._jacobian = Jacobian([graph], wrt, sample, reading.backend)
+        self.stepped = not is_float(graph)
+        if not self.stepped and name in reading.deterministics:
+            self.stepped = bool(Branches([graph], [[]], wrt).near(sample).broken)
+        self.coordinates = pattern.matrix()
+        for v, block in zip(density.variables, density.vector.blocks, strict=True):
+            if v.name == name and block.stop - block.start == self.layout.size:
+                shape = self.coordinates.shape
+                self.coordinates = sparse.eye_array(*shape, k=block.start, dtype=bool, format="csr")
+
+    def unchecked(self, excluded: np.ndarray) -> np.ndarray:
+        """Return why each element has no bound ("" if it has), given that for each coordinate."""
+        why = np.full(self.layout.size, "", object)
+        elements, coordinates = self.coordinates[:, excluded != ""].tocoo().coords
+        why[elements] = excluded[excluded != ""][coordinates]
+        if self.stepped:
+            why[:] = f"{self.layout.name!r} is discrete or has steps, so it has no gradient."
+        return why
+
+    def __call__(self, values: Values) -> np.ndarray:
+        """Return the elements, a row per draw."""
+        return rows(self._program, values)[0].astype(float, copy=False)
+
+    def mean_gradient(self, values: Values) -> sparse.csr_array:
+        """Return the mean over draws of the Jacobian."""
+        if self._jacobian.is_constant:
+            return self._jacobian(values).mean()
+        n, total = count(values), sparse.csr_array(self._jacobian.shape)
+        for part in passes(n, min(self._jacobian.width(values) // 4, PASS_SIZE // 2)):
+            total += self._jacobian(select(values, part)).mean() * ((part.stop - part.start) / n)
+        return total

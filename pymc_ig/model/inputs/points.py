@@ -27,20 +27,19 @@ _ON_CONSTRAINT = 1e-6  # relative; lets a simplex or the like be given to six di
 
 def is_imputed(reading: Reading, v: Var) -> bool:
     """Say whether PyMC made this variable for the missing part of an observed one."""
-    return v.name.endswith("_unobserved") and any(
-        other.name == v.name.removesuffix("unobserved") + "observed" for other in reading.observed
-    )
+    return v.name.endswith("_unobserved") and _observed_part(reading, v) is not None
+
+
+def _observed_part(reading: Reading, imputed: Var) -> Any:
+    name = imputed.name.removesuffix("unobserved") + "observed"
+    return next((v for v in reading.observed if v.name == name), None)
 
 
 @per_reading
 def left_out(reading: Reading) -> list[Var]:
     """Return the imputed variables that nothing else depends on."""
-    return [
-        v
-        for v in reading.free
-        if is_imputed(reading, v)
-        and set(factors_using(reading, v)) <= {v.name.removesuffix("unobserved") + "observed"}
-    ]
+    imputed = [v for v in reading.free if is_imputed(reading, v)]
+    return [v for v in imputed if {*factors_using(reading, v)} <= {_observed_part(reading, v).name}]
 
 
 def read_point(
@@ -149,9 +148,7 @@ def _check_complete(reading: Reading, at: Mapping[str, Any]) -> None:
 
 def _placeholder(reading: Reading, v: Var) -> np.ndarray:
     """Return a possible value for imputed elements, which the likelihood does not use."""
-    name = v.name.removesuffix("unobserved") + "observed"
-    seen = next(other.data for other in reading.observed if other.name == name)
-    assert seen is not None
+    seen = _observed_part(reading, v).data
     return np.resize(seen if seen.size else np.ones(1, seen.dtype), v.layout.shape)
 
 

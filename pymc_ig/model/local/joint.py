@@ -114,12 +114,7 @@ class JointDistribution:
 
     def on_user_scale(self, values: Values) -> dict[Variable, np.ndarray]:
         """Undo `locate`."""
-        xs = [v.x for v in self.reading.parameters]
-        return {**values, **dict(zip(xs, self._backward(values), strict=True))}
-
-    @cached_property
-    def _backward(self) -> Program:
-        return Program(self.reading.unconstrained([v.x for v in self.reading.parameters]))
+        return {**values, **self.reading.on_user_scale(values)}
 
     def flatten(self, values: Values) -> np.ndarray:
         """Return the coordinates: (coordinate, draw)."""

@@ -10,7 +10,7 @@ from pymc_ig.core.errors import listing, unknown_name
 from pymc_ig.estimation.step_rules import Alternating, Natural
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.experiment import Experiment
-from pymc_ig.model.inputs.data_view import DataView
+from pymc_ig.model.inputs.data import DataView
 from pymc_ig.model.inputs.points import left_out
 from pymc_ig.model.reading import Arrays, Reading
 from pymc_ig.model.sampling.nuts import Settings
