@@ -18,10 +18,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_ig.approximation.label_switching import NEGLIGIBLE, VALLEY, evenly_spaced
 from pymc_ig.approximation.methods.e_projection import EProjection
 from pymc_ig.approximation.project import Projector
-from pymc_ig.approximation.symmetries import Folded, circular_coordinates
+from pymc_ig.approximation.symmetries import (
+    NEGLIGIBLE,
+    VALLEY,
+    Folded,
+    circular_coordinates,
+    evenly_spaced,
+)
 from pymc_ig.approximation.targets import JointPosterior, target_of
 from pymc_ig.core import budget
 from pymc_ig.core.errors import NotDefinedError, listing

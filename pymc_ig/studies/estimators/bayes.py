@@ -158,6 +158,7 @@ def require_room(problem: EstimationProblem) -> None:
     )
 
 
+@np.errstate(all="ignore")
 def projected_mean(
     projection: str, problem: EstimationProblem, data: Arrays, seeds: Seeds
 ) -> list[Fit]:
@@ -167,23 +168,14 @@ def projected_mean(
     starts = allowed_starts(density, density.start(problem.initial), data, rng)
     if not len(starts):
         return [Fit(None, NO_START)]
-    draws, trouble = projected_draws(density, data, starts[0], projection, rng)
-    return [Fit(None if draws is None else density.means(draws, data), trouble)]
-
-
-@np.errstate(all="ignore")
-def projected_draws(
-    density: Refit, data: Arrays, start: np.ndarray, projection: str, rng: np.random.Generator
-) -> tuple[np.ndarray | None, str]:
-    """Return draws of a dense Gaussian projection, and what is wrong with it, if anything."""
     target = _OneDataSet(density, data)
-    first = narrow_start(target, start, rng)
+    first = narrow_start(target, starts[0], rng)
     stages = list(e_project(target, first, from_gradients, None, rng))
     if not stages:
-        return None, "the log density is not finite around the initial point"
+        return [Fit(None, "the log density is not finite around the initial point")]
     q, trouble = stages[-1].q, "" if stages[-1].converged else "the fit did not converge"
     if projection == "m":
         weighted = importance_sample(target, q, 4 * DRAWS, budget.STUDY_M_PROJECTION_ROUND, rng)
         q = match_weighted(weighted, q, None)
         trouble = "" if weighted.reliable else "importance sampling failed"
-    return q.sample(DRAWS, rng)[0], trouble
+    return [Fit(density.means(q.sample(DRAWS, rng)[0], data), trouble)]
