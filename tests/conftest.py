@@ -1,4 +1,5 @@
 import os
+from fnmatch import fnmatchcase
 
 import pytest
 
@@ -10,5 +11,5 @@ def pytest_collection_modifyitems(items):
     """Mark as slow the cases that `slow_except` does not name."""
     for item in items:
         quick = item.get_closest_marker("slow_except")
-        if quick and item.callspec.id not in quick.args:
+        if quick and not any(fnmatchcase(item.callspec.id, pattern) for pattern in quick.args):
             item.add_marker(pytest.mark.slow)

@@ -20,6 +20,7 @@ def run(folder, *args):
     return result.stdout
 
 
+@pytest.mark.slow_except("graphs.md", "information.md")
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
@@ -28,6 +29,7 @@ def test_snippets(page, tmp_path):
     run(tmp_path, "page.py")
 
 
+@pytest.mark.slow_except("geometry.py", "fisher_kernel.py")
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
 def test_examples(example, tmp_path):
     assert run(tmp_path, example, "out").strip()

@@ -84,6 +84,7 @@ def test_a_logistic_hierarchy(centred):
     assert 0 < check(fit(model), "b", *logistic_reference(y)) < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_linear_hierarchy(centred):
     rng = np.random.default_rng(0)
@@ -94,6 +95,7 @@ def test_a_linear_hierarchy(centred):
     assert abs(check(fit(model, draws=500), "sigma", *linear_reference(y))) < 0.1
 
 
+@pytest.mark.slow
 def test_a_scale_that_may_be_zero_is_right_with_an_integral_for_each_draw():
     model, y = logistic(centred=False, scale=0.3)
     draws = fit(model).posterior
@@ -101,6 +103,7 @@ def test_a_scale_that_may_be_zero_is_right_with_an_integral_for_each_draw():
     assert_moments(np.dstack([draws[name] for name in ("mu", "tau", "b")]), mean[:3], sd[:3])
 
 
+@pytest.mark.slow
 def test_nested_effects_lose_the_bias_of_laplaces_integral():
     rng = np.random.default_rng(0)
     eta = rng.normal(rng.normal(0.3, 0.6, (100, 1)), 0.8, (100, 12))

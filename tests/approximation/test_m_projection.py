@@ -86,6 +86,7 @@ def classification():
     return model, "f"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [probit, classification])
 def test_ep_matches_a_long_run_of_nuts(build):
     pytest.importorskip("nutpie")

@@ -109,6 +109,7 @@ def test_resampling_corrects_a_plain_fit():
     assert_moments(fit(model, resample=True).posterior["x"], 0.5, np.sqrt(0.5), 0.05, 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", posteriors.MODELS)
 def test_posteriors_against_nuts(name):
     model = posteriors.MODELS[name]()

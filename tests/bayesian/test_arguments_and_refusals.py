@@ -177,6 +177,7 @@ NO_BOUND = {
 }  # fmt: skip
 
 
+@pytest.mark.slow_except("glm_normal", "centred", "icar", "mixture_labels")
 @pytest.mark.parametrize("name", zoo.MODELS)
 def test_the_zoos_models_are_answered_or_refused(name):
     with warnings.catch_warnings():

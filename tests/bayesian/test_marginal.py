@@ -310,6 +310,7 @@ def test_huge_counts_show_their_latents_exactly():
     assert abs(found.variance["mu"] - 1 / 6) < 3 * found.mcse["mu"] + 0.002
 
 
+@pytest.mark.slow
 def test_chains_that_never_mix_leave_the_bound_valid():
     """The data give |z| alone, and no chain changes its sign."""
     with pm.Model() as model:

@@ -10,6 +10,7 @@ import pymc_ig as ig
 from tests.bayesian import cases, risks
 
 
+@pytest.mark.slow_except("Hierarchy, 8 groups*", "Poisson*", "Linear*", "Normal mean*")
 @pytest.mark.parametrize("name", cases.CASES)
 def test_the_bound_is_below_the_risk_and_near_it(name):
     rows = cases.compare(cases.CASES[name](), effort=300, draws=6000)
@@ -237,6 +238,7 @@ def test_a_hierarchy_whose_prior_has_no_closed_form():
     check(model, "a", (weights * ((shrink * y) ** 2 + shrink / 4)).sum(axis=1) - mean**2, 0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1.0, 100.0])
 def test_ordered_means(unit):
     with pm.Model() as model:

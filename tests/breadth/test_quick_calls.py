@@ -8,6 +8,9 @@ from tests import peers
 from tests.breadth.models import MODELS
 
 
+@pytest.mark.slow_except(
+    "bradley_terry", "mrp", "bambi_spline", "frailty", "occupancy", "stochastic_volatility"
+)
 @pytest.mark.parametrize("name", MODELS)
 def test_quick_calls(name):
     case = MODELS[name]()

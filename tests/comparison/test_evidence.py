@@ -36,6 +36,7 @@ def test_a_bare_model(case):
     assert cells.elbo_gap == pytest.approx(cells.log_evidence - cells.elbo)
 
 
+@pytest.mark.slow
 def test_the_error_of_bridge_sampling_allows_for_autocorrelation():
     (model, truth), rng, z = cases.beta_binomial(), np.random.default_rng(0), []
     for _ in range(60):
@@ -47,6 +48,7 @@ def test_the_error_of_bridge_sampling_allows_for_autocorrelation():
     assert 0.7 < np.sqrt(np.mean(np.square(z))) < 1.3
 
 
+@pytest.mark.slow_except("shifted", "diverged")
 @pytest.mark.parametrize("fault", ["none", "narrow", "shifted", "apart", "diverged", "unmarked"])
 def test_draws_that_are_not_the_posterior_are_not_bridged(fault):
     model, truth = cases.regression()

@@ -12,6 +12,7 @@ from tests.comparison.cases import row
 NORM = stats.norm
 
 
+@pytest.mark.slow_except("<lambda>[478]")
 @pytest.mark.parametrize(
     "build",
     [

@@ -103,6 +103,7 @@ def test_the_criteria_of_a_regression():
     assert "'s' has a flat prior" in reasons["log_evidence"]
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_hierarchy_needs_its_latents_marginalised(centred):
     sm, name = pytest.importorskip("statsmodels.api"), "a" if centred else "z"

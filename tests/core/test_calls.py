@@ -49,6 +49,7 @@ def test_every_function_that_computes_on_a_model_shows_progress_by_default():
             assert parameters["progressbar"].kind is inspect.Parameter.KEYWORD_ONLY
 
 
+@pytest.mark.slow
 def test_threads_agree_and_leave_no_global_state():
     def everything(model):
         for call in CALLS.values():

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytensor
+import pytest
 
 import pymc_ig as ig
 from tests.approximation import posteriors
@@ -34,6 +35,7 @@ def converged(model, method):
         return fit.sample(4000, random_seed=0)
 
 
+@pytest.mark.slow
 def test_mean_field_advi_on_an_autoregression():
     model = posteriors.autoregression()
     found = verdicts(converged(model, "advi"), model)
@@ -43,6 +45,7 @@ def test_mean_field_advi_on_an_autoregression():
     assert "ok" not in set(verdicts(early, model))
 
 
+@pytest.mark.slow
 def test_a_full_rank_fit_of_the_centred_eight_schools_is_a_mismatch():
     with pm.Model() as model:
         theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), shape=8)
@@ -52,6 +55,7 @@ def test_a_full_rank_fit_of_the_centred_eight_schools_is_a_mismatch():
     assert verdicts(idata, model)["tau"] == "mismatch"
 
 
+@pytest.mark.slow
 def test_good_fits_of_a_regression_are_ok():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 1)) + rng.normal(size=(200, 4))

@@ -32,6 +32,7 @@ def test_the_steps_are_the_textbook_ones():
         assert_allclose([found.path[k][i] for k in ("w", "mu", "sd")], [w, mu, sd], atol=1e-5)
 
 
+@pytest.mark.slow_except("1-*")
 @short_runs
 @pytest.mark.parametrize("form", ["exact", "generalized", "mean_field"])
 @pytest.mark.parametrize("seed", range(4))
@@ -50,6 +51,7 @@ def test_no_step_falls(form, seed):
     assert (found.lower_bound or -np.inf) <= found.log_likelihood + 1e-9
 
 
+@pytest.mark.slow
 def test_a_hidden_markov_model_against_hmmlearn():
     hmm, y = pytest.importorskip("hmmlearn.hmm"), chain_data(200)
     options = {"params": "tmc", "init_params": "", "covars_prior": 0, "tol": 1e-10, "n_iter": 999}
@@ -115,6 +117,7 @@ def test_the_discrete_mean_field_bound():
     assert_allclose([found.point["mu"], found.lower_bound], [best.x[0], -best.fun], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 2])
 def test_three_components_from_the_default_start(seed):
     rng, truth = np.random.default_rng(seed), {"w": [0.5, 0.3, 0.2], "sd": np.array([1, 0.7, 1.5])}

@@ -70,6 +70,7 @@ def test_genetic_linkage(fit):
     assert found.missing_information["t"] == pytest.approx(0.13278, abs=1e-5)
 
 
+@pytest.mark.slow_except("find_mle-False")
 @pytest.mark.parametrize("fit, labels", [("find_mle", True), ("find_mle", False), ("em", True)])
 def test_old_faithful(fit, labels):
     model = cases.mixture(datasets.old_faithful(), labels=labels)

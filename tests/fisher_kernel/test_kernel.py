@@ -83,6 +83,7 @@ def ar1_cov(theta, n):
     return root @ root.T + theta[1] ** 2 * np.eye(n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(12,), (3, 12)])
 def test_whole_sequences_of_any_length(shape):
     theta, at = [0.6, 0.8], {"rho": 0.6, "sd": 0.8}

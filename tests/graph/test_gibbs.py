@@ -61,6 +61,7 @@ def test_ising():
     assert_matches_enumeration(ising(), "z", [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_row", [[0.7, 0.2, 0.1], [0.7, 0.3, 0.0]])
 def test_hidden_markov_chain(first_row):
     chains = pytest.importorskip("pymc_extras.distributions")
@@ -124,6 +125,7 @@ def test_ranges_of_all_kinds():
     assert_mean((chain["poisson"] - [0.5, 200]) ** 2, [0.5, 200])
 
 
+@pytest.mark.slow
 def test_continuous_variables_with_transforms():
     with pm.Model() as model:
         pm.Poisson("counts", pm.Gamma("rate", 2, 1, shape=2)[[0, 0, 1]], observed=[3, 5, 0])
@@ -169,6 +171,7 @@ def sample(model, step, **kwargs):
     return pm.sample(model=model, step=step, compile_kwargs=QUICK, **options | kwargs).posterior
 
 
+@pytest.mark.slow_except("None")
 @pytest.mark.parametrize("names", [["z"], None])
 def test_mixed_model_alone_and_beside_nuts(names):
     model = mixture()
@@ -177,6 +180,7 @@ def test_mixed_model_alone_and_beside_nuts(names):
         assert_mean(posterior[name][0], mean)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_chains_cores_and_seeds():
     model = mixture()
@@ -187,6 +191,7 @@ def test_chains_cores_and_seeds():
     assert not serial.equals(sample(model, step, cores=1, random_seed=4, **short))
 
 
+@pytest.mark.slow
 def test_spawned_processes_and_the_progress_bar():
     model = ising()
     step, short = ig.BlanketGibbs(model=model), {"draws": 10, "tune": 10, "chains": 2}

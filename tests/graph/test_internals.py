@@ -95,6 +95,7 @@ def test_graph_misses_nothing(name):
     assert_terms_add_up(model)
 
 
+@pytest.mark.slow_except("glm_normal", "centred", "ar_latent", "mixture_labels", "potential_ising")
 @pytest.mark.parametrize("name", zoo.MODELS)
 def test_zoo_graph_misses_nothing(name):
     with warnings.catch_warnings():

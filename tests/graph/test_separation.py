@@ -32,6 +32,7 @@ def random_dag(rng):
     return dag, model
 
 
+@pytest.mark.slow_except("8", "9")
 @pytest.mark.parametrize("seed", range(10))
 def test_random_dags_agree_with_networkx(seed):
     rng = np.random.default_rng(seed)

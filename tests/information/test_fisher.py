@@ -192,6 +192,7 @@ def test_observed_random_walk():
     np.testing.assert_allclose(fisher.matrix.toarray(), np.diag([10, 10, 40]) / 4)
 
 
+@pytest.mark.slow
 def test_state_space_model_equals_the_dense_gaussian():
     model = zoo.statespace()
     at = peers.some_point(model)[1]

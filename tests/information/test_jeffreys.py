@@ -151,6 +151,7 @@ AT = {"a": 0.4, "b": [0.2, -0.3, 0.5], "s": 1.3, "n": 3.5, "r": 0.6, "w": [0.2, 
 AT |= {"v": [0.7, 2, 3], "z": [0.5, -0.2, -0.3], "c": [-0.4, 0.8], "m": X[:3, 1:]}
 
 
+@pytest.mark.slow_except("normal", "probit", "gamma", "simplex", "groups", "walk", "missing")
 @pytest.mark.parametrize("name", MODELS)
 def test_value_and_gradient_match_the_fisher_matrix(name):
     with pm.Model() as model:
@@ -174,6 +175,7 @@ def test_value_and_gradient_match_the_fisher_matrix(name):
     assert slope == pytest.approx((up - down) / 2e-5, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie"])
 def test_binomial_gives_the_beta_posterior(sampler):
     pytest.importorskip(sampler)
@@ -190,6 +192,7 @@ def test_binomial_gives_the_beta_posterior(sampler):
     assert stats.kstest(draws[::5], stats.beta(2, 7).cdf).pvalue < 0.01  # the flat prior's
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:`find_MAP`")
 def test_mode_is_firths_estimate_and_follows_new_data():
     model = logistic(X, BINARY)

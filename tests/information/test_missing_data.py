@@ -36,6 +36,7 @@ def curvature(logp, a=0.7, h=1e-4):
     return (2 * logp(a) - logp(a - h) - logp(a + h)) / h**2
 
 
+@pytest.mark.slow_except("truncated", "mixture", "hurdle")
 @pytest.mark.parametrize("family", SCALAR)
 def test_gaps_count_as_rows_left_out(family):
     seen = ~np.isnan(GAPPY)

@@ -41,6 +41,7 @@ def test_refusals(name, call):
         call(model, peers.some_point(model)[1])
 
 
+@pytest.mark.slow_except("glm_normal", "glm_bernoulli", "glm_poisson", "centred")
 @pytest.mark.parametrize("name", NAMES)
 def test_matrices_are_those_of_pymc(name):
     model = zoo.MODELS[name]()

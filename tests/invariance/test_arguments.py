@@ -43,6 +43,7 @@ AT_A_POINT = {
 }
 
 
+@pytest.mark.slow_except("marginal", "observed", "latents", "sweep")
 @pytest.mark.parametrize("call", AT_A_POINT)
 def test_forms_of_a_point(call, model, draws):
     mean = draws.posterior.mean(["chain", "draw"])

@@ -155,6 +155,7 @@ def test_values_that_a_mask_removes(form, value):
         assert information(model, {"b": 0.5}).matrix[0, 0] == pytest.approx(X[ok] @ X[ok])
 
 
+@pytest.mark.slow_except("bayesian", "fisher", "fit", "graph", "study")
 @pytest.mark.parametrize("call", sorted(CALLS.keys() - {"jeffreys"}))
 def test_limits_copied_from_the_censored_rows(call):
     """What imagines other data sets refuses, and what takes the data as they are does not."""
@@ -186,6 +187,7 @@ def handwritten_counts(power, scale):
     return model
 
 
+@pytest.mark.slow_except("*-marginal")
 @pytest.mark.parametrize("call", ["marginal", "hybrid", "bayesian"])
 @pytest.mark.parametrize(("power", "scale"), [(3, 1), (1, 2)], ids=["tempered", "other draws"])
 def test_draws_that_do_not_follow_a_handwritten_density(call, power, scale):
@@ -193,6 +195,7 @@ def test_draws_that_do_not_follow_a_handwritten_density(call, power, scale):
         CALLS[call](handwritten_counts(power, scale))
 
 
+@pytest.mark.slow
 def test_draws_that_follow_a_handwritten_density():
     with pm.Model() as model:
         rate = pt.exp(pm.Normal("b") * X + pm.Normal("z", 0, 0.5, shape=4)[GROUP])

@@ -21,6 +21,7 @@ LABELS = {
 }
 
 
+@pytest.mark.slow_except("fisher", "marginal", "hybrid", "bayesian", "latents")
 @each_call
 def test_single_precision(name):
     group, x, y = data(0)
@@ -29,6 +30,7 @@ def test_single_precision(name):
         assert_same(name, 0, made, rtol=1e-5)
 
 
+@pytest.mark.slow_except("fisher", "marginal", "bayesian", "mle", "fit")
 @each_call
 def test_small_integers_and_pandas(name):
     group, x, y = data(0)
@@ -37,6 +39,7 @@ def test_small_integers_and_pandas(name):
     assert_same(name, 0, made)
 
 
+@pytest.mark.slow_except("zoned dates")
 @pytest.mark.parametrize("kind", LABELS)
 def test_labels_of_any_kind(kind, tmp_path):
     model, at = regression(*data(0), labels=LABELS[kind])
@@ -53,6 +56,7 @@ def test_labels_of_any_kind(kind, tmp_path):
     assert "Not available" not in ig.report((model, idata), tmp_path / "r", **QUIET).read_text()
 
 
+@pytest.mark.slow_except("bayesian", "latents", "marginal", "mle")
 @pytest.mark.parametrize("name", sorted(ANSWERS.keys() - {"fisher", "hierarchy", "hybrid"}))
 def test_an_empty_group_changes_nothing_else(name):
     assert_same(name, 0, regression(*data(0), labels=range(GROUPS + 1)))
@@ -100,6 +104,7 @@ def as_older_arviz_saved(draws, y, path, dtype):
         dataset.assign_attrs(attrs).to_netcdf(path, "wa"[i > 0], group=group, engine="h5netcdf")
 
 
+@pytest.mark.slow_except("1-float64")
 @pytest.mark.parametrize(("chains", "dtype"), [(1, "float64"), (4, "float32")])
 def test_one_chain_or_several_from_an_older_file(chains, dtype, tmp_path):
     import arviz as az

@@ -13,6 +13,7 @@ import pymc_ig as ig
 from tests.latent.cases import curvature, ising, latent_draws, slopes
 
 
+@pytest.mark.slow_except("[034]")
 @pytest.mark.parametrize("seed", range(8))
 def test_random_graphs_against_enumeration(seed):
     rng = np.random.default_rng(seed)

@@ -99,6 +99,7 @@ def is_sparse(model):
     )
 
 
+@pytest.mark.slow_except("slopes_model")
 @pytest.mark.parametrize("build", [slopes_model, labels_model, trials_model])
 def test_sparse_and_whole_matrices_agree(build, monkeypatch):
     def answers():

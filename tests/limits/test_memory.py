@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on 
 REFUSAL = re.compile(r"MemoryError: .+ needs about [\d,.]+ GB and [\d.]+ GB is free\. \w.+\.$")
 
 
+@pytest.mark.slow
 def test_each_refusal_gives_the_job_its_size_and_a_remedy():
     from tests.limits.jobs import JOBS
 

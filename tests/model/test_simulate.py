@@ -80,6 +80,7 @@ def test_an_icar_with_no_joint_distribution_is_refused(field, remedy):
         ig.bayesian_crb(model)
 
 
+@pytest.mark.slow
 def test_dirichlet_multinomial_moments():
     a, n = np.array([0.02, 0.5, 2.0]), np.array([3, 40])
     with pm.Model() as model:
@@ -100,6 +101,7 @@ def test_a_study_counts_every_overflow():
     assert abs(found["counts"]["failed"].item() - expected) < 3 * np.sqrt(expected)
 
 
+@pytest.mark.slow_except("*known[05]")
 @pytest.mark.parametrize(
     ("make", "known"),
     [
@@ -119,6 +121,7 @@ def test_draws_follow_scipy(make, known):
     np.testing.assert_allclose(found, known.cdf(points), atol=0.01)
 
 
+@pytest.mark.slow
 def test_bambis_intercept_is_drawn_as_it_is_reported():
     """Its prior is on the intercept of the centred predictors."""
     bmb = pytest.importorskip("bambi")

@@ -116,6 +116,7 @@ def test_bad_scaling_is_not_singularity(kind, intercept, levels, rng):
     assert_allclose(factor.variances(X).sum(), factor.rank, rtol=1e-3)  # the leverages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("equal_weights", [False, True])
 def test_intercept_beside_many_groups(equal_weights, rng):
     m, levels = 10**6, 10**5

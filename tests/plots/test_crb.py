@@ -166,6 +166,7 @@ def test_undiagnosed():
         plot_crb(xr.DataTree())
 
 
+@pytest.mark.slow
 def test_import_loads_no_plotting_library():
     code = "import sys, pymc_ig.plots.crb; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -29,6 +29,7 @@ def beneath(pc, name, var_name, sel, reach=0.35):
     return x[(row - reach < y) & (y < row)]
 
 
+@pytest.mark.slow_except("*-True")
 @pytest.mark.parametrize("combined", [True, False])
 def test_forest(backend, combined):
     idata = schools()
@@ -89,6 +90,7 @@ def in_panel(pc, artist, target):
     return artist in (target.renderers if pc.backend == "bokeh" else target.collections)
 
 
+@pytest.mark.slow_except("matplotlib")
 def test_dist(backend):
     pc = az.plot_dist(schools(), backend=backend)
     plot_crb(schools(), plot_collection=pc)
@@ -100,6 +102,7 @@ def test_dist(backend):
     assert (drawn.points(pc, "bound")[:, 1] < 0).all()
 
 
+@pytest.mark.slow_except("matplotlib-hist", "plotly-ecdf", "bokeh-dot")
 @pytest.mark.parametrize("kind", ["hist", "ecdf", "dot"])
 def test_other_kinds_of_dist(backend, kind):
     pc = az.plot_dist(schools(), var_names="tau", kind=kind, backend=backend)

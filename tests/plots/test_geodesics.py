@@ -17,6 +17,7 @@ def test_marks_lie_on_the_geodesics(backend):  # noqa: F811
     assert len(pc.get_viz("path")) == 9 and "Fisher-Rao geodesic" in drawn.legend(pc)
 
 
+@pytest.mark.slow_except("Normal", "Dirichlet", "Bernoulli")
 @pytest.mark.parametrize("name", [n for n in MAKERS if n not in ("Gamma mixture", "Beta mixture")])
 def test_every_family(name):
     p, q = members(name, 2)

@@ -63,6 +63,7 @@ def test_failures_and_the_hybrid_condition_are_shown(backend):
     assert "mean error does not vary with the fixed values" in caption(pc)
 
 
+@pytest.mark.slow_except("*-7")
 @pytest.mark.parametrize("size", [len(drawn.AWKWARD), 300])
 def test_one_study_has_its_elements_along_x(backend, size):
     labels = [*drawn.AWKWARD, *map(str, range(size))][:size]
@@ -76,6 +77,7 @@ def test_one_study_has_its_elements_along_x(backend, size):
     assert len(drawn.points(pc, "mse")) == size + 1
 
 
+@pytest.mark.slow_except("matplotlib")
 def test_several_settings_and_selection(backend):
     found = ig.sweep(location_scale, {"n": [4, 8], "sigma": [1, 2, 4]}, at={"mu": 0}, **QUIET)
     assert ig.plot_mse(found, backend=backend).viz["plot"].size == 6
@@ -87,6 +89,7 @@ def test_several_settings_and_selection(backend):
     assert drawn.legend(one) == ["map", "standard bound"]
 
 
+@pytest.mark.slow_except("matplotlib")
 def test_sample_size_shows_its_target(backend):
     found = ig.sample_size(gaussian_mean, sd={"mu": 0.1}, at={"mu": 0}, **QUIET)
     assert drawn.segments(ig.plot_mse(found, backend=backend), "target")[0, 1] == pytest.approx(

@@ -84,6 +84,7 @@ def test_figures_are_the_closed_forms_and_findings_come_first(tmp_path):
     assert verdict == "ok"
 
 
+@pytest.mark.slow
 def test_models_that_tie_are_not_ranked(tmp_path):
     findings = written({"one": line(), "two": line()}, tmp_path).sections["findings"]
     assert "the data cannot tell it from" in findings
@@ -123,6 +124,7 @@ def test_a_missing_part_gives_its_reason_and_leaves_the_rest(tmp_path):
     assert "Not available" not in written(model, tmp_path, potentials={"pull": "prior"}).text
 
 
+@pytest.mark.slow
 def test_same_seed_same_file_and_no_other_library(tmp_path, monkeypatch):
     first = ig.report(line(), tmp_path / "1.html", **QUIET).read_bytes()
     monkeypatch.setenv("PATH", "")
@@ -135,6 +137,7 @@ def test_same_seed_same_file_and_no_other_library(tmp_path, monkeypatch):
     assert {"link", "script", "img"}.isdisjoint(page.tags)
 
 
+@pytest.mark.slow
 def test_ten_thousand_parameters_stay_small(tmp_path):
     rng = np.random.default_rng(1)
     group = np.repeat(np.arange(10_000), rng.integers(1, 6, 10_000))
@@ -147,6 +150,7 @@ def test_ten_thousand_parameters_stay_small(tmp_path):
     assert page.row("model-1", "a")[0] == "10000"
 
 
+@pytest.mark.slow
 def test_the_example_on_the_minnesota_survey(tmp_path):
     """Gelman and Hill's conclusion; the pooled model's evidence is a one-dimensional integral."""
     county, floor, y = datasets.radon()
@@ -170,6 +174,7 @@ def test_a_bad_path_is_refused_before_the_work(tmp_path):
         ig.report("no model", tmp_path / "absent" / "r.html")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM and "CI" not in os.environ, reason="needs Chromium")
 def test_names_are_text_in_a_browser(tmp_path):
     label, name = '<img src=x onerror="document.title=1">', "</title><b>{{ 1 + 1 }}"

@@ -35,6 +35,7 @@ def test_ordinal_predictions(family):
     np.testing.assert_allclose(result["posterior"]["p"].values.sum(-1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", ["ab", "abcd"])  # two groups give square effects
 def test_group_effects_of_a_categorical_response(groups):
     rng = np.random.default_rng(0)

@@ -100,6 +100,19 @@ def plain(answer):
     return answer.tolist() if isinstance(answer, np.ndarray) else repr(answer)
 
 
+@pytest.mark.slow_except(
+    "fisher",
+    "bound",
+    "identifiability",
+    "hierarchy",
+    "diff",
+    "graph",
+    "blanket",
+    "independences",
+    "latents",
+    "gaussian",
+    "submanifold",
+)
 @pytest.mark.filterwarnings("ignore:Not converged")
 @pytest.mark.parametrize("kind", RESULTS)
 def test_copies_answer_alike_after_the_data_change(kind):
@@ -114,6 +127,7 @@ def test_copies_answer_alike_after_the_data_change(kind):
         assert plain(ask(twin)) == right
 
 
+@pytest.mark.slow
 def test_results_go_to_a_new_process_and_return():
     model = groups()
     results = {kind: make(model) for kind, (make, _) in RESULTS.items() if kind != "sampled"}
@@ -134,6 +148,7 @@ def test_other_work_on_the_model_stays_behind():
     assert len(pickle.dumps(information)) < 1.2 * size
 
 
+@pytest.mark.slow
 def test_long_chain_of_operations():
     with pm.Model() as model:
         mean = mu = pm.Normal("mu")

@@ -66,6 +66,7 @@ def check_diagnosis(labels, path):
     pd.testing.assert_frame_equal(ig.summary(again, reasons=True), table)
 
 
+@pytest.mark.slow_except("text", "multi-index")
 @pytest.mark.parametrize("kind", COORDS)
 def test_diagnosed_fit_in_netcdf(kind, tmp_path):
     check_diagnosis(COORDS[kind], tmp_path / "fit.nc")
@@ -79,6 +80,7 @@ def test_diagnosed_fit_in_zarr(kind, tmp_path):
     assert list(ig.nuts_start(back, model)["initvals"]) == ["z", "a"]
 
 
+@pytest.mark.slow_except("dates-.nc")
 @pytest.mark.parametrize(
     ("kind", "suffix"), [("dates", ".nc"), ("multi-index", ".nc"), ("time zone", ".zarr")]
 )

@@ -58,6 +58,7 @@ def test_a_mode_that_does_not_exist_is_reported_and_kept():
     assert found["counts"]["used"] == 5 and found["counts"]["unconverged"] == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "sampler"), [("nuts", "nutpie"), ("nuts", "pymc"), ("posterior_mean", "pymc")]
 )
@@ -106,6 +107,7 @@ def test_chains_that_have_not_converged_are_counted():
     assert found["counts"]["unconverged"] > 5 and found["counts"]["used"] == 10
 
 
+@pytest.mark.slow_except("glm_negbin")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["glm_negbin", "ordered_logistic", "gp_marginal", "ar_observed"])
 def test_map_agrees_with_find_map(name):

@@ -34,6 +34,7 @@ serial = cache(lambda sampler: run(None, sampler))
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
 
 
+@pytest.mark.slow_except("?-pymc")
 @pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
 @pytest.mark.parametrize("workers", [1, 3])
 def test_threads(workers, sampler):
@@ -51,6 +52,7 @@ def test_weighted_means_do_not_depend_on_the_executor():
     assert "19 by importance sampling" in both[0].attrs["notes"]
 
 
+@pytest.mark.slow
 def test_processes():
     with ProcessPoolExecutor(2, get_context("spawn")) as executor:
         xr.testing.assert_identical(run(executor, "pymc"), serial("pymc"))
@@ -76,6 +78,7 @@ def local_cluster(distributed, threads):
     )
 
 
+@pytest.mark.slow
 def test_dask():
     distributed = pytest.importorskip("distributed")
     pytest.importorskip("nutpie")

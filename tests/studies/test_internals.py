@@ -29,6 +29,7 @@ def test_a_posterior_that_one_mode_does_not_describe_goes_to_nuts(shape, monkeyp
         study(model, "posterior_mean", at, 4)
 
 
+@pytest.mark.slow
 def test_one_replicate_falls_back_alone(monkeypatch):
     real, calls = bayes.weighted_draws, count()
     failing = lambda *args: None if next(calls) == 6 else real(*args)  # noqa: E731
