@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One BLAS thread for each of the two workers.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 export UV_COMPILE_BYTECODE := 1
 
 .PHONY: test test-slow test-install lint docs demo bench
 
 test: .venv/ready
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not install'
+	$(PYTEST) -m 'not slow and not install'
 
 test-slow: .venv/ready
-	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 test-install: .venv/ready
 	$(BIN)/pytest -q -m install -k '$(K)' tests/test_install.py

@@ -77,6 +77,7 @@ def check(result, third, mean, sd, evidence):
     return evidence - float(result["fit"]["elbo"])
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_logistic_hierarchy(centred):
     model, y = logistic(centred)
@@ -131,6 +132,7 @@ def test_nested_effects_lose_the_bias_of_laplaces_integral():
     assert_moments(found, mean, sd, shift=0.1, stretch=0.08)
 
 
+@pytest.mark.slow
 def test_a_small_hierarchy_that_a_few_integrals_miss_is_resampled():
     rng = np.random.default_rng(0)
     x, group = rng.normal(size=64), np.arange(64) // 8

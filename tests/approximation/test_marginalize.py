@@ -118,6 +118,7 @@ def test_posteriors_against_nuts(name):
         assert_moments(draws[variable], **moments)
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("centred", [True, False])
 def test_radon_against_quadrature(centred):
     county, floor, y = datasets.radon()

@@ -11,6 +11,7 @@ from pymc_ig.model.local.prior_predictive import prior_predictive
 from tests.bayesian.test_information import MODELS
 
 
+@pytest.mark.slow_except("Normal", "StudentT", "Dirichlet", "AR")
 @pytest.mark.parametrize("name", MODELS)
 def test_the_matrix_is_the_covariance_of_the_score(name):
     with pm.Model() as model:

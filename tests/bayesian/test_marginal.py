@@ -153,6 +153,7 @@ def test_bernoulli_pairs():
     assert "a test found" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_counts_on_a_random_walk_by_sampling():
     steps, rng = 6, np.random.default_rng(0)
     with pm.Model() as model:
@@ -176,6 +177,7 @@ def test_counts_on_a_random_walk_by_sampling():
     assert "Markov chains" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_a_covariance_under_an_lkj_prior():
     groups, rng = 8, np.random.default_rng(0)
     with pm.Model() as model:

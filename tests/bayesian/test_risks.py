@@ -188,6 +188,7 @@ def test_a_hierarchy_with_no_closed_form_is_bounded_like_its_normal_twin():
     assert skewed == pytest.approx(twin, rel=0.1)
 
 
+@pytest.mark.slow
 def test_heavy_tails_are_damped_and_spoil_nothing_else():
     def bound(prior):
         with pm.Model() as model:
@@ -209,6 +210,7 @@ def test_heavy_tails_are_damped_and_spoil_nothing_else():
     assert (values < np.exp(2 * 1.5**2) / 20).all()
 
 
+@pytest.mark.slow
 def test_the_error_is_the_spread_between_seeds():
     model = cases.hierarchy(20, 5, centred=False).model
     runs = [ig.bayesian_crb(model, draws=1000, random_seed=seed).summary() for seed in range(20)]
@@ -265,6 +267,7 @@ def test_a_negative_binomial_whose_metric_is_approximate():
     check(model, "size", weights @ n**2 - (weights @ n) ** 2, 0.7)
 
 
+@pytest.mark.slow
 def test_the_reported_error_is_the_spread_between_seeds():
     model = cases.hierarchy(4, 3, centred=False).model
     found = [ig.bayesian_crb(model, draws=2000, random_seed=i).summary() for i in range(25)]

@@ -127,6 +127,7 @@ def test_names_stay_text():
     assert "<script>" not in found._repr_html_()
 
 
+@pytest.mark.slow
 def test_centring_a_level_moves_little():
     """Left in the models, the two forms give tau bounds that differ by half."""
     twins = [one_level(form)[0] for form in ("centred", "named")]

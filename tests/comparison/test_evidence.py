@@ -101,6 +101,7 @@ def test_the_elbo_of_gaussian_draws_has_no_bias_in_many_dimensions():
     assert abs(cells.elbo - truth) < 4 * cells.elbo_mcse < 0.12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("means", "labels"), [(0, False), ([-0.5, 0.5], False), (0, True)])
 def test_every_order_of_a_mixtures_labels_counts(means, labels):
     y, means = np.array([-3.2, -2.9, -3.5, -2.4, 2.6, 3.1, 3.3]), np.zeros(2) + means
@@ -227,6 +228,7 @@ def two_clusters():
     return np.vstack(parts), means, truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_labels_are_told_from_other_axes_of_their_length(by_hand):
     y, means, truth = two_clusters()

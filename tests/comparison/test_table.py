@@ -142,6 +142,7 @@ def test_takeuchi_takes_the_observed_curvature():
     assert row(model, criteria="tic")[0].p_tic == pytest.approx(trace, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_funnel_has_no_laplace_evidence_and_a_boundary_no_takeuchi():
     model, _ = cases.schools(True)
     assert "funnel" in row(model)[1]["laplace_evidence"]
@@ -261,6 +262,7 @@ def test_ties_hide_which_row_is_which_only_if_both_models_tell_them_apart():
     assert table({"a": location(y), "b": slope(X[::-1, 1], y[::-1])})["dse"].notna().all()
 
 
+@pytest.mark.slow
 def test_a_point_mass_does_not_compare_with_a_density():
     y = np.maximum(Y, 0)
 

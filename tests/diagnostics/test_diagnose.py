@@ -267,6 +267,7 @@ def test_data_share_is_the_same_centred_and_non_centred(rng):
     np.testing.assert_allclose(shares[0][:2], [1, spread / (spread + 2)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draws", [400, N])
 def test_exact_draws_of_1000_skewed_parameters_seldom_raise_an_alarm(rng, draws):
     with pm.Model() as model:

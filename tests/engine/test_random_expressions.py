@@ -39,6 +39,7 @@ def is_smooth(function, point, rng):
     return np.allclose(slopes, wide, rtol=0, atol=1e-4 * max(abs(wide).max(), 0.01))
 
 
+@pytest.mark.slow_except("[0-9]")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_expression(seed):
     rng = np.random.default_rng(seed)

@@ -181,6 +181,7 @@ def test_sampled_latents_are_within_their_monte_carlo_error():
     assert (abs(sampled["se"] - exact["se"]) < 5 * sampled["se_mcse"]).all()
 
 
+@pytest.mark.slow
 def test_random_slopes_in_many_groups():
     rng = np.random.default_rng(0)
     x = np.linspace(-1, 1, 4)

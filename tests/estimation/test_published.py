@@ -43,6 +43,7 @@ def test_sleepstudy(fit, centred, scale):
     assert_allclose([L[0], np.hypot(*L[1:])], [23.7805, 5.7168], rtol=2e-5)
 
 
+@pytest.mark.slow_except("find_mle")
 @both
 def test_cbpp(fit):
     found = run(fit, cases.cbpp(), "a")
@@ -54,6 +55,7 @@ def test_cbpp(fit):
     assert found.log_likelihood == pytest.approx(-91.983369, abs=2e-6)
 
 
+@pytest.mark.slow_except("em")
 @both
 def test_nile(fit):
     table = run(fit, cases.local_level(datasets.nile()), "x").summary()

@@ -95,6 +95,7 @@ def test_a_switchpoint_that_slices_the_data():
     assert_mean(run(model, 500)["k"], p @ states)
 
 
+@pytest.mark.slow
 def test_ranges_of_all_kinds():
     with pm.Model() as model:
         pm.Binomial("binomial", [1, 3, 40], 0.3)

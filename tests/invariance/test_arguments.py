@@ -110,6 +110,7 @@ WITH_NAMES = {
 }
 
 
+@pytest.mark.slow_except("fisher", "summary", "diagnose", "fit")
 @pytest.mark.parametrize("call", WITH_NAMES)
 def test_forms_of_var_names(call, model, draws):
     for names in "mu", "~s", ["~s"], model["mu"], [model["mu"]] * 2, np.array(["mu"]), {"mu"}:

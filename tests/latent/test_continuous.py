@@ -76,6 +76,7 @@ def test_a_field_is_sampled_where_laplace_is_wrong():
     assert found.identical(ig.latent_marginals(model, at, random_seed=0))
 
 
+@pytest.mark.slow
 def test_a_field_keeps_laplace_where_it_is_right():
     model, at, log_likelihood = tied(60, "poisson", 0.5)
     info = ig.observed_information(model, at, "a", random_seed=0)

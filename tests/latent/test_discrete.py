@@ -51,6 +51,7 @@ def test_random_graphs_against_enumeration(seed):
     assert (p[cells] > 0).all()
 
 
+@pytest.mark.slow_except("by hand")
 @pytest.mark.parametrize("written", ["by hand", "pymc_extras"])
 def test_hidden_markov_model_against_hmmlearn(written):
     hmm = pytest.importorskip("hmmlearn.hmm")
@@ -176,6 +177,7 @@ def test_sampled_field_agrees_with_the_exact_one():
     assert abs(found["log_likelihood"] - exact["log_likelihood"]) < 4 * found["log_likelihood_mcse"]
 
 
+@pytest.mark.slow
 def test_a_field_too_wide_to_eliminate():
     model, y = ising((24, 24), coupling=1e-9)
     found = ig.latent_marginals(model, {"amp": 0.8}, random_seed=0)

@@ -80,6 +80,7 @@ def test_a_level_that_the_groups_absorb_has_no_bound():
         assert np.isinf(bound["c"]) and np.isinf(bound["a"]).all() and np.isfinite(bound["d"])
 
 
+@pytest.mark.slow
 def test_thirty_thousand_levels_need_no_dense_matrix():
     model, at, _ = slopes_model(15_000)
     found = ig.fisher_information(model, at, "z")

@@ -102,6 +102,7 @@ def walk(form):
     return model, {"s": 0.3, "x": 0.1}
 
 
+@pytest.mark.slow_except("one_level-*", "simple-*")
 @pytest.mark.parametrize(
     ("build", "form", "more"),
     [
@@ -290,6 +291,7 @@ def test_a_held_discrete_variable_is_data():
     assert_allclose(found.parameters["data_share"], 1.5 / (1.5 + 1 / 3), rtol=1e-5)
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("centred", [True, False])
 def test_discrete_latents_are_summed_out_as_in_the_model_written_without_them(centred):
     site, y = np.arange(40) % 5, np.arange(40) % 3

@@ -18,6 +18,7 @@ def effects(name, scale, shape, centred):
     )
 
 
+@pytest.mark.slow_except("30-0.7-*")
 @pytest.mark.parametrize("centred", [True, False])
 @pytest.mark.parametrize(("n", "tau"), [(30, 0.7), (30, 0.02), (30, 40.0), (20_000, 0.7)])
 def test_one_row_per_group_confounds_the_scales(n, tau, centred):

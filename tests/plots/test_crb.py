@@ -66,6 +66,7 @@ def test_nothing_checked(n, mse):
     assert len(drawn.points(pc, "efficiency")) == len(drawn.points(pc, "posterior_error")) == n
 
 
+@pytest.mark.slow
 def test_one_alarm_among_thousands_stands_out(backend):
     pc = plot_crb(crowd(), backend=backend)
     groups = drawn.groups(pc, "efficiency")

@@ -113,6 +113,7 @@ def test_a_hierarchy_is_identified_and_its_pooling_is_given(tmp_path):
     assert f"get {3 / (3 + 4):.0%} of their precision from their own data" in page.text
 
 
+@pytest.mark.slow
 def test_a_missing_part_gives_its_reason_and_leaves_the_rest(tmp_path):
     with pm.Model() as model:
         pm.Potential("pull", -(pm.Normal("a") ** 2))
@@ -197,6 +198,7 @@ def test_names_are_text_in_a_browser(tmp_path):
         assert page.row("model-2", f"<script>[{element}]")[-1] == "ok"
 
 
+@pytest.mark.slow
 def test_a_bare_model_with_discrete_latents_gets_its_draws_and_every_part(tmp_path):
     with pm.Model() as model:
         present = pm.Bernoulli("z", pm.Beta("psi", 2, 2), shape=30)

@@ -21,6 +21,7 @@ def fitted(formula, data, family):
     return model, ig.fit(model, **QUIET)
 
 
+@pytest.mark.slow_except("sratio")
 @pytest.mark.parametrize("family", ["cumulative", "sratio"])
 def test_ordinal_predictions(family):
     rng, cuts = np.random.default_rng(0), [-1.5, 0, 1.5]

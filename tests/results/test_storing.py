@@ -72,6 +72,7 @@ def test_diagnosed_fit_in_netcdf(kind, tmp_path):
     check_diagnosis(COORDS[kind], tmp_path / "fit.nc")
 
 
+@pytest.mark.slow_except("dates")
 @pytest.mark.parametrize("kind", ["dates", "nan"])
 def test_diagnosed_fit_in_zarr(kind, tmp_path):
     check_diagnosis(COORDS[kind], tmp_path / "fit.zarr")

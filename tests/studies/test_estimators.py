@@ -91,6 +91,7 @@ def test_weighted_means_of_a_skewed_posterior_have_the_stated_error():
     assert errors.std() < 500**-0.5 and abs(errors.mean()) < 0.01
 
 
+@pytest.mark.slow
 def test_chains_that_agree_on_one_of_two_modes_have_not_converged():
     pytest.importorskip("nutpie")
     with pm.Model() as model:
