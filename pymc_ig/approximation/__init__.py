@@ -1,1 +1,1 @@
-"""`fit`: a posterior projected onto a Gaussian. `ladder.py` chooses; `verdict.py` judges."""
+"""`fit`: a posterior projected onto a Gaussian. `choose.py` picks a method; `verdict.py` judges."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from pymc_ig.approximation.ladder import Fitter, choose_fit
+from pymc_ig.approximation.choose import Fitter, choose_fit
 from pymc_ig.approximation.project import FAMILIES, METHODS, Projected
 from pymc_ig.approximation.result import build_tree, fit_group
 from pymc_ig.approximation.targets import JointPosterior
