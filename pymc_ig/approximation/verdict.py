@@ -128,7 +128,7 @@ def _judge_gaussian(
             _compare(target.density, drawn.u, projected.draws, np.ones(len(projected.draws)))
         )
         return
-    evenness = 1 / (weights @ weights) / len(weights)
+    evenness = 1 / (weights @ weights) / len(weights)  # the effective sample size per draw
     if evenness > (0.7 if k <= K_LIMIT else 0.9) and misfit.max() < _CLEAN_MISFIT:
         if evenness < 0.97:  # a jump in the density shows in no score
             faults.extend(_compare(target.density, drawn.u, drawn.u, weights))

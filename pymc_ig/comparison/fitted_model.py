@@ -41,8 +41,6 @@ class Approximation(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A model and its draws."""
-
     model: Any
     reading: Reading
     idata: xr.DataTree
@@ -55,7 +53,7 @@ class FittedModel:
 
     @cached_property
     def located(self) -> Values:
-        """The same in the sampling coordinates."""
+        """The draws in unconstrained coordinates."""
         if not self.reading.parameters:
             return self.draws
         return locate(self.reading, self.draws)[0]
@@ -169,7 +167,7 @@ class FittedModel:
 
     @cached_property
     def approximation(self) -> Approximation | None:
-        """The draws' own density, where it is stored or they show it."""
+        """The draws' own density: stored by `fit`, or matched to them if they are Gaussian."""
         if self.fit is not None:
             return Approximation(*(self._stats[k].to_numpy().ravel() for k in ("log_p", "log_q")))
         if self.is_chain or len(self.reading.parameters) < len(self.reading.free):

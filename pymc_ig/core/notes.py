@@ -36,5 +36,4 @@ def has_code(note: str, code: Code) -> bool:
 
 
 def with_code(notes: Iterable[str], code: Code) -> list[Note]:
-    """Return the notes that have this code."""
     return [note for note in notes if isinstance(note, Note) and note.code is code]

@@ -34,7 +34,7 @@ from pymc_ig.numerics.integration.jackknife import BATCHES
 from pymc_ig.studies.storage import is_study, summarise
 
 _LEAST_DRAWS = 2 * BATCHES  # a covariance within each batch needs two
-_SAMPLE = 200  # draws that are searched for kinks and jumps
+_SEARCHED_DRAWS = 200  # for kinks and jumps
 
 
 @public("Diagnosing")
@@ -80,7 +80,7 @@ def diagnose(
     if n < _LEAST_DRAWS:
         raise ValueError(f"diagnose needs at least {_LEAST_DRAWS} draws, and there are {n}.")
     density = log_density(reading)
-    sample, _ = locate(reading, thinned(draws, _SAMPLE))
+    sample, _ = locate(reading, thinned(draws, _SEARCHED_DRAWS))
     require_possible(reading, sample)
     quantities = [Quantity(density, name, sample) for name in names]
     kinked, excluded = irregularities(reading, sample)
@@ -102,13 +102,13 @@ def diagnose(
     smooth = [q.layout.name for q in quantities if not q.stepped]
     rng = np.random.default_rng(random_seed)
     standard = standard_bound(reading, draws, layouts, smooth, potentials, rng)
-    ratio = np.where(checked, np.exp(figures.log_efficiency.value), np.nan)
+    efficiencies = np.where(checked, np.exp(figures.log_efficiency.value), np.nan)
     columns = {
         "posterior_mean": figures.mean,
         "posterior_mse": figures.mse,
         "bound": np.where(checked, figures.bound, np.nan),
-        "efficiency": ratio,
-        "mcse": ratio * figures.log_efficiency.error,
+        "efficiency": efficiencies,
+        "mcse": efficiencies * figures.log_efficiency.error,
         "crb": standard.crb,
         "crb_mcse": standard.crb_mcse,
         "data_share": standard.data_share,

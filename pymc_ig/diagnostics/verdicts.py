@@ -11,10 +11,10 @@ from pymc_ig.numerics.integration.jackknife import BATCHES
 
 
 class Limits(NamedTuple):
-    """When a departure raises an alarm."""
+    """A departure raises an alarm if it exceeds both."""
 
-    size: float  # that matters
-    less_error: float  # and that must remain once its Monte Carlo error is taken off
+    size: float  # as it was estimated
+    less_error: float  # with its Monte Carlo error taken off
 
 
 FALSE_ALARMS = 0.02  # per fit, divided among all its tests (Bonferroni)

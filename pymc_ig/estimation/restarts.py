@@ -26,6 +26,7 @@ from pymc_ig.numerics.linalg.arrays import plus_diagonal
 from pymc_ig.numerics.optimize.damping import damped_solver
 
 RESTARTS = 4  # further starts that must agree before the best optimum is believed
+_DISTINCT = 0.01  # the gap in log likelihood from which two optima count as different
 
 
 def read_start(objective: Objective, initial: np.ndarray, start: At | None) -> np.ndarray:
@@ -95,12 +96,12 @@ def best_run(
             run = climb(_warm_up(moved, 6), rule, limits)
             if run.outcome == "converged":
                 optima.append(run.state.value)
-                if automatic and abs(run.state.value - best.state.value) > 0.01:
+                if automatic and abs(run.state.value - best.state.value) > _DISTINCT:
                     restarts = min(tried + RESTARTS, 4 * RESTARTS)  # optima differ: look further
             if not has_components(objective.integrand) and _same_optimum(run, best):
                 saddle_retries = 0  # only rounding made it look like a saddle
             best = run if _better(run, best) else best
-    if any(value < best.state.value - 0.01 for value in optima):
+    if any(value < best.state.value - _DISTINCT for value in optima):
         return best, [f"There are several local optima. This is the best from {tried + 1} starts."]
     return best, []
 

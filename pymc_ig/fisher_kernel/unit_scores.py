@@ -28,6 +28,7 @@ class Scorer:
     """The score of each unit at a point. A unit is a row, or all rows that depend on each other."""
 
     _gives_variances = False
+    _own: Conditional  # the latents given the model's own data
 
     def __init__(
         self,

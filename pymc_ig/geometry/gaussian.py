@@ -140,7 +140,7 @@ class MvNormal(ExponentialFamily):
         return log_density(log_det, self.mu.shape[-1], squares)
 
     def _metric(self, chart: str) -> np.ndarray:
-        """Var(x) ⊕ Var(xᵢxⱼ) about the mean, or its inverse, carried by the shift to the origin."""
+        """At mean 0 it is block diagonal, in x and in xᵢxⱼ. A linear map carries that to `mu`."""
         d, n = self.mu.shape[-1], self.dimension
         i, j = np.tril_indices(d)
         s = self.cov if chart == "natural" else self.precision

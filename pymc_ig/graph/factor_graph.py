@@ -64,11 +64,11 @@ class FactorGraph(svg.Drawable):
 
     def is_tree(self) -> bool:
         """Say whether the graph is connected and has no loop. Observed nodes count."""
-        return self._separation.pieces() == (1, 0)
+        return self._separation.count_components_and_loops() == (1, 0)
 
     def is_forest(self) -> bool:
         """Say whether the graph has no loop."""
-        return self._separation.pieces()[1] == 0
+        return self._separation.count_components_and_loops()[1] == 0
 
     def markov_blanket(self, target: Labels) -> Blanket:
         """Return the blanket of a node or a set of nodes, in time proportional to its edges."""

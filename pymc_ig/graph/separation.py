@@ -19,7 +19,7 @@ from pymc_ig.graph.names import Labels
 from pymc_ig.graph.network import Network, pairs
 from pymc_ig.model.structure.directions import UNDIRECTED
 
-MOST_NODES = 200  # whose pairs are listed
+MOST_NODES = 200  # whose pairs `independences` lists; each pair takes two searches of the graph
 
 
 class Independence(NamedTuple):
@@ -30,7 +30,8 @@ class Independence(NamedTuple):
     given: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.a} ⟂ {self.b}" + bool(self.given) * f" | {', '.join(self.given)}"
+        given = f" | {', '.join(self.given)}" if self.given else ""
+        return f"{self.a} ⟂ {self.b}{given}"
 
 
 class Separation:
@@ -55,13 +56,13 @@ class Separation:
         return pairs(origins, np.concatenate([net.groups, n + directed, node]), (self.size,) * 2)
 
     @cached_property
-    def _always(self) -> np.ndarray:
+    def _always_kept(self) -> np.ndarray:
         net = self.network
-        loose = np.repeat([not v.normalised for v in net.variables], np.diff(net.starts))
-        return np.flatnonzero(np.append(loose, net.heads == UNDIRECTED))
+        unnormalised = np.repeat([not v.normalised for v in net.variables], np.diff(net.starts))
+        return np.flatnonzero(np.append(unnormalised, net.heads == UNDIRECTED))
 
     def _ancestral(self, nodes: np.ndarray) -> np.ndarray:
-        return _reach(self._upward, np.append(nodes, self._always), np.ones(self.size, bool))
+        return _reach(self._upward, np.append(nodes, self._always_kept), np.ones(self.size, bool))
 
     def _spread(self, start: np.ndarray, inside: np.ndarray, given: np.ndarray) -> np.ndarray:
         """Mark what paths from `start` reach. They stay `inside` and end at given nodes."""
@@ -111,14 +112,13 @@ class Separation:
         for a, b in combinations(nodes, 2):
             inside = self._ancestral(np.array([a, b]))
             factors = net.touching[[b]].indices
-            wall = np.setdiff1d(net.scopes[factors[inside[self.n + factors]]].indices, [b])
-            if a not in wall:
-                given = wall[self._spread(np.array([a]), inside, wall)[wall]]
+            neighbours = np.setdiff1d(net.scopes[factors[inside[self.n + factors]]].indices, [b])
+            if a not in neighbours:
+                given = neighbours[self._spread(np.array([a]), inside, neighbours)[neighbours]]
                 statements.append(Independence(labels[a], labels[b], tuple(net.labels(given))))
         return statements
 
-    def pieces(self) -> tuple[int, int]:
-        """Return the numbers of connected components and of independent loops."""
+    def count_components_and_loops(self) -> tuple[int, int]:
         count = connected_components(self._links, directed=False)[0] if self.size else 0
         return count, self.network.scopes.nnz - self.size + count
 

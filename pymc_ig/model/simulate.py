@@ -11,7 +11,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.engine.batches import Values, count, first, select
 from pymc_ig.engine.kernels import Stream
-from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, Watched
+from pymc_ig.engine.kernels.random import OutOfRange, Undrawable, WatchedStream
 from pymc_ig.engine.program import Program
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.model.checks.bayesian import PriorOverflow
@@ -167,7 +167,7 @@ class Simulator:
         self, values: Values, batch: tuple[int, ...], rng: np.random.Generator, tolerant: bool
     ) -> list[np.ndarray]:
         """Return each variable, and then which draws are lost."""
-        stream, lost = Watched(rng, batch), np.zeros(batch, bool)
+        stream, lost = WatchedStream(rng, batch), np.zeros(batch, bool)
         stream.lost = lost if tolerant else None
         random = [v for v in self._program.inputs if isinstance(v.type, RandomType)]
         out = self._program({**values, **dict.fromkeys(random, stream)})

@@ -1,4 +1,4 @@
-"""What the data say about the scales of Normal levels and Normal noise, all unknown together.
+"""The joint Fisher information about the scales of Normal random effects (levels) and noise.
 
 With the levels integrated out the data have a covariance V, and the information is
 ½ tr(V⁻¹ ∂V V⁻¹ ∂V) = −½ ∂ tr(V⁻¹ ∂V). That trace needs only a sparse factorisation, so the outer
@@ -91,7 +91,7 @@ def scale_information(
     root = _root(_information(factors, precision, latent), _ROUNDING * np.array(complete_data))
     before = (root[:, real] ** 2).sum(axis=0)
     free = np.setdiff1d(np.arange(size), columns)
-    most = (len(free) - len(latent)) * np.array([_norm(slope) for slope in slopes]) ** 2
+    most = (len(free) - len(latent)) * np.array([_inf_norm(slope) for slope in slopes]) ** 2
     if np.any(most[real] > 1e-3 * before):  # what not knowing the coefficients can cost
         root = _root_below(root, _information(factors, precision, free))
     rest = root[:, real] - root[:, ~real] @ np.linalg.lstsq(root[:, ~real], root[:, real])[0]
@@ -156,7 +156,7 @@ def _information_row(
 ) -> np.ndarray:
     """Return the information between one scale of the factor `name` and every scale."""
     moved, slope = factors[name].rows, factors[name].cov_slopes[column]
-    step, one, ends = _STEP / _norm(slope), np.eye(slope.shape[-1]), []
+    step, one, ends = _STEP / _inf_norm(slope), np.eye(slope.shape[-1]), []
     for cov in (one - step * slope, one + step * slope):
         weight = 1 / cov if len(one) == 1 else np.linalg.inv(cov)
         change = Gram.of_rows(moved, block_diagonal(weight - one, moved.shape[0]))
@@ -174,7 +174,7 @@ def _information_row(
     return np.sum(traces, axis=0) / (4 * step)
 
 
-def _norm(slope: np.ndarray) -> float:
+def _inf_norm(slope: np.ndarray) -> float:
     return abs(slope).sum(axis=-1).max()
 
 

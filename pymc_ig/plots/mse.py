@@ -70,7 +70,7 @@ def plot_mse(
     groups, dims = read_tree(study, var_names, filter_vars, coords), swept(study)
     if x is not None and x not in dims:
         raise unknown_name(x, dims, "x=")
-    who = study.attrs.get("estimator_dim")
+    who = study.attrs.get("estimator_dim")  # None if the study has bounds only
     panels = _panels(study, groups, x or next(iter(dims), None), who, labeller or BaseLabeller())
     estimators = list(map(str, groups["counts"].get_index(who))) if who else []
     marks = series_marks(estimators, 8)

@@ -71,7 +71,7 @@ def realise(model: Any, at: Truth, setting: Mapping[str, Any]) -> tuple[Any, At 
     """
     for_model, for_at = _keywords(model, setting), _keywords(at, setting)
     if callable(model) and not hasattr(model, "free_RVs"):
-        model = built(model(**for_model))
+        model = require_returned(model(**for_model))
     else:
         for_model = {}
     truth = as_point(at(**for_at) if callable(at) else at)
@@ -95,7 +95,7 @@ def realise(model: Any, at: Truth, setting: Mapping[str, Any]) -> tuple[Any, At 
     return model, truth
 
 
-def built(model: Any) -> Any:
+def require_returned(model: Any) -> Any:
     """Refuse a function that forgot to return its model."""
     if model is None:
         raise TypeError("The function that builds the model returned None. Return the model.")

@@ -19,7 +19,7 @@ from pymc_ig.model.inputs.points import At
 from pymc_ig.model.potentials import Roles
 from pymc_ig.model.reading import Reading
 from pymc_ig.studies.assessment import AssessedStudy
-from pymc_ig.studies.grid import built
+from pymc_ig.studies.grid import require_returned
 from pymc_ig.studies.plan import fixed_seed, warn_of
 from pymc_ig.studies.sweep import bound_only, joined_tree
 
@@ -77,7 +77,7 @@ def sample_size(
 
     def evaluate(n: int) -> tuple[float, float]:
         try:
-            model_at_n, truth = built(model(n)), at(n) if callable(at) else at
+            model_at_n, truth = require_returned(model(n)), at(n) if callable(at) else at
             names = {key: _variable(read(model_at_n), key) for key in targets}
             unique = list(dict.fromkeys(names.values()))
             studies[n] = bound_only(model_at_n, truth, unique, potentials, draws, seed)

@@ -36,7 +36,6 @@ class Parcel[T]:
         return {"_content": [], "_packed": self._packed}
 
     def open(self) -> T:
-        """Return the object."""
         if self._content:
             return self._content[0]
         with building():

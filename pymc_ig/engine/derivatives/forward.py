@@ -33,12 +33,12 @@ def scans(outputs: Sequence[Variable], wrt: Sequence[Variable]) -> list[Apply]:
 def along(
     outputs: Sequence[Variable], wrt: Sequence[Variable], tangents: Sequence[Variable]
 ) -> list[Variable]:
-    """Return the outputs' derivatives along the tangents."""
+    """Return directional derivatives: PyTensor's between the loops, and ours through them."""
     loops = scans(outputs, wrt)
     if not loops:
         return pushforward(outputs, wrt, tangents)
     varying, known = downstream(outputs, wrt), dict(zip(wrt, tangents, strict=True))
-    cuts: dict[Variable, Variable] = {}
+    cuts: dict[Variable, Variable] = {}  # a free input in place of each loop output
 
     def between_loops(graphs: Sequence[Variable]) -> list[Variable]:
         slopes = pushforward(rebuild(graphs, cuts), list(known), list(known.values()))

@@ -30,7 +30,7 @@ class Failure:
 
 
 def deferring(function: Kernel, node: Apply) -> Kernel:
-    """Return the kernel with its errors as values."""
+    """Wrap a kernel inside a branch, so that it returns a `Failure` where it would raise."""
 
     def failed(failure: Failure) -> Any:
         return failure if len(node.outputs) == 1 else [failure] * len(node.outputs)
@@ -90,5 +90,5 @@ def _assertion(op: CheckAndRaise, node: Apply) -> Kernel:
 
 @kernel.register(CheckParameterValue)
 def _parameter_check(op: CheckParameterValue, node: Apply) -> Kernel:
-    """A density's checks are kept beside it, element by element."""
+    """Skip the check: the reading keeps it in the factor's `checks`, element by element."""
     return lambda x, *_: x

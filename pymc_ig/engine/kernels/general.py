@@ -37,7 +37,7 @@ def _elemwise(op: Elemwise, node: Apply) -> Kernel:
         return scalar_kernel(op.scalar_op, node)
     like = node.inputs[0]
 
-    def fill(x: Any, y: Any) -> np.ndarray:
+    def fill(x: Any, y: Any) -> np.ndarray:  # y in the shape of x, without x's batch axes
         core, shape = core_shape(x, like), np.shape(y)
         same = shape[len(shape) - len(core) :] == core
         return broadcast(y, shape if same else np.broadcast_shapes(core, shape))

@@ -23,7 +23,7 @@ class OutOfRange(ValueError):
     """The parameters of one draw are out of range, or too large to draw from."""
 
 
-class Watched(Stream):
+class WatchedStream(Stream):
     """A stream that notes whether Python had to loop over the draws.
 
     If `lost` is an array, draws that are out of range are marked in it, and raise no error.
@@ -36,9 +36,10 @@ class Watched(Stream):
 def _one_by_one(
     draw: Any, stream: Stream, params: list[np.ndarray], node: Apply, size: Dims
 ) -> Any:
-    """Tell a function that takes no batch from parameters that are out of range.
+    """Draw each member of a batch apart, after drawing them together has failed.
 
-    The parameters are kept: to draw them again would cut off the tails of their priors.
+    Either `draw` takes no batch, or some parameters are out of range. Those are reported and not
+    drawn again, which would cut off the tails of their priors.
     """
     lost, inputs = getattr(stream, "lost", None), node.inputs[2:]
     params = [spread(np.asarray(x), v, stream.batch) for x, v in zip(params, inputs, strict=True)]
@@ -52,7 +53,7 @@ def _one_by_one(
             lost[at] = True
     if not drawn:
         raise OutOfRange("no draw has its parameters in range")
-    if isinstance(stream, Watched):
+    if isinstance(stream, WatchedStream):
         stream.looped = True
     filler = next(iter(drawn.values()))
     draws = [drawn.get(at, filler) for at in np.ndindex(stream.batch)]
@@ -102,7 +103,7 @@ def _spectrum(adjacency: bytes, n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.linalg.eigh(np.diag(w.sum(axis=0)) - w)
 
 
-# PyTensor loops over the batch for the first three, and takes a second to import the rest.
+# PyTensor loops over the batch for the first three, and needs a slow import for those after ICAR.
 _DRAW: dict[type, Any] = {
     basic.CategoricalRV: _categorical,
     basic.DirichletRV: _dirichlet,

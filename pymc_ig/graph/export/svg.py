@@ -18,6 +18,7 @@ _MARGIN = 8  # around the drawing
 _ROW = 46  # the height that a node takes in its layer
 _BEND = 10  # and that an edge takes in passing through
 _LONGEST = 40  # characters; the whole name is in the tooltip
+_ARROWHEAD = "m-7 -4l7 4l-7 4"  # as an SVG path from its tip
 
 
 class Drawable(Picklable, ABC):
@@ -55,7 +56,7 @@ def to_svg(drawing: Picture) -> str:
             d += f"H{start:.0f}C{middle:.0f} {y[a]:.0f} {middle:.0f} {y[b]:.0f} "
             d += f"{end:.0f} {y[b]:.0f}"
         tip = x[path[-1]] - width[path[-1]] / 2
-        d += f"H{tip:.0f}" + "m-7 -4l7 4l-7 4" * arrow
+        d += f"H{tip:.0f}{_ARROWHEAD if arrow else ''}"
         parts.append(f'<path d="{d}" fill="none" stroke="#666"/>')
     parts += map(_node, drawing.nodes, x, y, width)
     w, h = (x + half).max() + _MARGIN, y.max() + _ROW / 2 + _MARGIN

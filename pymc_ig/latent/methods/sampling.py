@@ -1,7 +1,8 @@
-"""Any other latents, by Markov chains. Errors come from the spread between the chains.
+"""Markov chains, for latents that no other method fits. Errors come from the chains' spread.
 
-Derivatives are taken with ε fixed, not z = mode(θ) + R(θ) ε. That leaves their expectations
-as they are, and takes out all the noise that a Gaussian conditional would have.
+Continuous latents are z = mode(θ) + R(θ) ε, by Laplace's approximation (the "base"); ε is `white`.
+Derivatives in θ hold ε fixed, and not z. That leaves their expectations as they are, and takes out
+all the noise that a Gaussian conditional would have.
 """
 
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ class Sampler(ConditionalSolver):
         return replace(self, chains=2, length=self.length // 5)
 
     def until_mixed(self, point: Values, rng: np.random.Generator) -> "Sampled":
-        """Run the chains for longer, twice if need be, until they agree."""
+        """Run the chains 4 times as long, at most twice, until they agree or R̂² is hopeless."""
         sampler = replace(self, seed=int(rng.integers(2**63)))
         sample = sampler(point)
         for hopeless in (10, 2.5):
@@ -181,7 +182,7 @@ class Sampled(WeightedPoints):
 
     @property
     def possible(self) -> np.ndarray:
-        """Read it off the chains, without the annealing that the likelihood takes."""
+        """Where a unit's likelihood is positive, read off the chains to save the annealing."""
         f = self.integrand
         finite = np.isfinite(f.units.sum("terms", self._chains.terms)).all(axis=0)
         return finite & np.reshape(f.allowed(self.values), (-1, 1))

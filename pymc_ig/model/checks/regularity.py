@@ -21,26 +21,17 @@ from pymc_ig.engine.derivatives.guard import is_suspect
 from pymc_ig.engine.derivatives.jacobian import Jacobian
 from pymc_ig.engine.derivatives.reverse import NoGradientError
 from pymc_ig.engine.program import evaluate
-from pymc_ig.engine.queries import (
-    depends,
-    free_inputs,
-    is_float,
-    scalar_op,
-)
+from pymc_ig.engine.queries import depends, free_inputs, is_float, scalar_op
 from pymc_ig.model.cache import per_reading
 from pymc_ig.model.checks.smoothness import only_by_steps, require_no_corner, singular_cases
 from pymc_ig.model.checks.support import SupportEdges
 from pymc_ig.model.distributions.custom import parts
 from pymc_ig.model.distributions.registry import rules
-from pymc_ig.model.potentials import Roles, known_roles, potentials_with_role  # noqa: F401
 from pymc_ig.model.reading import Reading, Var
 
-# Asymmetry that inverting an ill-conditioned matrix may leave, relative to the entry and to the
-# diagonal.
-_ROUNDING_OF_ENTRY = 1e-3
-
-
-_ROUNDING_OF_DIAGONAL = 1e-6
+# The asymmetry that inverting an ill-conditioned matrix may leave:
+_ROUNDING_OF_ENTRY = 1e-3  # relative to the entry
+_ROUNDING_OF_DIAGONAL = 1e-6  # and to the diagonal
 STEP_IN_LIKELIHOOD = (
     "The likelihood is a step function of {}: the data do bear on it, but no gradient shows how, "
     "so there is no Fisher information. Replace the step by a smooth one, such as a sigmoid."

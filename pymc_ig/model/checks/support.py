@@ -17,8 +17,8 @@ from pymc_ig.model.checks.smoothness import logical_inputs
 from pymc_ig.model.reading import Reading, Var
 from pymc_ig.model.structure.dag import sources
 
-_LEAST_POWER = 1.1  # the theory needs more than 1, and the power is measured roughly
-_LEAST_SIMULATED = 3.5  # up to 3, a squared score has no variance
+_LEAST_POWER = 1.1  # of k: the theory needs more than 1, and k is measured roughly
+_LEAST_SIMULATED = 3.5  # of k, to average over simulated data: up to 3, their variance is infinite
 
 
 class SupportEdges:

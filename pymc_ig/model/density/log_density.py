@@ -64,7 +64,6 @@ class LogDensity:
         return self.values(np.zeros((1, self.size)))
 
     def graphs(self, terms: Iterable[int]) -> list[Variable]:
-        """Return the graphs of some terms."""
         return [self.terms[i].logp for i in sorted(terms)]
 
     def _width(self, program: Program, values: Values) -> int:
@@ -140,7 +139,6 @@ class LogDensity:
     # Second derivatives
 
     def hessian(self, terms: frozenset[int], example: Values) -> Hessian:
-        """Return the Hessian of some terms."""
         if terms not in self._hessians:
             graphs = self.graphs(terms)
             self._hessians[terms] = Hessian(graphs, self.wrt, example, self.reading.backend)

@@ -1,4 +1,4 @@
-"""Posterior draws in unconstrained coordinates, and the irregularities and quantities at them."""
+"""Posterior draws: their unconstrained coordinates, kinks and jumps near them, and `Quantity`."""
 
 import numpy as np
 import pytensor.tensor as pt

@@ -17,7 +17,7 @@ from pymc_ig.model.reading import Reading, Var
 
 
 def partial_fisher(of_part: InformationRule, rv: Variable, value: Variable) -> ClosedForms:
-    """Return the information in the observed elements of a scalar distribution, or the missing."""
+    """Return the information in one part, observed or missing, of a partly observed scalar RV."""
     whole, missing = rv.owner.inputs
     chosen = missing if rv.index else ~missing
     filled = pt.zeros(chosen.shape, value.dtype)[chosen].set(value)
@@ -50,7 +50,7 @@ def observed_logp(reading: Reading, v: Var) -> Variable:
     whole, missing = v.rv.owner.inputs
     marginal = observed_part(v.rv, v.x)
     if marginal:
-        filled_logp = missing.sum(axis=-1) * (-0.5 * np.log(2 * np.pi))
+        filled_logp = missing.sum(axis=-1) * (-0.5 * np.log(2 * np.pi))  # N(0, 1) at 0, for each
         return reading.density(v.name, pm.logp(*marginal) - filled_logp).logp
     (mask,) = evaluate(reading.freeze([missing]))
     events = mask.reshape(*mask.shape[: mask.ndim - op.ndim_supp], -1)

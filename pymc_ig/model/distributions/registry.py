@@ -1,4 +1,4 @@
-"""One record of rules for each PyMC distribution. To add a distribution, add a line to `RULES`.
+"""One record of rules for each PyMC distribution, in `RULES`. See docs/extending.md to add one.
 
 A distribution without a record still gets right answers, by quadrature or simulation.
 """

@@ -181,7 +181,6 @@ def _matrix_function(
 
 
 def _random_signs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Return independent random ±1."""
     size = int(np.prod(shape))
     bits = np.unpackbits(rng.integers(256, size=-(-size // 8), dtype=np.uint8), count=size)
     return (2 * bits.view(np.int8) - 1).reshape(shape)

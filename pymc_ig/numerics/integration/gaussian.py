@@ -63,7 +63,6 @@ class Gaussian:
 
 
 def dense_if_small(matrix: Matrix) -> Matrix:
-    """Return a small matrix as an array."""
     return matrix if isinstance(matrix, np.ndarray) or matrix.shape[0] > DENSE else matrix.toarray()
 
 

@@ -20,7 +20,7 @@ FEW_COORDINATES = 50  # up to which it usually works
 MOST_COORDINATES = 500  # beyond which it never does
 ENOUGH = 4000  # an effective sample size that leaves an error of 0.016 sd
 _ROUNDS = 6  # at most; each may be twice as large as the last
-_FIRST = 5000  # draws in the first round, whose proposal is the worst
+_FIRST = 5000  # draws in the first round
 
 
 def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
@@ -33,7 +33,7 @@ def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
 class Weighted(NamedTuple):
     """An importance sample, with its Pareto `k`.
 
-    `weights` are for the target, and `control` the same for the Gaussian that it started from.
+    `weights` are for the target. `control` are for the starting Gaussian, as a control variate.
     """
 
     u: np.ndarray
@@ -98,7 +98,7 @@ def importance_sample(
     centre, rounds = q, list[tuple[StudentMixture, int]]()
     u, logp, log_q, summed = np.zeros((0, target.size)), np.zeros(0), np.zeros(0), np.zeros(0)
     for done in range(1, _ROUNDS + 1):
-        proposal, n = StudentMixture.around(centre), min(most, _FIRST << (done - 1))
+        proposal, n = StudentMixture.around(centre), min(most, _FIRST * 2 ** (done - 1))
         new = proposal.sample(n, rng, stratify=True)
         rounds.append((proposal, n))
         summed = np.r_[  # all rounds' densities, each times its number of draws

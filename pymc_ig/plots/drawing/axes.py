@@ -42,7 +42,7 @@ class LogScale:
         low, high = (held.min(), held.max()) if held.size else (0.0, 0.0)
         pad = max(0.04 * (high - low), (0.5 - (high - low)) / 2)
         self.low, self.high = 10 ** (low - pad), 10 ** (high + pad)
-        self._step = (self.high / self.low) ** 0.13
+        self._step = (self.high / self.low) ** 0.13  # a slot is this part of the axis from its end
         self._below = self.low / self._step
         self._above = self.high * self._step
         self._missing = self._below / self._step if below.any() else self._below
@@ -80,7 +80,7 @@ def linear_axis(low: float, high: float, title: str, most: float = 7) -> Axis:
     """Return an axis with round ticks, which divide it into about `most` steps or fewer."""
     power = 10 ** np.floor(np.log10((high - low) / most))
     step = next(d * power for d in (1, 2, 5, 10) if (high - low) / (d * power) <= most)
-    ticks = np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0
+    ticks = np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0  # no −0
     labels = [f"{tick:,.10g}".replace("-", "−") for tick in ticks]
     return Axis((low, high), ticks.tolist(), labels, title, grid=True)
 
@@ -155,7 +155,6 @@ def uncrowded(centres: np.ndarray, widths: np.ndarray | float) -> np.ndarray:
 
 
 def text_widths(labels: Sequence[str]) -> np.ndarray:
-    """Estimate in pixels."""
     return CHAR_WIDTH * np.array([len(label) for label in labels])
 
 

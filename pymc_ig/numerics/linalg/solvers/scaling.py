@@ -35,14 +35,13 @@ def unit_diagonal(matrix: Matrix) -> tuple[Matrix, np.ndarray]:
     else:
         scaled = with_data(matrix, values * per_entry(matrix, scale) * scale[matrix.indices])
 
-    probe = np.cos(np.arange(n))
+    probe = np.cos(np.arange(n))  # any irregular vector; cheaper than a sparse transpose
     if not (np.abs(scaled @ probe - probe @ scaled) < 1e-6).all():
         raise np.linalg.LinAlgError("The matrix is not symmetric.")
     return scaled, scale
 
 
 def scale_columns(G: Matrix, scale: np.ndarray) -> sparse.csr_array:
-    """Return G diag(scale)."""
     G = canonical(G)
     if G.ndim != 2 or G.shape[1] != len(scale):
         raise ValueError(f"Expected a matrix with {len(scale)} columns, got shape {G.shape}.")
