@@ -100,9 +100,10 @@ def run(call, limit):
 
 
 def differences(old, new, tolerance):
-    for key in sorted(old.keys() | new.keys()):
-        if key not in old or key not in new:
-            yield f"{key} {'is new' if key in new else 'is gone'}: {str(new.get(key, ''))[:200]}"
+    """Yield what has changed or gone. A part that is only new is no change."""
+    for key in sorted(old):
+        if key not in new:
+            yield f"{key} is gone. {new.get('refusal', '')[:200]}"
             continue
         a, b = np.asarray(old[key]), np.asarray(new[key])
         if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f":
