@@ -126,7 +126,7 @@ class Criteria:
             )
         effects = latent_levels(reading)
         if effects:
-            cause = f"{listing(map(repr, effects))} is a latent level, and no set of parameters"
+            cause = f"the model has a latent level, {listing(map(repr, effects))}"
             raise self._no_maximum(cause, effects)
         suggested = [name for name in suggested_latents(reading.whole) if name not in self.latents]
         if suggested and not self.latents:

@@ -60,3 +60,12 @@ def test_registering_one_custom_variable_leaves_others_alone(monkeypatch):
     assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(2)
     ig.register_information(y, lambda t: [[10.0]])
     assert ig.fisher_information(model, {"t": 0}).matrix[0, 0] == pytest.approx(11)
+
+
+@pytest.mark.parametrize("distribution, right", [(pm.Poisson, 2), (pm.Bernoulli, 4)])
+def test_a_built_in_form_is_never_replaced(distribution, right, monkeypatch):
+    monkeypatch.setattr(registry, "REGISTERED", {})
+    ig.register_information(distribution, lambda p: [[7.0]])
+    with pm.Model() as model:
+        distribution("y", pm.Uniform("p"), observed=[1])
+    assert ig.fisher_information(model, {"p": 0.5}).matrix[0, 0] == pytest.approx(right)

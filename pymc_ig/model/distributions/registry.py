@@ -126,9 +126,9 @@ def closed_forms(rv: Variable, value: Variable) -> ClosedForms:
 
 def _fisher(rv: Variable, value: Variable) -> ClosedForms:
     known = rules(rv)
-    formula = REGISTERED.get(type(rv.owner.op), known.formula)
-    if known.fisher and known.formula in (None, formula):
+    if known.fisher:
         return known.fisher(rv, value)
+    formula = known.formula or REGISTERED.get(type(rv.owner.op))
     if formula is None or rv.owner.op.ndim_supp:
         return None
     return [ClosedForm(formula, parameters(rv), value)]
