@@ -10,7 +10,7 @@ from pymc.pytensorf import resolve_backend_compile_kwargs
 from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import toposort, walk
+from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
@@ -28,7 +28,7 @@ from pymc_ig.engine.kernels import (
 )
 from pymc_ig.engine.kernels.scalars import Kernel, zero_absorbs
 from pymc_ig.engine.kernels.scan import scan_kernel
-from pymc_ig.engine.queries import free_inputs, is_complex, value_inputs
+from pymc_ig.engine.queries import always_needed, free_inputs, is_complex, value_inputs
 from pymc_ig.engine.ragged import ragged
 from pymc_ig.engine.rewrite import inline
 
@@ -220,13 +220,7 @@ def _only_in_branches(nodes: list[Apply], outputs: list[Variable]) -> set[Apply]
     """Return the nodes that matter only if some `ifelse` takes one of its branches."""
     if not any(isinstance(node.op, IfElse) for node in nodes):
         return set()
-
-    def always_needs(v: Variable) -> Sequence[Variable]:
-        if v.owner is None:
-            return []
-        return v.owner.inputs[:1] if isinstance(v.owner.op, IfElse) else v.owner.inputs
-
-    return set(nodes) - {v.owner for v in walk(outputs, always_needs)}
+    return set(nodes) - {v.owner for v in always_needed(outputs)}
 
 
 def _pruned(

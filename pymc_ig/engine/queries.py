@@ -6,8 +6,9 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs, toposort, walk
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import BaseSubtensor
@@ -29,6 +30,17 @@ def is_foreign(node: Apply) -> bool:
 def free_inputs(outputs: Sequence[Variable]) -> list[Variable]:
     """Return the inputs that are not constants."""
     return [v for v in graph_inputs(outputs) if not isinstance(v, Constant)]
+
+
+def always_needed(outputs: Sequence[Variable]) -> set[Variable]:
+    """Return the variables that the outputs need whichever branch each `ifelse` takes."""
+
+    def needs(v: Variable) -> Sequence[Variable]:
+        if v.owner is None:
+            return []
+        return v.owner.inputs[:1] if isinstance(v.owner.op, IfElse) else v.owner.inputs
+
+    return set(walk(outputs, needs))
 
 
 def scalar_op(node: Apply | None) -> ps.ScalarOp | None:

@@ -26,6 +26,11 @@ def ragged(outputs: Sequence[Variable]) -> set[Variable]:
     return resized
 
 
+def is_ragged(v: Variable) -> bool:
+    """Say whether this one tensor's shape changes with the inputs' values."""
+    return None in v.type.shape and v in ragged([v])
+
+
 def _sizes(node: Apply) -> Sequence[Variable]:
     """Return the inputs whose values set the shape of the output."""
     op = node.op

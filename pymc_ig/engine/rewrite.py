@@ -17,6 +17,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ig.engine.queries import has_own_pullback, is_copy, scalar_op
+from pymc_ig.engine.ragged import is_ragged
 
 Visit = Callable[[Apply], Sequence[Variable] | None]
 # Takes the outputs and the inputs of a graph, and returns new outputs.
@@ -101,6 +102,8 @@ def summands(total: Variable) -> list[Variable]:
     node = total.owner
     op = scalar_op(node)
     if node is None:
+        return [total]
+    if isinstance(node.op, Sum) and is_ragged(node.inputs[0]):
         return [total]
     if isinstance(node.op, Sum | DimShuffle) or (op is not None and is_copy(node)):
         return summands(node.inputs[0])

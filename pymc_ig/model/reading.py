@@ -34,6 +34,7 @@ from pymc_ig.core.progress import counted
 from pymc_ig.engine.derivatives.repairs import open_special_cases, true_derivatives
 from pymc_ig.engine.program import Program, evaluate
 from pymc_ig.engine.queries import depends, free_inputs, is_float
+from pymc_ig.engine.ragged import is_ragged
 from pymc_ig.engine.rewrite import rebuild
 from pymc_ig.engine.simplify import simplify
 from pymc_ig.model import zero_sum
@@ -278,7 +279,7 @@ class Reading:
             )
             (logp,) = open_special_cases([logp], wrt)
             factors[v.name] = _factor(v.name, logp)
-        factors |= {name: self.density(name, v) for name, v in self.potentials.items()}
+        factors |= {name: _of_one_shape(self.density(name, v)) for name, v in self.potentials.items()}
         for name, factor in factors.items():
             if suspects(factor.logp):
                 logp = finite_density(name, factor.logp, self.trial_values)
@@ -437,6 +438,12 @@ def _stochastic_error(name: str) -> NotDefinedError:
         "no fixed density. Build the model on the full data, with an explicit density, and "
         "give a scan each random variable that it uses in non_sequences."
     )
+
+
+def _of_one_shape(factor: Factor) -> Factor:
+    """Join the terms, and the checks, whose number changes with the parameters."""
+    logp = factor.logp.sum() if is_ragged(factor.logp) else factor.logp
+    return Factor(factor.name, logp, [c.all() if is_ragged(c) else c for c in factor.checks])
 
 
 def _factor(name: str, logp: Variable) -> Factor:

@@ -23,6 +23,7 @@ from pymc_ig.engine.batches import Values, count, select, thinned
 from pymc_ig.engine.kernels import spread
 from pymc_ig.engine.program import Program, rows
 from pymc_ig.engine.queries import INEQUALITIES, downstream, is_float, is_impossible, scalar_op
+from pymc_ig.engine.ragged import is_ragged
 from pymc_ig.numerics.passes import passes
 
 _SPREADS = (1.25, 2.0, 3.5)  # factors by which the points are moved out from their mean
@@ -115,7 +116,9 @@ class Branches:
             self._hidden.append(_inside_loops(nodes, varying))
             for node in nodes:
                 if node not in states:
-                    states[node] = _state(node, varying) if node.inputs else None
+                    state = _state(node, varying) if node.inputs else None
+                    # Elements that come and go cannot be followed, so their total is.
+                    states[node] = state.sum() if state is not None and is_ragged(state) else state
                 state = states[node]
                 if state is not None:
                     self._owners.setdefault(state, []).append(i)

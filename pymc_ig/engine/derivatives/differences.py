@@ -48,7 +48,7 @@ def disagrees(line: Line, slopes: np.ndarray, scale: np.ndarray) -> np.ndarray:
             gap = abs(estimate - slopes)
             doubted &= ~(gap <= _AGREEMENT * size)
             wrong |= ~went_flat & (
-                error <= np.fmax(_ACCURACY * size, _AGREEMENT * np.minimum(gap, size))
+                error <= np.fmax(_ACCURACY * size, _AGREEMENT * np.fmin(gap, size))
             )
             if not doubted.any():
                 break

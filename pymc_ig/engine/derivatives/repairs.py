@@ -4,15 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import singledispatch
 
 import numpy as np
+import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import I1e
 from pymc.ode import DifferentialEquation
 from pytensor import gradient
+from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import math as psm
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
@@ -20,10 +23,11 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.linalg.solvers.core import SolveBase
 from pytensor.tensor.linalg.solvers.psd import CholeskySolve
 from pytensor.tensor.math import Max, Min, Prod
-from pytensor.tensor.subtensor import AdvancedIncSubtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, BaseSubtensor
 
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import (
+    always_needed,
     depends,
     downstream,
     free_inputs,
@@ -36,6 +40,7 @@ from pymc_ig.engine.rewrite import clone, held, rebuild, with_step, within
 Repaired = Sequence[Variable] | None
 
 _SHAPE_ARGUMENTS = {psm.GammaInc: (0,), psm.GammaIncC: (0,), psm.BetaInc: (0, 1)}
+_FALLIBLE = BaseSubtensor | CheckAndRaise | Scan | OpFromGraph  # what an `ifelse` may guard
 _ALTERED = gradient.DisconnectedGrad | gradient.ZeroGrad | gradient.GradClip | gradient.GradScale
 
 
@@ -220,9 +225,25 @@ def _around_zeros(x: Variable, multiply: Callable, add: Callable) -> Variable:
 
 
 @_repair.register(IfElse)
-def _fixed_branch(op: IfElse, node: Apply, varying: set[Variable]) -> Repaired:
+def _taken_branch(op: IfElse, node: Apply, varying: set[Variable]) -> Repaired:
     """PyTensor differentiates the branch that is not taken too, which may not be computable."""
     condition, *branches = node.inputs
-    if free_inputs([condition]):
-        return None
-    return branches[: op.n_outs] if evaluate([condition])[0] else branches[op.n_outs :]
+    then, otherwise = branches[: op.n_outs], branches[op.n_outs :]
+    if not free_inputs([condition]):
+        return then if evaluate([condition])[0] else otherwise
+    safe = always_needed([condition]) | (always_needed(then) & always_needed(otherwise))
+    gated = _gated(then, pt.neq(condition, 0), safe) + _gated(otherwise, pt.eq(condition, 0), safe)
+    return None if gated == branches else clone(node, [condition, *gated]).outputs
+
+
+def _gated(branch: list[Variable], is_taken: Variable, safe: set[Variable]) -> list[Variable]:
+    """Let derivatives out of the part of a branch that may raise only if the branch is taken."""
+    fallible, gates = set[Variable](), {v: v for v in safe}
+    for node in toposort(branch, blockers=safe):
+        if isinstance(node.op, _FALLIBLE) or not fallible.isdisjoint(node.inputs):
+            fallible.update(node.outputs)
+            for v in node.inputs:
+                is_tensor = isinstance(v.type, pt.TensorType) and not isinstance(v, Constant)
+                if is_tensor and is_float(v) and v not in fallible:
+                    gates[v] = pytensor.ifelse(is_taken, v, held(v))
+    return rebuild(branch, gates, share=True)

@@ -47,7 +47,11 @@ def scan_kernel(node: Apply, step: Kernel) -> Kernel:
         n_steps, stopped_at = int(agreed(n_steps)), np.array(np.inf)
         for t in range(n_steps):
             taps = [trace[t + i] for trace, read in zip(traces, reads, strict=False) for i in read]
-            results = iter(step(*[s[t] for s in sequences], *taps, *carried, *fixed))
+            try:
+                results = iter(step(*[s[t] for s in sequences], *taps, *carried, *fixed))
+            except Exception:
+                agreed(stopped_at)  # the error may be that of a member that has run past its end
+                raise
             for trace, write in zip(traces, writes + [[0]] * info.n_nit_sot, strict=True):
                 for i in write:
                     trace[t + i : t + i + 1] = [next(results)]

@@ -114,7 +114,14 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
             source = prior.with_sampler(seed=int(rng.integers(2**63)))
             latents = source.given(point).draw(n, rng)
             values = values | {v.x: latents[v.name][:, 0] for v in given}
-        return values | rest(values, n, rng)
+        drawn = rest(values, n, rng)
+        for v in others:
+            if np.isnan(drawn[v.x]).any():
+                raise NotDefinedError(
+                    f"Some simulated values of {v.name!r} are NaN: the latents reach values at which "
+                    "an assertion fails or a function is undefined. Give them priors that stay in range."
+                )
+        return values | drawn
 
     def draw(n: int) -> dict:
         values = complete(n, rng)

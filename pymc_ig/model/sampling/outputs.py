@@ -6,10 +6,13 @@ import numpy as np
 import xarray as xr
 from pymc.backends.arviz import find_constants
 
+from pymc_ig.core.errors import NotDefinedError, listing
 from pymc_ig.core.layout import Layout
 from pymc_ig.core.memory import require_memory
 from pymc_ig.engine.batches import Values, count, first, select
+from pymc_ig.engine.kernels import Diverged
 from pymc_ig.engine.program import Program, rows
+from pymc_ig.engine.ragged import is_ragged
 from pymc_ig.model.cache import per_reading, pymc_model
 from pymc_ig.model.density.log_density import in_coordinates
 from pymc_ig.model.reading import Reading
@@ -31,10 +34,24 @@ def posterior_group(reading: Reading, names: tuple[str, ...], values: Values, n:
     arrays = [np.empty((1, n, *x.shape), x.dtype) for x in examples]
     for part in passes(n, program.width(values)):
         some = select(values, part)
-        for array, x in zip(arrays, rows(program, some), strict=True):
+        try:
+            results = rows(program, some)
+        except Diverged:
+            raise _shapeless(names, program) from None
+        for array, x in zip(arrays, results, strict=True):
+            if x.shape[1] != array[0, 0].size:
+                raise _shapeless(names, program)
             array[0, part] = x.reshape(count(some), *array.shape[2:])
     layouts = [reading.layout(name, x.shape) for name, x in zip(names, examples, strict=True)]
     return _dataset(layouts, arrays, chain=[0], draw=np.arange(n))
+
+
+def _shapeless(names: tuple[str, ...], program: Program) -> NotDefinedError:
+    changing = [repr(name) for name, v in zip(names, program.outputs, strict=True) if is_ragged(v)]
+    return NotDefinedError(
+        f"The shape of {listing(changing)} differs between draws, so it cannot be stored. "
+        "Leave it out of var_names, or keep its shape with pt.where."
+    )
 
 
 def data_groups(model: Any, reading: Reading) -> dict[str, xr.Dataset]:

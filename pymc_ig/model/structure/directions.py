@@ -15,7 +15,7 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from pymc_ig.core.layout import Layout
 from pymc_ig.engine.analysis.pattern import Pattern, concatenate
-from pymc_ig.engine.ragged import ragged
+from pymc_ig.engine.ragged import is_ragged
 from pymc_ig.model.cache import per_reading, read
 from pymc_ig.model.distributions.registry import rules
 from pymc_ig.model.reading import Reading, Var
@@ -127,5 +127,5 @@ def distribution_name(reading: Reading, v: Var) -> str:
 def deterministic(reading: Reading, name: str) -> tuple[Layout, Pattern]:
     """Return the layout of a Deterministic and the elements from which it is computed."""
     graph, local = reading.quantity(name), local_terms(reading)
-    (pattern,) = local.reach([graph.sum() if graph in ragged([graph]) else graph])
+    (pattern,) = local.reach([graph.sum() if is_ragged(graph) else graph])
     return reading.layout(name, pattern.index.shape), pattern
