@@ -67,7 +67,8 @@ def within(node: Apply, rewrite: Rewrite) -> Sequence[Variable] | None:
         core = op._create_dummy_core_node(node.inputs)
         inputs, outputs = list(core.inputs), list(core.outputs)
     elif isinstance(op, Scan) or (isinstance(op, OpFromGraph) and not has_own_pullback(op)):
-        inputs, outputs = list(op.inner_inputs), list(op.inner_outputs)
+        # A copy, since PyTensor cannot infer shapes through the frozen nodes of an inner graph.
+        inputs, outputs = list(op.inner_inputs), rebuild(op.inner_outputs)
     else:
         return None
     new = rewrite(outputs, inputs)

@@ -19,6 +19,7 @@ from pymc_ig.estimation.steps import (
     is_usable,
     line_search,
 )
+from pymc_ig.model.checks.regularity import suspect_densities
 from pymc_ig.model.distributions.components import has_components
 from pymc_ig.model.inputs.arguments import as_point
 from pymc_ig.model.inputs.points import At
@@ -50,7 +51,9 @@ def read_start(objective: Objective, initial: np.ndarray, start: At | None) -> n
 def first_state(objective: Objective, u: np.ndarray, given: bool) -> State:
     """Return the state at the start, or beside a default one at which the data are impossible."""
     objective.require_regular()
-    if not objective.has_derivative(State(objective, u).point):
+    # A start is often a special point, with equal eigenvalues, where a gradient may be falsely 0.
+    is_doubtful = bool(suspect_densities(objective.reading.whole))
+    if is_doubtful or not objective.has_derivative(State(objective, u).point):
         u = u + 1e-3 * (1 + abs(u)) * objective.rng.uniform(0.5, 1, len(u))
     spreads = (0,) if given else (0, *np.repeat([0.01, 0.3, 1, 3], 5))
     for spread in spreads:

@@ -279,7 +279,9 @@ class Reading:
             )
             (logp,) = open_special_cases([logp], wrt)
             factors[v.name] = _factor(v.name, logp)
-        factors |= {name: _of_one_shape(self.density(name, v)) for name, v in self.potentials.items()}
+        factors |= {
+            name: _of_one_shape(self.density(name, v)) for name, v in self.potentials.items()
+        }
         for name, factor in factors.items():
             if suspects(factor.logp):
                 logp = finite_density(name, factor.logp, self.trial_values)

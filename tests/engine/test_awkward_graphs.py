@@ -17,6 +17,7 @@ from pytensor.scan import until
 from scipy import special, stats
 
 import pymc_ig as ig
+from pymc_ig.engine.program import evaluate
 
 QUIET = {"random_seed": 1, "progressbar": False}
 X = np.array([1.0, 2.0, 3.0, 4.0])
@@ -474,3 +475,85 @@ def test_own_assert_is_honoured():
     assert fisher(model, 1.0) == pytest.approx(X @ X)
     with pytest.raises(ValueError, match="must be positive"):
         fisher(model, -1.0)
+
+
+def masked_potential(total):
+    x = np.linspace(-1, 1, 7)
+    with pm.Model() as model:
+        a = pm.Normal("a")
+        above = (x - a)[x > a]
+        pm.Deterministic("above", above)
+        pm.Potential("p", total(-(above**3) - abs(above - 0.5) ** 3))
+        pm.Normal("y", a, 1, observed=x)
+    return model, x
+
+
+@pytest.mark.parametrize("total", [pt.sum, lambda terms: terms], ids=["summed", "terms"])
+def test_a_potential_whose_terms_come_and_go(total):
+    model, x = masked_potential(total)
+    roles = {"potentials": {"p": "likelihood"}, "progressbar": False}
+    for a in 0.1, 2.0, -0.5:
+        above = x[x > a] - a
+        information = entry(ig.observed_information(model, {"a": a}, **roles))
+        assert information == pytest.approx(7 + 6 * (above + abs(above - 0.5)).sum())
+    idata = ig.fit(model, draws=200, var_names="a", **QUIET)
+    assert list(ig.summary(ig.diagnose(idata, model, **roles)).index) == ["a"]
+
+
+def test_a_deterministic_that_changes_shape_is_refused_by_name():
+    with pytest.raises(ig.NotDefinedError, match="shape of 'above' differs"):
+        ig.fit(masked_potential(pt.sum)[0], draws=50, **QUIET)
+
+
+def test_a_stopped_loop_does_not_run_off_its_table():
+    a, table = pt.dscalar(), pt.as_tensor(X)
+
+    def step(i, total, a):
+        following = i + pt.switch(a > 0, 2, 1)
+        return [following, total + a * table[i]], until(following >= 4)
+
+    start = [pt.constant(0, dtype="int64"), pt.zeros(())]
+    totals = scan(step, outputs_info=start, non_sequences=[a], n_steps=9)[1]
+    assert evaluate([totals[-1]], {a: np.array([1.0, -1.0])})[0] == pytest.approx([4, -10])
+
+
+def test_ifelse_that_guards_an_index_in_a_scan():
+    def step(i, state, a):
+        return pytensor.ifelse(i < 4, state / 2 + (a * X)[i] ** 2, state * a)
+
+    def mean(a):
+        indices = pt.as_tensor([0, 9, 2])
+        return scan(step, sequences=[indices], outputs_info=[pt.zeros(())], non_sequences=[a])
+
+    check_information(mean, lambda a: [a**2, a**3, a**3 / 2 + 9 * a**2], 0.7)
+
+
+def test_a_latent_that_breaks_an_assertion_is_not_simulated():
+    with pm.Model() as model:
+        a = pm.Normal("a")
+        pm.Normal("y", Assert("positive")(a, a > 0) + pm.Normal("b"), observed=X)
+    with pytest.raises(ig.NotDefinedError, match="'y' are NaN"):
+        ig.fisher_information(model, {"b": 0.0}, "a", **QUIET)
+
+
+def test_eigh_where_a_slope_is_zero_and_its_formula_nan():
+    with pm.Model() as model:
+        t = pm.Normal("t", shape=2)
+        values, vectors = pt.linalg.eigh(t[0] * np.eye(2) + t[1] * np.eye(2)[::-1])
+        pm.Normal("y", ((vectors * pt.exp(values)) @ vectors.T).ravel(), observed=X)
+    information = ig.fisher_information(model, {"t": [1.0, 0.0]})
+    np.testing.assert_allclose(information.matrix.toarray(), 2 * np.e**2 * np.eye(2), atol=1e-6)
+
+
+def squared_by_svd(a):
+    left, values, right = pt.linalg.svd(np.eye(2) + a * np.eye(2)[::-1], full_matrices=False)
+    return ((left * values**2) @ right).ravel()
+
+
+def test_differences_stop_before_a_step_is_lost_in_rounding():
+    check_information(squared_by_svd, lambda a: [1 + a**2, 2 * a, 2 * a, 1 + a**2], 0.0)
+
+
+def test_a_search_leaves_equal_singular_values():
+    model = regression(squared_by_svd, [1.09, 0.6, 0.6, 1.09])
+    assert ig.find_mle(model, progressbar=False).point["a"] == pytest.approx(0.3, abs=1e-4)

@@ -56,12 +56,13 @@ def disagrees(line: Line, slopes: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 
 def differenced(
-    line: Line, wanted: np.ndarray, smallest: float, largest: np.ndarray
+    line: Line, wanted: np.ndarray, smallest: float, largest: np.ndarray, finest: float
 ) -> tuple[np.ndarray, float]:
     """Return the slopes (..., direction, row), and the worst relative error of those `wanted`.
 
     `smallest` and `largest` are the sizes of the elements that move, in steps of 1; the latter by
-    direction. A slope whose differences do not settle is NaN.
+    direction. `finest` is the least of their `magnitudes`. A slope whose differences do not settle
+    is NaN.
     """
     best, least = np.full(1, np.nan), np.full(1, np.inf)
     with np.errstate(all="ignore"):
@@ -72,6 +73,8 @@ def differenced(
             overrules = (relative <= _ACCURACY) & (abs(estimate - best) > _AGREEMENT * size)
             improves = (relative < least) & (least > _GOOD_ENOUGH)
             is_lost = went_flat & (step < SCREENING_STEP * largest)
+            # Once 1 + step rounds to 1, part of a function stands still, and the rest converges.
+            is_lost = is_lost | ((least <= _ACCURACY) & (step < _RELATIVE_STEPS[-1] * finest))
             taken = (overrules | improves) & ~is_lost
             best, least = np.where(taken, estimate, best), np.where(taken, relative, least)
             if step <= _STEPS[2] * smallest and np.all((least <= _GOOD_ENOUGH) | ~wanted):

@@ -162,8 +162,9 @@ class Coloured:
         largest = np.array([[sizes[own == c].max(initial=0)] for c in colours])
         lengths = np.maximum(largest, 1)
         smallest = min(abs(point[v]).min(initial=np.inf) for v in self.wrt) / lengths.max()
+        finest = sizes.min(initial=np.inf) / lengths.max()
         line = self.guard.line(_before_colours(values), self._seeds(colours, lengths))
-        slopes, error = differenced(line, wanted, smallest, largest / lengths)
+        slopes, error = differenced(line, wanted, smallest, largest / lengths, finest)
         report_differences(error)
         return slopes / lengths
 

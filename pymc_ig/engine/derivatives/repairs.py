@@ -18,6 +18,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import math as psm
 from pytensor.scan.op import Scan
+from pytensor.sparse import SparseTensorType
+from pytensor.sparse import math as sparse_math
+from pytensor.sparse.basic import DenseFromSparse
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.linalg.solvers.core import SolveBase
@@ -25,6 +28,7 @@ from pytensor.tensor.linalg.solvers.psd import CholeskySolve
 from pytensor.tensor.math import Max, Min, Prod
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, BaseSubtensor
 
+from pymc_ig.engine.derivatives.sparse_entries import without_sparse
 from pymc_ig.engine.program import evaluate
 from pymc_ig.engine.queries import (
     always_needed,
@@ -222,6 +226,20 @@ def _around_zeros(x: Variable, multiply: Callable, add: Callable) -> Variable:
     products = [1, p1, (p1 * p1 - p2) / 2, (p1 * p1 * p1 - 3 * p1 * p2 + 2 * p3) / 6]
     of_zeros = pt.add(*(pt.eq(count, k) * product for k, product in enumerate(products)))
     return multiply(pt.switch(is_zero, 1, x)) * of_zeros
+
+
+@_repair.register(DenseFromSparse)
+@_repair.register(sparse_math.AddSparseDense)
+@_repair.register(sparse_math.Dot)
+@_repair.register(sparse_math.SpSum)
+@_repair.register(sparse_math.StructuredDot)
+def _sparse_matrix(op: Op, node: Apply, varying: set[Variable]) -> Repaired:
+    """PyTensor's structured derivatives leave out the entries that happen to be 0."""
+    moves = any(v in varying and isinstance(v.type, SparseTensorType) for v in node.inputs)
+    if not moves or isinstance(node.outputs[0].type, SparseTensorType):
+        return None
+    dense = without_sparse(node)
+    return None if dense is None else _like(dense, node)
 
 
 @_repair.register(IfElse)

@@ -25,7 +25,9 @@ class Diverged(ValueError):
     """Members of a batch differ in a shape or in control flow. Those with equal `keys` agree."""
 
     def __init__(self, keys: Any) -> None:
-        super().__init__("A quantity has a different shape at different draws. Keep its shape with pt.where.")
+        super().__init__(
+            "A quantity has a different shape at different draws. Keep its shape with pt.where."
+        )
         self.keys = np.asarray(keys)
 
 

@@ -75,7 +75,7 @@ def positions(op: Op, shape: Dims, indices: Sequence[Any], vs: Sequence[Variable
     )
     if not only_integers:
         return looped(select, vs)(*indices)
-    ndim = max(v.type.ndim for v in vs)
+    ndim = max((v.type.ndim for v in vs), default=0)
     return select(*(_align(i, v, ndim) for i, v in zip(indices, vs, strict=True)))
 
 

@@ -118,8 +118,9 @@ def simulator(m: Marginal, point: Values, rng: np.random.Generator) -> Draw:
         for v in others:
             if np.isnan(drawn[v.x]).any():
                 raise NotDefinedError(
-                    f"Some simulated values of {v.name!r} are NaN: the latents reach values at which "
-                    "an assertion fails or a function is undefined. Give them priors that stay in range."
+                    f"Some simulated values of {v.name!r} are NaN: the latents reach values at "
+                    "which an assertion fails or a function is undefined. Give them priors that "
+                    "stay in range."
                 )
         return values | drawn
 

@@ -104,11 +104,16 @@ def require_sound_gradients(reading: Reading) -> None:
 
     A Jacobian checks itself at the user's point. A search has no such point, so one is made up.
     """
-    logps = [f.logp for f in reading.factors.values() if any(map(is_suspect, toposort([f.logp])))]
+    logps = suspect_densities(reading)
     if logps:
         values = reading.trial_values[-1]
         with suppress(NoGradientError):
             Jacobian(logps, [v.x for v in reading.parameters], values).guard.wrong_rows(values)
+
+
+def suspect_densities(reading: Reading) -> list[Variable]:
+    """Return the densities with an Op whose derivative may be wrong, if only at special points."""
+    return [f.logp for f in reading.factors.values() if any(map(is_suspect, toposort([f.logp])))]
 
 
 def require_differentiable(reading: Reading, name: str, graph: Variable, point: Values) -> None:
