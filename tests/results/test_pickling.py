@@ -160,8 +160,8 @@ def test_long_chain_of_operations():
     assert twin.markov_blanket("mu").logp({"mu": 0.001}) == pytest.approx(right)
 
 
-def test_pickle_of_a_bound_names_no_private_module():
-    assert b"pymc_ig." not in pickle.dumps(ig.fisher_information(groups(), AT).crb())
+def test_pickle_of_a_bound_holds_no_model():
+    assert b"pytensor" not in pickle.dumps(ig.fisher_information(groups(), AT).crb())
 
 
 def test_model_that_cannot_be_saved():
