@@ -46,7 +46,11 @@ def disagrees(line: Line, slopes: np.ndarray, scale: np.ndarray) -> np.ndarray:
         for _, estimate, error, went_flat in _extrapolated(line, _RELATIVE_STEPS):
             size = np.fmax(_size(estimate, axes=(-1,)), scale)
             gap = abs(estimate - slopes)
-            doubted &= ~(gap <= _AGREEMENT * size)
+            # Noise may hide a small slope at every step, and shorter ones only make that worse.
+            within_noise = (gap <= 3 * error) & (
+                error <= _AGREEMENT * scale.mean(-1, keepdims=True)
+            )
+            doubted &= ~((gap <= _AGREEMENT * size) | within_noise)
             wrong |= ~went_flat & (
                 error <= np.fmax(_ACCURACY * size, _AGREEMENT * np.fmin(gap, size))
             )

@@ -7,6 +7,7 @@ from functools import reduce
 from operator import or_
 
 import numpy as np
+from pymc.ode import DifferentialEquation
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -96,9 +97,10 @@ class Guard:
         self._outputs, self._wrt = outputs, wrt
         self._tangents, self._derivative = tangents, derivative
         self._moved = [v.type() for v in wrt]
-        constant = {
-            node.outputs[0]: node.outputs[0] for node in toposort(outputs) if node.op == held
-        }
+        nodes = list(toposort(outputs))
+        # Each difference would cost a whole solve, and show only the solver's tolerance.
+        self._solves_an_ode = any(isinstance(node.op, DifferentialEquation) for node in nodes)
+        constant = {node.outputs[0]: node.outputs[0] for node in nodes if node.op == held}
         self._function = Program(
             rebuild(outputs, constant | dict(zip(wrt, self._moved, strict=True)))
         )
@@ -136,7 +138,7 @@ class Guard:
             return np.ones((1, 1), bool)
         if not self.has_failed:
             work, self._checked_for = self._checked_for, _errors.get()
-            if work is self._checked_for:
+            if work is self._checked_for or self._solves_an_ode:
                 return None
             point = first(values)
             if self._is_plainly_right(point) or not self._disagreements(point).any():
