@@ -18,7 +18,7 @@ from pymc_ig.engine.queries import free_inputs, is_float
 from pymc_ig.engine.rewrite import rebuild
 
 
-class _Entries(NamedTuple):
+class _CooMatrix(NamedTuple):
     """A matrix in coordinate form. Values in the same place add up."""
 
     values: Variable
@@ -26,8 +26,8 @@ class _Entries(NamedTuple):
     cols: np.ndarray
     shape: tuple[int, int]
 
-    def transposed(self) -> "_Entries":
-        return _Entries(self.values, self.cols, self.rows, self.shape[::-1])
+    def transposed(self) -> "_CooMatrix":
+        return _CooMatrix(self.values, self.cols, self.rows, self.shape[::-1])
 
     def places(self) -> np.ndarray:
         return np.ravel_multi_index((self.rows, self.cols), self.shape)
@@ -63,19 +63,19 @@ def _is_sparse(v: Variable) -> bool:
     return isinstance(v.type, SparseTensorType)
 
 
-def _operands(node: Apply) -> list[_Entries]:
+def _operands(node: Apply) -> list[_CooMatrix]:
     """Return the entries of all the node's sparse inputs, or of none."""
     parts = [_entries(v) for v in node.inputs if _is_sparse(v)]
     known = [part for part in parts if part is not None]
     return known if len(known) == len(parts) else []
 
 
-def _entries(v: Variable) -> _Entries | None:
+def _entries(v: Variable) -> _CooMatrix | None:
     if not free_inputs([v]):
         (value,) = Program([v]).run({})
         matrix = sparse.coo_array(value)
         rows, cols = matrix.coords
-        return _Entries(pt.constant(matrix.data.astype(float)), rows, cols, matrix.shape)
+        return _CooMatrix(pt.constant(matrix.data.astype(float)), rows, cols, matrix.shape)
     if v.owner is None:
         return None
     op, inputs = v.owner.op, v.owner.inputs
@@ -84,7 +84,7 @@ def _entries(v: Variable) -> _Entries | None:
     if isinstance(op, basic.SparseFromDense) and None not in inputs[0].type.shape:
         shape = inputs[0].type.shape
         rows, cols = np.indices(shape).reshape(2, -1)
-        return _Entries(inputs[0].ravel(), rows, cols, shape)
+        return _CooMatrix(inputs[0].ravel(), rows, cols, shape)
     parts = _operands(v.owner)
     if not parts:
         return None
@@ -104,7 +104,7 @@ def _entries(v: Variable) -> _Entries | None:
     if isinstance(op, math.MultiplySparseSparse):
         a, b = (_sum([part], part.shape) for part in parts)
         _, i, j = np.intersect1d(a.places(), b.places(), return_indices=True)
-        return _Entries(a.values[i] * b.values[j], a.rows[i], a.cols[i], a.shape)
+        return _CooMatrix(a.values[i] * b.values[j], a.rows[i], a.cols[i], a.shape)
     if isinstance(op, basic.RowScaleCSC):
         return a._replace(values=a.values * inputs[1][a.rows])
     if isinstance(
@@ -115,16 +115,16 @@ def _entries(v: Variable) -> _Entries | None:
     return None
 
 
-def _sum(parts: list[_Entries], shape: tuple[int, int]) -> _Entries:
+def _sum(parts: list[_CooMatrix], shape: tuple[int, int]) -> _CooMatrix:
     """Add matrices, with one entry in each place."""
     places = np.concatenate([a.places() for a in parts])
     places, into = np.unique(places, return_inverse=True)
     values = pt.zeros(len(places))[into].inc(pt.concatenate([a.values for a in parts]))
     rows, cols = np.unravel_index(places, shape)
-    return _Entries(values, rows, cols, shape)
+    return _CooMatrix(values, rows, cols, shape)
 
 
-def _stacked(parts: list[_Entries]) -> _Entries:
+def _stacked(parts: list[_CooMatrix]) -> _CooMatrix:
     starts = np.cumsum([0, *(a.shape[0] for a in parts)])
     shape = int(starts[-1]), parts[0].shape[1]
     moved = [
@@ -134,21 +134,21 @@ def _stacked(parts: list[_Entries]) -> _Entries:
     return _sum(moved, shape)
 
 
-def _product(a: _Entries, b: _Entries) -> _Entries:
+def _product(a: _CooMatrix, b: _CooMatrix) -> _CooMatrix:
     """Multiply each entry in a column of `a` by each in that row of `b`."""
     inner = sparse.eye_array(a.shape[1], format="csr")
     i, j = (inner[a.cols] @ inner[b.rows].T).tocoo().coords
     shape = a.shape[0], b.shape[1]
-    return _sum([_Entries(a.values[i] * b.values[j], a.rows[i], b.cols[j], shape)], shape)
+    return _sum([_CooMatrix(a.values[i] * b.values[j], a.rows[i], b.cols[j], shape)], shape)
 
 
-def _assembled(layout: str, data: Variable, *structure: Variable) -> _Entries | None:
+def _assembled(layout: str, data: Variable, *structure: Variable) -> _CooMatrix | None:
     """Read a compressed matrix: in fixed places, or as an elementwise function of another."""
     if not free_inputs(structure):
         indices, starts, shape = Program(structure).run({})
         major = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         rows, cols = (major, indices) if layout == "csr" else (indices, major)
-        return _Entries(data, rows, cols, (int(shape[0]), int(shape[1])))
+        return _CooMatrix(data, rows, cols, (int(shape[0]), int(shape[1])))
     apart = structure[0].owner
     if not (apart and isinstance(apart.op, basic.CSMProperties)):
         return None
