@@ -290,6 +290,15 @@ def test_set_with_duplicates_in_a_scan():
     )
 
 
+@pytest.mark.parametrize("container", [np.asarray, pytensor.shared])
+def test_reading_back_a_set_with_duplicates(container):
+    """Both reads of a place that was set twice give the last value."""
+    index = pt.as_tensor(container(np.array([0, 0, 1])))
+    check_information(
+        lambda a: pt.zeros(2)[index].set(a**2 * X[:3])[index], lambda a: a**2 * X[[1, 1, 2]], 0.7
+    )
+
+
 def test_inc_that_ignores_duplicates():
     """With ignore_duplicates=True only the last increment counts."""
     check_information(

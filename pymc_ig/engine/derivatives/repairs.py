@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import I1e
 from pymc.ode import DifferentialEquation
 from pytensor import gradient
+from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -62,9 +63,23 @@ def true_derivatives(node: Apply) -> Repaired:
         a, b = node.inputs
         read = _as_read(op, a)
         return None if read is a else _like(op(read, b), node)
-    if isinstance(op, AdvancedIncSubtensor) and op.ignore_duplicates:  # rewrites lose this flag
+    if isinstance(op, AdvancedIncSubtensor) and (op.ignore_duplicates or _sets_twice(node)):
+        # Rewrites lose that flag, and take x[i].set(y)[i] for y.
         return _overwrite(op, node, set())
     return within(node, lambda outputs, _: rebuild(outputs, visit=true_derivatives, share=True))
+
+
+def _sets_twice(node: Apply) -> bool:
+    """Say whether a write sets one place more than once, by indices that are constants or data."""
+    indices = node.inputs[2:]
+    if not node.op.set_instead_of_inc or any(v.type.dtype == "bool" for v in indices):
+        return False
+    sources = free_inputs(indices)
+    if not all(isinstance(v, SharedVariable) and hasattr(v.type, "dtype") for v in sources):
+        return False
+    values = evaluate(indices, {v: v.get_value() for v in sources})
+    places = np.stack([x.ravel() for x in np.broadcast_arrays(*values)], axis=1)
+    return len(np.unique(places, axis=0)) < len(places)
 
 
 def _as_read(op: SolveBase, a: Variable) -> Variable:
