@@ -17,6 +17,10 @@ html_title = "pymc_ig"
 html_theme = "pydata_sphinx_theme"
 html_show_copyright = False
 html_show_sourcelink = False
-html_theme_options = {"secondary_sidebar_items": ["page-toc"], "navbar_center": []}
+html_theme_options = {
+    # The map needs the whole width.
+    "secondary_sidebar_items": {"**": ["page-toc"], "internals": []},
+    "navbar_center": [],
+}
 html_sidebars = {"**": ["contents.html"]}
 toc_object_entries_show_parents = "hide"
