@@ -35,7 +35,7 @@ def run_apart(
         for group in groups
     ]
     return [
-        _join(parts, v, groups, axis)
+        _join(parts, v, groups, labels, axis)
         for parts, v in zip(zip(*results, strict=True), outputs, strict=True)
     ]
 
@@ -47,15 +47,14 @@ def _take(x: Any, v: Variable, group: np.ndarray, axis: int) -> Any:
     return x if is_shared else x.take(group, axis=len(batch) + axis)
 
 
-def _join(parts: Sequence[Any], v: Variable, groups: list[np.ndarray], axis: int) -> np.ndarray:
-    """Put the groups' results back in the order of the batch."""
-    size = sum(map(len, groups))
+def _join(
+    parts: Sequence[Any], v: Variable, groups: list[np.ndarray], labels: np.ndarray, axis: int
+) -> np.ndarray:
+    """Put the groups' results back in the order of the batch. `labels` has each member's group."""
+    size = len(labels)
     cores = [core_shape(x, v) for x in parts]
     if len(set(cores)) > 1 or not isinstance(parts[0], np.ndarray | np.generic):
-        keys = np.empty(size, int)
-        for label, group in enumerate(groups):
-            keys[group] = label
-        raise Diverged(keys.reshape(size, *[1] * (-axis - 1)))
+        raise Diverged(labels.reshape(size, *[1] * (-axis - 1)))
     batch = [1] * -axis
     for x in parts:
         own = [1] * (-axis - len(batch_shape(x, v))) + list(batch_shape(x, v))

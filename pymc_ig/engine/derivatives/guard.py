@@ -144,9 +144,8 @@ class Guard:
             if self._is_plainly_right(point) or not self._disagreements(point).any():
                 return None
             self.has_failed = True
-            nearby = point
-            for v, direction in zip(self._wrt, self._direction(nearby, seed=1), strict=True):
-                nearby[v] = nearby[v] + _NEARBY * direction
+            moves = zip(self._wrt, self._direction(point, seed=1), strict=True)
+            nearby = point | {v: point[v] + _NEARBY * direction for v, direction in moves}
             with _elsewhere():
                 self._fails_everywhere = bool(self._disagreements(nearby).any())
         if not at_users_point.get():  # a search would follow the same wrong gradient

@@ -78,8 +78,9 @@ def _sets_twice(node: Apply) -> bool:
     if not all(isinstance(v, SharedVariable) and hasattr(v.type, "dtype") for v in sources):
         return False
     values = evaluate(indices, {v: v.get_value() for v in sources})
-    places = np.stack([x.ravel() for x in np.broadcast_arrays(*values)], axis=1)
-    return len(np.unique(places, axis=0)) < len(places)
+    places = np.stack([x.ravel() for x in np.broadcast_arrays(*values)])
+    ordered = places[:, np.lexsort(places)]  # far quicker than np.unique along an axis
+    return bool((ordered[:, 1:] == ordered[:, :-1]).all(axis=0).any())
 
 
 def _as_read(op: SolveBase, a: Variable) -> Variable:
